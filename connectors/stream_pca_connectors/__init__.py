@@ -1,0 +1,1 @@
+"""Sources and sinks of rows. Nothing here knows of PCA."""

@@ -1,0 +1,1 @@
+"""Streaming PCA that equals batch PCA."""

@@ -1,0 +1,1 @@
+"""Files, folders, globs, URLs and standard input as a source of rows."""

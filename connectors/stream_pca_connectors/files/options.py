@@ -1,0 +1,63 @@
+"""What a user can say about files, where looking at them is not enough."""
+
+from __future__ import annotations
+
+import codecs
+from dataclasses import dataclass
+
+FORMATS = (
+    "csv",
+    "vectors",
+    "jsonl",
+    "json",
+    "parquet",
+    "arrow",
+    "npy",
+    "fvecs",
+    "xlsx",
+    "libsvm",
+    "mtx",
+)
+SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """None leaves a choice to the reader. A wrong value is a `ValueError`."""
+
+    format: str | None = None
+    """One of `FORMATS`. By default the content tells, and then the name."""
+    separator: str | None = None
+    """One character, or `tab`, or `space` for runs of blanks."""
+    decimal: str | None = None
+    """The decimal mark, `.` or `,`. The other one then groups digits."""
+    encoding: str | None = None
+    """The text encoding, such as `cp1252`."""
+    header: bool | None = None
+    """Whether the table's first line names the columns."""
+    skip_lines: int | None = None
+    """The number of lines above the table (above its header, if it has one)."""
+    sheet: str | None = None
+    """The sheet of a workbook, by name or by number from 1."""
+    features: int | None = None
+    """The number of features of LIBSVM input. By default, its highest index."""
+
+    def __post_init__(self) -> None:
+        if self.format not in (None, *FORMATS):
+            raise ValueError(f"--format must be one of {', '.join(FORMATS)}, not {self.format!r}")
+        if self.separator is not None:
+            mark = SEPARATORS.get(self.separator, self.separator)
+            if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
+                raise ValueError(f"--separator must be one character, tab or space, not {mark!r}")
+            object.__setattr__(self, "separator", mark)
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"--decimal must be . or , and not {self.decimal!r}")
+        if self.encoding is not None:
+            try:
+                "".encode(self.encoding).decode(codecs.lookup(self.encoding).name)
+            except (LookupError, UnicodeError):
+                raise ValueError(f"--encoding: {self.encoding!r} is not a text encoding") from None
+        if self.skip_lines is not None and self.skip_lines < 0:
+            raise ValueError("--skip-lines cannot be negative")
+        if self.features is not None and self.features < 1:
+            raise ValueError("--features must be at least 1")

@@ -1,0 +1,180 @@
+"""Which columns are learned, and why the others are not."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from stream_pca_connectors.protocol import SourceError
+
+Sample = Callable[[str], Sequence[float]]
+"""A column's name -> its first values, gaps left out."""
+
+_COUNTER = re.compile(
+    r"(.* )?(id|uuid|guid)|id .*|index|idx|rowid|rownames?|unnamed 0|level 0|index level \d+"
+    r"|seq|seqno|(row|line|record|seq|sequence|serial) (n|no|nr|num|number|index|idx)"
+)
+_CLOCK = re.compile(
+    r"(.* )?(timestamp|time stamp|datetime|unixtime)( .*)?|date|date time|ts( (s|ms|us|ns))?"
+    r"|(unix|epoch) (time|ts|s|sec|secs|seconds|ms|millis|us|ns)|(created|updated) (at|on)"
+)
+# A "time" may be a runner's and an "n" a count, so these names need the values to agree.
+_MAYBE_COUNTER = re.compile(
+    r"|i|n|no|nr|num|number|row|line|record|obs|sample|step|frame|tick|count|counter|sequence"
+    r"|offset|epoch|iter|iteration|t"
+)
+_MAYBE_CLOCK = re.compile(r"(.* )?(time|ts|epoch|clock|date|at)( .*)?|t")
+_PLAIN_CLOCK = re.compile(r"time( (s|sec|seconds|ms|us|ns))?|clock")
+
+
+@dataclass(frozen=True)
+class Pick:
+    used: tuple[str, ...]
+    left_out: dict[str, str]
+    """Name -> why."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user asked for. With no `columns`, the numeric ones that measure something."""
+
+    columns: tuple[str, ...] = ()
+    """Names, patterns (`T*`), ranges (`A:B`) or positions from 1. The name of a vector or of a
+    nested object stands for all that is in it."""
+    exclude: tuple[str, ...] = ()
+    """The same, to leave out."""
+    na: tuple[str, ...] = ()
+    """More codes for a missing value; see `cells.Gaps`."""
+    time_column: str | None = None
+    weight_column: str | None = None
+    carry: bool = False
+    """Whether batches bring the columns left out along."""
+
+    def pick(
+        self, kinds: Mapping[str, str | None], sample: Sample | None = None, complete: bool = True
+    ) -> Pick:
+        """Choose among columns, given in order as name -> None if numeric, or else what it holds.
+
+        A column that is asked for by its own name is used whatever it holds. If the columns are
+        `complete`, asking for one that is not there is a `SourceError`.
+
+        >>> Selection(exclude=("b*",)).pick({"id": None, "a": None, "b1": None, "c": "text"})
+        Pick(used=('a',), left_out={'id': 'a counter', 'b1': 'excluded', 'c': 'text'})
+        """
+        names = _Names(kinds)
+        roles = {"--time-column": self.time_column, "--weight-column": self.weight_column}
+        for flag, name in roles.items():
+            if complete and name is not None and name not in kinds:
+                raise SourceError(no_such_column(flag, name, kinds))
+        asked = names.matching(self.columns, "--columns" if complete else None)
+        excluded = names.matching(self.exclude, "--exclude" if complete else None)
+        left_out = {}
+        for name, kind in kinds.items():
+            if name == self.time_column:
+                left_out[name] = "the time column"
+            elif name == self.weight_column:
+                left_out[name] = "the weight column"
+            elif name in excluded:
+                left_out[name] = "excluded"
+            elif self.columns and name not in asked:
+                left_out[name] = kind or "not in --columns"
+            elif not asked.get(name) and (why := kind or _bookkeeping(name, sample)):
+                left_out[name] = why
+        order = asked if self.columns else kinds
+        return Pick(tuple(name for name in order if name not in left_out), left_out)
+
+
+def no_such_column(flag: str, term: str, names: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    from stream_pca_connectors.cells import quoted
+
+    known = list(names)
+    if close := get_close_matches(term, known[:5000], 1):
+        hint = f"did you mean {quoted(close[0])}?"
+    else:
+        more = f" and {len(known) - 12:,} more" if len(known) > 12 else ""
+        hint = f"the columns are {', '.join(map(quoted, known[:12]))}{more}"
+    return f"no column matches {quoted(term)} ({flag}); {hint}"
+
+
+class _Names:
+    """The names of a table, looked up as the user may type them."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = list(names)
+        self.places = {name: place for place, name in enumerate(self.names)}
+
+    def matching(self, terms: Iterable[str], flag: str | None) -> dict[str, bool]:
+        """Name -> whether a term named it alone. With a `flag`, each term must match."""
+        found: dict[str, bool] = {}
+        for term in terms:
+            if (place := self._place(term)) is not None:
+                found[self.names[place]] = True
+            elif several := self._range(term) or self._pattern(term.strip()):
+                found |= {name: found.get(name, False) for name in several}
+            elif flag:
+                raise SourceError(no_such_column(flag, term, self.names))
+        return found
+
+    def _place(self, term: str) -> int | None:
+        if term in self.places:
+            return self.places[term]
+        term = term.strip().casefold()
+        alike = [place for name, place in self.places.items() if name.casefold() == term]
+        if len(alike) == 1:
+            return alike[0]
+        # Among names that are numbers, such as wavelengths, a position would be a trap.
+        if re.fullmatch("[0-9]{1,9}", term) and not any(map(str.isdecimal, self.names)):
+            return int(term) - 1 if 1 <= int(term) <= len(self.names) else None
+        return None
+
+    def _range(self, term: str) -> list[str]:
+        for colon in re.finditer(":", term):
+            start, end = term[: colon.start()], term[colon.end() :]
+            first = self._place(start) if start else 0
+            last = self._place(end) if end else len(self.names) - 1
+            if first is not None and last is not None:
+                return self.names[min(first, last) : max(first, last) + 1]
+        return []
+
+    def _pattern(self, term: str) -> list[str]:
+        # Not fnmatch: brackets are part of names such as `v[3]` and `speed [m/s]`.
+        wild = re.sub(r"(\\\*)+", ".*", re.escape(term)).replace(r"\?", ".")
+        pattern = re.compile(wild + r"(\[\d+\].*|\..+)?", re.DOTALL)
+        return [name for name in self.names if pattern.fullmatch(name)]
+
+
+def _bookkeeping(name: str, sample: Sample | None) -> str | None:
+    """Whether a numeric column numbers or dates the rows instead of measuring them."""
+    if name.endswith("]") and name[:-1].rpartition("[")[2].isdigit():
+        return None
+    key = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r".*\.(?=[^\W\d])", "", name))
+    words = " ".join(re.findall(r"[^\W_]+", key.lower()))
+    if _CLOCK.fullmatch(words):
+        return "a clock"
+    if not any(rule.fullmatch(words) for rule in (_COUNTER, _MAYBE_COUNTER, _MAYBE_CLOCK)):
+        return None
+    values = sample(name) if sample else ()
+    if _COUNTER.fullmatch(words):
+        return "a counter" if all(value % 1 == 0 for value in values) else None
+    if _MAYBE_COUNTER.fullmatch(words) and counts_up(values):
+        return "a counter"
+    if _MAYBE_CLOCK.fullmatch(words) and like_epochs(values):
+        return "a clock"
+    if _PLAIN_CLOCK.fullmatch(words) and all(a <= b for a, b in pairwise(values)):
+        return "a clock"
+    return None
+
+
+def counts_up(values: Sequence[float]) -> bool:
+    return len(values) >= 3 and all(b - a == 1 for a, b in pairwise(values))
+
+
+def like_epochs(values: Sequence[float]) -> bool:
+    """Whether all are times from 2001 to 2096 in one of s, ms, µs and ns."""
+    return len(values) > 0 and any(
+        unit <= min(values) and max(values) < 4 * unit for unit in (1e9, 1e12, 1e15, 1e18)
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from stream_pca_connectors.protocol import SourceError
@@ -40,17 +40,35 @@ class Pick:
 class Selection:
     """What the user asked for. With no `columns`, the numeric ones that measure something."""
 
-    columns: tuple[str, ...] = ()
-    """Names, patterns (`T*`), ranges (`A:B`) or positions from 1. The name of a vector or of a
-    nested object stands for all that is in it."""
-    exclude: tuple[str, ...] = ()
-    """The same, to leave out."""
-    na: tuple[str, ...] = ()
-    """More codes for a missing value; see `cells.Gaps`."""
-    time_column: str | None = None
-    weight_column: str | None = None
+    columns: tuple[str, ...] = field(
+        default=(),
+        metadata={
+            "help": "Use only these columns: names, patterns (T*), ranges (A:B) or positions.",
+            "metavar": "A,B",
+        },
+    )
+    """The name of a vector or of a nested object stands for all that is in it."""
+    exclude: tuple[str, ...] = field(
+        default=(), metadata={"help": "Leave these columns out.", "metavar": "A,B"}
+    )
+    na: tuple[str, ...] = field(
+        default=(),
+        metadata={
+            "help": "Another code for a missing value, such as -200, off or COLUMN=-1.",
+            "metavar": "VALUE",
+        },
+    )
+    time_column: str | None = field(
+        default=None,
+        metadata={"help": "The column of ISO dates or epoch numbers.", "metavar": "NAME"},
+    )
+    weight_column: str | None = field(
+        default=None, metadata={"help": "The column of row weights.", "metavar": "NAME"}
+    )
     carry: bool = False
     """Whether batches bring the columns left out along."""
+    features: tuple[str, ...] = ()
+    """The exact names that a model needs. If any is present, they replace the usual choice."""
 
     def pick(
         self, kinds: Mapping[str, str | None], sample: Sample | None = None, complete: bool = True
@@ -69,6 +87,8 @@ class Selection:
             if complete and name is not None and name not in kinds:
                 raise SourceError(no_such_column(flag, name, kinds))
         asked = names.matching(self.columns, "--columns" if complete else None)
+        needed = {name: True for name in self.features if name in kinds}
+        asked = needed or asked
         excluded = names.matching(self.exclude, "--exclude" if complete else None)
         left_out = {}
         for name, kind in kinds.items():
@@ -78,11 +98,11 @@ class Selection:
                 left_out[name] = "the weight column"
             elif name in excluded:
                 left_out[name] = "excluded"
-            elif self.columns and name not in asked:
-                left_out[name] = kind or "not in --columns"
+            elif (needed or self.columns) and name not in asked:
+                left_out[name] = kind or ("not in the model" if needed else "not in --columns")
             elif not asked.get(name) and (why := kind or _bookkeeping(name, sample)):
                 left_out[name] = why
-        order = asked if self.columns else kinds
+        order = asked or kinds
         return Pick(tuple(name for name in order if name not in left_out), left_out)
 
 

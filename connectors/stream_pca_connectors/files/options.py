@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 FORMATS = (
     "csv",
@@ -21,26 +22,24 @@ FORMATS = (
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
+def _flag(text: str, **more: object) -> Any:
+    return field(default=None, metadata={"help": text, **more})
+
+
 @dataclass(frozen=True)
 class FileOptions:
     """None leaves a choice to the reader. A wrong value is a `ValueError`."""
 
-    format: str | None = None
-    """One of `FORMATS`. By default the content tells, and then the name."""
-    separator: str | None = None
-    """One character, or `tab`, or `space` for runs of blanks."""
-    decimal: str | None = None
-    """The decimal mark, `.` or `,`. The other one then groups digits."""
-    encoding: str | None = None
-    """The text encoding, such as `cp1252`."""
-    header: bool | None = None
-    """Whether the table's first line names the columns."""
-    skip_lines: int | None = None
-    """The number of lines above the table (above its header, if it has one)."""
-    sheet: str | None = None
-    """The sheet of a workbook, by name or by number from 1."""
-    features: int | None = None
-    """The number of features of LIBSVM input. By default, its highest index."""
+    format: str | None = _flag(
+        "The files' format, where content and name mislead.", choices=FORMATS
+    )
+    separator: str | None = _flag("The field separator: a character, tab or space.", metavar="CHAR")
+    decimal: str | None = _flag("The decimal mark: a point or a comma.", metavar="CHAR")
+    encoding: str | None = _flag("The text encoding, such as cp1251.", metavar="NAME")
+    header: bool | None = _flag("Whether the table's first line names the columns.")
+    skip_lines: int | None = _flag("The number of lines above the table's header.", metavar="N")
+    sheet: str | None = _flag("The sheet of a workbook, by name or number.", metavar="NAME")
+    features: int | None = _flag("The number of features of LIBSVM input.", metavar="N")
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):

@@ -1,0 +1,179 @@
+"""What the reader of each format provides, and the part that all line formats share."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from stream_pca_connectors.files import limits
+from stream_pca_connectors.files.columns import Columns
+from stream_pca_connectors.files.listing import Place
+from stream_pca_connectors.files.options import FileOptions
+from stream_pca_connectors.files.stream import Stream
+from stream_pca_connectors.protocol import Batch, SourceError
+
+State = dict[str, Any]
+"""Where a reader stands, as plain JSON. An empty one is the start."""
+
+BOM = b"\xef\xbb\xbf"
+PART = 64 << 20
+"""Bytes in one part of a file that is split."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all the readers of one source share."""
+
+    columns: Columns
+    options: FileOptions
+    places: Callable[[], Sequence[Place]]
+
+
+class Reader(ABC):
+    def __init__(self, stream: Stream, context: Context, state: State) -> None:
+        self.stream, self.label, self.context = stream, stream.label, context
+        self.columns, self.options = context.columns, context.options
+        self.state = dict(state)
+        """Moves on with each read. A key `stop` ends a part early."""
+
+    @abstractmethod
+    def read(self, final: bool) -> Batch | None:
+        """More rows, or None if there are none now. Unless `final`, the file may yet grow."""
+
+    def unfinished(self) -> Batch | None:
+        """The last line, if it has no line end. The state stays before it."""
+        return None
+
+    def parts(self) -> list[State]:
+        """States from which disjoint parts of the file start."""
+        return [{}]
+
+    def share_read(self) -> float:
+        return self.stream.share_read()
+
+    def extent(self) -> int:
+        """How many of the file's bytes must stay the same for the state to hold."""
+        stat = self.stream.stat()
+        return stat.st_size if stat else self.stream.extent()
+
+    def numbered(self, first: int) -> Callable[[int], str]:
+        label = self.label
+        return lambda row: f"{label}, row {first + row + 1}"
+
+
+def count(data: bytes, byte: bytes) -> int:
+    """`data.count(byte)`, eight times as fast."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
+
+
+def with_line_feeds(data: bytes) -> bytes:
+    """Old Mac line ends as line feeds. Offsets stay the same."""
+    if b"\r" in data:
+        codes = np.frombuffer(data, np.uint8)
+        if ((codes[:-1] == 13) & (codes[1:] != 10)).any():
+            return re.sub(rb"\r(?!\n|\Z)", b"\n", data)
+    return data
+
+
+class LineReader(Reader):
+    """Cuts text into blocks of whole records."""
+
+    block_share = 1.0
+    """The size of its blocks, as a share of the usual."""
+
+    def __init__(self, stream: Stream, context: Context, state: State) -> None:
+        super().__init__(stream, context, {"offset": 0, "line": 0, **state})
+
+    @abstractmethod
+    def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
+        """The rows of a block that has `line` lines above it, and may be the `last`."""
+
+    def whole(self, data: bytes) -> int:
+        """The length of the whole records at the start of `data`."""
+        return data.rfind(b"\n") + 1
+
+    def read(self, final: bool) -> Batch | None:
+        self.stream.advance(self.state["offset"] - self.stream.offset)
+        while block := self._block(final):
+            batch = self._parsed(block)
+            self.stream.advance(len(block))
+            self.state["offset"] += len(block)
+            self.state["line"] += count(block, b"\n")
+            if batch:
+                return batch
+            if self.stream.pipe and not self.stream.ended:
+                break
+        return None
+
+    def unfinished(self) -> Batch | None:
+        block = self._block(final=True)
+        return self._parsed(block) if block else None
+
+    def _parsed(self, block: bytes) -> Batch | None:
+        if self.stream.offset == 0:
+            block = block.removeprefix(BOM)
+        if not block.endswith(b"\n"):
+            block = block.rstrip(b"\x1a") + b"\n"  # DOS ended files with Ctrl-Z
+        return self.parse(block, self.state["line"], self.stream.ended)
+
+    def _block(self, final: bool) -> bytes:
+        size = int(limits.BLOCK * self.block_share)
+        left = self.state.get("stop", 1 << 62) - self.stream.offset
+        while True:
+            data = with_line_feeds(self.stream.peek(min(size, left)))
+            if len(data) == left or (self.stream.ended and final):
+                return data
+            if (end := self.whole(data)) or len(data) < size:
+                return data[:end]
+            if size >= limits.MAX_LINE:
+                raise too_long(self.where(self.state["line"] + 1))
+            size = min(2 * size, limits.MAX_LINE)
+
+    def where(self, line: int) -> str:
+        return f"{self.label}, line {self._lines_above + line}"
+
+    @cached_property
+    def _lines_above(self) -> int:
+        """A part counts lines from its own start. Those above are counted only for a message."""
+        lines, left = 0, self.state.get("start", 0)
+        if left:
+            stream = Stream(self.stream.place)
+            while left and (data := stream.take(min(left, limits.BLOCK))):
+                lines, left = lines + count(data, b"\n"), left - len(data)
+            stream.close()
+        return lines
+
+    def parts(self) -> list[State]:
+        stat = self.stream.stat()
+        if not stat or not self.stream.plain:
+            return [{}]
+        cuts, file = {self.state["offset"], stat.st_size}, self.stream.random_access()
+        for near in range(self.state["offset"] + PART, stat.st_size, PART):
+            file.seek(near)
+            if file.readline(limits.MAX_LINE).endswith(b"\n"):
+                cuts.add(file.tell())
+        if len(cuts) <= 2:
+            return [{}]
+        parts = [
+            {**self.state, "line": 0, "start": start, "offset": start, "stop": stop}
+            for start, stop in pairwise(sorted(cuts))
+        ]
+        del parts[-1]["stop"]  # it reads to the end, and so sees a footer for what it is
+        return parts
+
+    def extent(self) -> int:
+        return self.stream.extent()
+
+
+def too_long(where: str) -> SourceError:
+    return SourceError(
+        f"{where}: the record is longer than the limit of {limits.MAX_LINE >> 20} MiB; "
+        "is a quote left open, or is this another --format?"
+    )

@@ -1,0 +1,66 @@
+"""Whole polars columns of text as numbers and times, by the rules of `cells`."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_pca_connectors.cells import GROUPING, Gaps, epoch_seconds, number_pattern, to_seconds
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z|[-+]\d\d:?\d\d)?")
+
+
+def to_numbers(
+    cells: pl.Series, decimal: str, gaps: Gaps, spellings: set[str] | None = None
+) -> tuple[NDArray[np.float64], int | None]:
+    """The numbers, and the index of a cell that is none. Gaps' `spellings` are noted."""
+    plain = cells
+    if decimal == ",":  # a point must fail here, since it groups digits
+        plain = cells.str.replace_many([",", "."], [".", "!"])
+    numbers = plain.cast(pl.Float64, strict=False)
+    odd = (numbers.is_null() & cells.is_not_null()).arg_true()
+    if odd.is_empty():
+        return numbers.to_numpy(), None
+    values, places = numbers.to_numpy(writable=True), odd.to_numpy()
+    rest = cells.gather(odd)
+    if len(rest) > 1000 and rest.head(200).n_unique() > 20:  # many, and not just gaps
+        text = rest.str.strip_chars()
+        marks = [*GROUPING, "," if decimal == "." else "."]
+        bare = text.str.replace_many([*marks, decimal], [""] * len(marks) + ["."])
+        regular = text.str.contains(f"^{number_pattern(decimal)}$")
+        values[places] = bare.cast(pl.Float64, strict=False).to_numpy()
+        places, rest = places[~regular.to_numpy()], rest.filter(~regular)
+    meanings = {cell: gaps.number(cell, decimal) for cell in rest.unique().to_list()}
+    found = rest.replace_strict(meanings, return_dtype=pl.Float64)
+    if found.has_nulls():
+        return values, int(places[found.is_null().arg_true()[0]])
+    values[places] = found.to_numpy()
+    if spellings is not None and len(spellings) < 16:
+        spellings.update([cell for cell, value in meanings.items() if value != value][:16])
+    return values, None
+
+
+def to_times(cells: pl.Series, decimal: str = ".") -> tuple[NDArray[np.float64], int | None]:
+    """Seconds since the epoch, and the index of a cell that is no time."""
+    if cells.dtype.is_temporal():
+        moments = cells.cast(pl.Datetime("us")) if cells.dtype == pl.Date else cells
+        return moments.dt.epoch("us").to_numpy() / 1e6, None
+    if cells.dtype.is_numeric():
+        return epoch_seconds(cells.cast(pl.Float64).to_numpy()), None
+    cells = cells.cast(pl.String)
+    if iso := _ISO.fullmatch(str(cells.drop_nulls().first())):
+        form = f"%Y-%m-%d{iso[1]}%H:%M:%S%.f{'%#z' if iso[2] else ''}"
+        times, _ = to_times(cells.str.to_datetime(form, time_unit="us", strict=False, cache=False))
+    elif decimal == ".":
+        times, _ = to_times(cells.cast(pl.Float64, strict=False))
+    else:
+        times = np.full(len(cells), np.nan)
+    odd = np.flatnonzero(np.isnan(times) & cells.is_not_null().to_numpy())
+    found = [to_seconds(cell, decimal) for cell in cells.gather(odd).to_list()]
+    if None in found:
+        return times, int(odd[found.index(None)])
+    times[odd] = found
+    return times, None

@@ -1,0 +1,221 @@
+"""Files as one source: read in turn, followed as they grow, and resumed."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stream_pca_connectors.files.columns import Columns
+from stream_pca_connectors.files.follow import Follower, may_be_unfinished
+from stream_pca_connectors.files.formats import open_reader
+from stream_pca_connectors.files.listing import Place, expand
+from stream_pca_connectors.files.options import FileOptions
+from stream_pca_connectors.files.reader import Context, Reader, State
+from stream_pca_connectors.files.stream import HEAD, Stream
+from stream_pca_connectors.files.tracking import Entry, newcomers, recover, replaced
+from stream_pca_connectors.protocol import Batch, Position, Source, SourceError, Status
+from stream_pca_connectors.selection import Selection
+
+log = logging.getLogger(__name__)
+
+_POLL = 0.2
+
+
+class FileSource:
+    def __init__(
+        self,
+        specs: Sequence[str],
+        selection: Selection,
+        options: FileOptions,
+        *,
+        follow: bool = False,
+        resumable: bool = False,
+    ) -> None:
+        self._specs, self._follow, self._resumable = list(specs), follow, resumable
+        self._columns = Columns(selection)
+        self._context = Context(self._columns, options, lambda: [e.place for e in self._entries])
+        self._follower = Follower(self._specs)
+        self._entries = [Entry(Place(address)) for address in expand(specs, wait=follow)]
+        if follow and not self._entries and not any(map(_may_fill, specs)):
+            expand(specs)
+        self._start()
+        self._held: Batch | None = None
+        """The block being handed out. Its entry's state stays before it until all of it is."""
+        self._provisional: list[Batch] = []
+
+    def _start(self) -> None:
+        self._queue = deque(self._entries)
+        """The files with something to read. The first is being read."""
+        sizes = [(entry.signature() or (0, 0))[1] for entry in self._entries]
+        self._bytes_before = [0, *accumulate(sizes)]
+
+    def seek(self, position: Position) -> None:
+        places = [entry.place for entry in self._entries]
+        self._entries = recover(position, self._keys(), places, self._follow)
+        self._entries += newcomers(self._entries, places, self._follower.passed)
+        self._start()
+        self._columns.restore(position["columns"])
+
+    def position(self) -> Position:
+        return {
+            "kind": "files",
+            "specs": self._keys(),
+            "columns": self._columns.state(),
+            "files": [entry.as_json() for entry in self._entries],
+        }
+
+    def _keys(self) -> list[str]:
+        return sorted(Place(spec).key for spec in self._specs)
+
+    def read(self, limit: int | None = None) -> Batch | None:
+        if not self._queue and self._follow:
+            self._queue += self._follower.look(self._entries)
+        while self._queue:
+            entry = self._queue[0]
+            if self._held is None:
+                self._held = self._next_block(entry)
+            if self._held is not None:
+                if batch := self._hand_out(entry, self._held, limit):
+                    return batch
+            elif self._queue and self._queue[0] is entry:  # a silent pipe
+                return self._idle()
+        if self._follow and any(map(_may_fill, self._specs)):
+            time.sleep(_POLL)
+            return self._idle()
+        return self._provisional.pop(0) if self._provisional else None
+
+    def _idle(self) -> Batch:
+        used = self._columns.used
+        return Batch(np.empty((0, len(used) or self._columns.width or 0)), used or None, str)
+
+    def _hand_out(self, entry: Entry, block: Batch, limit: int | None) -> Batch:
+        assert entry.reader
+        start = min(entry.skip, len(block))
+        stop = min(len(block), start + limit) if limit else len(block)
+        entry.skip += stop - start
+        if stop == len(block):
+            entry.state, entry.skip, self._held = dict(entry.reader.state), entry.skip - stop, None
+        return block if stop - start == len(block) else _rows(block, start, stop)
+
+    def _next_block(self, entry: Entry) -> Batch | None:
+        """The next block of the file. At its end, None, and the file leaves the queue."""
+        before = entry.signature()
+        try:
+            with entry.place.explained():
+                there = not self._follow or self._follower.check(entry)
+                block = self._read_block(entry) if there else None
+        except SourceError:
+            if not (self._follow and may_be_unfinished(entry)):
+                raise
+            entry.close()
+            self._queue.popleft()
+            return None
+        stream = entry.stream
+        if block is None and not (stream and stream.pipe and not stream.ended):
+            entry.done, entry.seen = True, before
+            self._queue.popleft()
+            if not (self._follow and self._follower.keeps_open(entry)):
+                entry.close()
+        return block
+
+    def _read_block(self, entry: Entry) -> Batch | None:
+        stream = entry.stream = entry.stream or Stream(entry.place)
+        if entry.reader is None:
+            head = stream.peek(HEAD)
+            if entry.mark and stream.pipe and len(head) < entry.mark[0] and not stream.ended:
+                return None
+            if not entry.is_in(stream):
+                raise replaced(entry.place)
+            entry.reader = open_reader(stream, self._context, entry.state)
+        if (reader := entry.reader) is None:
+            return None
+        tailed = self._follow and stream.growing
+        final = entry.rotated or not (
+            tailed or (self._resumable and (stream.growing or stream.pipe))
+        )
+        if (block := reader.read(final)) is None:
+            entry.state = dict(reader.state)
+            if stream.ended and not final and not tailed:
+                self._keep_unfinished(reader)
+        if extent := reader.extent():
+            entry.mark, entry.done = stream.mark(extent), False
+            entry.inode = getattr(stream.stat(), "st_ino", None)
+        return None if block is None else self._columns.align(block)
+
+    def _keep_unfinished(self, reader: Reader) -> None:
+        try:
+            if batch := reader.unfinished():
+                self._provisional.append(replace(self._columns.align(batch), provisional=True))
+        except SourceError as error:
+            log.warning("%s (it has no line end, so it is left for the next run)", error)
+
+    def reject(self, batch: Batch, faults: Mapping[int, str]) -> Sequence[int]:
+        row = min(faults)
+        raise SourceError(f"{batch.locate(row)}, {faults[row]}")
+
+    def commit(self, position: Position) -> None:
+        """A file keeps no record of its readers."""
+
+    def status(self) -> Status:
+        done, before = None, self._bytes_before
+        if before[-1] and not self._follow:
+            finished = len(before) - 1 - len(self._queue)
+            done = before[finished] / before[-1]
+            if self._queue and (reader := self._queue[0].reader):
+                done += reader.share_read() * (before[finished + 1] / before[-1] - done)
+        return Status(left_out=dict(self._columns.left_out), done=done)
+
+    def split(self) -> Sequence[Callable[[], Source]]:
+        parts: list[tuple[str, State]] = []
+        for entry in self._entries:
+            place = entry.place
+            if not place.remote and not place.regular:
+                raise SourceError(f"{place.label} is a pipe, which cannot be shared among workers")
+            with place.explained(), closing(Stream(place)) as stream:
+                if reader := open_reader(stream, self._context, {}):
+                    address = place.address if place.remote else place.key
+                    parts += [(address, state) for state in reader.parts()]
+                    if not self._columns.used and self._columns.width is None:
+                        reader.read(final=True)  # all parts start from the first rows' columns
+        shared = self._columns.selection, self._context.options, self._columns.state()
+        return [partial(FileSource._part, *part, *shared) for part in parts]
+
+    @classmethod
+    def _part(
+        cls,
+        address: str,
+        state: State,
+        selection: Selection,
+        options: FileOptions,
+        columns: dict[str, Any],
+    ) -> FileSource:
+        source = cls([address], selection, options)
+        source._entries[0].state = state
+        source._columns.restore(columns)
+        return source
+
+    def close(self) -> None:
+        for entry in self._entries:
+            entry.close()
+
+
+def _may_fill(spec: str) -> bool:
+    """Whether more rows can appear under this name later. A pipe that has ended is over."""
+    path = Path(spec)
+    return spec != "-" and (path.is_file() or path.is_dir() or not path.exists())
+
+
+def _rows(batch: Batch, start: int, stop: int) -> Batch:
+    parts = {name: getattr(batch, name) for name in ("values", "times", "weights", "carried")}
+    cut = {name: part[start:stop] for name, part in parts.items() if part is not None}
+    return replace(batch, locate=lambda row: batch.locate(start + row), **cut)

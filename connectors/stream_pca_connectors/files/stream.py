@@ -1,0 +1,174 @@
+"""The bytes of one file, unpacked, whether it is on a disk, at a URL or in a pipe."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import shutil
+import tempfile
+import zlib
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from stream_pca_connectors.files.limits import BLOCK
+from stream_pca_connectors.files.listing import Place, file_system
+from stream_pca_connectors.files.pump import Pump, packing
+
+HEAD = 1 << 16
+_WINDOWS, _WINDOW = 16, 1 << 14
+
+
+class Stream:
+    """Bytes to look at (`peek`) and then pass (`advance`)."""
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.label = place, place.label
+        self.offset = 0
+        self.ended = False
+        """Whether the last `peek` reached the end, which for a growing file is its present end."""
+        self.head = b""
+        """The first bytes, unpacked but not decoded."""
+        self._held = b""
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._closing = ExitStack()
+        self._file: BinaryIO | None = None
+        self._pump: Pump | None = None
+        self.pipe = not place.remote and not place.regular
+        if place.regular:
+            self._file = self._closing.enter_context(Path(place.address).open("rb", buffering=0))  # noqa: SIM115
+        if self._file is None or packing(self._read_at(0, 10)):
+            self._pump = Pump(place)
+            self._closing.callback(self._pump.stop)
+        self._fetched = 0
+
+    @property
+    def growing(self) -> bool:
+        """Whether lines may be appended to it."""
+        return self._pump is None
+
+    @property
+    def plain(self) -> bool:
+        """Whether an offset in the stream is the same offset in a local file."""
+        return self._pump is None and self._decoder is None
+
+    def decode(self, encoding: str) -> None:
+        """Give the text as UTF-8. Call it before the first `advance`."""
+        if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig", "ascii"):
+            self._decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+            self._held = self._decoder.decode(self._held).encode()
+
+    def peek(self, size: int) -> bytes:
+        """The next `size` bytes: fewer at the end, or if a pipe has no more for now."""
+        if self.plain:
+            data = self._read_at(self.offset, size)
+            self.ended = len(data) < size
+            self.head = self.head if self.offset else data[:HEAD]
+            return data
+        while (wanted := size - len(self._held)) > 0:
+            if self._pump:
+                data, ended = self._pump.take(wanted, patient=not self.pipe)
+            else:
+                data = self._read_at(self._fetched, max(wanted, HEAD))
+                ended = not data
+            if self._fetched < HEAD:
+                self.head = self.head[: self._fetched] + data[: HEAD - self._fetched]
+            self._fetched += len(data)
+            self._held += self._decoder.decode(data).encode() if self._decoder else data
+            if ended or self.pipe:
+                self.ended = ended and len(self._held) <= size
+                return self._held[:size]
+        self.ended = False
+        return self._held[:size]
+
+    def advance(self, size: int) -> None:
+        """Pass `size` bytes, whether or not they were looked at."""
+        self.offset += size
+        while not self.plain and size > len(self._held):
+            size -= len(self._held)
+            self._held = b""
+            if not self.peek(min(size, BLOCK)) and self.ended:
+                raise EOFError("it is shorter than when the snapshot was taken")
+        self._held = self._held[size:]
+
+    def wait_for(self, size: int) -> bytes:
+        """Like `peek`, however long the bytes take to come."""
+        while len(data := self.peek(size)) < size and not self.ended:
+            pass
+        return data
+
+    def take(self, size: int) -> bytes:
+        data = self.wait_for(size)
+        self.advance(len(data))
+        return data
+
+    def again(self) -> Stream:
+        """Another stream of the same bytes, at the same offset. A pipe has none."""
+        other = Stream(self.place)
+        if self._decoder:
+            other._decoder = type(self._decoder)(errors="replace")
+        other.advance(self.offset)
+        return other
+
+    def random_access(self) -> BinaryIO:
+        """The bytes from here on as a file that can seek, copied to a temporary one if need be."""
+        if self._file and self.plain:
+            return self._closing.enter_context(Path(self.place.address).open("rb"))
+        address = self.place.address
+        if self._pump and self.place.remote and not (self._pump.packed or address[:4] == "http"):
+            system, path = file_system(address)
+            remote: BinaryIO = self._closing.enter_context(system.open(path))
+            return remote
+        copy = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        shutil.copyfileobj(self.as_file(), copy, BLOCK)
+        copy.seek(0)
+        return copy
+
+    def as_file(self) -> BinaryIO:
+        """The bytes from here on, for a library that reads files from start to end."""
+        return _Sequential(self)  # type: ignore[return-value]
+
+    def stat(self) -> os.stat_result | None:
+        return os.fstat(self._file.fileno()) if self._file else None
+
+    def share_read(self) -> float:
+        stat = self.stat()
+        read = self._pump.raw_offset if self._pump else self._fetched or self.offset
+        return min(1.0, read / stat.st_size) if stat and stat.st_size else 0.0
+
+    def extent(self) -> int:
+        """How many of the file's own bytes the rows so far may depend on."""
+        if not (stat := self.stat()):
+            return len(self.head)
+        return stat.st_size if self._pump else self._fetched if self._decoder else self.offset
+
+    def mark(self, extent: int) -> list[int]:
+        """A fingerprint of the first `extent` bytes: all of a few, or else evenly spread parts."""
+        if not self._file:
+            return [extent, zlib.crc32(self.head[:extent])]
+        digest, last = 0, max(0, extent - _WINDOW)
+        for start in sorted({last * i // _WINDOWS for i in range(_WINDOWS + 1)} if last else {0}):
+            digest = zlib.crc32(self._read_at(start, min(_WINDOW, extent)), digest)
+        return [extent, digest]
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _read_at(self, offset: int, size: int) -> bytes:
+        assert self._file
+        self._file.seek(offset)
+        return self._file.read(size)
+
+
+class _Sequential(io.RawIOBase):
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

@@ -1,0 +1,140 @@
+"""Blocks of a text table as numbers, cell by cell. This defines the result and names each fault."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stream_pca_connectors.cells import Gaps, quoted, to_seconds
+from stream_pca_connectors.files.dialect import BadQuote, is_number
+from stream_pca_connectors.files.header import Unclear, is_blank
+from stream_pca_connectors.files.layout import Layout, find_decimals
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Which columns of a layout to read, by their places."""
+
+    layout: Layout
+    gaps: Gaps
+    numbers: list[int]
+    time: int | None
+    texts: list[int]
+    carry: bool
+    """Whether the texts must be just as written."""
+
+
+@dataclass
+class Rows:
+    values: NDArray[np.float64]
+    lines: Callable[[], Sequence[int] | NDArray[np.intp]]
+    """For each row, the number of lines above it. Only messages need them."""
+    times: NDArray[np.float64] | None = None
+    texts: dict[int, Any] = field(default_factory=dict)
+    """Place -> cells as written (None if empty), in a list or a polars series."""
+
+
+def parse_carefully(plan: Plan, block: bytes, above: int) -> Rows:
+    """The rows of a block with `above` lines above it. A fault is an `Unclear`."""
+    layout = plan.layout
+    try:
+        records = [(above + line, cells) for line, cells in layout.dialect.records(block)]
+    except BadQuote as error:
+        raise Unclear(
+            above + error.args[0], "a quote is left open, or text follows its closing quote"
+        ) from None
+    width = len(layout.names)
+    if layout.decimals is None:
+        layout.decimals = find_decimals(records, layout.dialect, width)
+    marks = [(place, layout.decimal(place)) for place in plan.numbers]
+    number = plan.gaps.number
+    lines, rows, values = [], [], []
+    for line, written in records:
+        if is_blank(written):
+            continue
+        cells = written if len(written) == width else _refitted(layout, written)
+        numbers = [number(cells[place], mark) for place, mark in marks] if cells else [None]
+        if cells and None not in numbers and not _repeats_header(layout, cells):
+            lines.append(line)
+            rows.append(cells)
+            values.append(numbers)
+        elif not (_is_remark(layout, written) or _repeats_header(layout, written)):
+            raise Unclear(line, _fault(plan, written, cells, numbers))
+    times = None
+    if plan.time is not None:
+        times = np.array([_time(plan, plan.time, *row) for row in zip(lines, rows, strict=True)])
+    return Rows(
+        np.array(values, np.float64).reshape(len(rows), len(marks)),
+        lambda: lines,
+        times,
+        {place: [cells[place] or None for cells in rows] for place in plan.texts},
+    )
+
+
+def _refitted(layout: Layout, cells: list[str]) -> list[str] | None:
+    """A row of the wrong width at the right one, where there is no doubt how."""
+    width, extra = len(layout.names), len(cells) - len(layout.names)
+    if layout.words:  # GloVe has words such as ". . ."
+        spaced = extra > 0 and not any(map(is_number, cells[1 : extra + 1]))
+        return [" ".join(cells[: extra + 1]), *cells[extra + 1 :]] if spaced else None
+    if extra > 0:
+        return cells[:width] if is_blank(cells[width:]) else None
+    unnamed = not layout.header or is_blank(layout.header[len(cells) :])
+    unused = unnamed and all(is_blank(list(column)) for column in layout.sample[len(cells) :])
+    return cells + [""] * -extra if unused else None
+
+
+def _is_remark(layout: Layout, cells: list[str]) -> bool:
+    first = cells[0].lstrip()
+    error_value = (
+        first.split(" ")[0].upper() == "#N/A" or first.endswith(("!", "##")) and " " not in first
+    )
+    return first.startswith("#") and not layout.words and not (error_value and len(cells) > 1)
+
+
+def _repeats_header(layout: Layout, cells: list[str]) -> bool:
+    """Files that were joined end to end have their header again and again."""
+    header = layout.header
+    if not header or cells[-1].strip() not in (header[-1], ""):
+        return False
+    names = [name for cell in cells if (name := cell.strip('\ufeff" \t'))]
+    return names == list(filter(None, header)) and not all(map(is_number, names))
+
+
+def _fault(
+    plan: Plan, written: list[str], cells: list[str] | None, numbers: Sequence[float | None]
+) -> str:
+    layout = plan.layout
+    if cells is None:
+        found = f"{len(written):,} field{'s' * (len(written) != 1)}"
+        return f"{found} where the table has {len(layout.names):,}; mend or remove the line"
+    place = plan.numbers[numbers.index(None)]
+    cell = cells[place].strip()
+    fault = f"column {quoted(layout.names[place])}: {quoted(cell)} is not a number"
+    if is_number(cell):
+        mark = "point" if layout.decimal(place) == "." else "comma"
+        return f"{fault} with a decimal {mark}, as the others are; mend it, or see --decimal"
+    code = cell if cell.isalnum() and len(cell) < 30 else quoted(cell)
+    return f"{fault}; if it means missing use --na {code}, or --exclude the column"
+
+
+def _time(plan: Plan, place: int, line: int, cells: list[str]) -> float:
+    seconds = to_seconds(cells[place], plan.layout.decimal(place))
+    if seconds is None and cells[place].strip().lower() not in plan.gaps.words:
+        raise Unclear(
+            line, f"column {quoted(plan.layout.names[place])}: {not_a_time(cells[place])}"
+        )
+    return math.nan if seconds is None else seconds
+
+
+def not_a_time(cell: object) -> str:
+    return (
+        f"{quoted(cell)} is neither an ISO date, such as 2024-03-01T12:00:00Z, nor an epoch number"
+    )

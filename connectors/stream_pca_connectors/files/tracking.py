@@ -1,0 +1,164 @@
+"""How far each file has been read, and whether it is still the same file."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stream_pca_connectors.files.listing import Place
+from stream_pca_connectors.files.reader import Reader, State
+from stream_pca_connectors.files.stream import Stream
+from stream_pca_connectors.protocol import Position, SourceError
+
+log = logging.getLogger(__name__)
+
+_ROTATED = re.compile(r"(.+?)(?:[._-][0-9][0-9_T-]*|\.old|\.bak)?(?:\.(?:gz|bz2|xz|zst))?")
+_AFRESH = "to read it from the start, use another snapshot folder"
+
+
+@dataclass
+class Entry:
+    """One file's progress."""
+
+    place: Place
+    state: State = field(default_factory=dict)
+    skip: int = 0
+    """Rows past `state` that have been handed out."""
+    mark: list[int] | None = None
+    """The fingerprint of the bytes read, from `Stream.mark`."""
+    inode: int | None = None
+    done: bool = False
+    """Whether it has been read to its end, as that was then."""
+    rotated: bool = False
+    """Whether a new file has taken its name, so that its last line will not grow."""
+    seen: tuple[int, ...] | None = None
+    """Its `signature` when this run last reached its end."""
+    former: Place | None = None
+    """The name that it had before it was moved."""
+    stream: Stream | None = None
+    reader: Reader | None = None
+
+    def close(self) -> None:
+        if self.stream:
+            self.stream.close()
+        self.stream = self.reader = None
+
+    def signature(self) -> tuple[int, ...]:
+        """That of the open file, whatever has become of its name."""
+        stat = self.stream and self.stream.stat()
+        return (stat.st_ino, stat.st_size, stat.st_mtime_ns) if stat else signature(self.place)
+
+    def as_json(self) -> dict[str, Any]:
+        progress = {key: getattr(self, key) for key in ("skip", "mark", "inode", "done", "rotated")}
+        return {"name": self.place.key, "state": dict(self.state), **progress}
+
+    def is_in(self, stream: Stream) -> bool:
+        return self.mark is None or stream.mark(self.mark[0]) == self.mark
+
+    def is_at(self, place: Place) -> bool:
+        if not place.regular:
+            return False
+        with place.explained(), closing(Stream(place)) as stream:
+            return self.is_in(stream)
+
+    def renamed(self) -> Place | None:
+        """Where the file is now, if it was given another name in its folder."""
+        folder = Path(self.place.address).parent
+        if self.mark and folder.is_dir():
+            for item in list(os.scandir(folder)):
+                if item.inode() == self.inode and self.is_at(Place(str(folder / item.name))):
+                    return Place(str(folder / item.name))
+        return None
+
+
+def signature(place: Place) -> tuple[int, ...]:
+    """Inode, size and time of change of a local file; nothing for any other, or for none."""
+    try:
+        stat = Path(place.address).stat()
+    except OSError:
+        return ()
+    return (stat.st_ino, stat.st_size, stat.st_mtime_ns) if place.regular else ()
+
+
+def replaced(place: Place) -> SourceError:
+    return SourceError(
+        f"{place.label} is not what the snapshot was reading: it was replaced, cut short or "
+        f"edited since; {_AFRESH}"
+    )
+
+
+def recover(position: Position, specs: list[str], places: list[Place], follow: bool) -> list[Entry]:
+    """The entries of a saved position, each checked against the file that is there now."""
+    if position.get("kind") != "files":
+        raise SourceError(f"the snapshot was not reading files; {_AFRESH}")
+    listed = {place.key: place for place in places}
+    unread = listed.keys() - {saved["name"] for saved in position["files"] if saved["mark"]}
+    entries = []
+    for saved in position["files"]:
+        fields = dict(saved)
+        name = fields.pop("name")
+        entry = Entry(listed.get(name, Place(name)), **fields)
+        if entry.mark is None:
+            if name in unread:
+                entries.append(entry)
+            continue
+        if name in listed and (not entry.place.regular or entry.is_at(entry.place)):
+            entries.append(entry)  # a pipe or a URL is checked when it is opened
+            continue
+        same_source = position["specs"] == specs
+        moved = (listed[key] for key in unread if Path(key).name == Path(name).name)
+        new = entry.renamed() if same_source else next(filter(entry.is_at, moved), None)
+        if new and (follow or new.key in listed or entry.rotated):
+            entry.rotated |= name in listed
+            entry.place = listed.get(new.key, new)
+            unread.discard(new.key)
+            entries.append(entry)
+        elif name in listed:
+            raise replaced(entry.place)
+        elif not same_source:
+            raise SourceError(f"the snapshot was reading {name}, not this source; {_AFRESH}")
+        elif not entry.done:
+            raise SourceError(f"{name} is gone, and the snapshot had read only a part of it")
+    begun = {entry.place.key for entry in entries if entry.mark}
+    return [entry for entry in entries if entry.mark or entry.place.key not in begun]
+
+
+def newcomers(entries: Sequence[Entry], places: Iterable[Place], passed: set[str]) -> list[Entry]:
+    """Entries for the new `places`. Copies that log rotation made go to `passed` instead."""
+    known = {entry.place.key for entry in entries}
+    begun = {entry.place.key for entry in entries if entry.mark}
+    new = []
+    for place in places:
+        if place.key in known or place.key in passed:
+            continue
+        stem = _ROTATED.fullmatch(place.key)
+        if stem and stem[1] != place.key and stem[1] in begun:
+            log.warning("%s is taken for a rotated copy of %s and not read", place.label, stem[1])
+            passed.add(place.key)
+        else:
+            new.append(Entry(place))
+    return new
+
+
+def overlap(one: Position, other: Position) -> str | None:
+    """The name of a file from which both positions have taken rows, if there is one."""
+
+    def read(position: Position) -> dict[tuple[Any, ...], str]:
+        files = position["files"] if position.get("kind") == "files" else []
+        return {
+            (Path(file["name"]).name, file["state"].get("stop"), file["mark"][1]): file["name"]
+            for file in files
+            if file["mark"]
+        }
+
+    ours, theirs = read(one), read(other)
+    for key, name in ours.items():
+        if key in theirs or (name in theirs.values() and name != "standard input"):
+            return name
+    return None

@@ -1,1 +1,49 @@
-"""Streaming PCA that equals batch PCA."""
+"""Streaming PCA that equals batch PCA.
+
+Names load on first use, so that importing the package, and the command's `--help`, are instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stream_pca.errors import NotFittedError, OptionError, RowError, SnapshotError, StreamPCAError
+
+if TYPE_CHECKING:
+    from stream_pca.basis import Basis
+    from stream_pca.estimator import StreamingPCA, load
+    from stream_pca.monitor import Monitor
+    from stream_pca.subscription import subscribe
+
+__all__ = [
+    "Basis",
+    "Monitor",
+    "NotFittedError",
+    "OptionError",
+    "RowError",
+    "SnapshotError",
+    "StreamPCAError",
+    "StreamingPCA",
+    "load",
+    "subscribe",
+]
+
+_HOMES = {
+    "Basis": "basis",
+    "Monitor": "monitor",
+    "StreamingPCA": "estimator",
+    "load": "estimator",
+    "subscribe": "subscription",
+}
+_ADAPTERS = ("dask", "plot", "river", "sklearn")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _ADAPTERS:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -1,0 +1,56 @@
+"""Rows, with their counts and times, on their way to a summary."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stream_pca.arrays import Floats, Indices, Rows, State, stack, take_columns, take_rows, to_numpy
+
+
+@dataclass(slots=True)
+class Block:
+    """Never changed in place. The arrays may be borrowed: whoever keeps a block takes `owned()`."""
+
+    rows: Rows
+    counts: Floats | None = None
+    """Each row's positive weight; None is 1 for all."""
+    times: Floats | None = None
+
+    def __len__(self) -> int:
+        return int(self.rows.shape[0])
+
+    def __getitem__(self, index: slice | Indices) -> Block:
+        if isinstance(index, slice):
+            rows = self.rows[slice(*index.indices(len(self))), :]
+        else:
+            rows = take_rows(self.rows, index)
+        return Block(rows, *(None if a is None else a[index] for a in (self.counts, self.times)))
+
+    @property
+    def count(self) -> float:
+        return len(self) if self.counts is None else float(self.counts.sum())
+
+    def with_rows(self, rows: Rows) -> Block:
+        return replace(self, rows=rows)
+
+    def owned(self, rows: Rows = None) -> Block:
+        """A copy, dense and in main memory unless the caller brings its own copy of the rows."""
+        extras = (None if a is None else a.copy() for a in (self.counts, self.times))
+        return Block(to_numpy(self.rows).copy("K") if rows is None else rows, *extras)
+
+    def rearranged(self, source: Indices, fill: float = 0.0) -> Block:
+        return self.with_rows(take_columns(self.rows, source, fill))
+
+    def state(self) -> State:
+        return {"rows": self.rows, "counts": self.counts, "times": self.times}
+
+    @staticmethod
+    def join(blocks: Sequence[Block]) -> Block:
+        counts = None
+        if any(block.counts is not None for block in blocks):
+            counts = stack([np.ones(len(b)) if b.counts is None else b.counts for b in blocks])
+        times = None if blocks[0].times is None else stack([block.times for block in blocks])
+        return Block(stack([block.rows for block in blocks]), counts, times)

@@ -1,0 +1,49 @@
+"""Refusing a model that cannot fit in memory, before any of it is allocated."""
+
+from __future__ import annotations
+
+import math
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from stream_pca.errors import StreamPCAError
+from stream_pca.methods import METHODS
+from stream_pca.options import Options
+from stream_pca.summaries import summary_class
+
+
+@cache
+def machine_bytes() -> float:
+    """The machine's memory or, in a container, its limit."""
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError):  # not on Windows
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with suppress(OSError, ValueError):  # the file says "max" where there is no limit
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
+
+
+def check_capacity(method: str, n_features: int, options: Options) -> None:
+    need = summary_class(method).footprint(n_features, options)
+    window = options.window if isinstance(options.window, int) else 0
+    if need + 8 * window * n_features <= machine_bytes():
+        return
+    if need <= machine_bytes():
+        advice = "use a shorter window, or a half_life, which keeps no rows"
+    else:
+        k = options.n_components if isinstance(options.n_components, int) else 10
+        plain = Options(n_components=k)
+        lighter = [
+            name
+            for name in METHODS
+            if name != method
+            and summary_class(name).footprint(n_features, plain) <= machine_bytes()
+        ]
+        advice = f'method="{lighter[0]}" with n_components={k} would fit' if lighter else ""
+    raise StreamPCAError(
+        f'method "{method}" needs {(need + 8 * window * n_features) / 2**30:,.1f} GiB for '
+        f"{n_features:,} features, and there are {machine_bytes() / 2**30:,.1f} GiB; "
+        f"{advice or 'ask for fewer components'}"
+    )

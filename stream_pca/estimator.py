@@ -1,0 +1,381 @@
+"""`StreamingPCA`: learns from batches, and solves on demand."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_pca import snapshot
+from stream_pca.arrays import Floats, State
+from stream_pca.basis import Basis
+from stream_pca.errors import (
+    NewerSnapshotError,
+    NotFittedError,
+    SnapshotError,
+    StreamPCAError,
+)
+from stream_pca.features import Features
+from stream_pca.filler import Filler
+from stream_pca.learner import Learner
+from stream_pca.options import Options, Span
+from stream_pca.snapshot import PathLike
+from stream_pca.solving import plain_number, solve, too_few_rows
+from stream_pca.summaries.protocol import Summary
+from stream_pca.tables import column_label, read_table
+
+log = logging.getLogger("stream_pca")
+_ndarray = np.ndarray
+
+
+class StreamingPCA:
+    """Principal component analysis of a stream, equal to batch PCA of the same rows.
+
+    Any thread may learn or read at any time. A call that raises has changed nothing.
+
+    Args:
+        n_components: A count; a float in (0, 1) keeps that share of the variance; None keeps all.
+        method: "covariance" is exact. "svd" and "oja" approximate, for wide data. "auto" is exact
+            up to 4,096 features and "svd" beyond.
+        center: Subtract the mean.
+        standardize: Divide each feature by its standard deviation.
+        whiten: Scale the scores to variance 1.
+        half_life: The age, in rows or in time ("10m", a timedelta), at which a row counts half.
+        window: Count only the last so many rows, or the last so much time.
+        missing: For a row with a gap (NaN): "raise", "skip" it, "impute" from the model, or "zero".
+        align: Keep each basis in line with the one before by "sign", or also "rotate"; or None.
+        random_state: Seeds the approximate methods.
+
+    >>> pca = StreamingPCA(n_components=1)
+    >>> pca.partial_fit([[0, 0], [3, 4]]).partial_fit([[6, 8]])
+    StreamingPCA(n_components=1)
+    >>> pca.components_, pca.explained_variance_
+    (array([[0.6, 0.8]]), array([25.]))
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | None = None,
+        method: str = "auto",
+        center: bool = True,
+        standardize: bool = False,
+        whiten: bool = False,
+        half_life: Span | str | None = None,
+        window: Span | str | None = None,
+        missing: str = "raise",
+        align: str | None = "sign",
+        random_state: int | None = None,
+    ) -> None:
+        spans: list[Any] = [half_life, window]  # text, until Options has read it
+        self.options = Options(
+            n_components,
+            method,
+            center,
+            standardize,
+            whiten,
+            spans[0],
+            spans[1],
+            missing,
+            align,
+            random_state,
+        )
+        self._lock = threading.Lock()  # guards the learner
+        self._solving = threading.RLock()  # guards the basis; taken first, so learning never waits
+        self._untimed = not self.options.timed
+        self._learner: Learner | None = None
+        self._solved: tuple[Basis | None, int] = (None, -1)
+        """The last basis, and the learner's revision that it is of."""
+
+    def __repr__(self) -> str:
+        usual = Options().as_json()
+        chosen = (f"{k}={v!r}" for k, v in self.options.as_json().items() if v != usual[k])
+        return f"StreamingPCA({', '.join(chosen)})"
+
+    def partial_fit(
+        self,
+        X: Any,
+        *,
+        sample_weight: Any = None,
+        times: Any = None,
+        columns: Sequence[str] | None = None,
+    ) -> Self:
+        """Learn any number of rows.
+
+        Args:
+            X: (rows, features) or one row: an array, lists, a frame, or a SciPy sparse array.
+            sample_weight: How many times each row counts.
+            times: Each row's date, or seconds since the epoch, for a half-life or window in time.
+            columns: Names for the columns of an array.
+        """
+        with self._lock:
+            learner = self._learner
+            if (
+                type(X) is _ndarray
+                and learner is not None
+                and sample_weight is None
+                and self._untimed
+                and (
+                    columns is None
+                    or (type(columns) is tuple and columns == learner.features.names)
+                )
+                and learner.buffer.take(X)
+            ):
+                return self
+            table = read_table(X, columns)
+            if table.rows.shape[0]:
+                learner = learner or Learner(
+                    self.options, Features(table.rows.shape[1], table.names)
+                )
+                learner.learn(table, sample_weight, times)
+                self._learner = learner
+        return self
+
+    def fit(self, X: Any, **keywords: Any) -> Self:
+        """Forget everything, then `partial_fit`."""
+        return self._become(self.fresh().partial_fit(X, **keywords))
+
+    def fit_transform(self, X: Any, **keywords: Any) -> Any:
+        return self.fit(X, **keywords).transform(X, columns=keywords.get("columns"))
+
+    def transform(self, X: Any, *, columns: Sequence[str] | None = None) -> Any:
+        """The scores under the current basis, (rows, k)."""
+        return self.basis.transform(X, columns=columns)
+
+    def inverse_transform(self, scores: Any) -> Any:
+        return self.basis.inverse_transform(scores)
+
+    def reconstruction_error(self, X: Any, *, columns: Sequence[str] | None = None) -> Any:
+        """Each row's squared distance from the subspace: `basis.spe`."""
+        return self.basis.spe(X, columns=columns)
+
+    def merge(self, other: StreamingPCA) -> Self:
+        """Learn the rows that `other` has learned, leaving it as it is."""
+        if difference := self.options.difference(other.options):
+            raise StreamPCAError(f"cannot merge models whose options differ: {difference}")
+        if self.options.order_matters:
+            raise StreamPCAError(
+                "cannot merge with a half_life or window in rows: two streams' rows have no "
+                "common order; give it in time"
+            )
+        theirs = other.copy()._learner
+        if theirs is not None:
+            self.options.require(theirs.method, "merge")
+            with self._lock:
+                if self._learner is None:
+                    self._learner = theirs
+                else:
+                    self._learner.merge(theirs)
+        return self
+
+    @property
+    def basis(self) -> Basis:
+        """The current result. It is solved only if rows have come since the last one."""
+        basis, revision = self._solved
+        learner = self._learner
+        if basis is not None and learner is not None and learner.revision == revision:
+            return basis
+        with self._solving:
+            previous, revision = self._solved
+            with self._lock:
+                learner = self._fitted
+                if previous is not None and learner.revision == revision:
+                    return previous
+                summary, names, revision = (
+                    learner.summary(),
+                    learner.features.names,
+                    learner.revision,
+                )
+            basis = solve(summary, self.options, learner.method, names, previous)
+            self._solved = basis, revision
+        if previous is None or not _is_dominated(previous):
+            _warn_if_dominated(basis)
+        return basis
+
+    def summary(self) -> Summary:
+        """A copy of the summary of the rows that count now."""
+        with self._lock:
+            return self._fitted.summary()
+
+    @property
+    def _fitted(self) -> Learner:
+        if self._learner is None:
+            raise too_few_rows(0)
+        return self._learner
+
+    @property
+    def components_(self) -> Floats:
+        return self.basis.components
+
+    @property
+    def explained_variance_(self) -> Floats:
+        return self.basis.explained_variance
+
+    @property
+    def explained_variance_ratio_(self) -> Floats:
+        return self.basis.explained_variance_ratio
+
+    @property
+    def singular_values_(self) -> Floats:
+        return self.basis.singular_values
+
+    @property
+    def mean_(self) -> Floats:
+        return self.basis.mean
+
+    @property
+    def scale_(self) -> Floats:
+        return self.basis.scale
+
+    @property
+    def noise_variance_(self) -> float:
+        return self.basis.noise_variance
+
+    @property
+    def n_components_(self) -> int:
+        return len(self.basis.components)
+
+    @property
+    def n_samples_seen_(self) -> int | float:
+        """The rows learned, forgotten ones too, each counted by its sample weight."""
+        with self._lock:
+            return plain_number(self._learner.count) if self._learner else 0
+
+    @property
+    def n_rows_seen_(self) -> int:
+        with self._lock:
+            return self._learner.n_rows if self._learner else 0
+
+    @property
+    def n_skipped_rows_(self) -> int:
+        return self._learner.n_skipped if self._learner else 0
+
+    @property
+    def gap_counts_(self) -> NDArray[np.intp]:
+        """The missing cells of each feature."""
+        with self._lock:
+            return self._fitted.gaps
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._fitted.features.width
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any] | None:
+        """The names of the features, or None if they came without."""
+        names = self._learner.features.names if self._learner else None
+        return None if names is None else np.array(names, object)
+
+    @property
+    def method_(self) -> str:
+        """The method that runs."""
+        return self._fitted.method
+
+    @property
+    def room_for_features(self) -> int:
+        """How many new named features may still join."""
+        return self._fitted.room
+
+    def fresh(self) -> StreamingPCA:
+        """A model with the same options and no rows."""
+        return StreamingPCA(**{f.name: getattr(self.options, f.name) for f in fields(Options)})
+
+    def copy(self) -> StreamingPCA:
+        twin = self.fresh()
+        with self._solving, self._lock:
+            twin._learner, twin._solved = self._learner and self._learner.copy(), self._solved
+        return twin
+
+    def replace_with(self, other: StreamingPCA) -> Self:
+        """Take over a copy of the options and the state of `other`."""
+        return self._become(other.copy())
+
+    def _become(self, other: StreamingPCA) -> Self:
+        with self._solving, self._lock:
+            self._solved = None, -1
+            self.options, self._untimed = other.options, other._untimed
+            self._learner, self._solved = other._learner, other._solved
+        return self
+
+    def save(self, path: PathLike, extra: State | None = None) -> None:
+        """Write a snapshot atomically. `extra` holds plain values and arrays to keep with it."""
+        with self._solving:
+            twin = self.copy()
+            try:
+                _ = twin.basis
+                self._solved = twin._solved
+            except NotFittedError:
+                pass
+        snapshot.write(path, {**twin.__getstate__(), "extra": extra})
+
+    def __getstate__(self) -> State:
+        twin = self.copy()
+        learner, (basis, revision) = twin._learner, twin._solved
+        return {
+            "options": twin.options.as_json(),
+            "model": learner and learner.state(),
+            "basis": basis and basis.state(),
+            "basis_is_current": learner is not None and learner.revision == revision,
+        }
+
+    def __setstate__(self, state: State) -> None:
+        StreamingPCA.__init__(self, **state["options"])
+        if state["model"] is None:
+            return
+        learner = self._learner = Learner.from_state(self.options, state["model"])
+        if (saved := state["basis"]) is not None:
+            names = saved["feature_names"]
+            basis = Basis(**{**saved, "feature_names": names and tuple(names)})
+            if self.options.missing == "impute":
+                basis = replace(basis, filler=Filler(learner.summary()))
+            self._solved = basis, learner.revision if state["basis_is_current"] else -1
+
+
+def _is_dominated(basis: Basis) -> bool:
+    """Whether the first component is one feature alone, with nearly all the variance."""
+    share = basis.explained_variance[0] / (basis.total_variance or 1.0)
+    enough = len(basis.mean) > 2 and basis.n_samples >= 20
+    return enough and bool(share > 0.95 and (basis.components[0] ** 2).max() > 0.99)
+
+
+def _warn_if_dominated(basis: Basis) -> None:
+    if _is_dominated(basis):
+        log.warning(
+            "the first component is %s alone, with %.1f%% of the variance; if that is a counter "
+            "or a clock, leave it out; if it only has larger units, standardize",
+            column_label(basis.feature_names, int(np.abs(basis.components[0]).argmax())),
+            100 * basis.explained_variance_ratio[0],
+        )
+
+
+def load(path: PathLike) -> StreamingPCA:
+    """The model in a snapshot, or in the newest sound one of a folder."""
+    return load_with_extra(path)[0]
+
+
+def load_with_extra(path: PathLike) -> tuple[StreamingPCA, State | None]:
+    """As `load`, with what was given to `save` as `extra`."""
+    if Path(path).is_dir():
+        candidates = snapshot.newest_first(path)
+        if not candidates:
+            raise SnapshotError(f"there is no snapshot (*.npz) in {path}")
+        for candidate in candidates[:-1]:
+            try:
+                return load_with_extra(candidate)
+            except NewerSnapshotError:
+                raise
+            except SnapshotError as error:
+                log.warning("%s; falling back to the one before", error)
+        path = candidates[-1]
+    state = snapshot.read(path)
+    pca = StreamingPCA.__new__(StreamingPCA)
+    try:
+        pca.__setstate__(state)
+        return pca, state["extra"]
+    except (LookupError, TypeError, AttributeError) as error:
+        raise snapshot.damaged(path, error) from error

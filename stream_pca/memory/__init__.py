@@ -1,0 +1,32 @@
+"""Which rows count: all, exponentially fewer, or a window. Each works over any summary."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from stream_pca.memory.clock import Clocked
+from stream_pca.memory.fading import Everything, Fading
+from stream_pca.memory.imputing import Imputing
+from stream_pca.memory.protocol import Memory, Shiftable
+from stream_pca.memory.window import Window
+from stream_pca.options import Options
+from stream_pca.summaries.protocol import Summary
+
+_LEAP_HALF_LIVES = 4
+"""A row this far ahead would take 94% of the weight from all the others."""
+
+
+def new_memory(empty: Summary, options: Options) -> Memory:
+    """The memory that the options ask for, over a summary of no rows."""
+    span = options.half_life or options.window
+    memory: Shiftable
+    if span is None:
+        memory = Everything(empty)
+    else:
+        length = span.total_seconds() if isinstance(span, timedelta) else span
+        memory = Fading(empty, length) if options.half_life else Window(empty, length)
+        if options.timed:
+            memory = Clocked(memory, length * (_LEAP_HALF_LIVES if options.half_life else 1))
+    if options.missing == "impute":
+        return Imputing(memory, forgets=span is not None)
+    return memory

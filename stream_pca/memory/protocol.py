@@ -1,0 +1,46 @@
+"""What the estimator asks of a memory."""
+
+from __future__ import annotations
+
+from typing import Protocol, Self
+
+from stream_pca.arrays import Floats, Indices, Rows, State
+from stream_pca.block import Block
+from stream_pca.summaries.protocol import Summary
+
+
+class Memory(Protocol):
+    """The result depends on the sequence of rows, never on how it was cut into blocks."""
+
+    def add(self, block: Block) -> None:
+        """Learn one or more sound rows. They have times only if the memory is in time."""
+
+    def offer(self, rows: Rows) -> bool:
+        """As `Summary.offer`. Most memories need their rows checked first."""
+        return False
+
+    def summary(self) -> Summary:
+        """A new summary of the rows that count now."""
+
+    def gaps(self) -> Indices | int:
+        """The cells of each feature that it has filled."""
+        return 0
+
+    def merge(self, other: Self) -> None:
+        """Learn the rows of another stream, leaving `other` as it is."""
+
+    def rearrange(self, source: Indices) -> None:
+        """As `Summary.rearrange`."""
+
+    def copy(self) -> Self: ...
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
+
+class Shiftable(Memory, Protocol):
+    """A memory of complete rows."""
+
+    def shift(self, step: Floats) -> None:
+        """Add `step` to every row so far."""

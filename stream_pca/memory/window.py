@@ -1,0 +1,162 @@
+"""Exactly the last rows, by count or by time."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from stream_pca.arrays import Floats, Indices, State
+from stream_pca.block import Block
+from stream_pca.memory.protocol import Shiftable
+from stream_pca.summaries.protocol import Summary
+from stream_pca.summaries.weights import weigh
+
+
+@dataclass(frozen=True)
+class _Pane:
+    """A run of rows with their summary. A row's place is its time, or else its number."""
+
+    block: Block
+    summary: Summary
+    first: float
+    last: float
+
+
+class Window(Shiftable):
+    """The rows are kept in panes, and a result merges the panes' summaries.
+
+    Nothing is ever subtracted, so a row that has left leaves no trace. Only the pane that the
+    window's edge cuts is summarized again from its rows.
+    """
+
+    def __init__(self, empty: Summary, length: float) -> None:
+        self._empty = empty
+        self._length = length
+        self._newest = -math.inf
+        self._panes: deque[_Pane] = deque()
+        self._loose: list[Block] = []  # the newest rows, too few for a pane
+        # The merges of the last read, as in the two-stacks queue (Tangwongsan, Hirzel and
+        # Schneider, 2017): each older pane with all those after it, and the newer panes as one.
+        self._older: list[tuple[_Pane, Summary]] = []
+        self._newer: tuple[list[_Pane], Summary] = ([], empty)
+
+    @property
+    def _pane_rows(self) -> int:
+        """Enough that a pane's summary is small beside its rows, and quick to make again."""
+        width = len(self._empty.moments.origin)
+        return max(4 * width, (1 << 19) // width)
+
+    def add(self, block: Block) -> None:
+        if block.times is None:
+            block = block[-int(self._length) :]
+        step = self._pane_rows
+        for start in range(0, len(block), step):
+            part = block[start : start + step]
+            if part.times is None:
+                self._newest = max(self._newest, 0) + len(part)
+            else:
+                self._newest = max(self._newest, float(part.times.max()))
+            self._loose.append(part.owned())
+            if 2 * sum(map(len, self._loose)) >= step:
+                self._panes.append(self._pane(Block.join(self._loose), self._newest))
+                self._loose = []
+            while self._panes and self._panes[0].last <= self._edge:
+                self._panes.popleft()
+
+    @property
+    def _edge(self) -> float:
+        """Rows count if their place is after this. The half microsecond covers the rounding of
+        epoch seconds, so that a row exactly one window old is always out."""
+        return self._newest - self._length + 5e-7
+
+    def _summarize(self, block: Block) -> Summary:
+        summary = self._empty.copy()
+        summary.update(block.rows, weigh(len(block), block.counts))
+        return summary
+
+    def _pane(self, block: Block, end: float) -> _Pane:
+        if block.times is None:
+            return _Pane(block, self._summarize(block), end - len(block) + 1, end)
+        return _Pane(block, self._summarize(block), block.times.min(), block.times.max())
+
+    def _inside(self, block: Block, end: float) -> Block:
+        if block.times is None:
+            return block[max(0, len(block) - max(0, round(end - self._edge))) :]
+        return block[np.flatnonzero(block.times > self._edge)]
+
+    def _live_blocks(self, panes: list[_Pane]) -> list[Block]:
+        """The rows of those panes, and the loose rows, that are inside the window."""
+        if len(self._loose) > 1:
+            self._loose = [Block.join(self._loose)]
+        ends = [(pane.block, pane.last) for pane in panes]
+        ends += [(block, self._newest) for block in self._loose]
+        return [inside for block, end in ends if len(inside := self._inside(block, end))]
+
+    def summary(self) -> Summary:
+        total = self._merged([pane for pane in self._panes if pane.first > self._edge])
+        for block in self._live_blocks([pane for pane in self._panes if pane.first <= self._edge]):
+            total.merge(self._summarize(block))
+        return total
+
+    def _merged(self, panes: list[_Pane]) -> Summary:
+        """The merge of whole panes, at a cost that does not grow with their number."""
+        older = self._older
+        while older and (not panes or older[-1][0] is not panes[0]):
+            older = older[:-1]
+        known = [pane for pane, _ in reversed(older)] + self._newer[0]
+        if older and [*map(id, known)] == [*map(id, panes[: len(known)])]:
+            newer = self._newer[1].copy()
+            for pane in panes[len(known) :]:
+                newer.merge(pane.summary)
+            self._older, self._newer = older, (panes[len(older) :], newer)
+        else:
+            self._older, self._newer = [], ([], self._empty)
+            total = self._empty
+            for pane in reversed(panes):
+                total = total.copy()
+                total.merge(pane.summary)
+                self._older.append((pane, total))
+        total = self._newer[1].copy()
+        if self._older:
+            total.merge(self._older[-1][1])
+        return total
+
+    def _refill(self, blocks: list[Block], change: Callable[[Block], Block] = lambda b: b) -> None:
+        self._panes, self._loose, self._older = deque(), [], []
+        for block in blocks:
+            self.add(change(block))
+
+    def _rows(self) -> list[Block]:
+        return self._live_blocks(list(self._panes))
+
+    def merge(self, other: Self) -> None:
+        blocks = self._rows() + other._rows()
+        if blocks:  # in order of time, so that the edge cuts one pane and not all of them
+            block = Block.join(blocks)
+            assert block.times is not None
+            self._refill([block[np.argsort(block.times, kind="stable")]])
+
+    def rearrange(self, source: Indices) -> None:
+        self._empty = self._empty.copy()
+        self._empty.rearrange(source)
+        self._refill(self._rows(), lambda block: block.rearranged(source))
+
+    def shift(self, step: Floats) -> None:
+        self._refill(self._rows(), lambda block: block.with_rows(block.rows + step))
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin._panes, twin._loose = self._panes.copy(), self._loose.copy()
+        return twin
+
+    def state(self) -> State:
+        return {"blocks": [block.state() for block in self._rows()]}
+
+    def restore(self, state: State) -> None:
+        self._refill([Block(**block) for block in state["blocks"]])

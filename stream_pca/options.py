@@ -1,0 +1,181 @@
+"""The estimator's options, checked once."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import asdict, dataclass, fields
+from datetime import timedelta
+from numbers import Integral, Real
+from typing import Any
+
+from stream_pca.errors import OptionError
+from stream_pca.methods import ABILITIES, EXACT_FEATURES, METHODS
+
+Span = int | float | timedelta
+"""A stretch of a stream: a number of rows, or a time."""
+
+_SECONDS = {
+    spelling: seconds
+    for seconds, spellings in {
+        0.001: "ms millisecond milliseconds",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for spelling in spellings.split()
+}
+_TERM = r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*"
+
+
+def parse_span(span: Any, name: str = "a span") -> Span:
+    """A positive number of rows or time.
+
+    >>> parse_span("100000"), parse_span("1h30m")
+    (100000, datetime.timedelta(seconds=5400))
+    """
+    try:
+        value: Any = _read_span(span.strip()) if isinstance(span, str) else span
+        if getattr(getattr(value, "dtype", None), "kind", None) == "m":  # numpy.timedelta64
+            value = value.astype("timedelta64[us]").item()
+        if isinstance(value, timedelta) and value > timedelta(0):
+            return timedelta(seconds=value.total_seconds())
+        if isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf:
+            return int(float(value)) if float(value).is_integer() else float(value)
+    except (ValueError, KeyError, OverflowError):
+        pass
+    raise OptionError(
+        f"{name} must be a positive number of rows, or a time such as 30s, 10m, 2h or 7d; "
+        f"got {span!r}"
+    )
+
+
+def _read_span(text: str) -> Span:
+    # A capital M could be minutes, months or millions, so it is left to fail.
+    text = text if text.endswith("M") else text.lower()
+    if not re.fullmatch(f"(?:{_TERM})+", text):
+        return float(text)
+    terms = re.findall(_TERM, text)
+    return timedelta(seconds=sum(float(size) * _SECONDS[unit] for size, unit in terms))
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `StreamingPCA`, in plain Python types."""
+
+    n_components: int | float | None = None
+    method: str = "auto"
+    center: bool = True
+    standardize: bool = False
+    whiten: bool = False
+    half_life: Span | None = None
+    window: Span | None = None
+    missing: str = "raise"
+    align: str | None = "sign"
+    random_state: int | None = None
+
+    def __post_init__(self) -> None:
+        self._choose("method", ("auto", *METHODS))
+        self._choose("missing", ("raise", "skip", "impute", "zero"))
+        self._choose("align", ("sign", "rotate", None))
+        for name in ("center", "standardize", "whiten"):
+            self._choose(name, (True, False))
+        for name in ("half_life", "window"):
+            if getattr(self, name) is not None:
+                self._set(name, parse_span(getattr(self, name), name))
+        self._check_numbers()
+        if self.half_life is not None and self.window is not None:
+            raise OptionError("half_life and window do not go together; choose one")
+        if self.align == "rotate" and isinstance(self.n_components, float):
+            raise OptionError('align="rotate" needs a count for n_components, not a share')
+        if self.method != "auto":
+            self.method_for(0)
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _choose(self, name: str, choices: tuple[Any, ...]) -> None:
+        value = getattr(self, name)
+        if value not in choices:
+            listed = ", ".join(map(repr, choices))
+            raise OptionError(f"{name} must be one of {listed}; got {value!r}")
+        self._set(name, choices[choices.index(value)])
+
+    def _check_numbers(self) -> None:
+        k, seed = self.n_components, self.random_state
+        if k is not None:
+            if _is_whole(k) and k >= 1:
+                self._set("n_components", int(k))
+            elif isinstance(k, Real) and 0 < float(k) < 1:
+                self._set("n_components", float(k))
+            else:
+                raise OptionError(
+                    "n_components must be a count of 1 or more, a share of the variance between "
+                    f"0 and 1, or None for all; got {k!r}"
+                )
+        if seed is not None:
+            if not _is_whole(seed) or seed < 0:
+                raise OptionError(f"random_state must be an integer from 0, or None; got {seed!r}")
+            self._set("random_state", int(seed))
+        if isinstance(self.window, float) or self.window == 1:
+            raise OptionError(f"window must be a whole number of 2 rows or more; got {self.window}")
+
+    @property
+    def timed(self) -> bool:
+        """Whether rows need times."""
+        return isinstance(self.half_life or self.window, timedelta)
+
+    @property
+    def order_matters(self) -> bool:
+        """Whether a row's place in the stream decides how much it counts."""
+        return isinstance(self.half_life or self.window, int | float)
+
+    @property
+    def takes_gaps(self) -> bool:
+        """Whether rows with gaps are learned, so that named features may come and go."""
+        return self.missing in ("impute", "zero")
+
+    def method_for(self, n_features: int) -> str:
+        """The method that runs at this width, provided that it supports the other options."""
+        method = self.method
+        if method == "auto":
+            method = "covariance" if n_features <= EXACT_FEATURES else "svd"
+        if not isinstance(self.n_components, int):
+            self.require(method, "all_components")
+        if self.window is not None:
+            self.require(method, "window")
+        if self.missing == "impute":
+            self.require(method, "impute")
+        return method
+
+    def require(self, method: str, ability: str) -> None:
+        if ability in METHODS[method].abilities:
+            return
+        why = f", the choice above {EXACT_FEATURES:,} features," if self.method == "auto" else ""
+        able = " or ".join(f'"{name}"' for name, m in METHODS.items() if ability in m.abilities)
+        count = "give a count of components, or " if ability == "all_components" else ""
+        raise OptionError(
+            f'method "{method}"{why} does not support {ABILITIES[ability]}; '
+            f"{count}use method {able}"
+        )
+
+    def difference(self, other: Options) -> str | None:
+        """The options that differ, in words, or None."""
+        mine, theirs = self.as_json(), other.as_json()
+        names = [f.name for f in fields(self) if mine[f.name] != theirs[f.name]]
+        return "; ".join(f"{n} is {mine[n]!r} against {theirs[n]!r}" for n in names) or None
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain values, from which `Options(**values)` gives these options back."""
+        return {
+            name: f"{value.total_seconds():f}".rstrip("0").rstrip(".") + "s"
+            if isinstance(value, timedelta)
+            else value
+            for name, value in asdict(self).items()
+        }

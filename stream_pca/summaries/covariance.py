@@ -1,0 +1,75 @@
+"""The exact method: the whole scatter matrix."""
+
+from __future__ import annotations
+
+import copy
+from typing import Self
+
+import numpy as np
+
+from stream_pca.arrays import Floats, Indices, Rows, State, on_device
+from stream_pca.options import Options
+from stream_pca.summaries.eigen import leading_eigenpairs
+from stream_pca.summaries.moments import Moments
+from stream_pca.summaries.protocol import Spectrum
+from stream_pca.summaries.weights import Weights
+
+
+class Covariance:
+    """Equals batch PCA. Its state grows with the square of the features."""
+
+    def __init__(self, n_features: int, options: Options) -> None:
+        self.moments = Moments.empty(n_features, full=True)
+
+    @staticmethod
+    def footprint(n_features: int, options: Options) -> int:
+        # The scatter, the copy that is solved, the covariance, and LAPACK's copy and workspace.
+        return 8 * n_features * (6 * n_features + 2 * 4096)
+
+    @staticmethod
+    def block_rows(rows: Rows, options: Options) -> int:
+        width: int = rows.shape[1]
+        if on_device(rows):  # each block ends with a matrix sent to main memory
+            return max(1 << 15, (1 << 26) // width)
+        return max(4096, (1 << 19) // width)
+
+    def update(self, rows: Rows, weights: Weights) -> None:
+        self.moments.update(rows, weights)
+
+    def offer(self, rows: Rows) -> bool:
+        return self.moments.offer(rows)
+
+    def merge(self, other: Self) -> None:
+        self.moments.merge(other.moments)
+
+    def scale(self, factor: float) -> None:
+        self.moments.scale(factor)
+
+    def rearrange(self, source: Indices) -> None:
+        self.moments.rearrange(source)
+
+    def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
+        moments = self.moments
+        matrix = np.outer(-moments.sums, moments.offset)
+        matrix += moments.second
+        constant = moments.squares == 0
+        if constant.any():
+            matrix[constant] = matrix[:, constant] = 0.0
+        if not center:
+            matrix += np.outer(moments.tally.weight * moments.mean, moments.mean)
+        if (scale != 1).any():
+            matrix /= scale
+            matrix /= scale[:, None]
+        values, vectors = leading_eigenpairs(matrix, k or len(matrix), moments.epsilon)
+        return Spectrum(values / moments.tally.freedom, vectors)
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.moments = self.moments.copy()
+        return twin
+
+    def state(self) -> State:
+        return {"moments": self.moments.state()}
+
+    def restore(self, state: State) -> None:
+        self.moments = Moments.from_state(state["moments"])

@@ -1,0 +1,189 @@
+"""The running weight, mean and scatter of rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stream_pca.arrays import (
+    FLOAT32,
+    FLOAT64,
+    LARGEST,
+    Floats,
+    Indices,
+    Rows,
+    State,
+    is_sparse,
+    take_columns,
+    to_numpy,
+)
+from stream_pca.summaries.products import diagonal, products
+from stream_pca.summaries.weights import Tally, Weights, weigh
+
+
+@dataclass(slots=True)
+class Moments:
+    """Sums of z and of z zᵀ, where z = row - origin (Chan, Golub and LeVeque, 1983).
+
+    The origin is kept within two standard deviations of the mean, so taking the mean out costs
+    two bits at most, however far from zero the data lie. While it need not move, a block is
+    learned by two additions.
+    """
+
+    tally: Tally
+    origin: Floats
+    sums: Floats
+    second: Floats
+    """(features, features), or its diagonal alone. The only field that is changed in place."""
+    epsilon: float = 2.0**-52
+    """The coarsest rounding among the products."""
+
+    @classmethod
+    def empty(cls, n_features: int, *, full: bool) -> Moments:
+        zeros = np.zeros(n_features)
+        return cls(Tally(), zeros, zeros, np.zeros((n_features,) * (1 + full)))
+
+    @property
+    def offset(self) -> Floats:
+        """The mean less the origin."""
+        return self.sums / (self.tally.weight or 1.0)
+
+    @property
+    def mean(self) -> Floats:
+        return self.origin + self.offset
+
+    @property
+    def squares(self) -> Floats:
+        """Each feature's scatter about its mean: exactly 0 for a constant one."""
+        about_origin = diagonal(self.second)
+        squares = about_origin - self.sums * self.offset
+        return np.where(squares > 64 * self.epsilon * about_origin, squares, 0.0)
+
+    @property
+    def deviations(self) -> Floats:
+        """The divisors that standardize: each standard deviation, or 1 for a constant feature."""
+        variances = self.squares / self.tally.freedom
+        return np.sqrt(np.where(variances > 0, variances, 1.0))
+
+    def variances(self, *, center: bool) -> Floats:
+        """The diagonal of the matrix that is decomposed, before any standardizing."""
+        about_zero = 0.0 if center else self.tally.weight * self.mean**2
+        return (self.squares + about_zero) / self.tally.freedom
+
+    def update(self, rows: Rows, weights: Weights) -> None:
+        self._absorb(*self._summarize(rows, weights))
+
+    def offer(self, rows: Rows) -> bool:
+        """Learn the rows unless one may be unsound, which their products show for free."""
+        with np.errstate(all="ignore"):
+            block, steady = self._summarize(rows, weigh(rows.shape[0]))
+            if not (diagonal(block.second) + block.origin**2).max() < LARGEST**2 / 2:
+                return False
+        self._absorb(block, steady)
+        return True
+
+    def merge(self, other: Moments) -> None:
+        steady = self._steady_with(other)
+        self._absorb(other if steady and self.tally.weight else other.copy(), steady)
+
+    def _summarize(self, rows: Rows, weights: Weights) -> tuple[Moments, bool]:
+        """The rows' moments about a sound origin, and whether they add to ours as they are."""
+        origin = self.origin if self.tally.weight else _rough_mean(rows)
+        # Each pass brings the origin nearer by the whole precision of the type.
+        for _ in range(4):
+            found = products(rows, origin, weights.roots, full=self.second.ndim == 2)
+            block = Moments(weights.tally, *found)
+            if self._steady_with(block):
+                return block, True
+            origin = block.mean
+            if _is_near(block.sums, diagonal(block.second), block.tally.weight):
+                break
+            if not np.isfinite(origin).all():
+                break
+        return block, False
+
+    def _steady_with(self, other: Moments) -> bool:
+        """Whether both share an origin, which would still be near the mean of both."""
+        if other.origin is not self.origin and not (other.origin == self.origin).all():
+            return False
+        squares = diagonal(self.second) + diagonal(other.second)
+        return _is_near(self.sums + other.sums, squares, self.tally.weight + other.tally.weight)
+
+    def _absorb(self, other: Moments, steady: bool) -> None:
+        """Add `other`, which is used up unless it is steady."""
+        tally = self.tally.plus(other.tally)
+        if not self.tally.weight:
+            self.origin, self.sums, self.second = other.origin, other.sums, other.second
+            self.epsilon = other.epsilon
+        elif other.tally.weight:
+            if not steady:
+                origin = _joint_origin(self, other)
+                self._move_origin(origin)
+                other._move_origin(origin)
+            self.sums = self.sums + other.sums
+            self.second += other.second
+            self.epsilon = max(self.epsilon, other.epsilon)
+        self.tally = tally
+
+    def _move_origin(self, origin: Floats) -> None:
+        step = self.origin - origin
+        halfway = self.sums + self.tally.weight / 2 * step
+        if self.second.ndim == 2:
+            self.second += np.array([step, halfway]).T @ np.array([halfway, step])
+        else:
+            self.second += 2 * step * halfway
+        self.origin, self.sums = origin, self.sums + self.tally.weight * step
+
+    def scale(self, factor: float) -> None:
+        self.tally, self.sums = self.tally.scaled(factor), self.sums * factor
+        self.second *= factor
+
+    def shift(self, step: Floats) -> None:
+        """Add `step` to every row so far."""
+        self.origin = self.origin + step
+
+    def rearrange(self, source: Indices) -> None:
+        self.origin, self.sums = take_columns(self.origin, source), take_columns(self.sums, source)
+        for _ in range(self.second.ndim):
+            self.second = take_columns(self.second, source).T
+
+    def copy(self) -> Moments:
+        return replace(self, second=self.second.copy())
+
+    def state(self) -> State:
+        arrays = {"origin": self.origin, "sums": self.sums, "second": self.second}
+        return {**arrays, "tally": self.tally._asdict(), "epsilon": self.epsilon}
+
+    @classmethod
+    def from_state(cls, state: State) -> Moments:
+        moments = cls(**{**state, "tally": Tally(**state["tally"])})
+        if len({*moments.origin.shape, *moments.sums.shape, *moments.second.shape}) != 1:
+            raise TypeError("the moments differ in shape")
+        return moments.copy()
+
+
+def _is_near(sums: Floats, squares: Floats, weight: float) -> bool:
+    """Whether the mean is within about two standard deviations of the origin."""
+    return not weight or bool((sums * (sums / weight) <= 0.75 * squares).all())
+
+
+def _rough_mean(rows: Rows) -> Floats:
+    """The mean of a few rows, exact for a constant feature."""
+    n_rows = rows.shape[0]
+    sample = to_numpy(rows[:: max(1, n_rows // (4 if is_sparse(rows) else 64)), :]).astype(FLOAT64)
+    mean: Floats = sample[0] + (sample - sample[0]).mean(axis=0)
+    return mean
+
+
+def _joint_origin(a: Moments, b: Moments) -> Floats:
+    """Their joint mean, rounded to float32 where that stays near, so float32 rows can use it."""
+    heavy, light = (a, b) if a.tally.weight >= b.tally.weight else (b, a)
+    weight = heavy.tally.weight + light.tally.weight
+    share = light.tally.weight / weight
+    gap = (light.origin - heavy.origin) + (light.offset - heavy.offset)
+    mean = heavy.origin + (heavy.offset + share * gap)
+    variance = (a.squares + b.squares) / weight + share * (1 - share) * gap**2
+    with np.errstate(over="ignore"):
+        rounded = mean.astype(FLOAT32).astype(FLOAT64)
+    return np.where((rounded - mean) ** 2 <= variance, rounded, mean)

@@ -1,0 +1,147 @@
+"""The hot loop: the weighted sums and products of rows about an origin."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_pca.arrays import (
+    FLOAT32,
+    FLOAT64,
+    Floats,
+    Rows,
+    beside,
+    is_sparse,
+    namespace,
+    on_device,
+    to_numpy,
+    work_dtype,
+)
+from stream_pca.chunks import centred_chunks
+from stream_pca.threads import map_rows
+
+_THREAD_WORK = 1 << 23
+"""Multiplications that repay waking a thread."""
+_SPLIT_FEATURES = 2048
+"""Beyond this BLAS keeps its own threads busy, and a matrix for each of ours costs memory."""
+_FLOAT32_ROWS = 8192
+"""Rows that may be summed in float32 before the sum is widened."""
+
+
+class Products(NamedTuple):
+    origin: Floats
+    """The origin that was used: the one asked for, as the rows' type and sparsity allow."""
+    sums: Floats
+    second: Floats
+    """(features, features), or its diagonal alone."""
+    epsilon: float
+    """The rounding of the type in which they were multiplied."""
+
+
+def diagonal(second: Floats) -> Floats:
+    return second.diagonal() if second.ndim == 2 else second
+
+
+def products(rows: Rows, origin: Floats, roots: Floats | None, *, full: bool) -> Products:
+    """sum(w z) and sum(w z zᵀ), where z = row - origin and w = root²."""
+    if is_sparse(rows):
+        return _sparse(rows, origin, roots, full)
+    dtype = work_dtype(rows)
+    result = _dense(rows, origin, roots, full, dtype)
+    if dtype is FLOAT32 and not _fits_float32(rows, result):
+        return _dense(rows, origin, roots, full, FLOAT64)
+    return result
+
+
+def _fits_float32(rows: Rows, result: Products) -> bool:
+    """Whether no square overflowed, and none that matters underflowed."""
+    squares = diagonal(result.second)
+    if not squares.max() < 1e37:
+        return False
+    if squares.min() > 1e-25:
+        return True
+    faint = squares <= 1e-25
+    return bool((rows[:, faint] == result.origin[faint].astype(FLOAT32)).all())
+
+
+def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: Any) -> Products:
+    xp = namespace(rows)
+    n_rows, width = rows.shape
+    narrow = dtype == xp.float32
+    if narrow:
+        origin = origin.astype(FLOAT32).astype(FLOAT64)
+    factors = None if roots is None else beside(rows, roots, dtype)
+    # Each product ends with a pass over its result, which a chunk must be tall enough to repay.
+    least = min(16 * width, _FLOAT32_ROWS, max(1024, (1 << 23) // width)) if full else 8
+
+    def fold(start: int, stop: int) -> tuple[Any, Any]:
+        sums = second = ones = None
+        with np.errstate(all="ignore"):
+            for part, chunk in centred_chunks(rows[start:stop, :], origin, dtype, least):
+                if factors is not None:
+                    factor = factors[start + part.start : start + part.stop]
+                    chunk *= factor[:, None]
+                else:
+                    if ones is None:
+                        ones = xp.ones(chunk.shape[0], dtype=dtype, device=chunk.device)
+                    factor = ones[: chunk.shape[0]]
+                sums = _add(sums, factor @ chunk)
+                second = _add(second, _gram(chunk) if full else _squares(chunk))
+        return sums, second
+
+    if on_device(rows) or (full and width > _SPLIT_FEATURES):
+        parts = [fold(0, n_rows)]
+    else:
+        parts = map_rows(fold, n_rows, max(least // 4, _THREAD_WORK // (width * (width + 48))))
+    sums, second = (to_numpy(total).astype(FLOAT64, copy=False) for total in parts[0])
+    for more_sums, more_second in parts[1:]:
+        sums += more_sums
+        second += more_second
+    return Products(origin, sums, second, 2.0**-23 if narrow else 2.0**-52)
+
+
+def _add(total: Any, term: Any) -> Any:
+    if total is None:
+        return term
+    if isinstance(total, np.ndarray):
+        total = total.astype(FLOAT64, copy=False)
+    total += term
+    return total
+
+
+def _gram(chunk: Rows) -> Rows:
+    return chunk.T @ chunk
+
+
+def _squares(chunk: Rows) -> Rows:
+    chunk *= chunk
+    return namespace(chunk).sum(chunk, axis=0)
+
+
+def shift_sparse(rows: Rows, origin: Floats, roots: Floats | None) -> tuple[Floats, Rows]:
+    """(the origin used, (rows - that origin) * roots), still sparse.
+
+    Only columns that are mostly filled are shifted. In any other, the mean is within a standard
+    deviation of 0, which is as good an origin.
+    """
+    sparse = sys.modules["scipy.sparse"]
+    n_rows, width = rows.shape
+    each = None if roots is None else np.repeat(roots * roots, np.diff(rows.indptr))
+    total = n_rows if roots is None else roots @ roots
+    origin = np.where(np.bincount(rows.indices, each, width) > total / 2, origin, 0.0)
+    rows = rows.astype(FLOAT64, copy=False)
+    if origin.any():
+        rows = rows - sparse.csr_array(np.ones((n_rows, 1))) @ sparse.csr_array(origin[None, :])
+    return origin, rows if roots is None else sparse.diags_array(roots) @ rows
+
+
+def _sparse(rows: Rows, origin: Floats, roots: Floats | None, full: bool) -> Products:
+    origin, shifted = shift_sparse(rows, origin, roots)
+    sums = shifted.T @ (np.ones(rows.shape[0]) if roots is None else roots)
+    if full:
+        second = _gram(shifted).toarray()
+    else:
+        second = np.bincount(shifted.indices, shifted.data**2, len(origin)).astype(FLOAT64)
+    return Products(origin, sums, second, 2.0**-52)

@@ -1,0 +1,200 @@
+"""The edge: whatever users pass becomes rows and names here, and results go back in kind."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_pca.arrays import Rows, from_library, is_sparse, namespace, of_library
+from stream_pca.errors import RowError, StreamPCAError
+
+Names = tuple[str, ...]
+
+
+class Table(NamedTuple):
+    rows: Rows
+    names: Names | None = None
+    given: Any = None
+    """The frame, or the array of another library, that a result should resemble."""
+    single: bool = False
+    """It was one row, without a second dimension."""
+
+    def answer(self, result: Rows, names: Sequence[str] | None = None) -> Any:
+        """A result for these rows, in their kind: a frame needs its column `names`."""
+        if self.single:
+            result = result[0, ...]
+        if self.given is None:
+            return result
+        if of_library(self.given):
+            return namespace(self.given).asarray(result, device=self.given.device)
+        return result if names is None else _frame_like(self.given, result, names)
+
+
+def column_label(names: Names | None, column: int) -> str:
+    return f"column {column}" if names is None else f'column "{names[column]}"'
+
+
+def read_table(
+    data: Any, columns: Sequence[str] | None = None, wanted: Collection[str] | None = None
+) -> Table:
+    """Rows of real numbers, NaN for a gap. Of a frame, only the `wanted` columns are looked at."""
+    names = columns if columns is None or type(columns) is tuple else tuple(map(str, columns))
+    if is_sparse(data):
+        table = Table(_canonical(data), names)
+    elif hasattr(type(data), "columns"):
+        table = _from_frame(data, wanted)
+    elif of_library(data):
+        table = Table(from_library(data), names, data)
+    else:
+        table = _from_cells(data, names)
+    if table.rows.ndim == 1:
+        single = table.rows.shape[0] > 0
+        rows = namespace(table.rows).reshape(table.rows, (int(single), table.rows.shape[0]))
+        table = table._replace(rows=rows, single=single)
+    if table.rows.ndim != 2:
+        raise StreamPCAError(
+            f"expected rows by features, got {type(data).__name__} of shape "
+            f"{tuple(table.rows.shape)}"
+        )
+    if table.names is not None and len(table.names) != table.rows.shape[1]:
+        raise StreamPCAError(f"{len(table.names)} names for {table.rows.shape[1]} columns")
+    return table
+
+
+def _canonical(matrix: Any) -> Rows:
+    if matrix.dtype.kind not in "fiub":
+        raise StreamPCAError(f"expected real numbers, got {matrix.dtype}")
+    rows = sys.modules["scipy.sparse"].csr_array(
+        matrix.reshape(1, -1) if matrix.ndim == 1 else matrix
+    )
+    if rows.dtype.kind != "f":
+        rows = rows.astype(float)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
+def _from_cells(data: Any, names: Names | None) -> Table:
+    if isinstance(data, Mapping) or (
+        isinstance(data, list) and data and isinstance(data[0], Mapping)
+    ):
+        raise StreamPCAError("for dicts, make a data frame or use stream_pca.river.PCA")
+    if type(data) is not np.ndarray and hasattr(data, "filled"):  # masked cells are gaps
+        data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
+    try:
+        cells = np.asarray(data)
+    except ValueError:
+        width = np.size(data[0])
+        sizes = {row: np.size(np.asarray(values, object)) for row, values in enumerate(data)}
+        faults = {row: f"{n} values instead of {width}" for row, n in sizes.items() if n != width}
+        raise RowError(faults or {0: "a cell holds several values"}) from None
+    if cells.dtype.names:
+        columns = [_numbers(cells[name].reshape(-1, 1), (name,)) for name in cells.dtype.names]
+        return Table(np.hstack(columns), cells.dtype.names)
+    if cells.dtype.kind in "US" and not isinstance(data, np.ndarray):
+        cells = np.asarray(data, object)  # or one word would turn the numbers to text as well
+    labels = getattr(data, "index", None)  # a pandas Series is a row with names
+    if cells.ndim == 1 and getattr(labels, "inferred_type", None) == "string":
+        names = tuple(labels)  # type: ignore[arg-type]
+    if cells.ndim == 1 and cells.dtype == object and cells.size and np.ndim(cells[0]) == 1:
+        return _from_cells(list(cells), names)
+    return Table(_numbers(cells, names) if cells.ndim in (1, 2) else cells, names)
+
+
+def _numbers(cells: NDArray[Any], names: Names | None) -> NDArray[Any]:
+    """Cells of any type as real numbers, or the rows that hold something else."""
+    if cells.dtype.kind in "fiub":
+        return cells
+    grid = np.atleast_2d(cells)
+    values = np.empty(grid.shape)
+    faults: dict[int, str] = {}
+    quoted: dict[int, str] = {}
+    for (row, column), cell in np.ndenumerate(grid):
+        if isinstance(cell, Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64):
+            values[row, column] = float(cell) if abs(cell) < 10**308 or cell != cell else np.inf  # type: ignore[operator]
+        elif cell is None or type(cell).__name__ == "NAType":
+            values[row, column] = np.nan
+        elif row not in faults:
+            where = f'{column_label(names, column)}: "{str(cell)[:60]}"'
+            if isinstance(cell, str) and cell.lstrip("+-").replace(".", "", 1).isdigit():
+                quoted.setdefault(row, f"{where} is text; convert it to a number")
+            else:
+                faults[row] = f"{where} is not a number"
+                if len(faults) >= 1000:  # each is slow to name, and these make the point
+                    break
+    if faults or quoted:
+        raise RowError(faults or quoted)
+    return values.reshape(cells.shape)
+
+
+def _from_frame(data: Any, wanted: Collection[str] | None) -> Table:
+    import narwhals as nw
+
+    if type(data).__name__ == "RecordBatch":
+        data = sys.modules["pyarrow"].Table.from_batches([data])
+    try:
+        frame = nw.from_native(data, eager_only=True)
+    except nw.exceptions.DuplicateError:
+        labels = data.column_names if hasattr(data, "column_names") else data.columns
+        raise repeated_name(tuple(map(str, labels))) from None
+    except TypeError:
+        raise StreamPCAError(
+            f"expected a frame in memory, got {type(data).__name__}; collect it, or pass its "
+            "batches one at a time"
+        ) from None
+    labels = frame.columns
+    unnamed = bool(labels) and labels[0] == 0 and labels == list(range(len(labels)))
+    if wanted is not None and not unnamed:
+        kept = [name for name in labels if str(name) in wanted or f"{name}[0]" in wanted]
+        if kept and len(kept) < len(labels):
+            frame, labels = frame[:, [labels.index(name) for name in kept]], kept
+    names = tuple(map(str, labels))
+    if not labels:
+        return Table(np.empty((len(frame), 0)), names, data)
+    # pandas gives numbers only if every column holds them; polars would turn a date into one.
+    if frame.implementation.is_pandas():
+        rows = frame.to_native().to_numpy()
+    elif all(dtype.is_float() or dtype.is_integer() for dtype in frame.schema.values()):
+        rows = frame.to_numpy()
+    else:
+        rows = None
+    if rows is None or rows.dtype.kind not in "fiub":
+        parts = [_from_column(frame.get_column(label)) for label in labels]
+        rows = parts[0].rows if len(parts) == 1 else np.hstack([part.rows for part in parts])
+        names = tuple(name for part in parts for name in part.names or ())
+    return Table(rows, None if unnamed and len(names) == len(labels) else names, data)
+
+
+def _from_column(column: Any) -> Table:
+    """A column of numbers, or one of vectors as `name[0]`, `name[1]` and so on."""
+    name, cells = str(column.name), column.to_numpy()
+    present: Any = next((cell for cell in cells if cell is not None), None)
+    if np.ndim(present) != 1:
+        return Table(_numbers(cells[:, None], (name,)), (name,))
+    names = tuple(f"{name}[{i}]" for i in range(np.size(present)))
+    if cells.ndim == 1:
+        gap = np.full(len(names), np.nan, np.float32)
+        cells = [gap if cell is None else cell for cell in cells]
+    return _from_cells(cells, names)
+
+
+def repeated_name(names: Names) -> StreamPCAError:
+    name, times = Counter(names).most_common(1)[0]
+    return StreamPCAError(f'{times} columns are named "{name}"; give each its own name')
+
+
+def _frame_like(given: Any, values: NDArray[Any], names: Sequence[str]) -> Any:
+    import narwhals as nw
+
+    backend = nw.get_native_namespace(nw.from_native(given, eager_only=True))
+    if hasattr(given, "index"):  # pandas and its kin keep their row labels
+        return backend.DataFrame(values, index=given.index, columns=names, copy=False)
+    return nw.from_numpy(values, schema=list(names), backend=backend).to_native()

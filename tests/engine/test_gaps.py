@@ -1,0 +1,154 @@
+"""Missing values, and features that come and go."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stream_pca import StreamingPCA, StreamPCAError, load
+from tests.reference import (
+    assert_decomposes,
+    batch_covariance,
+    cuts,
+    feed,
+    in_batches,
+    make_rows,
+    seeds,
+)
+
+
+def low_rank(seed, n_rows, width, rank, noise=0.1):
+    rng = np.random.default_rng(seed)
+    factors = rng.standard_normal((n_rows, rank)) * np.linspace(3, 1, rank)
+    rows = factors @ rng.standard_normal((rank, width)) + 100 * rng.standard_normal(width)
+    return rows + noise * rng.standard_normal(rows.shape)
+
+
+def with_gaps(rows, share, seed=0):
+    return np.where(np.random.default_rng(seed).random(rows.shape) < share, np.nan, rows)
+
+
+@given(seed=seeds, n_rows=st.sampled_from([200, 200, 70_000]))
+def test_skip_learns_the_complete_rows(seed, n_rows):
+    rows = with_gaps(make_rows(seed, n_rows, 5), 0.05, seed)
+    complete = ~np.isnan(rows).any(axis=1)
+    pca = feed(StreamingPCA(missing="skip"), rows, cuts(seed, n_rows))
+    assert_decomposes(pca.basis, batch_covariance(rows[complete]))
+    assert pca.n_skipped_rows_ == n_rows - complete.sum()
+    np.testing.assert_array_equal(pca.gap_counts_, np.isnan(rows).sum(axis=0))
+    np.testing.assert_array_equal(np.isnan(pca.transform(rows)).all(axis=1), ~complete)
+
+
+@given(seed=seeds)
+def test_zero_fills_with_zeros(seed):
+    rows = with_gaps(make_rows(seed, 200, 5), 0.2, seed)
+    pca = feed(StreamingPCA(missing="zero"), rows, cuts(seed, 200))
+    assert_decomposes(pca.basis, batch_covariance(np.nan_to_num(rows)))
+    np.testing.assert_array_equal(pca.transform(rows), pca.transform(np.nan_to_num(rows)))
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "width", "rank", "k"),
+    [(300, 20, 3, 3), (2000, 12, 3, 3), (5000, 50, 5, 5), (5000, 50, 10, 2), (1500, 200, 10, 10)],
+)
+def test_imputing_a_fifth_keeps_the_top_eigenvalues(n_rows, width, rank, k):
+    rows = low_rank(0, n_rows, width, rank)
+    holed = with_gaps(rows, 0.2)
+    holed[np.arange(n_rows), np.arange(n_rows) % width] = np.nan  # no row is complete
+    pca = feed(StreamingPCA(k, missing="impute"), holed, in_batches(n_rows, 100))
+    expected = np.linalg.eigvalsh(np.cov(rows.T))[::-1][:k]
+    np.testing.assert_allclose(pca.explained_variance_, expected, rtol=0.02)
+    np.testing.assert_array_equal(pca.gap_counts_, np.isnan(holed).sum(axis=0))
+
+
+def test_transform_uses_the_conditional_expectation():
+    rows = make_rows(1, 50_000, 6, decay=0.8)
+    pca = StreamingPCA(3, missing="impute").fit(rows)
+    holed = with_gaps(rows[:40], 0.4)
+    holed[0] = np.nan
+    filled, mean, covariance = holed.copy(), rows.mean(axis=0), np.cov(rows.T)
+    for row in filled:
+        gap = np.isnan(row)
+        pull = np.linalg.solve(covariance[np.ix_(~gap, ~gap)], (row - mean)[~gap])
+        row[gap] = mean[gap] + covariance[np.ix_(gap, ~gap)] @ pull
+    np.testing.assert_allclose(pca.transform(holed), pca.transform(filled), atol=1e-3)
+    assert np.isnan(holed[0]).all()
+
+
+@pytest.mark.parametrize(
+    "memory", [{}, {"half_life": 300}, {"window": 700}, {"half_life": "5m"}, {"window": "10m"}]
+)
+def test_imputing_ignores_batch_sizes_reads_and_restarts(memory, tmp_path):
+    rows, times = with_gaps(low_rank(2, 3000, 8, 3), 0.25), np.arange(3000.0)
+    rows[:1300, 7] = rows[:20, 0] = np.nan
+    counts = np.random.default_rng(2).integers(0, 3, 3000)
+    whole = StreamingPCA(3, missing="impute", align=None, **memory)
+    pca = whole.fresh()
+    whole.fit(rows, times=times, sample_weight=counts)
+    for part in cuts(2, 3000, 25):
+        feed(pca, rows, [part], times=times, sample_weight=counts).save(tmp_path / "model.npz")
+        pca = load(tmp_path / "model.npz")
+    np.testing.assert_allclose(pca.explained_variance_, whole.explained_variance_, rtol=1e-9)
+    np.testing.assert_allclose(pca.transform(rows), whole.transform(rows), atol=1e-7)
+
+
+def test_gaps_in_most_cells_leave_a_sound_covariance():
+    rows = low_rank(3, 20_000, 10, 2)
+    pca = StreamingPCA(missing="impute").fit(with_gaps(rows, 0.7))
+    assert pca.explained_variance_.min() > 0
+    assert pca.explained_variance_.sum() == pytest.approx(pca.basis.total_variance)
+    assert pca.explained_variance_[0] == pytest.approx(np.linalg.eigvalsh(np.cov(rows.T))[-1], 0.15)
+
+
+def test_imputing_follows_a_change_of_regime():
+    rows = np.vstack([low_rank(4, 4000, 20, 3), low_rank(5, 6000, 20, 3)])
+    pca = StreamingPCA(3, missing="impute", window=1000).fit(with_gaps(rows, 0.2))
+    expected = np.linalg.eigvalsh(np.cov(rows[-1000:].T))[::-1][:3]
+    np.testing.assert_allclose(pca.explained_variance_, expected, rtol=0.02)
+
+
+@pytest.mark.parametrize("missing", ["zero", "impute"])
+@pytest.mark.parametrize("memory", [{}, {"half_life": 500}, {"window": 1500}])
+def test_a_new_feature_joins_as_if_it_had_been_gaps(missing, memory):
+    frame = pd.DataFrame(low_rank(6, 2000, 4, 2), columns=[*"abcd"])
+    frame.loc[:999, "d"] = frame.loc[1800:, "a"] = np.nan
+    whole = StreamingPCA(2, missing=missing, **memory)
+    pca = whole.fresh()
+    for part in in_batches(2000, 200):
+        pca.partial_fit(frame[part].dropna(axis=1).iloc[:, :: -1 if part.start else 1])
+    assert list(pca.feature_names_in_) == [*"abcd"]
+    np.testing.assert_allclose(pca.components_, whole.fit(frame).components_, atol=1e-9)
+
+
+def test_rows_before_a_feature_take_its_mean_not_zero():
+    rows = make_rows(7, 3000, 3, mean=1e6)
+    holed = rows.copy()
+    holed[:2000, 2] = np.nan
+    pca = StreamingPCA(missing="impute").fit(holed)
+    np.testing.assert_allclose(pca.mean_, rows.mean(axis=0), atol=0.1)
+    assert pca.basis.total_variance < np.cov(rows.T).trace()
+
+
+def test_more_components_than_features_so_far():
+    pca = StreamingPCA(3, missing="zero").fit([[1], [2], [4]], columns=["a"])
+    assert pca.transform([[3]]).tolist() == [[pytest.approx(2 / 3), 0, 0]]
+    assert pca.partial_fit(np.eye(3), columns=["b", "a", "c"]).explained_variance_.all()
+
+
+def test_new_features_have_a_limit():
+    pca = StreamingPCA(1, missing="zero").fit(np.eye(2), columns=["a", "b"])
+    assert pca.room_for_features == 4094
+    with pytest.raises(StreamPCAError, match="4,096"):
+        pca.partial_fit(np.ones((1, 4095)), columns=[f"x{i}" for i in range(4095)])
+    assert pca.n_features_in_ == 2
+
+
+@pytest.mark.parametrize("missing", ["zero", "impute"])
+def test_models_with_different_features_merge(missing):
+    frame = pd.DataFrame(make_rows(8, 2000, 3, mean=100), columns=[*"abc"])
+    pca = StreamingPCA(missing=missing).fit(frame[:1000][["a", "b"]])
+    pca.merge(pca.fresh().fit(frame[1000:][["c", "b"]]))
+    frame.loc[:999, "c"] = frame.loc[1000:, "a"] = np.nan
+    filled = frame.fillna(0 if missing == "zero" else frame.mean())
+    assert_decomposes(pca.basis, batch_covariance(filled))

@@ -2,36 +2,113 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
 
 MESSAGE_FORMATS = ("json", "csv", "float32", "float64", "avro")
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+EARLIEST, LATEST = -2, -1
+"""The protocol's stand-ins for a timestamp."""
+
+
+def _flag(default: Any, metavar: str | None, text: str, **more: Any) -> Any:
+    return field(default=default, metadata={"help": text, "metavar": metavar, **more})
 
 
 @dataclass(frozen=True)
 class KafkaOptions:
     """Each field is also a flag of the same name."""
 
-    message_format: str | None = None
-    """json, csv, float32, float64 or avro. By default json, or avro where a schema is given."""
-    message_fields: tuple[str, ...] = ()
-    """Names for the values of a CSV line, a JSON array or a raw vector."""
-    vector_length: int | None = None
-    """Values in a row, where a float32 or float64 message holds many rows."""
-    avro_schema: str | None = None
-    """The .avsc file that Avro messages were written with."""
-    schema_registry: str | None = None
-    """The URL of a Confluent-style registry that holds the messages' schemas."""
-    start: str = "earliest"
-    """Where to begin when there is no snapshot: earliest, latest, an ISO time, or an age (2h)."""
-    partitions: tuple[str, ...] = ()
-    """Read only these partitions: numbers, or ranges such as 0-3."""
-    kafka_config: str | None = None
-    """A Java-style client properties file, for TLS and SASL."""
-    group: str | None = None
-    """Commit offsets to this consumer group after each snapshot, for lag tools."""
-    dead_letters: str | None = None
-    """Keep bad messages, with position and reason, in this JSON Lines file or kafka:// topic."""
-    accept_data_loss: bool = False
-    """Go on from the oldest record left when records were deleted before they were read."""
-    broker_timeout: float = 30.0
-    """Seconds to wait for the brokers. A follower that has begun waits for ever."""
+    message_format: str | None = _flag(
+        None,
+        None,
+        "What a message holds. By default json, or avro where a schema is given.",
+        choices=MESSAGE_FORMATS,
+    )
+    message_fields: tuple[str, ...] = _flag(
+        (), "A,B", "Names for the values of a CSV line, a JSON array or a raw vector."
+    )
+    vector_length: int | None = _flag(
+        None, "N", "Values in a row, where a float32 or float64 message holds many rows."
+    )
+    avro_schema: str | None = _flag(None, "FILE", "The schema that Avro messages were written in.")
+    schema_registry: str | None = _flag(
+        None, "URL", "A Confluent-style registry that holds the messages' Avro schemas."
+    )
+    start: str = _flag(
+        "earliest",
+        "WHEN",
+        "Where to begin without a snapshot: earliest, latest, an ISO time, or an age such as 2h.",
+    )
+    partitions: tuple[str, ...] = _flag((), "0,2-5", "Read only these partitions.")
+    kafka_config: str | None = _flag(None, "FILE", "A client properties file, for TLS and SASL.")
+    group: str | None = _flag(
+        None, "NAME", "Commit offsets to this consumer group after each snapshot, for lag tools."
+    )
+    dead_letters: str | None = _flag(
+        None, "FILE|URL", "Keep bad messages in this JSON Lines file or kafka:// topic."
+    )
+    accept_data_loss: bool = _flag(
+        False, None, "Go on when records were deleted before they could be read."
+    )
+    broker_timeout: float = _flag(
+        30.0, "SECONDS", "How long to wait for the brokers. A running follower waits for ever."
+    )
+
+    def __post_init__(self) -> None:
+        kind, has_schema = self.format_name(), bool(self.avro_schema or self.schema_registry)
+        if kind not in MESSAGE_FORMATS:
+            raise ValueError(f"--message-format is one of {', '.join(MESSAGE_FORMATS)}: {kind!r}")
+        if (kind == "avro") != has_schema or (self.avro_schema and self.schema_registry):
+            raise ValueError(
+                "Avro messages, and no others, need either --avro-schema or --schema-registry"
+            )
+        if self.vector_length is not None:
+            if not kind.startswith("float"):
+                raise ValueError("--vector-length is for --message-format float32 or float64")
+            if self.vector_length < 1 or len(self.message_fields) not in (0, self.vector_length):
+                raise ValueError("--vector-length must be positive, and match --message-fields")
+        if len(set(self.message_fields)) < len(self.message_fields):
+            raise ValueError("--message-fields holds a name twice")
+        if not 0 < self.broker_timeout <= 86400:
+            raise ValueError("--broker-timeout must be above 0, and at most 86400 seconds")
+        self.chosen_partitions()
+        self.start_timestamp()
+
+    def format_name(self) -> str:
+        implied = "avro" if self.avro_schema or self.schema_registry else "json"
+        return self.message_format or implied
+
+    def chosen_partitions(self) -> frozenset[int] | None:
+        chosen: set[int] = set()
+        for part in self.partitions:
+            found = re.fullmatch(r"(\d{1,6})(?:-(\d{1,6}))?", str(part).strip())
+            numbers = range(int(found[1]), int(found[2] or found[1]) + 1) if found else ()
+            if not numbers:
+                raise ValueError(f"--partitions takes numbers and ranges such as 0,2-5: {part!r}")
+            chosen.update(numbers)
+        return frozenset(chosen) or None
+
+    def start_timestamp(self) -> int:
+        """Milliseconds since the epoch, or EARLIEST or LATEST. A time with no zone is UTC."""
+        ends = {"earliest": EARLIEST, "beginning": EARLIEST, "latest": LATEST, "end": LATEST}
+        start = str(self.start)
+        if start in ends:
+            return ends[start]
+        if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd])", start):
+            seconds = time.time() - float(age[1]) * SECONDS[age[2]]
+        elif re.fullmatch(r"\d{9,10}(\.\d+)?|\d{12,13}", start):
+            seconds = float(start) / (1000 if float(start) >= 1e11 else 1)
+        else:
+            try:
+                moment = datetime.fromisoformat(start)
+            except ValueError:
+                raise ValueError(
+                    "--start takes earliest, latest, a time such as 2026-03-01T12:00Z, "
+                    f"or an age such as 2h: {start!r}"
+                ) from None
+            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return max(0, round(seconds * 1000))

@@ -1,0 +1,1 @@
+"""Messages as rows, for Kafka topics and JSON files alike."""

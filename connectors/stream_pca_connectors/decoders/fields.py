@@ -1,0 +1,144 @@
+"""A record's fields by dotted name, and what each holds."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from stream_pca_connectors.cells import Gaps, quoted
+from stream_pca_connectors.decoders.decoded import BadMessageError, position_names
+
+MAX_DEPTH = 32
+MAX_FIELDS = 100_000
+MAX_VECTOR = 1_000_000
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+
+NUMBER, TEXT, BOOLEAN, EMPTY = "numbers", "text", "true or false", "no values so far"
+Kind = str | int
+"""One of the above, or the length of a vector."""
+Path = tuple[str | int, ...]
+_NUMERIC = {int, float, type(None)}
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: dict[str, tuple[Path, Any]]
+    width: int | None
+    """The number of values in a row that is an array; None for an object."""
+
+
+@dataclass
+class Field:
+    name: str
+    path: Path
+    kind: Kind = EMPTY
+    whole: bool = True
+    """Whether its numbers have all been integers."""
+    votes: Counter[Kind] = field(default_factory=Counter)
+    elements: list[int] = field(default_factory=list)
+    """Which of its values are learned: [0] for a scalar that is."""
+    places: list[int] = field(default_factory=list)
+    """The columns that they go to."""
+
+    @property
+    def is_vector(self) -> bool:
+        return isinstance(self.kind, int)
+
+    def names(self) -> list[str]:
+        if isinstance(self.kind, int):
+            return [f"{self.name}[{i}]" for i in range(self.kind)]
+        return [self.name]
+
+    def numbers(self, value: Any, gaps: Gaps) -> list[float]:
+        """What a record's `value` puts in this field's columns."""
+        if not self.is_vector:
+            return [self._number(value, gaps)]
+        if not isinstance(value, list):
+            if math.isnan(self._number(value, gaps)):
+                return [math.nan] * len(self.elements)
+            value = [value]
+        if len(value) != self.kind:
+            raise BadMessageError(
+                f"{quoted(self.name)} has {len(value):,} values where others have {self.kind:,}; "
+                "if it is no vector, --exclude it"
+            )
+        return [self._number(value[i], gaps) for i in self.elements]
+
+    def _number(self, value: Any, gaps: Gaps) -> float:
+        number, advice = None, ""
+        if value is None:
+            return math.nan
+        if isinstance(value, str):
+            number, advice = gaps.number(value), "; if it marks a gap, name it with --na"
+        elif (
+            isinstance(value, float)
+            or (type(value) is int and value.bit_length() < 1024)
+            or (isinstance(value, bool) and self.kind == BOOLEAN)
+        ):
+            return float(value)
+        if number is None:
+            raise BadMessageError(
+                f"column {quoted(self.name)}: {quoted(value)} is not a number{advice}"
+            )
+        return number
+
+
+def kind_of(value: Any, gaps: Gaps) -> Kind:
+    if isinstance(value, list):
+        texts = sum(kind_of(v, gaps) in (TEXT, BOOLEAN) for v in value if type(v) not in _NUMERIC)
+        return len(value) if 2 * texts < len(value) else TEXT
+    if isinstance(value, bool):
+        return BOOLEAN
+    if isinstance(value, str) and (value := gaps.number(value)) is None:
+        return TEXT
+    return EMPTY if value is None or value != value else NUMBER
+
+
+def rows_of(document: Any, names: Sequence[str]) -> list[Row]:
+    """An object or an array is a row, and an array of those is many. `names` are for arrays."""
+    many = isinstance(document, list) and (not document or isinstance(document[0], dict | list))
+    return [_row(record, names) for record in (document if many else [document])]
+
+
+def _row(record: Any, names: Sequence[str]) -> Row:
+    cells: dict[str, tuple[Path, Any]] = {}
+    if isinstance(record, dict):
+        _flatten(((key, key, value) for key, value in record.items()), (), cells)
+        return Row(cells, None)
+    if not isinstance(record, list):
+        raise BadMessageError(f"{quoted(record)} is neither an object nor an array")
+    if len(record) > MAX_FIELDS:
+        raise BadMessageError(f"it has more than {MAX_FIELDS:,} values")
+    if names and len(record) != len(names):
+        raise BadMessageError(f"it has {len(record)} values for {len(names)} --message-fields")
+    places = range(len(record))
+    _flatten(zip(position_names(len(record), names), places, record, strict=True), (), cells)
+    return Row(cells, len(record))
+
+
+def _flatten(
+    items: Iterable[tuple[str, str | int, Any]], above: Path, cells: dict[str, tuple[Path, Any]]
+) -> None:
+    if len(above) >= MAX_DEPTH:
+        raise BadMessageError(TOO_DEEP)
+    for name, key, value in items:
+        path, kind = (*above, key), type(value)
+        if kind is dict or kind is list:
+            if not value:
+                value = None
+            elif kind is dict:
+                _flatten(((f"{name}.{k}", k, v) for k, v in value.items()), path, cells)
+                continue
+            elif not {dict, list}.isdisjoint(map(type, value)):
+                _flatten(((f"{name}[{i}]", i, v) for i, v in enumerate(value)), path, cells)
+                continue
+            elif len(value) > MAX_VECTOR:
+                raise BadMessageError(f"{quoted(name)} has more than {MAX_VECTOR:,} values")
+        if name in cells:
+            raise BadMessageError(f"two of its fields have the name {quoted(name)}")
+        cells[name] = path, value
+        if len(cells) > MAX_FIELDS:
+            raise BadMessageError(f"it has more than {MAX_FIELDS:,} fields")

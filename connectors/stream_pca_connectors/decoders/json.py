@@ -1,0 +1,61 @@
+"""JSON: an object or an array is a row; an array of those, or several lines, are many."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from typing import Any
+
+import msgspec
+
+from stream_pca_connectors.decoders.decoded import BadMessageError
+from stream_pca_connectors.decoders.records import Parser, RecordDecoder
+
+_PLAIN = msgspec.json.Decoder()
+
+
+class JsonDecoder(RecordDecoder):
+    """
+    >>> from stream_pca_connectors.selection import Selection
+    >>> rows = JsonDecoder(Selection()).decode([b'{"a": {"b": "1.5"}, "v": [2, null]}', b"{"])
+    >>> rows.columns, rows.values.tolist(), list(rows.faults)
+    (('a.b', 'v[0]', 'v[1]'), [[1.5, 2.0, nan]], [1])
+    """
+
+    def _parsers(self, record: Any) -> tuple[Parser, Parser]:
+        one = msgspec.json.Decoder(record, strict=False)
+        array = msgspec.json.Decoder(list[record], strict=False)
+
+        def many(message: bytes) -> list[Any]:
+            # Python writes a bare NaN. Quotes put inside a string only make the message fail.
+            message = bytes(message).replace(b"NaN", b'"NaN"')
+            if message.startswith(b"["):
+                try:
+                    return array.decode(message)
+                except msgspec.ValidationError:
+                    pass
+            return one.decode_lines(message) if b"\n" in message else [one.decode(message)]
+
+        return one.decode, many
+
+    def _documents(self, message: bytes) -> list[Any]:
+        message = message.removeprefix(codecs.BOM_UTF8).strip()
+        try:
+            return [_parse(message)] if message else []
+        except BadMessageError:
+            if b"\n" not in message:
+                raise
+            return [_parse(line) for line in message.splitlines() if line.strip()]
+
+
+def _parse(text: bytes) -> Any:
+    try:
+        return _PLAIN.decode(text)
+    except (msgspec.DecodeError, ValueError) as error:
+        try:  # NaN and Infinity are not JSON, but Python writes them
+            document = json.loads(text.decode())
+            msgspec.json.encode(document)  # fails on half a surrogate pair
+        except ValueError:
+            reason = str(error).removeprefix("JSON is malformed: ")
+            raise BadMessageError(f"it is not JSON: {reason}") from None
+        return document

@@ -1,0 +1,213 @@
+"""Messages that hold records with fields, in whatever encoding, as rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from stream_pca_connectors.decoders.carry import carried_frame
+from stream_pca_connectors.decoders.decoded import (
+    FIRST_ROWS,
+    BadMessageError,
+    Decoded,
+    finish,
+    lacks_majority,
+    position_names,
+)
+from stream_pca_connectors.decoders.fields import TOO_DEEP, Row, kind_of, rows_of
+from stream_pca_connectors.decoders.layout import Layout
+from stream_pca_connectors.decoders.shape import Shape, tree_of
+from stream_pca_connectors.selection import Selection
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Parser = Callable[[bytes], Any]
+MISFITS = (msgspec.MsgspecError, ValueError, RecursionError, OverflowError)
+SURVEY_CELLS = 20_000
+"""How much is read field by field, to learn about new fields, before the fast path tries again."""
+CHUNK_CELLS = 8192
+"""Floats are packed while they are still in the processor's cache."""
+
+
+@dataclass
+class _Pass:
+    """What the fast path made of some messages."""
+
+    values: NDArray[np.float64]
+    cells: dict[str, list[Any]]
+    counts: NDArray[np.int64]
+    """Rows by message."""
+    misfits: list[int]
+
+
+class RecordDecoder:
+    """Subclasses say how a message is parsed: to a given type, and to plain values."""
+
+    named_places = False
+    """Whether the values of an array have names even when the user gives none."""
+
+    def __init__(self, selection: Selection, *, grow: bool = True, names: Sequence[str] = ()):
+        self._layout, self._names = Layout(selection, grow=grow), tuple(names)
+        self._state: Any = None
+
+    def _documents(self, message: bytes) -> list[Any]:
+        """The plain values in a message, or a `BadMessageError`."""
+        raise NotImplementedError
+
+    def _parsers(self, record: Any) -> tuple[Parser, Parser]:
+        """Two ways to the type `record`: the usual one, then one that gives a list of them."""
+        raise NotImplementedError
+
+    @property
+    def left_out(self) -> Mapping[str, str]:
+        return self._layout.left_out
+
+    def state(self) -> Any:
+        return self._state
+
+    def restore(self, state: Any) -> None:
+        if state is not None:
+            self._layout.restore(state)
+            self._compile()
+
+    def undecided(self, messages: Sequence[bytes]) -> bool:
+        if self._layout.settled:
+            return False
+        gaps = self._layout.gaps
+        shapes = [
+            {name: kind_of(value, gaps) for name, (_, value) in row.cells.items()}
+            for row in self._first_rows(messages)[0]
+        ]
+        return lacks_majority(shapes)
+
+    def decode(self, messages: Sequence[bytes]) -> Decoded:
+        layout = self._layout
+        if not layout.settled and not self._settle(messages):
+            rows, faults = self._read(messages, range(len(messages)))
+            faults |= dict.fromkeys(rows, "it holds no numeric field to learn")
+            return Decoded(np.empty((0, 0)), (), np.empty(0, np.int64), faults)
+        fast = self._fast(messages)
+        few = max(FIRST_ROWS, SURVEY_CELLS // max(1, len(layout.fields)))
+        if len(fast.misfits) > few and self._notice(self._read(messages, fast.misfits[:few])[0]):
+            fast = self._fast(messages)
+        rows, faults = self._read(messages, fast.misfits)
+        if self._notice(rows):
+            fast = self._fast(messages)
+            rows, faults = self._read(messages, fast.misfits)
+        values, cells, origins = self._combine(fast, rows, faults)
+        carried = carried_frame(self._carried, cells) if layout.selection.carry else None
+        decoded = Decoded(values, self._columns, origins, faults, carried=carried)
+        return finish(decoded, layout.selection, layout.gaps, cells)
+
+    def _read(
+        self, messages: Sequence[bytes], indexes: Iterable[int]
+    ) -> tuple[dict[int, list[Row]], dict[int, str]]:
+        """The rows of these messages field by field, and the faults of those that have none."""
+        rows, faults = {}, {}
+        for index in indexes:
+            try:
+                documents = self._documents(bytes(messages[index]))
+                if found := [row for each in documents for row in rows_of(each, self._names)]:
+                    rows[index] = found
+            except BadMessageError as error:
+                faults[index] = str(error)
+            except RecursionError:
+                faults[index] = TOO_DEEP
+        return rows, faults
+
+    def _first_rows(self, messages: Sequence[bytes]) -> tuple[list[Row], int]:
+        rows: list[Row] = []
+        read = 0
+        while read < len(messages) and len(rows) < FIRST_ROWS:
+            # However many rows a message holds, it has no majority by itself.
+            rows += self._read(messages, [read])[0].get(read, [])[: FIRST_ROWS // 4]
+            read += 1
+        return rows, read
+
+    def _settle(self, messages: Sequence[bytes]) -> bool:
+        rows, read = self._first_rows(messages)
+        if rows:
+            count = min(200, max(FIRST_ROWS, SURVEY_CELLS // max(1, len(rows[-1].cells))))
+            spread = range(read, len(messages), max(1, (len(messages) - read) // count))
+            rows += [found[0] for found in self._read(messages, spread)[0].values()]
+            self._layout.settle(rows)
+        if self._layout.settled:
+            self._compile()
+        return self._layout.settled
+
+    def _notice(self, rows: dict[int, list[Row]]) -> bool:
+        changed = self._layout.notice([row for found in rows.values() for row in found])
+        if changed:
+            self._compile()
+        return changed
+
+    def _compile(self) -> None:
+        layout, selection = self._layout, self._layout.selection
+        fields = layout.fields.values()
+        self._carried = [f for f in fields if selection.carry and len(f.places) < len(f.names())]
+        roles = {selection.time_column, selection.weight_column}
+        self._kept = {f.name for f in self._carried} | {f.name for f in fields if f.name in roles}
+        self._shape = Shape(tree_of(fields), self._kept, exact=layout.width is not None)
+        self._parse, self._parse_many = self._parsers(self._shape.type)
+        self._columns: tuple[str, ...] | None = layout.columns
+        if layout.width and not (self.named_places or self._names or selection.columns):
+            bare = list(layout.columns) == position_names(layout.width, ())
+            self._columns = None if bare else layout.columns
+        self._state = layout.state()
+
+    def _fast(self, messages: Sequence[bytes]) -> _Pass:
+        width = len(self._layout.columns)
+        step = max(8, CHUNK_CELLS // max(1, width, len(self._layout.fields)))
+        cells: dict[str, list[Any]] = {name: [] for name in self._kept}
+        counts, misfits, blocks = np.ones(len(messages), np.int64), [], [np.empty((0, width))]
+        for start in range(0, len(messages), step):
+            chunk = messages[start : start + step]
+            records: list[Any] = []
+            parsed, surplus = map(self._parse, chunk), 0
+            while len(records) - surplus < len(chunk):
+                try:
+                    records.extend(parsed)  # keeps what it has taken when it fails
+                except MISFITS:
+                    index = start + len(records) - surplus
+                    try:
+                        several = self._parse_many(messages[index])
+                    except MISFITS:
+                        several = []
+                        misfits.append(index)
+                    records += several
+                    counts[index] = len(several)
+                    surplus += len(several) - 1
+            blocks.append(np.full((len(records), width), np.nan))
+            self._shape.extract(records, blocks[-1], cells)
+        for column in cells.values():  # a field whose path clashes with another's is not there
+            column += [None] * (int(counts.sum()) - len(column))
+        return _Pass(np.concatenate(blocks), cells, counts, misfits)
+
+    def _combine(
+        self, fast: _Pass, rows: dict[int, list[Row]], faults: dict[int, str]
+    ) -> tuple[NDArray[np.float64], dict[str, list[Any]], NDArray[np.int64]]:
+        """Put the rows of the slow path in their places among those of the fast one."""
+        origins = np.repeat(np.arange(len(fast.counts)), fast.counts)
+        good = []
+        for index, found in rows.items():
+            try:
+                good += [(index, row, self._layout.numbers(row)) for row in found]
+            except BadMessageError as error:
+                faults[index] = str(error)
+        if not good:
+            return fast.values, fast.cells, origins
+        values = np.full((len(good), fast.values.shape[1]), np.nan)
+        for target, (_, _, (places, numbers)) in zip(values, good, strict=True):
+            target[places] = numbers
+        origins = np.concatenate([origins, [index for index, _, _ in good]])
+        order = np.argsort(origins, kind="stable")
+        cells = {}
+        for name, column in fast.cells.items():
+            column += [row.cells[name][1] if name in row.cells else None for _, row, _ in good]
+            cells[name] = [column[i] for i in order.tolist()]
+        return np.concatenate([fast.values, values])[order], cells, origins[order]

@@ -1,0 +1,144 @@
+"""A layout as msgspec types, which parse a record straight into floats.
+
+This is the fast path. It takes only records that hold nothing new and nothing odd; any other
+fails to parse, and is read field by field instead.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from itertools import starmap
+from operator import attrgetter, itemgetter
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+from msgspec.structs import astuple
+
+from stream_pca_connectors.decoders.fields import BOOLEAN, EMPTY, TEXT, Field
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Tree = dict[str | int, "Field | Tree"]
+_NOTHING = Annotated[str, Meta(max_length=0)] | Annotated[list[None], Meta(max_length=0)] | None
+
+
+def tree_of(fields: Iterable[Field]) -> Tree:
+    """Fields by path. Where two paths clash, the later one is left to the slow path."""
+    root: Tree = {}
+    for each in sorted(fields, key=lambda each: each.kind == EMPTY and not each.places):
+        node: Field | Tree = root
+        for depth, key in enumerate(each.path, 1):
+            if not isinstance(node, dict) or (node and type(next(iter(node))) is not type(key)):
+                break
+            node = node.setdefault(key, each if depth == len(each.path) else {})
+    return root
+
+
+def _vector(length: int) -> Any:
+    return Annotated[list[float | None], Meta(min_length=length, max_length=length)]
+
+
+def _leaf(each: Field) -> tuple[Any, Any]:
+    """Its type, and its value when absent."""
+    if not each.places:  # a value of another kind than so far has to be noticed
+        return {TEXT: str | list[str] | None, EMPTY: _NOTHING}.get(str(each.kind), Any), None
+    if isinstance(each.kind, int):
+        return _vector(each.kind) | None, None
+    return (bool | None, None) if each.kind == BOOLEAN else (float | None, math.nan)
+
+
+def _index(places: Sequence[int]) -> slice | list[int]:
+    run = range(places[0], places[0] + len(places))
+    return slice(run.start, run.stop) if list(run) == list(places) else list(places)
+
+
+def _matrix(rows: Callable[[], Iterable[Sequence[Any]]], width: int) -> NDArray[np.float64]:
+    try:
+        packed = b"".join(starmap(struct.Struct(f"{width}d").pack, rows()))
+    except struct.error:  # a null, which NumPy reads as NaN
+        return np.array(list(rows()), np.float64).reshape(-1, width)
+    return np.frombuffer(packed).reshape(-1, width)
+
+
+class Shape:
+    """One object or array of a record. `kept` names the fields whose values are wanted as is."""
+
+    def __init__(self, tree: Tree, kept: set[str], *, exact: bool = False) -> None:
+        is_array = any(isinstance(key, int) for key in tree)
+        if is_array:  # up to the first place that is not known
+            places = next(n for n in range(len(tree) + 1) if n not in tree)
+            entries = [(place, tree[place]) for place in range(places)]
+        else:
+            entries = sorted(tree.items(), key=lambda entry: not _is_scalar_column(entry[1]))
+            entries = [entry for entry in entries if _is_plain(str(entry[0]))]
+        self._children: list[tuple[Any, Shape]] = []
+        self._vectors: list[tuple[Any, Field, Any, Any]] = []
+        self._others: list[tuple[Any, Field, bool]] = []
+        specs, slots, columns = [], [], []
+        for slot, (_, entry) in enumerate(entries):
+            get = attrgetter(f"f{slot}")
+            if isinstance(entry, dict):
+                self._children.append((get, Shape(entry, kept)))
+                kind, absent = self._children[-1][1].type | None, None
+            else:
+                kind, absent = _leaf(entry)
+                if _is_scalar_column(entry):
+                    slots.append(slot)
+                    columns += entry.places
+                elif entry.places:
+                    self._vectors.append((get, entry, _index(entry.elements), _index(entry.places)))
+                if entry.name in kept or (entry.kind == TEXT and not entry.places):
+                    self._others.append((get, entry, entry.name in kept))
+            specs.append((f"f{slot}", kind) if exact else (f"f{slot}", kind, absent))
+        self.type: Any = msgspec.defstruct(
+            "Record",
+            specs,
+            rename=None if is_array else {f"f{i}": str(key) for i, (key, _) in enumerate(entries)},
+            array_like=is_array,
+            forbid_unknown_fields=True,
+            gc=False,
+        )
+        self._scalars, self._columns = len(slots), _index(columns) if slots else None
+        self._pick = None
+        if 0 < len(slots) < len(entries):
+            run = _index(slots)
+            self._pick = itemgetter(run) if isinstance(run, slice) else itemgetter(*run)
+
+    def extract(
+        self, records: list[Any], values: NDArray[np.float64], cells: dict[str, list[Any]]
+    ) -> None:
+        """Write the records' numbers into `values`, and append their kept fields to `cells`."""
+
+        def scalars() -> Iterable[Sequence[Any]]:
+            whole = map(astuple, records)
+            return whole if self._pick is None else map(self._pick, whole)
+
+        if self._scalars:
+            values[:, self._columns] = _matrix(scalars, self._scalars)
+        for get, each, elements, columns in self._vectors:
+            gaps = [math.nan] * int(each.kind)
+            vectors = [vector or gaps for vector in map(get, records)]
+            values[:, columns] = _matrix(vectors.__iter__, len(gaps))[:, elements]
+        for get, each, keep in self._others:
+            column = list(map(get, records))
+            if each.kind == TEXT:
+                each.votes[TEXT] += len(column) - column.count(None)
+            if keep:
+                cells[each.name] += column
+        for get, child in self._children:
+            absent = child.type()
+            child.extract([absent if r is None else r for r in map(get, records)], values, cells)
+
+
+def _is_scalar_column(entry: Field | Tree) -> bool:
+    return isinstance(entry, Field) and bool(entry.places) and not entry.is_vector
+
+
+def _is_plain(key: str) -> bool:
+    """msgspec refuses a name that JSON has to escape."""
+    return all(character >= " " and character not in '"\\' for character in key)

@@ -1,0 +1,46 @@
+"""kafka://host:port[,host:port]/topic[,topic]"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stream_pca_connectors.protocol import SourceError
+
+_HOST = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?", re.ASCII)
+_TOPIC = re.compile(r"[\w.-]{1,249}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Address:
+    servers: tuple[str, ...]
+    topics: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, urls: Sequence[str]) -> Address:
+        """The brokers and topics that URLs of one cluster name together."""
+        clusters, topics = [], []
+        for url in urls:
+            if "@" in url or "?" in url:  # not echoed, since it may hold a password
+                raise SourceError(
+                    "a kafka:// URL takes no user, password or options; put them in a "
+                    "--kafka-config file, or in KAFKA_SASL_USERNAME and KAFKA_SASL_PASSWORD"
+                )
+            hosts, _, path = url.removeprefix("kafka://").partition("/")
+            found = [_HOST.fullmatch(host) for host in hosts.split(",")]
+            servers = [f"{m[1]}:{m[2] or 9092}" for m in found if m and int(m[2] or 1) < 2**16]
+            names = path.removesuffix("/").split(",")
+            if len(servers) < len(found) or not all(map(_TOPIC.fullmatch, names)):
+                raise SourceError(f"{url!r} is not of the form kafka://host:port[,host:port]/topic")
+            clusters.append(servers)
+            topics += names
+        if any(set(servers).isdisjoint(clusters[0]) for servers in clusters):
+            raise SourceError(
+                "the topics name different brokers; fit each cluster by itself, then merge"
+            )
+        return cls(tuple(dict.fromkeys(clusters[0])), tuple(dict.fromkeys(topics)))
+
+    @property
+    def brokers(self) -> str:
+        return ",".join(self.servers)

@@ -1,0 +1,78 @@
+"""Counting bad messages, keeping them, and knowing when there are too many to go on."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+
+from stream_pca_connectors.kafka.dead_letters import Letter, LetterFile, LetterTopic
+from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.protocol import Position, SourceError
+
+log = logging.getLogger(__name__)
+
+NEARLY_ALL = 0.9
+ENOUGH_IN_A_BACKLOG, ENOUGH_WHEN_CAUGHT_UP = 10_000, 50
+"""Messages to see before judging a stream that has not ended."""
+LONGEST_RUN = 10_000
+"""Bad messages in a row that may go by without being kept."""
+WARN_EVERY = 60.0
+
+
+class BadMessages:
+    def __init__(self, options: KafkaOptions) -> None:
+        self.seen = self.count = self._run = 0
+        self._example = ""
+        self._warned = -math.inf
+        self._letters: LetterFile | LetterTopic | None = None
+        if target := options.dead_letters:
+            is_topic = str(target).startswith("kafka://")
+            self._letters = LetterTopic(target, options) if is_topic else LetterFile(target)
+
+    def passed(self, messages: int, good: int) -> None:
+        self.seen += messages
+        self._run = 0 if good else self._run + messages
+
+    def set_aside(self, letters: Sequence[Letter], last_message: bytes) -> None:
+        if self._letters:
+            self._letters.write(letters)
+        self.count += len(letters)
+        last = letters[-1]
+        fault = f"{last.topic}, partition {last.partition}, offset {last.offset}: {last.reason}"
+        shown = repr(last_message[:200])[1:] + ("..." if len(last_message) > 200 else "")
+        self._example = f"{fault}. The message is {shown}"
+        if time.monotonic() - self._warned > WARN_EVERY:
+            self._warned = time.monotonic()
+            advice = "" if self._letters else "; --dead-letters FILE keeps them"
+            log.warning("set aside %s (%s bad so far%s)", fault, f"{self.count:,}", advice)
+
+    def judge(self, *, caught_up: bool, ended: bool) -> None:
+        """Stop a stream that is being read in the wrong way, or has changed past recognition."""
+        if not self._example:
+            return
+        enough = 1 if ended else ENOUGH_WHEN_CAUGHT_UP if caught_up else ENOUGH_IN_A_BACKLOG
+        if self.seen >= enough and self.count >= NEARLY_ALL * self.seen:
+            raise SourceError(
+                f"{self.count:,} of {self.seen:,} messages are bad; check --message-format and "
+                f"--columns, or begin later with --start. One is {self._example}"
+            )
+        if self._run >= LONGEST_RUN and not self._letters:
+            raise SourceError(
+                f"the last {self._run:,} messages are all bad; to keep them and go on, use "
+                f"--dead-letters FILE. One is {self._example}"
+            )
+
+    def position(self) -> Position:
+        mark = self._letters.sync() if self._letters else 0
+        return {"messages": self.seen, "set_aside": self.count, "dead_letters": mark}
+
+    def seek(self, position: Position) -> None:
+        self.seen, self.count = position["messages"], position["set_aside"]
+        if self._letters:
+            self._letters.resume(position["dead_letters"])
+
+    def close(self) -> None:
+        if self._letters:
+            self._letters.close()

@@ -1,0 +1,201 @@
+"""Requests to a cluster's brokers, over kafka-python's connections and protocol classes.
+
+`KafkaConsumer` is passed by: it makes several Python objects of every record, which costs more
+than decoding and learning it, and it fetches by topic name, so it cannot tell a re-created topic
+from the old one. There is no thread here. The network moves only inside `Cluster.wait`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+from kafka import errors
+from kafka.future import Future
+from kafka.net import KafkaConnectionManager, NetworkSelector
+from kafka.protocol.consumer import ListOffsetsRequest
+from kafka.protocol.metadata import MetadataRequest
+
+from stream_pca_connectors.kafka.address import Address
+from stream_pca_connectors.kafka.properties import Properties
+from stream_pca_connectors.kafka.security import client_settings
+from stream_pca_connectors.protocol import SourceError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Key = tuple[str, int]
+"""A topic and a partition."""
+
+READ_COMMITTED = 1
+RETRY_PAUSE = 0.25
+GRACE = 2.0
+"""Seconds of failure that pass without a word: about what an election takes."""
+REQUEST_TIMEOUT = 15.0
+
+
+class Cluster:
+    """Connections to the brokers, and what they last said about the topics."""
+
+    def __init__(self, address: Address, properties: Properties, timeout: float) -> None:
+        self.address, self.timeout = address, timeout
+        settings = client_settings(address, properties)
+        self._protocol = settings["security_protocol"]
+        self._net = NetworkSelector()
+        self._manager = KafkaConnectionManager(
+            self._net,
+            request_timeout_ms=REQUEST_TIMEOUT * 1000,
+            receive_message_max_bytes=2**28,
+            **settings,
+        )
+        self._turn = 0
+        self.id: str | None = None
+        self.topics: dict[str, Any] = {}
+        """Name -> the topic's entry in the last metadata response."""
+        self.leaders: dict[Key, int] = {}
+
+    def send(self, request: Any, node: int | None = None) -> Any:
+        """A future of the response. With no `node`, any broker will do."""
+        known = self._manager.cluster
+        nodes = [each.node_id for each in (*known.brokers(), *known.bootstrap_brokers())]
+        try:
+            connection = self._manager.get_connection(
+                nodes[self._turn % len(nodes)] if node is None else node,
+                refresh_metadata_on_err=False,
+            )
+            future = connection.send_request(request)
+        except errors.KafkaError as error:
+            future = Future().failure(error)
+        if node is None:
+            future.add_errback(self._try_another)
+        return future
+
+    def _try_another(self, _: Exception) -> None:
+        self._turn += 1
+
+    def wait(self, futures: Iterable[Any], seconds: float) -> None:
+        """Run the network until one of the futures is done, or for so long."""
+        futures, deadline = list(futures), time.monotonic() + seconds
+        while True:
+            self._net.poll(timeout_ms=0)
+            self._net.drain()
+            left = deadline - time.monotonic()
+            if left <= 0 or any(future.is_done for future in futures):
+                return
+            self._net.poll(timeout_ms=left * 1000)
+
+    def spawn(self, task: Callable[[], Awaitable[None]]) -> Any:
+        """Have `wait` also run a coroutine, which may await `send` and `sleep`."""
+        return self._manager.call_soon(task)
+
+    def sleep(self, seconds: float) -> Any:
+        return self._net.sleep(seconds)
+
+    def ask(self, request: Any, node: int | None = None) -> Any:
+        future = self.send(request, node)
+        self.wait([future], min(self.timeout, REQUEST_TIMEOUT))
+        if not future.is_done:
+            self._turn += 1
+            raise errors.RequestTimedOutError("no answer")
+        if future.failed():
+            raise future.exception
+        return future.value
+
+    def persist(self, attempt: Callable[[], T]) -> T:
+        """Repeat `attempt` until it succeeds, fails for good, or the timeout has passed."""
+        began, said, cause = time.monotonic(), False, None
+        while True:
+            try:
+                return attempt()
+            except (errors.KafkaError, OSError) as error:
+                if cause is None or not isinstance(error, errors.NodeNotReadyError):
+                    cause = error  # waiting to reconnect says nothing about why
+            waited = time.monotonic() - began
+            if _is_final(cause) or waited >= self.timeout:
+                raise SourceError(self.explain(cause))
+            if waited > GRACE and not said:
+                log.warning("%s. Trying for %g s", self.explain(cause), self.timeout)
+                said = True
+            self.wait([], RETRY_PAUSE)
+
+    def explain(self, error: BaseException) -> str:
+        where = f"the Kafka brokers at {self.address.brokers}"
+        if isinstance(error, errors.SaslAuthenticationFailedError):
+            return f"{where} refused the login; check the user name, password and sasl.mechanism"
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return f"{where} have a certificate that is not trusted ({error}); see ssl.ca.location"
+        if isinstance(error, errors.BrokerResponseError) and error.errno != 7:  # 7: timed out
+            return f"{where} answered {error}"
+        return (
+            f"cannot reach {where} ({error}); check the address, that they are running, "
+            f"and that they expect security.protocol={self._protocol}"
+        )
+
+    def metadata_request(self) -> Any:
+        topics = [MetadataRequest.MetadataRequestTopic(name=name) for name in self.address.topics]
+        return MetadataRequest(topics=topics, allow_auto_topic_creation=False, min_version=4)
+
+    def note_metadata(self, response: Any) -> None:
+        if not response.brokers:
+            raise errors.BrokerNotAvailableError("the cluster is still starting")
+        self._manager.cluster.update_metadata(response)
+        self.id = response.cluster_id
+        self.topics = {topic.name: topic for topic in response.topics}
+        self.leaders = {
+            (topic.name, partition.partition_index): partition.leader_id
+            for topic in response.topics
+            for partition in topic.partitions
+        }
+
+    def refresh(self) -> None:
+        self.note_metadata(self.ask(self.metadata_request()))
+
+    def offsets_at(self, keys: Iterable[Key], timestamp: int) -> dict[Key, int]:
+        """Each partition's first offset from `timestamp` on, or -1 where there is none."""
+        topic_type = ListOffsetsRequest.ListOffsetsTopic
+        keys = sorted(keys)
+
+        def attempt() -> dict[Key, int]:
+            self.refresh()
+            found = {}
+            for node in {self.leaders.get(key, -1) for key in keys}:
+                if node < 0:
+                    raise errors.LeaderNotAvailableError("a partition has no leader")
+                own = [key for key in keys if self.leaders.get(key) == node]
+                topics = [
+                    topic_type(
+                        name=name,
+                        partitions=[
+                            topic_type.ListOffsetsPartition(partition_index=n, timestamp=timestamp)
+                            for _, n in group
+                        ],
+                    )
+                    for name, group in itertools.groupby(own, key=lambda key: key[0])
+                ]
+                request = ListOffsetsRequest(
+                    replica_id=-1, isolation_level=READ_COMMITTED, topics=topics, min_version=2
+                )
+                for topic in self.ask(request, node).topics:
+                    for partition in topic.partitions:
+                        check(partition.error_code, topic.name)
+                        found[topic.name, partition.partition_index] = partition.offset
+            return found
+
+        return self.persist(attempt)
+
+    def close(self) -> None:
+        self._manager.close()
+        self._net.close()
+
+
+def check(error_code: int, subject: str) -> None:
+    if error_code:
+        raise errors.for_code(error_code)(subject)
+
+
+def _is_final(error: BaseException) -> bool:
+    refusals = (errors.BrokerResponseError, errors.IncompatibleBrokerVersion)
+    refused = isinstance(error, refusals) and not isinstance(error, errors.RetriableError)
+    return refused or "CERTIFICATE_VERIFY_FAILED" in str(error)

@@ -1,0 +1,128 @@
+"""Where bad messages are kept: a JSON Lines file or a topic.
+
+A letter is durable before any position that is past its message. After a kill, the messages
+since the last snapshot are met again: a file knows them and keeps each once, a topic twice.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.protocol import SourceError
+
+
+class Letter(msgspec.Struct, omit_defaults=True):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    reason: str
+    value: str | None = None
+    value_base64: str | None = None
+    """In place of `value`, for a message that is not UTF-8."""
+
+    def holding(self, message: bytes) -> Letter:
+        try:
+            self.value = message.decode()
+        except UnicodeDecodeError:
+            self.value_base64 = base64.b64encode(message).decode()
+        return self
+
+    @property
+    def identity(self) -> tuple[str, int, int, int]:
+        return self.topic, self.partition, self.offset, self.timestamp
+
+
+class LetterFile:
+    """Appends, and never removes anything."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._kept: set[tuple[str, int, int, int]] | None = None
+        self._synced = 0
+        self._dirty = True
+        with self._explained():
+            self._file = Path(path).open("ab", buffering=0)  # noqa: SIM115
+        self._regular = Path(path).is_file()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SourceError(f"cannot write dead letters to {self._path}: {error}") from None
+
+    def resume(self, mark: int) -> None:
+        self._synced = mark
+
+    def _recover(self) -> set[tuple[str, int, int, int]]:
+        """The letters written after the mark, by a run that was killed."""
+        kept, line = set(), b"\n"
+        if self._regular:
+            with Path(self._path).open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                file.seek(max(0, self._synced - 1) if self._synced <= size else 0)
+                for line in file:
+                    with contextlib.suppress(ValueError, msgspec.DecodeError):
+                        kept.add(msgspec.json.decode(line, type=Letter).identity)
+        if not line.endswith(b"\n"):
+            self._file.write(b"\n")
+        return kept
+
+    def write(self, letters: Sequence[Letter]) -> None:
+        with self._explained():
+            if self._kept is None:
+                self._kept = self._recover()
+            new = [letter for letter in letters if letter.identity not in self._kept]
+            self._kept.difference_update(letter.identity for letter in letters)
+            data = memoryview(msgspec.json.Encoder().encode_lines(new))
+            self._dirty = True
+            while data:
+                data = data[self._file.write(data) :]
+
+    def sync(self) -> int:
+        """Make the letters durable. Those before the mark returned will not be met again."""
+        if self._regular and self._dirty:
+            with self._explained():
+                os.fsync(self._file.fileno())
+                if self._kept is not None and not self._kept:
+                    self._synced = os.fstat(self._file.fileno()).st_size
+            self._dirty = False
+        return self._synced
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class LetterTopic:
+    """Each letter is the message as it came, with its position and reason as headers."""
+
+    def __init__(self, url: str, options: KafkaOptions) -> None:
+        from stream_pca_connectors.kafka.sink import TopicWriter
+
+        self._writer = TopicWriter(url, options, linger_ms=20)
+
+    def resume(self, mark: int) -> None:
+        """A topic is not read back."""
+
+    def write(self, letters: Sequence[Letter]) -> None:
+        for letter in letters:
+            names = ("topic", "partition", "offset", "timestamp", "reason")
+            headers = [(name, str(getattr(letter, name)).encode()) for name in names]
+            value = (letter.value or "").encode() or base64.b64decode(letter.value_base64 or "")
+            self._writer.send([value], headers=headers)
+
+    def sync(self) -> int:
+        self._writer.flush()
+        return 0
+
+    def close(self) -> None:
+        with contextlib.closing(self._writer):
+            self._writer.flush()

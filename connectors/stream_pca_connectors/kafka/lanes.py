@@ -1,0 +1,77 @@
+"""One partition's fetched messages, and the order in which several partitions are taken."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stream_pca_connectors.kafka.records import NO_MESSAGES, Messages
+
+NO_END = 2**63 - 1
+
+
+@dataclass
+class Lane:
+    """A partition being read."""
+
+    index: int
+    topic: str
+    partition: int
+    fetched: int
+    """The next offset to fetch."""
+    first: int
+    """Where the present unbroken stretch of reading began."""
+    earlier: list[list[int]] = field(default_factory=list)
+    """The [first, next) stretches before it: a data loss or a merge lies between them."""
+    epoch: int = -1
+    """The leader epoch of the last batch, by which a broker can tell that its log differs."""
+    stop: int = NO_END
+    available: int = NO_END
+    """The offset up to which the broker last said it has committed records."""
+    held: Messages = NO_MESSAGES
+    message_size: float = 0.0
+    served: float = 0.0
+    """When it last got records."""
+
+    def __str__(self) -> str:
+        return f"{self.topic}, partition {self.partition}"
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.topic, self.partition
+
+    @property
+    def behind(self) -> int:
+        return max(0, min(self.available, self.stop) - self.fetched)
+
+    def take(self, count: int) -> Messages:
+        taken, self.held = self.held[:count], self.held[count:]
+        return taken
+
+
+def take_all(lanes: Sequence[Lane]) -> Messages:
+    return Messages.join([lane.take(len(lane.held)) for lane in lanes if lane.held])
+
+
+def take_by_time(lanes: Sequence[Lane]) -> Messages:
+    """Merge by timestamp, as far as no unfetched message could come sooner.
+
+    Each partition keeps its own order, so a message is sorted by the latest timestamp up to it.
+    """
+    if any(lane.behind and not lane.held for lane in lanes):
+        return NO_MESSAGES
+    lanes = sorted((lane for lane in lanes if lane.held), key=lambda lane: lane.key)
+    if len(lanes) < 2:
+        return take_all(lanes)
+    keys = [np.maximum.accumulate(lane.held.timestamps) for lane in lanes]
+    horizons = [(key[-1], i) for i, key in enumerate(keys) if lanes[i].behind]
+    if horizons:
+        horizon, last = min(horizons)
+        keys = [
+            key[: np.searchsorted(key, horizon, "right" if i <= last else "left")]
+            for i, key in enumerate(keys)
+        ]
+    taken = Messages.join([lane.take(len(key)) for lane, key in zip(lanes, keys, strict=True)])
+    return taken[np.argsort(np.concatenate(keys), kind="stable")]

@@ -1,0 +1,170 @@
+"""The records in a fetch response, unpacked a column at a time.
+
+The layout is "Record Batch" in the Message Format chapter of Kafka's documentation. Python only
+hops from one record's length to the next; NumPy reads the other fields of all records at once.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from crc32c import crc32c
+from kafka import codec
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+
+_HEADER = struct.Struct(">qiibIhiqqqhii")
+_LENGTH_ENDS, _CHECKED_FROM = 12, 21
+_CODEC, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 7, 8, 16, 32
+_DECOMPRESS: dict[int, Callable[[bytes], bytes]] = {
+    1: codec.gzip_decode,
+    2: codec.snappy_decode,
+    3: codec.lz4_decode,
+    4: codec.zstd_decode,
+}
+
+
+class UnreadableBatchError(Exception):
+    """A record batch is damaged, or older than Kafka 0.11."""
+
+
+@dataclass(frozen=True)
+class Messages:
+    """Messages as columns. `lanes` says which of the reader's partitions each came from."""
+
+    values: list[bytes]
+    lanes: Integers
+    offsets: Integers
+    timestamps: Integers
+    """Milliseconds since the epoch, or -1."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | Integers) -> Messages:
+        values = self.values
+        values = values[rows] if isinstance(rows, slice) else [values[i] for i in rows.tolist()]
+        return Messages(values, self.lanes[rows], self.offsets[rows], self.timestamps[rows])
+
+    @staticmethod
+    def join(parts: Sequence[Messages]) -> Messages:
+        parts = [part for part in parts if part]
+        if len(parts) < 2:
+            return parts[0] if parts else NO_MESSAGES
+        values: list[bytes] = []
+        for part in parts:
+            values += part.values
+        columns = zip(*((part.lanes, part.offsets, part.timestamps) for part in parts), strict=True)
+        return Messages(values, *map(np.concatenate, columns))
+
+
+NO_MESSAGES = Messages([], *np.empty((3, 0), np.int64))
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    messages: Messages
+    next_offset: int
+    """Past the last whole batch, whether or not that offset holds a record."""
+    leader_epoch: int
+    size: int
+    """Bytes, once decompressed."""
+
+
+def unpack(
+    data: bytes, aborted: Iterable[Any], lane: int, start: int, stop: int, max_size: int
+) -> Unpacked:
+    """The committed records from offset `start` up to `stop`, tombstones left out.
+
+    `aborted` lists the aborted transactions. Batches beyond `max_size` wait for the next fetch.
+    """
+    beginnings = sorted(((txn.first_offset, txn.producer_id) for txn in aborted), reverse=True)
+    aborting: set[int] = set()
+    payloads: list[bytes | memoryview] = []
+    batches = []
+    view, at, size, following, epoch = memoryview(data), 0, 0, start, -1
+    while at + _HEADER.size <= len(data) and size < max_size and following < stop:
+        header = _HEADER.unpack_from(data, at)
+        base, length, leader, magic, crc, flags, last, first_time, max_time, producer = header[:10]
+        count, end = header[12], at + _LENGTH_ENDS + length
+        if magic != 2:
+            raise UnreadableBatchError(f"offset {base} is in a format older than Kafka 0.11")
+        if end > len(data):  # the broker cuts a response at a byte count
+            break
+        if crc32c(view[at + _CHECKED_FROM : end]) != crc:
+            raise UnreadableBatchError(f"the batch at offset {base} fails its checksum")
+        payload: bytes | memoryview = view[at + _HEADER.size : end]
+        at, following, epoch = end, max(following, base + last + 1), leader
+        while beginnings and beginnings[-1][0] <= base + last:
+            aborting.add(beginnings.pop()[1])
+        if flags & _CONTROL:
+            if count:  # a marker ends its producer's transaction; compaction leaves empty ones
+                aborting.discard(producer)
+        elif count and not (flags & _TRANSACTIONAL and producer in aborting):
+            if flags & _CODEC:
+                payload = _DECOMPRESS[flags & _CODEC](bytes(payload))
+            payloads.append(payload)
+            size += len(payload)
+            batches.append((count, base, first_time, max_time if flags & _APPEND_TIME else -1))
+    messages = NO_MESSAGES
+    if batches:
+        messages = _records(b"".join(payloads), np.array(batches), lane, start, stop)
+    return Unpacked(messages, min(following, stop), epoch, size)
+
+
+def _records(data: bytes, batches: Integers, lane: int, start: int, stop: int) -> Messages:
+    base, first_time, append_time = np.repeat(batches[:, 1:], batches[:, 0], axis=0).T
+    at = _record_starts(data, len(base)) + 1  # past the attributes
+    octets = np.frombuffer(data, np.uint8)
+    timestamps = np.where(append_time < 0, first_time + _varints(octets, at), append_time)
+    offsets = base + _varints(octets, at)
+    key_lengths = _varints(octets, at)
+    at += np.maximum(key_lengths, 0)
+    lengths = _varints(octets, at)
+    keep = (lengths >= 0) & (offsets >= start) & (offsets < stop)
+    at = at[keep]
+    values = [data[a:b] for a, b in zip(at.tolist(), (at + lengths[keep]).tolist(), strict=True)]
+    return Messages(values, np.full(len(values), lane), offsets[keep], timestamps[keep])
+
+
+def _record_starts(data: bytes, count: int) -> Integers:
+    """Where each record begins, past its length: a zigzag varint, here never negative."""
+    starts, at = [], 0
+    for _ in range(count):
+        length = data[at]
+        if length < 128:
+            at += 1
+        elif (second := data[at + 1]) < 128:
+            length += (second << 7) - 128
+            at += 2
+        else:
+            length, shift, octet = 0, 0, 128
+            while octet > 127:
+                octet = data[at]
+                length += (octet & 127) << shift
+                shift += 7
+                at += 1
+        starts.append(at)
+        at += length >> 1
+    if at != len(data):
+        raise UnreadableBatchError("a batch's records do not add up to its length")
+    return np.array(starts, np.int64)
+
+
+def _varints(octets: NDArray[np.uint8], at: Integers) -> Integers:
+    """The zigzag varint at each position. The positions are moved past them."""
+    octet = octets[at]
+    values = (octet & 127).astype(np.int64)
+    at += 1
+    unfinished, shift = np.flatnonzero(octet > 127), 7
+    while unfinished.size:
+        octet = octets[at[unfinished]]
+        values[unfinished] |= (octet & 127).astype(np.int64) << shift
+        at[unfinished] += 1
+        unfinished, shift = unfinished[octet > 127], shift + 7
+    return (values >> 1) ^ -(values & 1)

@@ -1,0 +1,248 @@
+"""Topics as a source of batches."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from stream_pca_connectors.decoders.decoded import FIRST_ROWS, Decoded, NotNowError
+from stream_pca_connectors.kafka.address import Address
+from stream_pca_connectors.kafka.assignment import Assignment
+from stream_pca_connectors.kafka.bad_messages import BadMessages
+from stream_pca_connectors.kafka.cluster import Cluster
+from stream_pca_connectors.kafka.dead_letters import Letter
+from stream_pca_connectors.kafka.fetching import Fetcher
+from stream_pca_connectors.kafka.formats import decoder_for
+from stream_pca_connectors.kafka.group import Group
+from stream_pca_connectors.kafka.lanes import Lane
+from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.properties import Properties
+from stream_pca_connectors.kafka.records import NO_MESSAGES, Messages
+from stream_pca_connectors.protocol import Batch, Position, Source, SourceError, Status
+from stream_pca_connectors.selection import Selection
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 0.25
+"""Seconds that a read waits on an idle topic."""
+SETTLING = 1.0
+"""Seconds for which the very first messages wait for others, to settle the columns together."""
+COMMIT_TIMEOUT = 10.0
+_NO_ROWS = Decoded(np.empty((0, 0)), None, np.empty(0, np.int64), {})
+
+
+class TopicSource:
+    """See `open_topics` and the `Source` protocol."""
+
+    def __init__(
+        self,
+        specs: Sequence[str],
+        selection: Selection,
+        options: KafkaOptions,
+        *,
+        follow: bool,
+        ordered: bool,
+        grow: bool,
+    ) -> None:
+        address, properties = Address.parse(specs), Properties(options.kafka_config)
+        _refuse_loop(address, options.dead_letters)
+        self._options, self._selection, self._grow = options, selection, grow
+        self._decoder = decoder_for(options, properties, selection, grow=grow)
+        with contextlib.ExitStack() as stack:
+            self._cluster = Cluster(address, properties, options.broker_timeout)
+            stack.callback(self._cluster.close)
+            self._assignment = Assignment(self._cluster, options, follow=follow)
+            self._bad = BadMessages(options)
+            stack.callback(self._bad.close)
+            self._group = Group(self._cluster, options.group) if options.group else None
+            if self._group:
+                stack.callback(self._group.finish, COMMIT_TIMEOUT)
+            self._resources = stack.pop_all()
+        self._lanes = self._assignment.lanes
+        self._fetcher = Fetcher(self._assignment, ordered=ordered)
+        self._messages = NO_MESSAGES
+        """Taken from the lanes. Those before `_handed` have gone out in batches."""
+        self._rows: Decoded | None = None
+        self._handed = 0
+        self._origins = _NO_ROWS.origins
+        self._rejected: set[int] = set()
+        self._waiting_since: float | None = None
+
+    def seek(self, position: Position) -> None:
+        if position.get("kind") != "kafka":
+            raise SourceError("the snapshot is not of a Kafka topic; use a new --snapshots folder")
+        if position["format"] != self._format():
+            raise SourceError(
+                "the snapshot was made with another --message-format, --message-fields or "
+                f"--vector-length: {position['format']}, not {self._format()}"
+            )
+        self._assignment.seek(position)
+        self._decoder.restore(position["decoder"])
+        self._bad.seek(position)
+
+    def _format(self) -> list[Any]:
+        options = self._options
+        return [options.format_name(), list(options.message_fields), options.vector_length]
+
+    def read(self, limit: int | None = None) -> Batch | None:
+        if self._handed == len(self._messages):
+            ended = self._fetcher.finished
+            self._bad.judge(caught_up=not self._lag(), ended=ended)
+            if ended:
+                return None
+            self._messages, self._rows, self._handed = NO_MESSAGES, None, 0
+        if self._rows is None:
+            self._messages = Messages.join([self._messages, self._fetcher.take(PATIENCE)])
+            self._rows = self._decode() if self._messages else None
+        return self._batch(_NO_ROWS if self._rows is None else self._next_rows(self._rows, limit))
+
+    def _decode(self) -> Decoded | None:
+        """The rows of the messages in hand, or None if they have to wait."""
+        values, now = self._messages.values, time.monotonic()
+        waited = now - (self._waiting_since or now)
+        try:
+            if self._decoder.state() is None and not self._fetcher.finished:
+                hasty = len(values) < FIRST_ROWS and waited < SETTLING
+                if hasty or (len(values) < 1000 and self._decoder.undecided(values)):
+                    self._waiting_since = self._waiting_since or now
+                    return None
+            rows = self._decoder.decode(values)
+        except NotNowError as error:
+            if self._waiting_since is None:
+                log.warning("%s. Waiting for it", error)
+            if waited > self._options.broker_timeout and not self._assignment.follow:
+                raise SourceError(str(error)) from None
+            self._waiting_since = self._waiting_since or now
+            time.sleep(PATIENCE)
+            return None
+        self._waiting_since = None
+        return rows.without(_strays(rows))
+
+    def _next_rows(self, rows: Decoded, limit: int | None) -> Decoded:
+        """Hand on whole messages, up to `limit` rows."""
+        begin, end, origins = self._handed, len(self._messages), rows.origins
+        first = int(np.searchsorted(origins, begin))
+        if limit is not None and first + limit < len(origins):
+            end = int(max(origins[first + limit], origins[first] + 1))
+        faults = {index: why for index, why in rows.faults.items() if begin <= index < end}
+        self._set_aside(faults)
+        self._handed = end
+        rows = rows.rows(slice(first, int(np.searchsorted(origins, end))), {})
+        self._bad.passed(end - begin, good=len(rows.origins) if faults else 1)
+        return rows
+
+    def _batch(self, rows: Decoded) -> Batch:
+        messages, origins, lanes = self._messages, rows.origins, self._lanes
+        self._origins, self._rejected = origins, set()
+
+        def locate(row: int) -> str:
+            index = origins[row]
+            return f"{lanes[messages.lanes[index]]}, offset {messages.offsets[index]}"
+
+        times = rows.times
+        if times is None:
+            stamps = messages.timestamps[origins]
+            times = np.where(stamps < 0, np.nan, stamps / 1000)
+        return Batch(rows.values, rows.columns, locate, times, rows.weights, rows.carried)
+
+    def reject(self, batch: Batch, faults: Mapping[int, str]) -> Sequence[int]:
+        bad = {int(self._origins[row]): why for row, why in sorted(faults.items(), reverse=True)}
+        self._set_aside({index: why for index, why in bad.items() if index not in self._rejected})
+        self._rejected.update(bad)
+        return np.flatnonzero(np.isin(self._origins, list(bad))).tolist()
+
+    def _set_aside(self, faults: Mapping[int, str]) -> None:
+        messages, letters = self._messages, []
+        for index in sorted(faults):
+            place = int(messages.offsets[index]), int(messages.timestamps[index])
+            letter = Letter(*self._lanes[messages.lanes[index]].key, *place, faults[index])
+            letters.append(letter.holding(messages.values[index]))
+        if letters:
+            self._bad.set_aside(letters, messages.values[max(faults)])
+
+    def position(self) -> Position:
+        lanes, firsts = np.unique(self._messages.lanes[self._handed :], return_index=True)
+        offsets = self._messages.offsets[self._handed :][firsts]
+        return {
+            **self._assignment.position(dict(zip(lanes.tolist(), offsets.tolist(), strict=True))),
+            **self._bad.position(),
+            "format": self._format(),
+            "decoder": self._decoder.state(),
+        }
+
+    def commit(self, position: Position) -> None:
+        if self._group:
+            self._group.commit(position)
+
+    def _lag(self) -> int:
+        fetched = len(self._messages) - self._handed
+        return fetched + sum(lane.behind + len(lane.held) for lane in self._lanes)
+
+    def status(self) -> Status:
+        lag, done = self._lag(), None
+        if not self._assignment.follow:
+            done = 1 - lag / max(1, lag, sum(lane.stop - lane.first for lane in self._lanes))
+        return Status(dict(self._decoder.left_out), self._bad.count, done, lag)
+
+    def split(self) -> Sequence[Callable[[], Source]]:
+        """One part for each partition. They share the columns that the first messages settle."""
+        if self._options.dead_letters and not self._options.dead_letters.startswith("kafka://"):
+            raise SourceError("workers cannot share a --dead-letters file; name a kafka:// topic")
+        start = self.position()
+        while start["decoder"] is None and self.read() is not None:
+            start["decoder"] = self._decoder.state()
+        return [self._part(lane, start) for lane in self._lanes]
+
+    def _part(self, lane: Lane, start: Position) -> Callable[[], Source]:
+        topic, partition = start["topics"][lane.topic], str(lane.partition)
+        own = {lane.topic: {"id": topic["id"], "read": {partition: topic["read"][partition]}}}
+        position = start | {"topics": own, "all_partitions": False, "messages": 0, "set_aside": 0}
+        url = f"kafka://{self._cluster.address.brokers}/{lane.topic}"
+        options = dataclasses.replace(self._options, partitions=(partition,), group=None)
+        stop = min(lane.stop, lane.available)
+        return functools.partial(
+            _open_part, url, self._selection, options, self._grow, position, stop
+        )
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+def _open_part(
+    url: str, selection: Selection, options: KafkaOptions, grow: bool, start: Position, stop: int
+) -> Source:
+    part = TopicSource([url], selection, options, follow=False, ordered=False, grow=grow)
+    try:
+        part.seek(start)
+    except BaseException:
+        part.close()
+        raise
+    part._lanes[0].stop = stop
+    return part
+
+
+def _strays(rows: Decoded) -> dict[int, str]:
+    """Messages of some other kind: they have a value in none of the columns."""
+    values = rows.values
+    suspects = np.flatnonzero(np.isnan(values[:, :1]).all(axis=1))
+    empty = suspects[np.isnan(values[suspects]).all(axis=1)]
+    if not empty.size:
+        return {}
+    strays = np.setdiff1d(rows.origins[empty], np.delete(rows.origins, empty))
+    return dict.fromkeys(strays.tolist(), "it has a value in none of the columns")
+
+
+def _refuse_loop(address: Address, target: str | None) -> None:
+    if target and str(target).startswith("kafka://"):
+        letters = Address.parse([target])
+        if set(letters.topics) & set(address.topics) and set(letters.servers) & set(
+            address.servers
+        ):
+            raise SourceError("--dead-letters names the topic that is being read; choose another")

@@ -1,0 +1,1 @@
+"""Writing rows of results to files and to standard output."""

@@ -1,0 +1,84 @@
+"""CSV and JSON Lines: the formats that can be streamed and appended to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import BinaryIO
+
+import msgspec
+import polars as pl
+
+FORMULA = r"^(?:[\t\r]|\s*[=+\-@])"
+"""How a cell begins that a spreadsheet would run (OWASP, "CSV Injection")."""
+NUMBER = r"^ *[+\-](?:\d[\d.,]*|[.,]\d+)(?:[eE][+\-]?\d+)? *$"
+
+
+def _inert_name(name: str) -> str:
+    return f"'{name}" if re.match(FORMULA, name) and not re.match(NUMBER, name) else name
+
+
+def _inert(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+        encoded = [
+            None if cell is None else msgspec.json.encode(cell).decode() for cell in cells.to_list()
+        ]
+        return pl.Series(cells.name, encoded, pl.String)
+    if cells.dtype == pl.Duration:
+        return cells.dt.to_string()
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return cells
+    cells = cells.cast(pl.String)
+    risky = cells.str.contains(FORMULA)
+    if not risky.any():
+        return cells
+    return ("'" + cells).zip_with(risky & ~cells.str.contains(NUMBER), cells).rename(cells.name)
+
+
+class CsvWriter:
+    """One header line, vectors spread over `v[0]`, `v[1]`..., and no cell that is a formula."""
+
+    def __init__(self, file: BinaryIO, separator: str = ",") -> None:
+        self._file, self._separator = file, separator
+        self._headed = False
+
+    def header(self, rows: pl.DataFrame) -> bytes:
+        return self.flat(rows.clear()).write_csv(separator=self._separator).encode()
+
+    def write(self, rows: pl.DataFrame) -> None:
+        flat = self.flat(rows)
+        flat.write_csv(self._file, include_header=not self._headed, separator=self._separator)
+        self._headed = True
+
+    def omit_header(self) -> None:
+        self._headed = True
+
+    def finish(self) -> None:
+        pass
+
+    def read_back(self, path: str) -> Iterable[pl.DataFrame]:
+        table = pl.scan_csv(path, separator=self._separator, infer_schema=False, glob=False)
+        return table.collect_batches()
+
+    def flat(self, rows: pl.DataFrame) -> pl.DataFrame:
+        columns: list[pl.Series] = []
+        for cells in rows:
+            if isinstance(cells.dtype, pl.Array):
+                names = [f"{cells.name}[{index}]" for index in range(cells.dtype.size)]
+                columns += cells.arr.to_struct(names).struct.unnest()
+            else:
+                columns.append(cells)
+        return pl.DataFrame([_inert(cells).rename(_inert_name(cells.name)) for cells in columns])
+
+
+class JsonLinesWriter:
+    """One object a line. NaN, which JSON lacks, is null."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def write(self, rows: pl.DataFrame) -> None:
+        rows.with_columns(pl.col(pl.Binary).bin.encode("base64")).write_ndjson(self._file)
+
+    def finish(self) -> None:
+        pass

@@ -1,0 +1,44 @@
+"""`stream-pca export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from stream_pca.cli.running import check_output
+from stream_pca.errors import OptionError
+from stream_pca.service.history import load_model
+
+
+@click.command("export")
+@click.argument("model", type=Path)
+@click.option(
+    "-o", "--output", type=Path, required=True, metavar="FILE", help="A .csv, .json, .npz or .onnx."
+)
+@click.option(
+    "--dtype",
+    type=click.Choice(["float32", "float64"]),
+    default="float32",
+    show_default=True,
+    help="The type that an ONNX graph takes and gives.",
+)
+def command(model: Path, output: Path, dtype: str) -> None:
+    """Write a model's result for other programs.
+
+    The ending of FILE decides what: the loadings (.csv), the basis (.json, .npz) or the
+    projection (.onnx).
+    """
+    from stream_pca import export
+
+    writers = {
+        ".csv": lambda: export.write_loadings(pca, output),
+        ".json": lambda: export.write_json(pca, history, output),
+        ".npz": lambda: export.write_npz(pca, output),
+        ".onnx": lambda: export.write_onnx(pca, output, dtype),
+    }
+    if (write := writers.get(output.suffix.lower())) is None:
+        raise OptionError(f"cannot tell a format from {output}; use {', '.join(writers)}")
+    check_output(output, (), model)
+    pca, history = load_model(model)
+    write()

@@ -1,0 +1,63 @@
+"""`stream-pca fit`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from stream_pca.cli import flags
+from stream_pca.cli.flags import Given
+from stream_pca.cli.running import build_model, check_output, drive, reading_for
+from stream_pca.service.options import RunOptions
+
+INHERITED = ("columns", "exclude", "time_column", "weight_column")
+"""The choices that a model passes on to a run that starts from it."""
+
+
+@click.command("fit", cls=flags.Command)
+@flags.sources_argument
+@click.option("-o", "--output", type=Path, metavar="MODEL", help="Save the model to this file.")
+@click.option(
+    "--from",
+    "start_from",
+    type=Path,
+    metavar="MODEL",
+    help="Start from this model, unless there is a snapshot to resume from.",
+)
+@flags.json_flag
+@flags.model_flags
+@flags.run_flags()
+@flags.reading_flags
+def command(
+    sources: tuple[str, ...],
+    output: Path | None,
+    start_from: Path | None,
+    as_json: bool,
+    model: Given,
+    running: Given,
+    reading: Given,
+) -> None:
+    """Learn the components of files or topics.
+
+    SOURCE is a path, a glob, a folder, a URL, - for standard input, or
+    kafka://HOST:PORT/TOPIC. Without --follow it is read to its present end.
+    """
+    options = RunOptions(**running)
+    if output:
+        check_output(output, sources)
+    pca, start = build_model(model, start_from)
+
+    from stream_pca.cli.report import print_result
+    from stream_pca.service.job import Job
+    from stream_pca.service.run import Run
+
+    job = Job(pca, protective="missing" not in model)
+    chosen = {name: start.settings[name] for name in INHERITED if name in start.settings}
+    reading = reading_for(pca, start, chosen | reading, sources)
+    with Run(sources, job, options, reading, start=start) as run:
+        drive(run)
+        history = run.history()
+    if output:
+        pca.save(output, extra=history.as_extra())
+    print_result(pca, history, as_json=as_json)

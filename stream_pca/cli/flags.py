@@ -1,0 +1,181 @@
+"""The groups of flags that commands share.
+
+Each group is a decorator. It hands the command one dict, of the flags that were given.
+"""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import Field, fields
+from typing import Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from stream_pca.methods import METHODS
+from stream_pca.service.options import RunOptions
+from stream_pca_connectors.files.options import FileOptions
+from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.opening import OUTPUT_FORMATS, flag
+from stream_pca_connectors.selection import Selection
+
+F = TypeVar("F", bound=Callable[..., Any])
+Given = dict[str, Any]
+
+
+class Flag(click.Option):
+    """An option that `--help` lists under a heading."""
+
+    def __init__(self, *arguments: Any, heading: str, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.heading = heading
+
+
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                sections.setdefault(getattr(param, "heading", "Options"), []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records, col_max=26)
+
+
+def _split(name: str, texts: Iterable[str]) -> tuple[str, ...]:
+    """Commas or repeats. An item that holds a comma goes in double quotes, as in CSV."""
+    items: list[str] = []
+    for text in texts:
+        if name == "na" and re.fullmatch(r"-?\d+,\d\d?", text):
+            raise click.BadParameter(
+                f"{text} could be one code or two; write {text.replace(',', '.')}, or repeat --na"
+            )
+        try:
+            items += next(csv.reader([text], skipinitialspace=True)) or [text]
+        except csv.Error:  # a line break, which only a whole name can hold
+            items.append(text)
+    return tuple(items)
+
+
+def _group(key: str, heading: str, flags: dict[str, dict[str, Any]]) -> Callable[[F], F]:
+    def collect(ctx: click.Context, param: click.Parameter, value: Any) -> None:
+        given, name = ctx.params.setdefault(key, {}), str(param.name)
+        if ctx.get_parameter_source(name) is not ParameterSource.DEFAULT:
+            given[name] = _split(name, value) if param.multiple else value
+
+    def decorate(command: F) -> F:
+        for names, settings in reversed(flags.items()):
+            command = click.option(
+                *names.split(),
+                cls=Flag,
+                heading=heading,
+                callback=collect,
+                expose_value=False,
+                **settings,
+            )(command)
+        return command
+
+    return decorate
+
+
+def _declare(item: Field[Any]) -> tuple[str, dict[str, Any]]:
+    name, kind = flag(item.name), str(item.type)
+    settings = {"help": item.metadata["help"], "metavar": item.metadata.get("metavar")}
+    if kind.startswith("bool"):
+        either = item.default is not False
+        return f"{name}/--no-{name[2:]}" if either else name, settings | {"is_flag": True}
+    if kind.startswith("tuple"):
+        return name, settings | {"multiple": True}
+    choices = item.metadata.get("choices")
+    plain = {"int": int, "float": float}.get(kind.split(" | ")[0], str)
+    settings["type"] = click.Choice(choices) if choices else plain
+    return name, settings | {"default": item.default, "show_default": item.default is not None}
+
+
+def flags_of(
+    options: Any, key: str, heading: str, only: Collection[str] | None = None
+) -> Callable[[F], F]:
+    """A flag for each field of a dataclass that has `help` in its metadata."""
+    chosen = [item for item in fields(options) if only is None or item.name in only]
+    return _group(key, heading, dict(_declare(item) for item in chosen if "help" in item.metadata))
+
+
+def _components(text: str) -> int | float | None:
+    try:
+        if text == "all":
+            return None
+        if text.endswith("%"):
+            return None if float(text[:-1]) == 100 else float(text[:-1]) / 100
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a count, a share such as 0.95 or 95%, or all") from None
+
+
+model_flags = _group(
+    "model",
+    "The model",
+    {
+        "-k --n-components": {
+            "type": _components,
+            "metavar": "K",
+            "help": "Components to keep: a count, or a share of the variance such as 0.95. "
+            "By default, all.",
+        },
+        "--method": {
+            "type": click.Choice(["auto", *METHODS]),
+            "help": "auto, the default, is exact up to 4,096 features and svd beyond.",
+        },
+        "--center/--no-center": {"help": "Subtract the mean, as by default."},
+        "--standardize": {"is_flag": True, "help": "Divide each column by its standard deviation."},
+        "--whiten": {"is_flag": True, "help": "Give the scores unit variance."},
+        "--half-life": {
+            "metavar": "ROWS|TIME",
+            "help": "Forget gradually: a row's weight halves after this long.",
+        },
+        "--window": {"metavar": "ROWS|TIME", "help": "Use exactly the last rows: 10000, or 1h."},
+        "--missing": {
+            "type": click.Choice(["skip", "impute", "zero", "raise"]),
+            "help": "What to do about gaps. By default incomplete rows are skipped, unless they "
+            "are most of the rows.",
+        },
+        "--align": {
+            "type": click.Choice(["sign", "rotate", "none"]),
+            "help": "How each basis is matched to the one before. By default, by sign.",
+        },
+        "--random-state": {"type": int, "metavar": "SEED", "help": "Seeds the wide methods."},
+    },
+)
+"""Gives `model`: arguments of `StreamingPCA`. See `running.build_model`."""
+
+
+def reading_flags(command: F) -> F:
+    """Gives `reading`: the options of `open_source`."""
+    command = flags_of(KafkaOptions, "reading", "Kafka")(command)
+    command = flags_of(FileOptions, "reading", "Files")(command)
+    return flags_of(Selection, "reading", "Columns")(command)
+
+
+def run_flags(*only: str) -> Callable[[F], F]:
+    """Gives `running`: fields of `RunOptions`, all of them unless some are named."""
+    return flags_of(RunOptions, "running", "Running", only or None)
+
+
+def rows_output(command: F) -> F:
+    """Gives `output` and `output_format`, for `open_sink`."""
+    formats = click.Choice(OUTPUT_FORMATS)
+    command = click.option(
+        "--output-format", type=formats, help="By default, the file's ending, or csv."
+    )(command)
+    return click.option(
+        "-o",
+        "--output",
+        default="-",
+        metavar="FILE|URL",
+        help="A file or a kafka:// topic. By default, standard output.",
+    )(command)
+
+
+sources_argument = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

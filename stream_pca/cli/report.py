@@ -1,0 +1,159 @@
+"""A result, for a person to read."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+import click
+import numpy as np
+
+from stream_pca.basis import Basis
+from stream_pca.cli.messages import printable
+from stream_pca.estimator import StreamingPCA
+from stream_pca.export import result_json
+from stream_pca.service.history import History
+from stream_pca.service.job import column_labels, gaps_by_column
+
+COMPONENTS_SHOWN = 20
+NAMES_SHOWN = 20
+LOADINGS_SHOWN = 4
+NAME_LENGTH = 40
+MARGIN = 10
+
+
+def print_result(pca: StreamingPCA, history: History, *, as_json: bool) -> None:
+    if as_json:
+        click.echo(result_json(pca, history), nl=False)
+    else:
+        width = min(shutil.get_terminal_size().columns, 120)
+        click.echo("\n".join(report(pca, history, width)))
+
+
+def report(pca: StreamingPCA, history: History, width: int) -> Iterator[str]:
+    basis, names = pca.basis, [_name(name) for name in column_labels(pca)]
+    yield from _field("Rows", _rows(pca, history), width)
+    yield from _field("Columns", [f"{len(names):,} used:", *_some(names)], width)
+    yield from _left_out(history.left_out, width)
+    if gaps := gaps_by_column(pca):
+        counts = [f"{_name(name)} ({count:,})" for name, count in gaps.items()]
+        yield from _field("Gaps", _some(counts), width)
+    yield from _field("Method", _method(pca).split(), width)
+    yield ""
+    yield from _variances(basis, width)
+    yield ""
+    yield click.style("Heaviest loadings", bold=True)
+    labels = basis.score_names[:COMPONENTS_SHOWN]
+    for label, component in zip(labels, basis.components, strict=False):
+        heaviest = np.argsort(-np.abs(component), kind="stable")[:LOADINGS_SHOWN]
+        items = [f"{component[at]:+.3f} {names[at]} " for at in heaviest if component[at]]
+        yield from _field(label, items, width, margin=6)
+    for note in _near_ties(basis):
+        yield ""
+        yield from _field("Note", note.split(), width, margin=6)
+
+
+def _name(name: str) -> str:
+    shown, half = printable(name) or '""', NAME_LENGTH // 2
+    return shown if len(shown) <= NAME_LENGTH else f"{shown[: half - 1]}...{shown[2 - half :]}"
+
+
+def _some(items: Sequence[str]) -> list[str]:
+    if len(items) > NAMES_SHOWN:
+        return [*_some(items[: NAMES_SHOWN // 2]), f"and {len(items) - NAMES_SHOWN // 2:,} more"]
+    return [f"{item}," for item in items[:-1]] + [*items[-1:]]
+
+
+def _field(label: str, items: Iterable[str], width: int, margin: int = MARGIN) -> Iterator[str]:
+    """Lines that break only between items, so that a name stays whole."""
+    lines = [""]
+    for item in items:
+        if lines[-1] and margin + len(lines[-1]) + len(item.rstrip()) > width:
+            lines.append("")
+        lines[-1] += item + " "
+    for line in lines:
+        yield (
+            (click.style(label, bold=True) if label else "")
+            + " " * (margin - len(label))
+            + line.rstrip()
+        )
+        label = ""
+
+
+def _rows(pca: StreamingPCA, history: History) -> list[str]:
+    parts = [f"{pca.n_rows_seen_:,} learned"]
+    if (weight := pca.basis.n_samples) != pca.n_rows_seen_:
+        parts.append(f"counting as {weight:,.10g}")
+    if pca.n_skipped_rows_:
+        parts.append(f"{pca.n_skipped_rows_:,} skipped as incomplete")
+    if history.set_aside:
+        parts.append(f"bad messages set aside: {history.set_aside:,}")
+    return _some(parts)
+
+
+def _left_out(left_out: dict[str, str], width: int) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, why in left_out.items():
+        by_reason.setdefault(why, []).append(_name(name))
+    for index, (why, names) in enumerate(by_reason.items()):
+        items = [*_some(names), *f"({printable(why)})".split()]
+        yield from _field("" if index else "Left out", items, width)
+
+
+def _method(pca: StreamingPCA) -> str:
+    basis, options = pca.basis, pca.options.as_json()
+    parts = [f"{basis.method} ({'exact' if basis.method == 'covariance' else 'approximate'})"]
+    if basis.error_bound is not None:
+        parts.append(f"error bound {basis.error_bound:.4g} on each variance")
+    said = {
+        "not centred": not options["center"],
+        "standardized": options["standardize"],
+        "whitened": options["whiten"],
+        "gaps imputed": options["missing"] == "impute",
+        "gaps taken as zero": options["missing"] == "zero",
+        "scores rotated to match earlier ones": options["align"] == "rotate",
+    }
+    parts += [words for words, holds in said.items() if holds]
+    for name in ("half_life", "window"):
+        if (span := options[name]) is not None:
+            length = span if isinstance(span, str) else f"{span:,} rows"
+            parts.append(f"{name.replace('_', '-')} of {length}")
+    return ", ".join(parts)
+
+
+def _number(value: float) -> str:
+    if value == 0 or 0.01 <= value < 1000:
+        return f"{value:.7f}"
+    return f"{value:,.2f}" if 1000 <= value < 1e7 else f"{value:.5e}"
+
+
+def _variances(basis: Basis, width: int) -> Iterator[str]:
+    shares = basis.explained_variance_ratio
+    heading = f"{'':4}{'Std dev':>13}{'Variance':>14}{'Share':>8}{'Cumulative':>12}"
+    yield click.style(heading, bold=True)
+    block = "\N{FULL BLOCK}" if "utf" in (sys.stdout.encoding or "").lower() else "#"
+    room = min(max(width - len(heading) - 2, 0), 40)
+    shown = basis.score_names[:COMPONENTS_SHOWN]
+    rows = zip(shown, basis.explained_variance, shares, shares.cumsum(), strict=False)
+    for label, variance, share, total in rows:
+        line = f"{label:4}{_number(variance**0.5):>13}{_number(variance):>14}"
+        bar = block * round(room * share / shares.max()) if share else ""
+        yield f"{line}{share:8.1%}{total:12.1%}" + (bar and f"  {click.style(bar, fg='cyan')}")
+    if more := len(shares) - len(shown):
+        yield f"and {more:,} more, to {shares.sum():.1%} in all; --json lists them"
+
+
+def _near_ties(basis: Basis) -> Iterator[str]:
+    groups: list[list[int]] = []
+    for first, second in basis.near_ties():
+        if groups and groups[-1][1] == first:
+            groups[-1][1] = second
+        elif first < COMPONENTS_SHOWN:
+            groups.append([first, second])
+    if groups:
+        ties = "; ".join(f"pc{a + 1} {'and' if b == a + 1 else 'to'} pc{b + 1}" for a, b in groups)
+        yield (
+            f"These variances nearly tie: {ties}. Such components could have come out in any "
+            "mix, so their directions mean little; only the space that they span does."
+        )

@@ -1,0 +1,105 @@
+"""What the commands that read a source have in common."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stream_pca.cli.flags import Given
+from stream_pca.cli.messages import SIGNALLED, say
+from stream_pca.errors import OptionError
+from stream_pca.service.history import History, lineage_of, load_model
+from stream_pca_connectors.opening import is_topic, open_sink
+
+if TYPE_CHECKING:
+    from stream_pca.estimator import StreamingPCA
+    from stream_pca.service.run import Run
+    from stream_pca_connectors.protocol import Sink
+
+
+def build_model(model: Given, start_from: Path | None = None) -> tuple[StreamingPCA, History]:
+    """A new model from the flags, or an existing one that they must agree with."""
+    from stream_pca.estimator import StreamingPCA
+
+    if model.get("align") == "none":
+        model = model | {"align": None}
+    if start_from is None:
+        return StreamingPCA(**{"missing": "skip", **model}), History()
+    pca, history = load_model(start_from)
+    if cause := pca.options.difference(replace(pca.options, **model)):
+        raise OptionError(f"{start_from} has other options than those given: {cause}")
+    return pca, replace(history, lineage=lineage_of(start_from, history))
+
+
+def reading_for(
+    pca: StreamingPCA, history: History, reading: Given, sources: Sequence[str]
+) -> Given:
+    """What an existing model needs of its sources, beyond the flags.
+
+    A code that meant a gap to the model still does, or it would be read as a value.
+    """
+    needs: Given = {}
+    if codes := dict.fromkeys([*history.settings.get("na", ()), *reading.get("na", ())]):
+        needs["na"] = tuple(codes)
+    if pca.n_rows_seen_ and pca.feature_names_in_ is None and not any(map(is_topic, sources)):
+        needs["features"] = reading.get("features", pca.n_features_in_)
+    return reading | needs
+
+
+def check_output(output: str | Path, sources: Sequence[str] = (), *others: Path) -> None:
+    """Refuse, before any work, an output that is an input or that has nowhere to go."""
+    if output == "-" or is_topic(str(output)):
+        return
+    target = Path(output)
+    if "://" in str(output):
+        raise OptionError("the output must be a local file, or for rows a kafka:// topic")
+    if target.is_dir():
+        raise OptionError(f"the output {target} is a folder; name a file")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(0, "no such folder for the output", str(target.parent))
+    if not target.is_file():
+        return
+    from stream_pca_connectors.files.listing import expand
+
+    files = [source for source in sources if source != "-" and not is_topic(source)]
+    inputs: list[Any] = [name.removeprefix("file://") for name in (expand(files) if files else ())]
+    for other in others:
+        inputs += other.glob("snapshot-*.npz") if other.is_dir() else [other]
+    for name in [*inputs, *([0] if "-" in sources else [])]:
+        with suppress(OSError):  # a URL, say
+            if os.path.samestat(os.stat(name), target.stat()):  # noqa: PTH116 - 0 is standard input
+                raise OptionError(f"the output {target} is also an input; write to another file")
+
+
+@contextmanager
+def writing(output: str, output_format: str | None, reading: Given, **how: Any) -> Iterator[Sink]:
+    sink = open_sink(output, output_format=output_format, **how, **reading)
+    try:
+        yield sink
+    except BaseException:
+        sink.close(failed=True)
+        raise
+    sink.close()
+
+
+def drive(run: Run, *, prints_rows: bool = False) -> None:
+    """Finish a run that has been entered, showing its progress.
+
+    A signal is the usual end of a source that has none. Any other source was cut short, so its
+    result is not given out as if it were whole.
+    """
+    from stream_pca.cli.live import watching
+
+    with watching(run, live=sys.stderr.isatty() and not (prints_rows and sys.stdout.isatty())):
+        run.finish()
+    if run.stop.signal and not run.endless:
+        advice = "; the same command resumes" if run.options.snapshots else ""
+        say(f"stopped by {run.stop.signal.name} after {run.gauge.progress.rows:,} rows{advice}")
+        raise click.exceptions.Exit(SIGNALLED + run.stop.signal)

@@ -1,0 +1,62 @@
+"""`stream-pca transform`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from stream_pca.cli import flags
+from stream_pca.cli.flags import Given
+from stream_pca.cli.messages import say
+from stream_pca.cli.running import check_output, drive, reading_for, writing
+from stream_pca.service.history import load_model
+from stream_pca.service.options import RunOptions
+from stream_pca_connectors.opening import TEXT_FORMATS, format_of
+
+
+@click.command("transform", cls=flags.Command)
+@click.argument("model", type=Path)
+@flags.sources_argument
+@flags.rows_output
+@click.option("--inverse", is_flag=True, help="Read scores, and write the rows they stand for.")
+@flags.run_flags("follow")
+@flags.reading_flags
+def command(
+    model: Path,
+    sources: tuple[str, ...],
+    output: str,
+    output_format: str | None,
+    inverse: bool,
+    running: Given,
+    reading: Given,
+) -> None:
+    """Write the scores of each row.
+
+    There is one row out for each row in, in order, with the columns that the model does not use
+    carried along. MODEL is a snapshot, or a folder of them (the newest).
+    """
+    options, written = RunOptions(**running), format_of(output, output_format)
+    check_output(output, sources, model)
+    pca, history = load_model(model)
+
+    from stream_pca.features import listed
+    from stream_pca.service.projecting import Projection
+    from stream_pca.service.run import Run
+
+    grows = options.follow and written in TEXT_FORMATS
+    with writing(output, output_format, reading, append=grows) as sink:
+        job = Projection(pca, sink, inverse=inverse, carries=written != "npy")
+        wanted = reading if inverse else reading_for(pca, history, reading, sources)
+        wanted = wanted | {"needs": job.needs, "carry": written != "npy"}
+        with Run(sources, job, options, wanted) as run:
+            drive(run, prints_rows=output == "-")
+            status = run.source.status()
+        job.finish()
+    rows, incomplete = job.counts()
+    if incomplete:
+        say(f"{incomplete:,} of {rows:,} rows are incomplete, so their results are NaN")
+    if status.set_aside:
+        say(f"bad messages set aside: {status.set_aside:,}")
+    if written == "npy" and status.left_out:
+        say(f"a .npy file holds only the results, so it lacks {listed([*status.left_out])}")

@@ -1,0 +1,57 @@
+"""Joining snapshots that hold different rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+
+from stream_pca.errors import StreamPCAError
+from stream_pca.estimator import StreamingPCA
+from stream_pca.service.history import History, changed_setting, lineage_of, load_model
+from stream_pca_connectors.files import tracking
+from stream_pca_connectors.kafka import positions
+
+
+def merge_snapshots(paths: Sequence[Path]) -> tuple[StreamingPCA, History]:
+    """One model of all the rows. Snapshots that share rows or differ in options are refused."""
+    merged: StreamingPCA | None = None
+    parts: list[tuple[Path, History]] = []
+    for path in paths:
+        pca, history = load_model(path)
+        history.lineage[:] = lineage_of(path, history)
+        for other, theirs in parts:
+            if cause := _conflict(theirs, history):
+                raise StreamPCAError(f"cannot merge {other} and {path}: {cause}")
+        try:
+            merged = pca if merged is None else merged.merge(pca)
+        except StreamPCAError as error:
+            raise StreamPCAError(f"{paths[0]} and {path}: {error}") from error
+        parts.append((path, history))
+    assert merged is not None
+    histories = [history for _, history in parts]
+    # Only if every part has a position can one consumer go on from all of them.
+    joined = positions.join_positions({str(path): part.position or {} for path, part in parts})
+    return merged, History(
+        position=joined,
+        earlier=[at for part in histories for at in (part.earlier if joined else part.positions)],
+        lineage=[mark for part in histories for mark in part.lineage],
+        settings=next((part.settings for part in histories if part.settings), {}),
+        left_out={name: why for part in histories for name, why in part.left_out.items()},
+        set_aside=sum(part.set_aside for part in histories),
+    )
+
+
+def _conflict(one: History, other: History) -> str | None:
+    for ours, theirs in product(one.positions, other.positions):
+        if shared := positions.overlap(ours, theirs) or tracking.overlap(ours, theirs):
+            return f"they overlap, since both hold rows of {shared}, which would count twice"
+    if {*one.lineage} & {*other.lineage}:
+        return "they overlap, since both come from the same run, whose rows would count twice"
+    if one.positions and other.positions:
+        # The way a file is laid out may differ; what a row means may not.
+        meaning = ("time_column", "weight_column")
+        before, now = ({name: part.settings.get(name) for name in meaning} for part in (one, other))
+        if change := changed_setting(before, now):
+            return f"their options differ: {change}"
+    return None

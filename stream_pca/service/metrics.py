@@ -1,0 +1,61 @@
+"""A run's progress as Prometheus metrics."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from stream_pca.errors import StreamPCAError
+from stream_pca.service.progress import Gauge
+
+log = logging.getLogger(__name__)
+
+COUNTERS = {
+    "rows": ("rows", "Rows learned, those before a resume included."),
+    "skipped_rows": ("skipped_rows", "Incomplete rows skipped."),
+    "bad_messages": ("set_aside", "Messages set aside."),
+}
+GAUGES = {
+    "rows_per_second": ("rate", "Rows read a second, over the last five seconds."),
+    "lag_messages": ("lag", "Messages waiting in the source."),
+    "explained_variance_ratio": ("explained", "The share of the variance in the components."),
+    "basis_turn_radians": ("turned", "The largest principal angle between the last two ticks."),
+    "last_snapshot_timestamp_seconds": ("snapshot_time", "When the last snapshot was written."),
+}
+
+
+class ProgressCollector(Collector):
+    def __init__(self, gauge: Gauge) -> None:
+        self._gauge = gauge
+
+    def collect(self) -> Iterator[Metric]:
+        progress = self._gauge.progress
+        for family, metrics in ((CounterMetricFamily, COUNTERS), (GaugeMetricFamily, GAUGES)):
+            for name, (attribute, meaning) in metrics.items():
+                if (value := getattr(progress, attribute)) is not None:
+                    yield family(f"stream_pca_{name}", meaning, value)
+
+
+@contextmanager
+def serve_metrics(gauge: Gauge, host: str, port: int) -> Iterator[None]:
+    registry = CollectorRegistry()
+    registry.register(ProgressCollector(gauge))
+    ProcessCollector(registry=registry)
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except OSError as error:
+        raise StreamPCAError(
+            f"cannot serve metrics on {host}, port {port}: {error.strerror}; "
+            "choose another --metrics-port or --metrics-host"
+        ) from error
+    log.info("metrics are at http://%s:%d/metrics", host, server.server_port)
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()

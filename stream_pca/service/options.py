@@ -1,0 +1,57 @@
+"""What a user can say about a run."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from stream_pca.errors import OptionError
+from stream_pca.service.ticks import DEFAULT_EVERY, Ticks
+
+
+def _flag(metavar: str | None, help: str) -> dict[str, Any]:
+    return {"metavar": metavar, "help": help}
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Each field is also a flag, and an argument of `subscribe`, of the same name."""
+
+    follow: bool = field(
+        default=False, metadata=_flag(None, "Wait for more rows until SIGINT or SIGTERM.")
+    )
+    snapshots: str | os.PathLike[str] | None = field(
+        default=None,
+        metadata=_flag("DIR", "Keep snapshots and latest.json here, and resume from them."),
+    )
+    every: str | int | timedelta = field(
+        default=DEFAULT_EVERY,
+        metadata=_flag("TIME|ROWS", "How often to take a snapshot: 30s, 5m or 100000."),
+    )
+    keep: int = field(default=5, metadata=_flag("N", "How many snapshots to keep, at least 2."))
+    publish: str | None = field(
+        default=None, metadata=_flag("URL", "Send each new result to this kafka:// topic.")
+    )
+    publish_key: str | None = field(
+        default=None,
+        metadata=_flag("KEY", "The key of those messages. By default, the source's name."),
+    )
+    metrics_port: int | None = field(
+        default=None, metadata=_flag("PORT", "Serve Prometheus metrics; 0 takes a free port.")
+    )
+    metrics_host: str = field(
+        default="127.0.0.1", metadata=_flag("HOST", "The address to serve metrics on.")
+    )
+
+    def __post_init__(self) -> None:
+        Ticks(self.every)
+        if self.keep < 2:
+            raise OptionError(
+                f"keep is at least 2, so that a damaged snapshot has a fallback, not {self.keep}"
+            )
+        if self.metrics_port is not None and not 0 <= self.metrics_port <= 65535:
+            raise OptionError(f"a port is a number from 0 to 65535, not {self.metrics_port}")
+        if self.publish is not None and not self.publish.startswith("kafka://"):
+            raise OptionError("publish takes a topic, as in kafka://localhost:9092/bases")

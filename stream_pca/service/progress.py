@@ -1,0 +1,100 @@
+"""How a run is doing, for people and for Prometheus."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from stream_pca.basis import Basis
+    from stream_pca_connectors.protocol import Status
+
+RATE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Progress:
+    rows: int = 0
+    skipped_rows: int = 0
+    set_aside: int = 0
+    rate: float = 0.0
+    """Rows read a second, over the last few seconds."""
+    done: float | None = None
+    lag: int | None = None
+    components: int | None = None
+    explained: float | None = None
+    """The share of the variance that the components hold."""
+    turned: float | None = None
+    """The largest principal angle, in radians, from the basis of the tick before."""
+    snapshot_time: float | None = None
+
+    def line(self) -> str:
+        """
+        >>> Progress(rows=12000, rate=950.2, lag=3, components=2, explained=0.9).line()
+        '12,000 rows, 950 rows/s, lag 3, 2 components explain 90.0%'
+        """
+        parts = [f"{self.rows:,} rows", f"{self.rate:,.0f} rows/s"]
+        if self.skipped_rows:
+            parts.append(f"{self.skipped_rows:,} skipped")
+        if self.set_aside:
+            parts.append(f"{self.set_aside:,} bad messages")
+        if self.lag is not None:
+            parts.append(f"lag {self.lag:,}")
+        if self.explained is not None:
+            verb = "component explains" if self.components == 1 else "components explain"
+            parts.append(f"{self.components:,} {verb} {self.explained:.1%}")
+        if self.turned is not None:
+            parts.append(f"turned {math.degrees(self.turned):.2f} degrees")
+        return ", ".join(parts)
+
+
+class Watcher(Protocol):
+    """Hears of progress a few times a second, and at each tick."""
+
+    def __call__(self, progress: Progress, *, tick: bool) -> None: ...
+
+
+class Gauge:
+    """Turns what a run sees into its `progress`, a frozen value that any thread may read."""
+
+    def __init__(self) -> None:
+        self.progress = Progress()
+        self.rows_read = 0
+        self._samples = deque([(time.monotonic(), 0)])
+        self._at_last_tick: Basis | None = None
+
+    def count(self, rows: int, skipped_rows: int, status: Status) -> None:
+        now = time.monotonic()
+        while len(self._samples) > 1 and now - self._samples[1][0] > RATE_SECONDS:
+            self._samples.popleft()
+        then, rows_then = self._samples[0]
+        self._samples.append((now, self.rows_read))
+        self.progress = replace(
+            self.progress,
+            rows=rows,
+            skipped_rows=skipped_rows,
+            set_aside=status.set_aside,
+            rate=(self.rows_read - rows_then) / max(now - then, 1e-9),
+            done=status.done,
+            lag=status.lag,
+        )
+
+    def look(self, basis: Basis | None, *, tick: bool) -> None:
+        if basis is None:
+            return
+        before, turned = self._at_last_tick, None
+        if before is not None and before.components.shape == basis.components.shape:
+            spans_all = len(basis.components) == len(basis.mean)
+            turned = 0.0 if basis is before or spans_all else basis.angle_to(before)
+        if tick or before is None:
+            self._at_last_tick = basis
+        explained = float(basis.explained_variance_ratio.sum())
+        self.progress = replace(
+            self.progress, components=len(basis.components), explained=explained, turned=turned
+        )
+
+    def saved(self, when: float) -> None:
+        self.progress = replace(self.progress, snapshot_time=when)

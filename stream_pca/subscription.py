@@ -1,0 +1,73 @@
+"""Follow a source from Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Iterable
+from dataclasses import fields
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from stream_pca.service.job import Job
+from stream_pca.service.options import RunOptions
+from stream_pca.service.run import Run
+from stream_pca.service.ticks import DEFAULT_EVERY
+from stream_pca_connectors.opening import is_topic
+
+if TYPE_CHECKING:
+    from stream_pca.basis import Basis
+    from stream_pca.estimator import StreamingPCA
+
+
+def subscribe(
+    source: str | os.PathLike[str] | Iterable[Any],
+    pca: StreamingPCA,
+    *,
+    every: str | int | timedelta = DEFAULT_EVERY,
+    snapshots: str | os.PathLike[str] | None = None,
+    follow: bool | None = None,
+    **options: Any,
+) -> Generator[Basis, None, None]:
+    """Feed `source` to `pca`, and yield its basis at each tick and at the end.
+
+    `source` is a path, glob or URL, a list of them, or any iterable of batches. `every` is a
+    time (`"10s"`) or a count of rows. With `snapshots`, each tick is on disk before it is
+    yielded, and the same call made again resumes into `pca`. A topic is followed for ever and a
+    file is read to its end, unless `follow` says otherwise. Every other flag of `stream-pca fit`
+    about the source or the run is a keyword here: `keep`, `publish`, `columns`, `group`...
+
+    >>> import numpy as np
+    >>> from stream_pca import StreamingPCA
+    >>> batches = np.split(np.random.default_rng(0).normal(size=(250, 3)), 10)
+    >>> [int(basis.n_samples) for basis in subscribe(batches, StreamingPCA(2), every=100)]
+    [100, 200, 250]
+    """
+    named = [source] if isinstance(source, str | os.PathLike) else source
+    sources, batches = [], None
+    if isinstance(named, list | tuple) and named and isinstance(named[0], str | os.PathLike):
+        sources = [os.fspath(name) for name in named]
+    else:
+        batches = [named] if hasattr(named, "shape") else named
+    if follow is None:
+        follow = any(map(is_topic, sources))
+    plan = {
+        item.name: options.pop(item.name) for item in fields(RunOptions) if item.name in options
+    }
+    run_options = RunOptions(follow=follow, snapshots=snapshots, every=every, **plan)
+    return _bases(Run(sources, Job(pca), run_options, options, batches=batches))
+
+
+def _bases(run: Run) -> Generator[Basis, None, None]:
+    run.solves = True
+    yielded = None
+    with run:
+        while not run.ended:
+            # Signals are put off only in here: while the caller has control, all is saved.
+            with run.stop.listening():
+                basis = run.advance()
+            if run.stop.signal:
+                break
+            if basis is not None and not (run.ended and yielded == run.gauge.rows_read):
+                yielded = run.gauge.rows_read
+                yield basis
+    run.stop.pass_on()

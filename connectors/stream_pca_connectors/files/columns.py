@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stream_pca_connectors.cells import Gaps, quoted
+from stream_pca_connectors.cells import Gaps, epoch_seconds, quoted
 from stream_pca_connectors.files.limits import MAX_COLUMNS
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import Sample, Selection, counts_up, like_epochs
@@ -50,6 +50,8 @@ class Columns:
         """The names of the latest text table, for a sequel that has no header of its own."""
         self.width: int | None = None
         """The length of the rows, where they have no names."""
+        self.first_index: int | None = None
+        """Whether LIBSVM input counts its features from 0 or from 1."""
         self._decoder: JsonDecoder | None = None
         self._decoder_state: Any = None
 
@@ -59,13 +61,14 @@ class Columns:
             "left_out": dict(self.left_out),
             "header": self.header,
             "width": self.width,
+            "first_index": self.first_index,
             "json": self._decoder.state() if self._decoder else self._decoder_state,
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.used, self.left_out = tuple(state["used"]), dict(state["left_out"])
         self.header, self.width = state["header"], state["width"]
-        self._decoder_state = state["json"]
+        self.first_index, self._decoder_state = state["first_index"], state["json"]
 
     @property
     def decoder(self) -> JsonDecoder:
@@ -153,8 +156,6 @@ class Columns:
 
     def vectors(self, label: str, values: Any, locate: Callable[[int], str]) -> Batch:
         """A batch of a matrix, dense or sparse. Choosing among its columns gives them names."""
-        from stream_pca_connectors.cells import epoch_seconds
-
         choice, width = self.selection, values.shape[1]
         if not (self.used or choice.columns or choice.exclude or choice.time_column) and not (
             choice.weight_column or (choice.features and choice.features[0].startswith("column_"))

@@ -66,6 +66,8 @@ def open_reader(stream: Stream, context: Context, state: State) -> Reader | None
         kind = kind or (layout and layout.lastgroup) or by_name or "csv"
         if by_name == "jsonl" and kind == "json" and not re.match(rb"\s*(\[|\{\s*\n)", head):
             kind = "jsonl"
+        elif by_name == "json" and not context.options.format and b"\n" not in head.strip():
+            kind = state.get("format", "json")  # one line may be a record, or hold them all
         state = {**state, "encoding": encoding}
     module, _, name = (_TEXT | _BINARY)[kind].partition(".")
     reader: type[Reader] = getattr(import_module(f"{__package__}.{module}"), name)

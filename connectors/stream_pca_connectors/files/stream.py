@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import mmap
 import os
 import shutil
 import tempfile
@@ -32,16 +33,17 @@ class Stream:
         """The first bytes, unpacked but not decoded."""
         self._held = b""
         self._decoder: codecs.IncrementalDecoder | None = None
-        self._closing = ExitStack()
+        self.closing = ExitStack()
         self._file: BinaryIO | None = None
         self._pump: Pump | None = None
         self.pipe = not place.remote and not place.regular
         if place.regular:
-            self._file = self._closing.enter_context(Path(place.address).open("rb", buffering=0))  # noqa: SIM115
+            self._file = self.closing.enter_context(Path(place.address).open("rb", buffering=0))  # noqa: SIM115
         if self._file is None or packing(self._read_at(0, 10)):
             self._pump = Pump(place)
-            self._closing.callback(self._pump.stop)
+            self.closing.callback(self._pump.stop)
         self._fetched = 0
+        self._map: mmap.mmap | None = None
 
     @property
     def growing(self) -> bool:
@@ -111,19 +113,31 @@ class Stream:
         other.advance(self.offset)
         return other
 
-    def random_access(self) -> BinaryIO:
-        """The bytes from here on as a file that can seek, copied to a temporary one if need be."""
+    def random_access(self, local: bool = False) -> BinaryIO:
+        """An untouched stream as a file that can seek, copied to a temporary one if need be."""
         if self._file and self.plain:
-            return self._closing.enter_context(Path(self.place.address).open("rb"))
+            return self.closing.enter_context(Path(self.place.address).open("rb"))
         address = self.place.address
-        if self._pump and self.place.remote and not (self._pump.packed or address[:4] == "http"):
+        seeks = self.place.remote and not address.startswith("http")
+        if self._pump and seeks and not (self._pump.packed or local):
             system, path = file_system(address)
-            remote: BinaryIO = self._closing.enter_context(system.open(path))
+            remote: BinaryIO = self.closing.enter_context(system.open(path))
             return remote
-        copy = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        copy = self.closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(self.as_file(), copy, BLOCK)
         copy.seek(0)
         return copy
+
+    def mapped(self) -> mmap.mmap:
+        """The whole of it, as memory. Call `release` after each block."""
+        file = self.random_access(local=True)
+        self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return self._map
+
+    def release(self) -> None:
+        """Let go of the mapped pages that have been read, so that memory stays flat."""
+        if self._map and hasattr(mmap, "MADV_DONTNEED"):
+            self._map.madvise(mmap.MADV_DONTNEED)
 
     def as_file(self) -> BinaryIO:
         """The bytes from here on, for a library that reads files from start to end."""
@@ -153,7 +167,7 @@ class Stream:
         return [extent, digest]
 
     def close(self) -> None:
-        self._closing.close()
+        self.closing.close()
 
     def _read_at(self, offset: int, size: int) -> bytes:
         assert self._file

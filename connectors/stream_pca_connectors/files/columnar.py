@@ -1,0 +1,153 @@
+"""Parquet and Arrow files, a block of rows at a time."""
+
+from __future__ import annotations
+
+import tempfile
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import accumulate, chain
+from typing import Any
+
+import pyarrow as pa
+
+from stream_pca_connectors.files import limits
+from stream_pca_connectors.files.frames import FramePlan
+from stream_pca_connectors.files.reader import PART, Context, Reader, State
+from stream_pca_connectors.files.stream import Stream
+from stream_pca_connectors.protocol import Batch
+
+_PAGES = 2 << 20
+"""What a column being decoded holds at most, as Parquet is usually written: a dictionary and a page."""
+_DECODING = 96 << 20
+"""What all the columns being decoded may hold together."""
+
+
+class _TableReader(Reader):
+    def __init__(self, stream: Stream, context: Context, state: State) -> None:
+        super().__init__(stream, context, {"row": 0, **state})
+        self._plan: FramePlan | None = None
+        self._blocks = self._from(self.state["row"])
+
+    @abstractmethod
+    def _from(self, row: int) -> Iterator[Any]:
+        """Record batches from this row on. By the first of them, the plan is made."""
+
+    def read(self, final: bool) -> Batch | None:
+        if (rows := next(filter(len, self._blocks), None)) is None:
+            return None
+        assert self._plan
+        batch = self._plan.batch(rows, self.numbered(self.state["row"]))
+        self.state["row"] += len(rows)
+        return batch
+
+
+def _block_rows(row_bytes: float) -> int:
+    # Each column of a block has a cost of its own, which wide rows repay only in larger blocks.
+    return max(1, int(limits.BLOCK * (2 if row_bytes > 2000 else 1) / max(row_bytes, 1)))
+
+
+class ParquetReader(_TableReader):
+    def __init__(self, stream: Stream, context: Context, state: State) -> None:
+        from pyarrow.parquet import ParquetFile
+
+        source = stream.place.address if stream.plain else stream.random_access()
+        self._file = ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
+        metadata = self._file.metadata
+        self._groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+        self._starts = [0, *accumulate(group.num_rows for group in self._groups)]
+        super().__init__(stream, context, state)
+
+    def share_read(self) -> float:
+        return float(self.state["row"] / max(1, self._starts[-1]))
+
+    def parts(self) -> list[State]:
+        parts, size = [{"row": 0}], 0
+        for start, group in zip(self._starts, self._groups, strict=False):
+            if size >= PART // 4:
+                parts[-1]["stop"], size = start, 0
+                parts.append({"row": start})
+            size += group.total_byte_size
+        return parts
+
+    def _from(self, row: int) -> Iterator[Any]:
+        stop = self.state.get("stop", self._starts[-1])
+        for index, start in enumerate(self._starts[:-1]):
+            if max(row, start) >= min(stop, self._starts[index + 1]):
+                continue
+            blocks = self._group(index)
+            if self._plan is None:
+                first = next(blocks)
+                self._plan = FramePlan(self.label, self.columns, first, self._empty(first))
+                same = len(self._plan.needed) == first.num_columns
+                blocks = chain([first], blocks) if same else self._group(index)
+            for block in blocks:
+                yield block.slice(min(len(block), max(0, row - start)))
+                start += len(block)
+
+    def _empty(self, first: Any) -> set[str]:
+        """The columns that have no value in the whole file, going by its statistics."""
+        blank = {
+            name
+            for name, cells in zip(first.schema.names, first.columns, strict=True)
+            if cells.null_count == len(cells)
+        }
+        for group in self._groups if blank else ():
+            for chunk in map(group.column, range(group.num_columns)):
+                if not chunk.statistics or chunk.statistics.null_count != chunk.num_values:
+                    blank -= {chunk.path_in_schema, chunk.path_in_schema.partition(".")[0]}
+        return blank
+
+    def _group(self, index: int) -> Iterator[Any]:
+        group = self._groups[index]
+        names = self._plan.needed if self._plan else self._file.schema_arrow.names
+        chunks = [group.column(i) for i in range(group.num_columns)]
+        sizes = [chunk.total_uncompressed_size for chunk in chunks]
+        decoded = max(sum(sizes), 8 * sum(chunk.num_values for chunk in chunks))
+        rows = _block_rows(decoded / group.num_rows)
+        held = sum(min(size, _PAGES) for size in sizes) * len(names) / len(self._file.schema_arrow)
+
+        def blocks(columns: list[str]) -> Any:
+            return self._file.iter_batches(rows, [index], columns)
+
+        if held <= _DECODING:
+            yield from blocks(names)
+            return
+        # Too many columns to decode side by side: a few at a time go to temporary files.
+        step = max(1, int(len(names) * _DECODING / held / 2))
+        with ExitStack() as closing:
+            spilled = []
+            for start in range(0, len(names), step):
+                file = closing.enter_context(tempfile.TemporaryFile(buffering=0))
+                first = next(stripe := blocks(names[start : start + step]))
+                with pa.ipc.new_stream(file, first.schema) as writer:
+                    for block in chain([first], stripe):
+                        writer.write_batch(block)
+                file.seek(0)
+                spilled.append(pa.ipc.open_stream(file))
+            fields = [field for stripe in spilled for field in stripe.schema]
+            schema = pa.schema(fields, self._file.schema_arrow.metadata)
+            for stripes in zip(*spilled, strict=True):
+                yield pa.record_batch([c for stripe in stripes for c in stripe.columns], schema)
+
+
+class ArrowReader(_TableReader):
+    """The Arrow file format, which is also Feather 2, and the stream format."""
+
+    def _from(self, row: int) -> Iterator[Any]:
+        if self.stream.wait_for(6) == b"ARROW1":
+            file = pa.ipc.open_file(pa.py_buffer(self.stream.mapped()))
+            batches = map(file.get_batch, range(file.num_record_batches))
+        elif self.stream.plain:
+            batches = pa.ipc.open_stream(pa.py_buffer(self.stream.mapped()))
+        else:
+            batches = pa.ipc.open_stream(self.stream.as_file())
+        for batch in batches:
+            rows = _block_rows(batch.get_total_buffer_size() / max(1, len(batch)))
+            for start in range(row, len(batch), rows):
+                block = batch.slice(start, rows)
+                block.validate(full=True)  # Arrow trusts a file's offsets unless asked to check
+                self._plan = self._plan or FramePlan(self.label, self.columns, block)
+                yield block
+                self.stream.release()
+            row = max(0, row - len(batch))

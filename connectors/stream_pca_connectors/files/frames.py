@@ -1,0 +1,229 @@
+"""Typed tables as batches: a list column is a vector, and a struct's fields have dotted names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stream_pca_connectors.cells import quoted
+from stream_pca_connectors.files.columns import EMPTY, ROW_NAMES, Columns, check_width
+from stream_pca_connectors.files.table import not_a_time
+from stream_pca_connectors.protocol import Batch, SourceError
+from stream_pca_connectors.selection import Selection
+
+Locate = Callable[[int], str]
+_SAMPLE = 100
+
+
+class FramePlan:
+    """Which values of a table to take, as judged by its first rows."""
+
+    def __init__(self, label: str, columns: Columns, first: Any, empty: Collection[str] = ()):
+        """`first` is a record batch, and `empty` names the columns known to have no values."""
+        self._columns = columns
+        indexes = (first.schema.pandas_metadata or {}).get("index_columns", ())
+        kinds: dict[str, str | None] = {}
+        owners: dict[str, tuple[str, int | None]] = {}
+        self._lengths: dict[str, int] = {}
+        fields, tops = {}, {}
+        for top, name, cells in _fields(first):
+            if name in fields:
+                raise SourceError(f"{label}: two of its columns have the name {quoted(name)}")
+            fields[name], tops[name] = cells, top
+            if name not in empty and (length := _vector_length(cells)):
+                check_width(label, len(kinds) + length)
+                self._lengths[name] = length
+                elements = {f"{name}[{i}]": (name, i) for i in range(length)}
+                owners |= elements
+                kinds |= dict.fromkeys(elements)
+            else:
+                owners[name] = name, None
+                kinds[name] = (
+                    ROW_NAMES if name in indexes else EMPTY if name in empty else _kind(cells.type)
+                )
+
+        def sample(name: str) -> list[float]:
+            cells = fields[name].slice(0, _SAMPLE).to_pylist() if name in fields else []
+            return [float(c) for c in cells if isinstance(c, int | float) and c == c]
+
+        self.used = columns.admit(label, kinds, sample)
+        self._runs = [
+            (vector, [owners[name] for name in names])
+            for vector, names in groupby(self.used, lambda n: n not in fields and owners[n][0])
+        ]
+        choice = columns.selection
+        taken = {owners[name][0] for name in self.used}
+        self._carried = [name for name in fields if choice.carry and name not in taken]
+        roles = (owners[n][0] for n in (choice.time_column, choice.weight_column) if n)
+        wanted = {*taken, *self._carried, *roles}
+        self.needed = list(dict.fromkeys(tops[name] for name in fields if name in wanted))
+        """The table's own columns that must be read."""
+
+    def batch(self, rows: Any, locate: Locate) -> Batch:
+        fields = {name: cells for _, name, cells in _fields(rows)}
+        blocks = []
+        for vector, members in self._runs:
+            if vector:
+                block = _matrix(vector, fields[vector], self._lengths[vector], locate)
+                elements = [element for _, element in members]
+                whole = elements == list(range(block.shape[1]))
+                blocks.append(block if whole else block[:, elements])
+            else:
+                blocks.append(_floats([self._numeric(n, fields[n], locate) for n, _ in members]))
+        choice = self._columns.selection
+        times = weights = carried = None
+        if name := choice.weight_column:
+            weights = _floats([self._numeric(name, fields[name], locate)])[:, 0].astype(float)
+        if name := choice.time_column:
+            from stream_pca_connectors.files.series import to_times
+
+            times, odd = to_times(_series(fields[name]))
+            if odd is not None:
+                raise SourceError(
+                    f"{locate(odd)}, column {quoted(name)}: {not_a_time(fields[name][odd])}"
+                )
+        if self._carried:
+            import polars as pl
+
+            carried = pl.DataFrame({name: _series(fields[name]) for name in self._carried})
+        values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+        return Batch(values, self.used, locate, times, weights, carried)
+
+    def _numeric(self, name: str, cells: Any, locate: Locate) -> Any:
+        kind = cells.type
+        if kind.id in _NATIVE:
+            return cells
+        if pa.types.is_dictionary(kind):
+            return self._numeric(name, cells.dictionary_decode(), locate)
+        if _kind(kind) == "text":
+            from stream_pca_connectors.files.series import to_numbers
+
+            numbers, odd = to_numbers(_series(cells), ".", self._columns.gaps)
+            if odd is not None:
+                raise SourceError(
+                    f"{locate(odd)}, column {quoted(name)}: {quoted(cells[odd])} is not a number; "
+                    "if it means missing, name it with --na"
+                )
+            return pa.array(numbers)
+        if _kind(kind) not in (None, EMPTY, "true or false"):
+            raise SourceError(
+                f"{locate(0)}, column {quoted(name)}: it holds {_kind(kind)}, not numbers"
+            )
+        return _widened(cells)
+
+
+class FrameReader:
+    """Batches of tables in memory: anything that Arrow can make a table of."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._columns = Columns(selection)
+        self._schema = None
+
+    @property
+    def left_out(self) -> Mapping[str, str]:
+        return self._columns.left_out
+
+    def read(self, frame: Any, first_row: int = 0) -> Batch:
+        table = pa.table(frame)
+        rows = pa.record_batch([column.combine_chunks() for column in table.columns], table.schema)
+        if rows.schema != self._schema:
+            self._plan, self._schema = FramePlan("the table", self._columns, rows), rows.schema
+        return self._columns.align(self._plan.batch(rows, lambda row: f"row {first_row + row + 1}"))
+
+
+_NATIVE = {
+    pa.type_for_alias(name).id
+    for name in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
+}
+
+
+def _fields(rows: Any) -> Iterator[tuple[str, str, Any]]:
+    """The name of the table's column, the dotted name and the cells of each field."""
+    for top, column in zip(rows.schema.names, rows.columns, strict=True):
+        pending = [(top, column)]
+        while pending:
+            name, cells = pending.pop()
+            if isinstance(cells, pa.StructArray):
+                names = (f"{name}.{field.name}" for field in cells.type)
+                pending += reversed(list(zip(names, cells.flatten(), strict=True)))
+            else:
+                yield top, name, cells.storage if isinstance(cells, pa.ExtensionArray) else cells
+
+
+def _kind(kind: Any) -> str | None:
+    types = pa.types
+    if types.is_dictionary(kind):
+        return _kind(kind.value_type)
+    if kind.id in _NATIVE or types.is_floating(kind) or types.is_decimal(kind):
+        return None
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        return "text"
+    if types.is_temporal(kind):
+        return "dates or times"
+    if types.is_boolean(kind):
+        return "true or false"
+    return EMPTY if types.is_null(kind) else "lists or other data"
+
+
+def _vector_length(cells: Any) -> int | None:
+    """The length of most of the lists, if the column holds lists of numbers and most agree."""
+    lists = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
+    if not isinstance(cells, lists) or _kind(cells.type.value_type):
+        return None
+    lengths = np.diff(_offsets(cells))
+    found, counts = np.unique(lengths[lengths > 0], return_counts=True)
+    return int(found[counts.argmax()]) if 2 * counts.max(initial=0) > counts.sum() else None
+
+
+def _offsets(lists: Any) -> NDArray[np.int64]:
+    if isinstance(lists, pa.FixedSizeListArray):
+        return (lists.offset + np.arange(len(lists) + 1)) * int(lists.type.list_size)
+    return np.from_dlpack(lists.offsets).astype(np.int64)
+
+
+def _matrix(name: str, lists: Any, length: int, locate: Locate) -> NDArray[Any]:
+    """Vectors as rows. A null or empty list is a row of gaps."""
+    offsets = _offsets(lists)
+    lengths = np.diff(offsets)
+    if lists.null_count:
+        lengths *= np.array(lists.is_valid().to_pylist())
+    if len(odd := np.flatnonzero((lengths != length) & (lengths > 0))):
+        raise SourceError(
+            f"{locate(int(odd[0]))}, column {quoted(name)}: {lengths[odd[0]]:,} values where "
+            f"the others have {length:,}; if it is no vector, --exclude it"
+        )
+    flat = _floats([_widened(lists.values[offsets[0] : offsets[-1]])])[:, 0]
+    if lengths.all():
+        return flat.reshape(-1, length)
+    matrix = np.full((len(lists), length), np.nan, flat.dtype)
+    matrix[lengths > 0] = flat[
+        (offsets[:-1][lengths > 0] - offsets[0])[:, None] + np.arange(length)
+    ]
+    return matrix
+
+
+def _widened(cells: Any) -> Any:
+    if cells.type.id in _NATIVE:
+        return cells
+    return cells.cast(pa.float32() if cells.type == pa.float16() else pa.float64(), safe=False)
+
+
+def _floats(arrays: list[Any]) -> NDArray[Any]:
+    """Arrays side by side. (Their own `to_numpy` would import pandas.)"""
+    single = pa.float32().id
+    dtype = np.float32 if all(cells.type.id == single for cells in arrays) else np.float64
+    if len(arrays) == 1 and not arrays[0].null_count:
+        return np.from_dlpack(arrays[0]).astype(dtype, copy=False)[:, None]
+    table = pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
+    return np.asarray(table.to_tensor(null_to_nan=True, row_major=False), dtype)
+
+
+def _series(cells: Any) -> Any:
+    import polars as pl
+
+    return pl.Series(cells)

@@ -1,0 +1,169 @@
+"""JSON Lines, and JSON arrays of any size, cut into records for the shared decoder."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_pca_connectors.files import limits
+from stream_pca_connectors.files.columns import Columns
+from stream_pca_connectors.files.reader import (
+    BOM,
+    Context,
+    LineReader,
+    Reader,
+    State,
+    count,
+    too_long,
+)
+from stream_pca_connectors.files.stream import HEAD, Stream
+from stream_pca_connectors.protocol import Batch, SourceError
+
+_BLOCK_SHARE = 0.25
+_STRING = rb'"(?:[^"\\]|\\.)*+"'
+_SIMPLE = rb"(?:%b|[-+.\w]++|[{\[](?:%b|[^\"{}\[\]])*+[}\]])" % (_STRING, _STRING)
+_WRAPPER = re.compile(
+    rb"\{\s*(?:%b\s*:\s*%b\s*,\s*)*+%b\s*:\s*\[(?=\s*\{)" % (_STRING, _SIMPLE, _STRING)
+)
+"""An object around the array of records, as in `{"count": 2, "data": [{...}, {...}]}`."""
+_ARRAY = re.compile(rb"\[(?=\s*[{\[\]])")
+_PADDING = re.compile(rb"(?:%b)?(?:\s|```\w*)*+" % BOM)
+_REMARKS = (b"```", b"#", b"//")
+
+
+def _decoded(
+    label: str, columns: Columns, records: Sequence[bytes], where: Callable[[int], str]
+) -> Batch | None:
+    decoder = columns.decoder
+    try:
+        rows = decoder.decode(records)
+    except SourceError as error:
+        raise SourceError(f"{label}: {error}") from None
+    if faults := [i for i in rows.faults if not records[i].lstrip().startswith(_REMARKS)]:
+        raise SourceError(f"{where(min(faults))}: {rows.faults[min(faults)]}")
+    if not len(rows.origins):
+        return None
+    if rows.columns is None:
+        columns.bare(label, rows.values.shape[1])
+    else:
+        columns.join(label, rows.columns, {})
+        columns.left_out = {n: why for n, why in decoder.left_out.items() if n not in columns.used}
+    origins = rows.origins
+    return Batch(
+        rows.values,
+        rows.columns,
+        lambda row: where(int(origins[row])),
+        times=rows.times,
+        weights=rows.weights,
+        carried=rows.carried,
+    )
+
+
+class JsonLinesReader(LineReader):
+    block_share = _BLOCK_SHARE
+
+    def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
+        records = block.split(b"\n")[:-1]
+        return _decoded(self.label, self.columns, records, lambda i: self.where(line + i + 1))
+
+
+class JsonArrayReader(Reader):
+    """Reads an array of records, an object around one, or records that each span lines."""
+
+    def __init__(self, stream: Stream, context: Context, state: State) -> None:
+        super().__init__(stream, context, {"offset": 0, "line": 0, "inside": None, **state})
+
+    def _pass(self, data: bytes) -> None:
+        self.stream.advance(len(data))
+        self.state["offset"] += len(data)
+        self.state["line"] += count(data, b"\n")
+
+    def _fault(self, before: bytes, cause: str) -> SourceError:
+        line = self.state["line"] + before.count(b"\n") + 1
+        return SourceError(f"{self.label}, line {line}: {cause}")
+
+    def read(self, final: bool) -> Batch | None:
+        self.stream.advance(self.state["offset"] - self.stream.offset)
+        size = int(limits.BLOCK * _BLOCK_SHARE)
+        while self.state["inside"] or self._enter():
+            data = self.stream.peek(size)
+            starts, ends, close = _elements(data)
+            if len(ends):
+                if batch := self._records(data, starts, ends):
+                    return batch
+            elif close is not None and self.state["inside"] != "nothing":
+                self._leave(data, close)
+            elif self.stream.ended:
+                if self.state["inside"] == "nothing" and _PADDING.fullmatch(data):
+                    return None
+                blank = data[: len(data) - len(data.lstrip(b", \t\r\n"))]
+                raise self._fault(blank, "the JSON is cut short, or its brackets do not match")
+            elif len(data) < size:
+                return None
+            elif size >= limits.MAX_LINE:
+                raise too_long(f"{self.label}, line {self.state['line'] + 1}")
+            else:
+                size = min(2 * size, limits.MAX_LINE)
+        return None
+
+    def _enter(self) -> bool:
+        while (head := self.stream.peek(HEAD)) and (blank := _PADDING.match(head)) and blank[0]:
+            self._pass(blank[0])
+        if not head or (len(head) < 64 and not self.stream.ended):
+            return False
+        # With more objects after it, an object is a record, whatever arrays it holds.
+        wrapper = _WRAPPER.match(head) if len(_elements(head)[0]) == 1 else None
+        opening = _ARRAY.match(head) or wrapper
+        self.state["inside"] = "nothing" if not opening else "object" if wrapper else "array"
+        self._pass(opening[0] if opening else b"")
+        return True
+
+    def _leave(self, data: bytes, close: int) -> None:
+        if data[:close].strip(b", \t\r\n") or data[close : close + 1] != b"]":
+            raise self._fault(data[:close], "the array holds something that is not a record")
+        self._pass(data[: close + 1])
+        if self.state["inside"] == "object":
+            rest = self.stream.wait_for(limits.MAX_LINE)
+            if (end := _elements(rest)[2]) is None or re.search(rb"\[\s*\{", rest[:end]):
+                raise self._fault(b"", "the object must hold just one array of records, and end")
+            self._pass(rest[: end + 1])
+        self.state["inside"] = None
+
+    def _records(self, data: bytes, starts: list[int], ends: list[int]) -> Batch | None:
+        lead = [0, *ends]
+        between = [data[end:start] for end, start in zip(lead, starts, strict=False)]
+        if b"".join(between).strip(b", \t\r\n"):
+            odd = next(i for i, text in enumerate(between) if text.strip(b", \t\r\n"))
+            raise self._fault(data[: starts[odd]], "something before this is not a record")
+        label, line = self.label, self.state["line"]
+        flat = data.replace(b"\n", b" ")  # the decoder takes several lines for several records
+        records = [flat[start:end] for start, end in zip(starts, ends, strict=False)]
+        first = self.state.get("records", 0)
+
+        def where(index: int) -> str:
+            above = line + data.count(b"\n", 0, starts[index])
+            return f"{label}, line {above + 1}, record {first + index + 1}"
+
+        batch = _decoded(label, self.columns, records, where)
+        self._pass(data[: ends[-1]])
+        self.state["records"] = first + len(records)
+        return batch
+
+
+def _elements(data: bytes) -> tuple[list[int], list[int], int | None]:
+    """Where the outermost objects and arrays start and end, up to a bracket that none opened."""
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    codes = np.frombuffer(data, np.uint8)
+    folded = codes | 32  # [ becomes {, and ] becomes }
+    places: NDArray[np.intp] = np.flatnonzero((folded == 123) | (folded == 125))
+    places = places[np.searchsorted(np.flatnonzero(codes == 34), places) % 2 == 0]
+    opens = folded[places] == 123
+    depth = np.cumsum(np.where(opens, 1, -1))
+    stop = int(np.argmax(depth < 0)) if (depth < 0).any() else len(places)
+    close = int(places[stop]) if stop < len(places) else None
+    places, opens, depth = places[:stop], opens[:stop], depth[:stop]
+    return places[opens & (depth == 1)].tolist(), (places[depth == 0] + 1).tolist(), close

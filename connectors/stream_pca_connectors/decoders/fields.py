@@ -73,12 +73,10 @@ class Field:
             return math.nan
         if isinstance(value, str):
             number, advice = gaps.number(value), "; if it marks a gap, name it with --na"
-        elif (
-            isinstance(value, float)
-            or (type(value) is int and value.bit_length() < 1024)
-            or (isinstance(value, bool) and self.kind == BOOLEAN)
-        ):
-            return float(value)
+        elif isinstance(value, bool):
+            number = float(value) if self.kind == BOOLEAN else None
+        elif isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1024):
+            number = float(value)
         if number is None:
             raise BadMessageError(
                 f"column {quoted(self.name)}: {quoted(value)} is not a number{advice}"

@@ -35,8 +35,10 @@ class KafkaOptions:
         None, "N", "Values in a row, where a float32 or float64 message holds many rows."
     )
     avro_schema: str | None = _flag(None, "FILE", "The schema that Avro messages were written in.")
-    schema_registry: str | None = _flag(
-        None, "URL", "A Confluent-style registry that holds the messages' Avro schemas."
+    schema_registry: str | None = field(
+        default=None,
+        repr=False,  # it may hold a password
+        metadata={"help": "A Confluent-style registry of the Avro schemas.", "metavar": "URL"},
     )
     start: str = _flag(
         "earliest",

@@ -105,7 +105,14 @@ class Publisher:
     PATIENCE = 2.0
 
     def __init__(self, url: str, options: KafkaOptions) -> None:
-        self._writer = TopicWriter(url, options, delivery_timeout_ms=40_000)
+        # A repeat does no harm here, and an idempotent producer does not outlive a refusal.
+        self._writer = TopicWriter(
+            url,
+            options,
+            enable_idempotence=False,
+            max_in_flight_requests_per_connection=1,
+            delivery_timeout_ms=40_000,
+        )
         self._failing = False
 
     def publish(self, key: str, value: bytes) -> None:

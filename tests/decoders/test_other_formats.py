@@ -1,0 +1,118 @@
+import datetime
+import io
+import json
+
+import fastavro
+import numpy as np
+import pytest
+from numpy import nan
+from numpy.testing import assert_array_equal
+
+from stream_pca_connectors.decoders.avro import AvroDecoder, read_schema
+from stream_pca_connectors.decoders.csv import CsvDecoder
+from stream_pca_connectors.decoders.decoded import NotNowError
+from stream_pca_connectors.decoders.raw import RawDecoder
+from stream_pca_connectors.decoders.registry import Registry
+from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.selection import Selection
+from tests.decoders.registry import READING, avro, record_schema, serve_registry
+
+
+def test_csv_lines():
+    messages = [b"when,site,a,b", b"2026-01-01,x,1,2\r\n", b'2026-01-02,"y,z",,.5', b"1,2"]
+    messages += [b"\xef\xbb\xbf2026-01-03,x, 3 ,NA\n2026-01-04,x,4,5e0\n", b"\xff,x,1,2", b""]
+    decoder = CsvDecoder(Selection(carry=True))
+    rows = decoder.decode(messages)
+    assert rows.columns == ("column_3", "column_4")
+    assert_array_equal(rows.values, [[1, 2], [nan, 0.5], [3, nan], [4, 5]])
+    assert rows.carried["column_2"].to_list() == ["x", "y,z", "x", "x"]
+    assert sorted(rows.faults) == [0, 3, 5]
+
+
+def test_named_csv_values_can_be_times_and_counters():
+    decoder = CsvDecoder(Selection(time_column="t"), names=("id", "t", "a"))
+    rows = decoder.decode([b"1,10,0.5", b"2,20,1.5", b"3,30"])
+    assert (rows.columns, rows.times.tolist()) == (("a",), [10, 20])
+    assert "2 values for 3 --message-fields" in rows.faults[2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_raw_vectors_have_the_usual_length_and_keep_their_type(dtype):
+    X = np.arange(12, dtype=dtype).reshape(4, 3)
+    rows = RawDecoder(Selection(), dtype).decode([X[:2].tobytes(), *map(bytes, X), b"abc"])
+    assert (rows.values.dtype, rows.columns, sorted(rows.faults)) == (dtype, None, [0, 5])
+    assert_array_equal(rows.values, X)
+
+
+def test_raw_vectors_with_names_and_many_rows():
+    decoder = RawDecoder(Selection(weight_column="w"), "float64", names=("a", "w", "b"))
+    rows = decoder.decode([np.arange(6.0).tobytes(), np.arange(4.0).tobytes()])
+    assert (rows.values.tolist(), rows.weights.tolist()) == ([[0, 2], [3, 5]], [1, 4])
+    assert list(rows.faults) == [1]
+
+
+def test_avro_with_a_schema_file(tmp_path):
+    schema = record_schema(
+        "Full",
+        at={"type": "long", "logicalType": "timestamp-millis"},
+        site="string",
+        a=["null", "double"],
+        v={"type": "array", "items": "float"},
+        inner=record_schema("Inner", n="int"),
+    )
+    (tmp_path / "s.avsc").write_text(json.dumps(schema))
+    at = datetime.datetime.fromtimestamp(1.7e9, datetime.UTC)
+    datum = {"at": at, "site": "x", "a": 1.5, "v": [2, 3], "inner": {"n": 4}}
+    good = avro(schema, datum)
+    decoder = AvroDecoder(Selection(time_column="at"), read_schema(tmp_path / "s.avsc"))
+    rows = decoder.decode([good, good[:-3], avro(schema, datum | {"a": None}), good + b"x"])
+    assert rows.columns == ("a", "v[0]", "v[1]", "inner.n")
+    assert_array_equal(rows.values, [[1.5, 2, 3, 4], [nan, 2, 3, 4]])
+    assert (rows.times.tolist(), sorted(rows.faults)) == ([1.7e9] * 2, [1, 3])
+
+
+@pytest.mark.parametrize("text", ["{", '{"type": "record"}', '"nonsense"', "7"])
+def test_a_broken_schema_file(tmp_path, text):
+    (tmp_path / "s.avsc").write_text(text)
+    with pytest.raises(SourceError, match="not an Avro schema"):
+        read_schema(tmp_path / "s.avsc")
+
+
+def test_a_registry_with_an_evolving_schema_and_references():
+    wider = record_schema("Wider", c="float", old="Reading")
+    reference = {"name": "Reading", "subject": "a/b", "version": 3}
+    answers = {
+        "/schemas/ids/1": {"schema": json.dumps(READING)},
+        "/schemas/ids/2": {"schema": json.dumps(wider), "references": [reference]},
+        "/schemas/ids/3": {"schema": "{}", "schemaType": "JSON"},
+        "/subjects/a%2Fb/versions/3": {"schema": json.dumps(READING)},
+    }
+    body = io.BytesIO()
+    inline = record_schema("Wider", c="float", old=READING)
+    fastavro.schemaless_writer(body, inline, {"c": 5, "old": {"a": 6, "b": 7}})
+    messages = [avro(READING, {"a": 1, "b": 2}, number) for number in (1, 1, 3, 9, 9, None)]
+    with serve_registry(answers) as server:
+        decoder = AvroDecoder(Selection(), Registry(server.url, None, None))
+        rows = decoder.decode(messages)
+        later = decoder.decode([b"\0\0\0\0\2" + body.getvalue()])
+    assert rows.values.tolist() == [[1, 2]] * 2
+    assert ("not Avro" in rows.faults[2], "no schema 9" in rows.faults[3]) == (True, True)
+    assert_array_equal(later.values, [[nan, nan, 5, 6, 7]])
+    assert len(server.asked) == len(set(server.asked))
+
+
+def test_a_registry_that_refuses_or_is_down_makes_no_message_bad():
+    message = [avro(READING, {"a": 1, "b": 2}, 1)]
+    with serve_registry({"/schemas/ids/1": {"schema": json.dumps(READING)}}, "me:s@me") as server:
+
+        def decode(account):
+            url = server.url.replace("//", f"//{account}@")
+            return AvroDecoder(Selection(), Registry(url, None, None)).decode(message)
+
+        assert decode("me:s%40me").values.tolist() == [[1, 2]]
+        with pytest.raises(SourceError, match="401") as refusal:
+            decode("me:wrong-secret")
+        assert "wrong-secret" not in str(refusal.value)
+        server.down = True
+        with pytest.raises(NotNowError, match="503"):
+            decode("me:s%40me")

@@ -1,0 +1,1 @@
+from tests.on_kafka.fixtures import broker  # noqa: F401

@@ -1,0 +1,107 @@
+import base64
+import json
+
+import pytest
+
+from stream_pca_connectors.protocol import SourceError
+from tests.on_kafka.reading import batches, consumed, filled, numbered, numbers, opened, until
+
+
+def letters(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_bad_messages_are_counted_and_kept_and_the_rest_is_read(broker, tmp_path):
+    topic, path = broker.create_topic(), tmp_path / "bad.jsonl"
+    bad = [b"\xff\xfe", b'{"a": "off", "b": 1}', b'{"ping": "pong"}']
+    broker.produce(topic, [bad[0], *numbered(range(5)), *bad[1:], *numbered(range(5, 9))])
+    with opened(broker.url(topic), dead_letters=str(path)) as source:
+        assert (numbers(source), source.status().set_aside) == (list(range(9)), 3)
+    kept = letters(path)
+    assert [(each["topic"], each["partition"], each["offset"]) for each in kept] == [
+        (topic, 0, offset) for offset in (0, 6, 7)
+    ]
+    assert base64.b64decode(kept[0]["value_base64"]) == bad[0]
+    assert kept[1]["value"].encode() == bad[1]
+    assert '"off" is not a number' in kept[1]["reason"]
+
+
+def test_a_message_met_again_after_a_kill_is_kept_and_counted_once(broker, tmp_path):
+    topic, path = broker.create_topic(), tmp_path / "bad.jsonl"
+    broker.produce(topic, [b"x" if n % 10 == 5 else numbered([n])[0] for n in range(100)])
+    position = None
+    for saved, beyond in [(0, 40), (10, 50), (10, 5), (None, 0)]:
+        with opened(broker.url(topic), at=position, dead_letters=str(path)) as source:
+            numbers(source, saved)
+            position = source.position()
+            numbers(source, beyond)
+    assert [each["offset"] for each in letters(path)] == list(range(5, 100, 10))
+    assert position["set_aside"] == 10
+
+
+def test_a_half_written_letter_does_not_spoil_the_next(broker, tmp_path):
+    topic, path = filled(broker, 5), tmp_path / "bad.jsonl"
+    broker.produce(topic, [b"x"])
+    path.write_text('{"topic": "t')
+    with opened(broker.url(topic), dead_letters=str(path)) as source:
+        numbers(source)
+    assert json.loads(path.read_text().splitlines()[1])["value"] == "x"
+
+
+def test_dead_letters_in_a_topic(broker):
+    topic, dead = filled(broker, 5), broker.create_topic()
+    broker.produce(topic, [b"\xff"])
+    with opened(broker.url(topic), dead_letters=broker.url(dead)) as source:
+        numbers(source)
+    [letter] = consumed(broker, dead, 1)
+    assert (letter.value, dict(letter.headers)["offset"]) == (b"\xff", b"5")
+    with pytest.raises(SourceError, match="the topic that is being read"):
+        opened(broker.url(topic), dead_letters=broker.url(topic))
+
+
+def test_a_rejected_row_takes_its_whole_message_along(broker, tmp_path):
+    topic, path = broker.create_topic(), tmp_path / "bad.jsonl"
+    broker.produce(topic, [b"[1, 2]", b"[[3, 4], [1e200, 6], [7, 8]]", b"[9, 10]"])
+    with opened(broker.url(topic), dead_letters=str(path)) as source:
+        [batch] = batches(source, 5)
+        assert source.reject(batch, {2: "too large"}) == [1, 2, 3]
+        assert source.reject(batch, {3: "again"}) == [1, 2, 3]
+        assert source.status().set_aside == 1
+    assert [(each["offset"], each["reason"]) for each in letters(path)] == [(1, "too large")]
+
+
+@pytest.mark.parametrize("follow", [False, True])
+def test_a_stream_of_nearly_all_bad_messages_stops_and_shows_one(broker, follow):
+    topic = broker.create_topic()
+    broker.produce(topic, numbered([1, 2]) + [b"1;2;\x1b[2J"] * 98)
+    with (
+        opened(broker.url(topic), follow=follow) as source,
+        pytest.raises(SourceError, match=r"98 of 100 messages are bad.*'1;2;\\x1b\[2J'"),
+    ):
+        numbers(source, 3)
+
+
+def test_a_long_run_of_bad_messages_goes_by_only_if_they_are_kept(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr("stream_pca_connectors.kafka.bad_messages.LONGEST_RUN", 50)
+    topic = filled(broker, 100)
+    with opened(broker.url(topic), follow=True) as source:
+        numbers(source, 100)
+        position = source.position()
+        broker.produce(topic, [b"x"] * 60)
+        with pytest.raises(SourceError, match="all bad; to keep them and go on"):
+            numbers(source, 1)
+    broker.produce(topic, numbered([100]))
+    with opened(broker.url(topic), at=position, dead_letters=str(tmp_path / "bad")) as source:
+        assert numbers(source) == [100]
+
+
+def test_an_odd_first_message_that_comes_alone_does_not_fix_the_columns(broker):
+    topic = broker.create_topic()
+    broker.produce(topic, [b'{"test": 1}'])
+    with opened(broker.url(topic), follow=True) as source:
+        assert not any(len(source.read()) for _ in range(8))
+        position = source.position()
+        broker.produce(topic, numbered(range(3)))
+        assert until(source.read).columns == ("a", "b")
+    with opened(broker.url(topic), at=position) as source:
+        assert (numbers(source), source.status().set_aside) == ([0, 1, 2], 1)

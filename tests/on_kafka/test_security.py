@@ -1,0 +1,97 @@
+import json
+import logging
+import traceback
+
+import polars as pl
+import pytest
+
+from scripts.broker import PASSWORD, USER
+from stream_pca_connectors.kafka import open_topic_sink
+from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.protocol import SourceError
+from tests.on_kafka.reading import filled, numbers, opened, read_all
+
+
+@pytest.fixture(scope="module")
+def topic(broker):
+    return filled(broker, 5)
+
+
+@pytest.fixture
+def config(broker, tmp_path):
+    def write(protocol, mechanism="PLAIN", password=PASSWORD, more=""):
+        (tmp_path / "client.properties").write_text(
+            f"# as Java's tools take it\nsecurity.protocol = {protocol}\n"
+            f"sasl.mechanism: {mechanism}\r\n"
+            "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\\n"
+            f'    username="{USER}" \\\n    password="{password}";\n'
+            f"ssl.truststore.type=PEM\nssl.truststore.location={broker.certificate}\n{more}"
+        )
+        return str(tmp_path / "client.properties")
+
+    return write
+
+
+@pytest.mark.parametrize("protocol", ["SASL_PLAINTEXT", "SASL_SSL"])
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
+def test_sasl_leaves_no_secret_anywhere(broker, topic, config, caplog, protocol, mechanism):
+    caplog.set_level(logging.DEBUG)
+    with opened(broker.url(topic, protocol), kafka_config=config(protocol, mechanism)) as source:
+        parts = source.split()
+        assert PASSWORD not in json.dumps(source.position()) + repr(vars(source)) + repr(parts)
+    assert len(read_all(broker.url(topic, protocol), kafka_config=config(protocol, mechanism))) == 5
+    assert PASSWORD not in caplog.text
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
+def test_a_wrong_password_is_named_but_not_shown(broker, topic, config, caplog, mechanism):
+    caplog.set_level(logging.DEBUG)
+    wrong = PASSWORD.upper()
+    with pytest.raises(SourceError, match="refused the login") as refusal:
+        opened(broker.url(topic, "SASL_SSL"), kafka_config=config("SASL_SSL", mechanism, wrong))
+    assert wrong not in "".join(traceback.format_exception(refusal.value)) + caplog.text
+
+
+def test_tls_with_a_client_certificate(broker, topic, config):
+    url = broker.url(topic, "SSL")
+    keystore = f"ssl.keystore.type=PEM\nssl.keystore.location={broker.folder / 'both.pem'}"
+    assert len(read_all(url, kafka_config=config("SSL", more=keystore))) == 5
+    with pytest.raises(SourceError, match="cannot reach"):
+        opened(url, kafka_config=config("SSL"), broker_timeout=1)
+
+
+def test_settings_from_the_environment_and_an_untrusted_certificate(broker, topic, monkeypatch):
+    settings = {"SECURITY_PROTOCOL": "SASL_SSL", "SASL_MECHANISM": "SCRAM-SHA-256"}
+    for name, value in (settings | {"SASL_USERNAME": USER, "SASL_PASSWORD": PASSWORD}).items():
+        monkeypatch.setenv(f"KAFKA_{name}", value)
+    with pytest.raises(SourceError, match="not trusted"):
+        opened(broker.url(topic, "SASL_SSL"))
+    monkeypatch.setenv(
+        "KAFKA_SSL_TRUSTSTORE_CERTIFICATES", broker.certificate.read_text().replace("\n", " ")
+    )
+    assert len(read_all(broker.url(topic, "SASL_SSL"))) == 5
+
+
+def test_the_host_name_is_checked_unless_that_is_turned_off(broker, topic, config):
+    url = broker.url(topic, "SASL_SSL").replace("127.0.0.1", "localhost")
+    with pytest.raises(SourceError, match="not trusted"):
+        opened(url, kafka_config=config("SASL_SSL"))
+    unchecked = config("SASL_SSL", more="ssl.endpoint.identification.algorithm=")
+    assert len(read_all(url, kafka_config=unchecked)) == 5
+
+
+def test_the_wrong_protocol_is_hinted_at(broker, topic):
+    with pytest.raises(SourceError, match=r"security\.protocol=PLAINTEXT"):
+        opened(broker.url(topic, "SASL_PLAINTEXT"), broker_timeout=1)
+
+
+def test_writing_logs_in_too(broker, config, caplog):
+    topic = broker.create_topic()
+    caplog.set_level(logging.DEBUG)
+    options = KafkaOptions(kafka_config=config("SASL_SSL"))
+    sink = open_topic_sink(broker.url(topic, "SASL_SSL"), options)
+    sink.write(pl.DataFrame({"a": [1, 2]}))
+    sink.close()
+    with opened(broker.url(topic)) as source:
+        assert numbers(source) == [1, 2]
+    assert PASSWORD not in caplog.text

@@ -1,0 +1,92 @@
+"""What is refused or understood before any broker is asked."""
+
+import pytest
+
+from stream_pca_connectors.kafka.address import Address
+from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.properties import Properties
+from stream_pca_connectors.kafka.security import client_settings
+from stream_pca_connectors.protocol import SourceError
+
+
+def test_urls():
+    address = Address.parse(["kafka://a,[::1]:9093/x,y", "kafka://a:9092/z/"])
+    assert address == Address(("a:9092", "[::1]:9093"), ("x", "y", "z"))
+
+
+@pytest.mark.parametrize(
+    "urls",
+    [
+        "a:9092",
+        "a:x/t",
+        "a:99999/t",
+        "/t",
+        "a/t/u",
+        "me:secret@a/t",
+        "a/t?password=secret",
+        "a/t b/t",
+    ],
+)
+def test_bad_urls(urls):
+    with pytest.raises(SourceError) as refusal:
+        Address.parse([f"kafka://{url}" for url in urls.split()])
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"message_format": "xml"},
+        {"message_format": "avro"},
+        {"message_format": "csv", "avro_schema": "s.avsc"},
+        {"vector_length": 3},
+        {"message_format": "float32", "vector_length": 0},
+        {"message_fields": ("a", "a")},
+        {"partitions": ("3-1",)},
+        {"start": "yesterday"},
+        {"broker_timeout": 0},
+    ],
+)
+def test_bad_options(options):
+    with pytest.raises(ValueError, match="--"):
+        KafkaOptions(**options)
+
+
+def test_start_times():
+    spellings = ["2023-11-14T22:13:20", "2023-11-14 23:13:20+01:00", "1700000000", "1700000000000"]
+    assert {KafkaOptions(start=start).start_timestamp() for start in spellings} == {17 * 10**11}
+
+
+def test_a_registrys_password_is_not_in_the_repr():
+    assert "secret" not in repr(KafkaOptions(schema_registry="https://me:secret@registry"))
+
+
+def settings(tmp_path, text):
+    (tmp_path / "p").write_text(text)
+    return client_settings(Address(("a:1",), ("t",)), Properties(str(tmp_path / "p")))
+
+
+def test_escapes_in_a_properties_file_and_a_password_from_the_environment(tmp_path, monkeypatch):
+    common = "\ufeff! note \\\nsecurity.protocol sasl_plaintext \nsasl.mechanism=PLAIN\n"
+    jaas = r"""sasl.jaas.config=M required username='m\u00e9' password="a\\"b;=\\\\";"""
+    found = settings(tmp_path, common + jaas)
+    assert (found["sasl_plain_username"], found["sasl_plain_password"]) == ("mé", 'a"b;=\\')
+    monkeypatch.setenv("KAFKA_SASL_PASSWORD", "x")
+    assert settings(tmp_path, common + "sasl.username=me")["sasl_plain_password"] == "x"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("security.protocol=secret", "must be one of"),
+        ("security.protocol=SASL_SSL\nsasl.mechanism=GSSAPI", "needs a sasl.mechanism"),
+        ("security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.password=secret", "user name"),
+        ("sasl.username=me\nsasl.password=secret", "no security.protocol"),
+        ("security.protocol=SSL\nssl.truststore.location=trust.jks", "must be PEM"),
+        ("security.protocol=SSL\nssl.keystore.location=k\nssl.key.password=secret", "must be PEM"),
+    ],
+)
+def test_bad_properties(tmp_path, text, cause):
+    with pytest.raises(SourceError, match=cause) as refusal:
+        settings(tmp_path, text)
+    assert "secret" not in str(refusal.value)

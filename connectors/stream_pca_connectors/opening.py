@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from pathlib import PurePath
+from fnmatch import fnmatch
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stream_pca_connectors.files.options import FileOptions
@@ -108,11 +109,23 @@ def open_source(
     return open_files(specs, chosen, files, follow=follow, resumable=resumable)
 
 
+def would_read(specs: Sequence[str], file: Path) -> bool:
+    """Whether a folder or a glob among `specs` would take in this file, once it exists."""
+    file = file.resolve()
+    for spec in (Path(spec).resolve() for spec in specs if spec != "-" and "://" not in spec):
+        if spec.is_dir() and file.is_relative_to(spec):
+            if not any(part.startswith((".", "_")) for part in file.relative_to(spec).parts):
+                return True
+        elif file.match(str(spec)) or ("**" in spec.parts and fnmatch(str(file), str(spec))):
+            return True
+    return False
+
+
 def format_of(target: str, output_format: str | None = None) -> str:
     """The format that rows written to `target` will have."""
     if is_topic(target):
         return "jsonl"
-    suffix = PurePath(target).suffix.lower().removeprefix(".")
+    suffix = Path(target).suffix.lower().removeprefix(".")
     chosen = output_format or SPELLINGS.get(suffix, suffix) or "csv"
     if chosen not in OUTPUT_FORMATS:
         endings = ", ".join(f".{name}" for name in OUTPUT_FORMATS)

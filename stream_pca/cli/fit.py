@@ -46,6 +46,8 @@ def command(
     options = RunOptions(**running)
     if output:
         check_output(output, sources)
+    if options.publish:
+        check_output(options.publish, sources)
     pca, start = build_model(model, start_from)
 
     from stream_pca.cli.report import print_result

@@ -16,7 +16,7 @@ from stream_pca.cli.flags import Given
 from stream_pca.cli.messages import SIGNALLED, say
 from stream_pca.errors import OptionError
 from stream_pca.service.history import History, lineage_of, load_model
-from stream_pca_connectors.opening import is_topic, open_sink
+from stream_pca_connectors.opening import is_topic, open_sink, would_read
 
 if TYPE_CHECKING:
     from stream_pca.estimator import StreamingPCA
@@ -53,9 +53,14 @@ def reading_for(
     return reading | needs
 
 
-def check_output(output: str | Path, sources: Sequence[str] = (), *others: Path) -> None:
+def check_output(
+    output: str | Path, sources: Sequence[str] = (), *others: Path, follow: bool = False
+) -> None:
     """Refuse, before any work, an output that is an input or that has nowhere to go."""
-    if output == "-" or is_topic(str(output)):
+    if is_topic(str(output)):
+        _check_topic(str(output), sources)
+        return
+    if output == "-":
         return
     target = Path(output)
     if "://" in str(output):
@@ -64,6 +69,8 @@ def check_output(output: str | Path, sources: Sequence[str] = (), *others: Path)
         raise OptionError(f"the output {target} is a folder; name a file")
     if not target.parent.is_dir():
         raise FileNotFoundError(0, "no such folder for the output", str(target.parent))
+    if follow and would_read(sources, target):
+        raise OptionError(f"the output {target} would be read as input; write it elsewhere")
     if not target.is_file():
         return
     from stream_pca_connectors.files.listing import expand
@@ -76,6 +83,15 @@ def check_output(output: str | Path, sources: Sequence[str] = (), *others: Path)
         with suppress(OSError):  # a URL, say
             if os.path.samestat(os.stat(name), target.stat()):  # noqa: PTH116 - 0 is standard input
                 raise OptionError(f"the output {target} is also an input; write to another file")
+
+
+def _check_topic(output: str, sources: Sequence[str]) -> None:
+    from stream_pca_connectors.kafka.address import Address
+
+    written = Address.parse([output])
+    for read in (Address.parse([source]) for source in sources if is_topic(source)):
+        if {*read.topics} & {*written.topics} and {*read.servers} & {*written.servers}:
+            raise OptionError(f"the output {output} is also an input; write to another topic")
 
 
 @contextmanager

@@ -37,7 +37,7 @@ def command(
     carried along. MODEL is a snapshot, or a folder of them (the newest).
     """
     options, written = RunOptions(**running), format_of(output, output_format)
-    check_output(output, sources, model)
+    check_output(output, sources, model, follow=options.follow)
     pca, history = load_model(model)
 
     from stream_pca.features import listed

@@ -73,10 +73,9 @@ class Projection(Job):
     def _vector_out(self, batch: Batch) -> str | None:
         vector, features = vector_name(batch.columns), self._basis.feature_names
         if self._inverse and batch.columns and not vector:
-            if absent := sorted({*self._basis.score_names} - {*batch.columns}):
-                raise StreamPCAError(
-                    f"--inverse reads scores, but the source lacks {listed(absent)}"
-                )
+            absent = [name for name in self._basis.score_names if name not in batch.columns]
+            if absent:
+                raise StreamPCAError(f"--inverse reads scores; the source lacks {listed(absent)}")
         width = len(self._basis.components if self._inverse else self._basis.mean)
         by_place = self._inverse or not (features and batch.columns)
         if by_place and batch.values.shape[1] != width:

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
-from stream_pca.errors import NotFittedError, StreamPCAError
+from stream_pca.errors import NotFittedError, OptionError, StreamPCAError
 from stream_pca.service.history import History, changed_setting
 from stream_pca.service.job import Job
 from stream_pca.service.options import RunOptions
@@ -97,8 +97,12 @@ class Run:
         options = self.options
         with ExitStack() as exits:
             if options.snapshots is not None:
-                from stream_pca.service.folder import SnapshotFolder
+                from stream_pca.service.folder import LATEST, SnapshotFolder
 
+                if opening.would_read(self._sources, Path(options.snapshots, LATEST)):
+                    raise OptionError(
+                        f"{options.snapshots} is inside the source, so {LATEST} would be read as data; keep snapshots elsewhere"
+                    )
                 folder = SnapshotFolder(options.snapshots, options.keep)
                 self._folder = exits.enter_context(closing(folder))
             if options.metrics_port is not None:

@@ -114,6 +114,7 @@ def test_standard_input(rows):
         ("fit a.csv -o .", 2, "folder"),
         ("fit a.csv -o no/such/m.npz", 1, "no such folder"),
         ("fit a.csv --snapshots a.csv", 1, "is a file"),
+        ("fit . --snapshots models", 2, "inside the source"),
         ("fit one.csv", 1, "row"),
         ("fit inf.csv", 1, 'line 3, column "b"'),
         ("show a.csv", 1, "not a stream-pca snapshot"),

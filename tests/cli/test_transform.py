@@ -149,6 +149,8 @@ def test_never_overwrites_a_redirected_input(table):
         ("m.npz in.csv -o o.xlsx", 2, ".parquet"),
         ("m.npz in.csv --output-format npy", 2, "stream"),
         ("m.npz in.csv -o m.npz --output-format csv", 2, "also an input"),
+        ("m.npz *.csv --follow -o new.csv", 2, "would be read"),
+        ("m.npz kafka://localhost/t -o kafka://localhost:9092/t", 2, "also an input"),
         ("m.npz lacking.csv", 1, 'lacks column "d"'),
         ("bare.npz lacking.csv", 1, "takes 4 values"),
     ],

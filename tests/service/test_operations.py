@@ -108,7 +108,9 @@ def test_a_terminal_gets_a_live_view_and_its_cursor_back(tmp_path, monkeypatch):
         return all(word in screen for word in words)
 
     path = write_csv(tmp_path / "a.csv", ROWS)
-    with running("fit", path, "-k", 2, "--follow", "--json", stderr=theirs) as process:
+    with running(
+        "fit", path, "-k", 2, "--follow", "--every", 100, "--json", stderr=theirs
+    ) as process:
         wait_for(lambda: shows(b"300", b"rows/s", b"explained", b"turned"))
         process.terminate()
         wait_for(lambda: shows(b"\x1b[?25h"))

@@ -1,7 +1,12 @@
-"""CSV and JSON Lines: the formats that can be streamed and appended to."""
+"""CSV and JSON Lines: the formats that can be streamed and appended to.
+
+Text goes through memory, because an error in polars' own writing has no errno, and then a closed
+pipe cannot be told from a full disk.
+"""
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Iterable
 from typing import BinaryIO
@@ -46,8 +51,9 @@ class CsvWriter:
         return self.flat(rows.clear()).write_csv(separator=self._separator).encode()
 
     def write(self, rows: pl.DataFrame) -> None:
-        flat = self.flat(rows)
-        flat.write_csv(self._file, include_header=not self._headed, separator=self._separator)
+        flat, text = self.flat(rows), io.BytesIO()
+        flat.write_csv(text, include_header=not self._headed, separator=self._separator)
+        self._file.write(text.getbuffer())
         self._headed = True
 
     def omit_header(self) -> None:
@@ -65,7 +71,7 @@ class CsvWriter:
         for cells in rows:
             if isinstance(cells.dtype, pl.Array):
                 names = [f"{cells.name}[{index}]" for index in range(cells.dtype.size)]
-                columns += cells.arr.to_struct(names).struct.unnest()
+                columns += cells.arr.to_struct(names).struct.unnest().get_columns()
             else:
                 columns.append(cells)
         return pl.DataFrame([_inert(cells).rename(_inert_name(cells.name)) for cells in columns])
@@ -78,7 +84,9 @@ class JsonLinesWriter:
         self._file = file
 
     def write(self, rows: pl.DataFrame) -> None:
-        rows.with_columns(pl.col(pl.Binary).bin.encode("base64")).write_ndjson(self._file)
+        text = io.BytesIO()
+        rows.with_columns(pl.col(pl.Binary).bin.encode("base64")).write_ndjson(text)
+        self._file.write(text.getbuffer())
 
     def finish(self) -> None:
         pass

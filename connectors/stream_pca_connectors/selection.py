@@ -190,7 +190,10 @@ def _bookkeeping(name: str, sample: Sample | None) -> str | None:
 
 
 def counts_up(values: Sequence[float]) -> bool:
-    return len(values) >= 3 and all(b - a == 1 for a, b in pairwise(values))
+    """By ones, or in a longer run by any whole steps, as in one partition of a topic."""
+    steps = [b - a for a, b in pairwise(values)]
+    whole = all(step > 0 and step % 1 == 0 for step in steps)
+    return whole and (len(values) >= 10 or (len(values) >= 3 and max(steps) == 1))
 
 
 def like_epochs(values: Sequence[float]) -> bool:

@@ -116,7 +116,7 @@ class BulkParser:
             starts = self._outside_quotes(block, 10, quoted)[:-1]
             feeds = np.flatnonzero(np.frombuffer(block, np.uint8) == 10)
             every = above + np.append(0, np.searchsorted(feeds, starts) + 1)
-            return every if kept is None else every[kept]
+            return np.asarray(every if kept is None else every[kept])
 
         return self._finished(values, cache(lines), columns.__getitem__)
 

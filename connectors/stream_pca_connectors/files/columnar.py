@@ -18,7 +18,7 @@ from stream_pca_connectors.files.stream import Stream
 from stream_pca_connectors.protocol import Batch
 
 _PAGES = 2 << 20
-"""What a column being decoded holds at most, as Parquet is usually written: a dictionary and a page."""
+"""What a column being decoded holds, as Parquet is usually written: a dictionary and a page."""
 _DECODING = 96 << 20
 """What all the columns being decoded may hold together."""
 

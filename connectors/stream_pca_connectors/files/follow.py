@@ -55,7 +55,7 @@ class Follower:
             log.warning("%s was emptied or replaced; reading it from its start", entry.place.label)
             entry.close()
             entry.state, entry.skip, entry.mark, entry.inode = {}, 0, None, None
-            entry.rotated = False
+            entry.rotated, entry.first_row = False, None
         return True
 
     def look(self, entries: list[Entry]) -> list[Entry]:

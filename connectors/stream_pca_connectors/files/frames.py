@@ -70,7 +70,7 @@ class FramePlan:
         for vector, members in self._runs:
             if vector:
                 block = _matrix(vector, fields[vector], self._lengths[vector], locate)
-                elements = [element for _, element in members]
+                elements = [element or 0 for _, element in members]
                 whole = elements == list(range(block.shape[1]))
                 blocks.append(block if whole else block[:, elements])
             else:
@@ -182,8 +182,8 @@ def _vector_length(cells: Any) -> int | None:
 
 def _offsets(lists: Any) -> NDArray[np.int64]:
     if isinstance(lists, pa.FixedSizeListArray):
-        return (lists.offset + np.arange(len(lists) + 1)) * int(lists.type.list_size)
-    return np.from_dlpack(lists.offsets).astype(np.int64)
+        return np.arange(lists.offset, lists.offset + len(lists) + 1) * int(lists.type.list_size)
+    return np.asarray(np.from_dlpack(lists.offsets), np.int64)
 
 
 def _matrix(name: str, lists: Any, length: int, locate: Locate) -> NDArray[Any]:

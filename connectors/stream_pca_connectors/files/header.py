@@ -214,7 +214,8 @@ class Top:
         if words:
             raise Unclear(
                 line,
-                f"{quoted(words[0])} is not a number, yet the line does not look like a header; {_SETTLE}, or use --na",
+                f"{quoted(words[0])} is not a number, yet the line does not look like a header; "
+                f"{_SETTLE}, or use --na",
             )
         if corner and 0 not in self.numeric and len(below) > 1:
             return True

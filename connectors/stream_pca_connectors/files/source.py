@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -138,6 +139,8 @@ class FileSource:
                 raise replaced(entry.place)
             entry.reader = open_reader(stream, self._context, entry.state)
         if (reader := entry.reader) is None:
+            if stream.ended and not self._follow:
+                log.warning("%s is empty", stream.label)
             return None
         tailed = self._follow and stream.growing
         final = entry.rotated or not (
@@ -150,7 +153,12 @@ class FileSource:
         if extent := reader.extent():
             entry.mark, entry.done = stream.mark(extent), False
             entry.inode = getattr(stream.stat(), "st_ino", None)
-        return None if block is None else self._columns.align(block)
+        if block is None:
+            return None
+        if entry.first_row is None:
+            row = block.values[:1]
+            entry.first_row = zlib.crc32(np.ravel(row if isinstance(row, np.ndarray) else row.data))
+        return self._columns.align(block)
 
     def _keep_unfinished(self, reader: Reader) -> None:
         try:
@@ -188,7 +196,7 @@ class FileSource:
                     if not self._columns.used and self._columns.width is None:
                         reader.read(final=True)  # all parts start from the first rows' columns
         shared = self._columns.selection, self._context.options, self._columns.state()
-        return [partial(FileSource._part, *part, *shared) for part in parts]
+        return [partial(FileSource._part, address, state, *shared) for address, state in parts]
 
     @classmethod
     def _part(

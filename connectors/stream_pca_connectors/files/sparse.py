@@ -141,13 +141,14 @@ class MatrixMarketReader(Reader):
         super().__init__(stream, context, {"row": 0, **state})
         chunks, size = [], 0
         while size <= limits.MAX_WHOLE and (chunk := stream.take(limits.BLOCK)):
-            if b"\n" not in chunk and len(chunk) == limits.BLOCK or b"\0" in chunk:
+            if (b"\n" not in chunk and len(chunk) == limits.BLOCK) or b"\0" in chunk:
                 raise SourceError(f"{self.label}: it is not MatrixMarket text")
             chunks.append(with_line_feeds(chunk))
             size += len(chunk)
         if size > limits.MAX_WHOLE:
             raise SourceError(
-                f"{self.label}: it is past the limit of {limits.MAX_WHOLE >> 30} GiB for MatrixMarket; save it as LIBSVM"
+                f"{self.label}: it is past the limit of {limits.MAX_WHOLE >> 30} GiB for "
+                "MatrixMarket; save it as LIBSVM"
             )
         text = b"".join([*chunks, b"\n"]).removeprefix(BOM)
         del chunks
@@ -157,7 +158,8 @@ class MatrixMarketReader(Reader):
             raise SourceError(f"{self.label}: it holds complex numbers")
         if not (0 <= entries <= size and 0 <= rows <= limits.MAX_SPARSE_COLUMNS):
             raise SourceError(
-                f"{self.label}: it is too short for the {rows:,} rows and {entries:,} entries that it declares"
+                f"{self.label}: it is too short for the {rows:,} rows and "
+                f"{entries:,} entries that it declares"
             )
         matrix = mmread(io.BytesIO(text))
         self._matrix = (sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix).astype(

@@ -93,8 +93,8 @@ def _refitted(layout: Layout, cells: list[str]) -> list[str] | None:
 
 def _is_remark(layout: Layout, cells: list[str]) -> bool:
     first = cells[0].lstrip()
-    error_value = (
-        first.split(" ")[0].upper() == "#N/A" or first.endswith(("!", "##")) and " " not in first
+    error_value = first.split(" ")[0].upper() == "#N/A" or (
+        first.endswith(("!", "##")) and " " not in first
     )
     return first.startswith("#") and not layout.words and not (error_value and len(cells) > 1)
 

@@ -32,6 +32,8 @@ class Entry:
     """Rows past `state` that have been handed out."""
     mark: list[int] | None = None
     """The fingerprint of the bytes read, from `Stream.mark`."""
+    first_row: int | None = None
+    """A fingerprint of its first row."""
     inode: int | None = None
     done: bool = False
     """Whether it has been read to its end, as that was then."""
@@ -55,7 +57,8 @@ class Entry:
         return (stat.st_ino, stat.st_size, stat.st_mtime_ns) if stat else signature(self.place)
 
     def as_json(self) -> dict[str, Any]:
-        progress = {key: getattr(self, key) for key in ("skip", "mark", "inode", "done", "rotated")}
+        keys = ("skip", "mark", "first_row", "inode", "done", "rotated")
+        progress = {key: getattr(self, key) for key in keys}
         return {"name": self.place.key, "state": dict(self.state), **progress}
 
     def is_in(self, stream: Stream) -> bool:
@@ -149,16 +152,15 @@ def newcomers(entries: Sequence[Entry], places: Iterable[Place], passed: set[str
 def overlap(one: Position, other: Position) -> str | None:
     """The name of a file from which both positions have taken rows, if there is one."""
 
-    def read(position: Position) -> dict[tuple[Any, ...], str]:
+    def signs(position: Position) -> dict[tuple[Any, ...], str]:
+        """The same bytes show one file, and so do the same name and first row, if it has grown."""
         files = position["files"] if position.get("kind") == "files" else []
         return {
-            (Path(file["name"]).name, file["state"].get("stop"), file["mark"][1]): file["name"]
+            sign: file["name"]
             for file in files
-            if file["mark"]
+            if file["first_row"] is not None
+            for sign in (tuple(file["mark"]), (Path(file["name"]).name, file["first_row"]))
         }
 
-    ours, theirs = read(one), read(other)
-    for key, name in ours.items():
-        if key in theirs or (name in theirs.values() and name != "standard input"):
-            return name
-    return None
+    theirs = signs(other)
+    return next((name for sign, name in signs(one).items() if sign in theirs), None)

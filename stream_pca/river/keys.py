@@ -1,0 +1,139 @@
+"""From dicts, and frames with any labels, to the engine's rows and names."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
+from numbers import Real
+from operator import itemgetter
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from stream_pca.arrays import LARGEST, Floats, Rows, take_columns
+from stream_pca.errors import StreamPCAError
+from stream_pca.screening import refuse_faults
+from stream_pca.tables import Names, read_table
+
+Sample = Mapping[Any, Any]
+
+# A double's last byte holds its sign and the top of its exponent. These are the values of that
+# byte which prove it finite and below LARGEST, at a quarter of the cost of asking NumPy.
+_SOUND_BYTES = bytes(b for b in range(256) if b & 0x7F < struct.pack("<d", LARGEST)[7] & 0x7F)
+
+
+class Keys:
+    """The keys that a model knows, in the order of its features. Immutable.
+
+    >>> keys = Keys().joined({"b": 1, "a": 2}).joined({7: 0})
+    >>> keys.keys, keys.names
+    (('a', 'b', 7), ('a', 'b', '7'))
+    >>> keys.row({"b": 1, 7: None, "a": 2})
+    array([ 2.,  1., nan])
+    """
+
+    def __init__(self, keys: tuple[Hashable, ...] = (), names: Names = ()) -> None:
+        self.keys, self.names, self.width = keys, names, len(keys)
+        self._blank = dict.fromkeys(keys, math.nan)
+        self._pack = struct.Struct(f"<{len(keys)}d").pack
+        # Of a single key, itemgetter gives no tuple.
+        self._values: Callable[[Sample], Iterable[Any]] = (
+            itemgetter(*keys) if len(keys) > 1 else partial(_values_of, keys)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Keys, (self.keys, self.names)
+
+    def joined(self, keys: Iterable[Hashable]) -> Keys:
+        """These keys and then the new ones, sorted so that a dict's order changes nothing."""
+        new = set(keys).difference(self._blank)
+        if not new:
+            return self
+        ordered = sorted(new, key=_rank)
+        names = dict.fromkeys(self.names)
+        for key in ordered:
+            name = str(key)
+            while name in names:  # 1 and "1" are different keys
+                name = f"{name} ({type(key).__name__})"
+            names[name] = None
+        return Keys((*self.keys, *ordered), tuple(names))
+
+    def pack(self, x: Sample) -> bytes | None:
+        """The short path: the row as doubles if every key has a sound number, else None."""
+        if type(x) is not dict:  # a Counter or a defaultdict would invent what is absent
+            return None
+        try:
+            row = self._pack(*self._values(x))
+        except (KeyError, struct.error):
+            return None
+        return None if row[7::8].translate(None, _SOUND_BYTES) else row
+
+    def row(self, x: Sample) -> Floats:
+        """(features,), read-only, with NaN for a gap. Unknown keys are passed over.
+
+        A value that is text, infinite or too large raises a `RowError` that names its key.
+        """
+        cells = {**self._blank, **as_sample(x)}
+        values = cells.values() if len(cells) == self.width else self._values(cells)
+        try:
+            packed = self._pack(*values)
+        except struct.error:
+            packed = self._pack_slowly([math.nan if value is None else value for value in values])
+        row = np.frombuffer(packed, "<f8")
+        # Each byte in doubt should be a gap's.
+        if len(packed[7::8].translate(None, _SOUND_BYTES)) != np.count_nonzero(row != row):
+            refuse_faults(row[None], self.names, gaps_too=False)
+        return row
+
+    def _pack_slowly(self, values: list[Any]) -> bytes:
+        try:
+            return self._pack(*values)
+        except struct.error:
+            cells = np.fromiter(values, object, self.width)[None]
+            return self._pack(*read_table(cells, self.names).rows[0])
+
+    def rows(self, X: Any) -> Rows:
+        """(rows, features) of a frame, with NaN for a gap. Unknown columns are passed over."""
+        frame = as_frame(X)
+        labels = frame.columns
+        known = [place for place, label in enumerate(labels) if label in self._blank]
+        if len(known) < len(labels):
+            labels = [labels[place] for place in known]
+            X = frame[:, known].to_native()
+        rows = read_table(X).rows if labels else np.empty((len(frame), 0))
+        if rows.shape[1] != len(labels):
+            raise StreamPCAError("a column holds vectors; give each element a column of its own")
+        if tuple(labels) == self.keys:
+            return rows
+        places: dict[Hashable, int] = {label: place for place, label in enumerate(labels)}
+        source = np.array([places.get(key, -1) for key in self.keys], np.intp)
+        return take_columns(rows, source, math.nan)
+
+
+def as_sample(x: Any) -> Sample:
+    if not hasattr(x, "keys"):
+        raise StreamPCAError(f"expected a dict of features, got {type(x).__name__}")
+    return x if type(x) is dict else dict(x)
+
+
+def as_frame(X: Any) -> Any:
+    try:
+        return nw.from_native(X, eager_only=True)
+    except TypeError:
+        raise StreamPCAError(f"expected a data frame in memory, got {type(X).__name__}") from None
+    except nw.exceptions.DuplicateError as error:
+        raise StreamPCAError(f"give each column its own name: {error}") from None
+
+
+def _values_of(keys: tuple[Hashable, ...], x: Sample) -> list[Any]:
+    return [x[key] for key in keys]
+
+
+def _rank(key: Hashable) -> tuple[int, Any, str]:
+    """Numbers by value, and then the rest by their text."""
+    if isinstance(key, Real):
+        return 0, key, ""
+    return 1, str(key), type(key).__qualname__

@@ -1,0 +1,176 @@
+"""`PCA`, a river transformer."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+from river import base
+from river.utils.dataframe import to_native_frame
+
+from stream_pca.arrays import Floats
+from stream_pca.basis import Basis
+from stream_pca.errors import OptionError, StreamPCAError
+from stream_pca.estimator import StreamingPCA
+from stream_pca.options import Span
+from stream_pca.river.feed import Feed
+from stream_pca.river.keys import Keys, Sample, as_frame, as_sample
+
+_frombuffer = np.frombuffer
+
+
+class PCA(base.Transformer):
+    """Principal component analysis of a stream of dicts, equal to batch PCA of the same rows.
+
+    The parameters are those of `stream_pca.StreamingPCA`, with three other defaults: two
+    components, an absent key or a `None` is imputed, and `align="rotate"`, which moves the scores
+    least under the next step of a pipeline.
+
+    Scores come from a basis that is solved again whenever a tenth of the rows that count are new.
+    Reading `basis`, `components_` or another result solves at once, and the scores follow it.
+
+    Examples
+    --------
+    >>> pca = PCA(n_components=1)
+    >>> pca.transform_one({"x": 6, "y": 8})
+    {0: 0.0}
+    >>> for x in [{"x": 0, "y": 0}, {"y": 4, "x": 3}, {"x": 6, "y": 8}]:
+    ...     pca.learn_one(x)
+    >>> round(pca.transform_one({"x": 6, "y": 8})[0], 9)
+    5.0
+    >>> pca.feature_names_in_, pca.components_
+    (['x', 'y'], array([[0.6, 0.8]]))
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = 2,
+        method: str = "auto",
+        center: bool = True,
+        standardize: bool = False,
+        whiten: bool = False,
+        half_life: Span | str | None = None,
+        window: Span | str | None = None,
+        missing: str = "impute",
+        align: str | None = "rotate",
+        random_state: int | None = None,
+    ) -> None:
+        if isinstance(n_components, float):
+            raise OptionError(
+                "n_components must be a count, since the next step of a pipeline needs the same "
+                f"scores for every row; got {n_components}"
+            )
+        self.n_components = n_components
+        self.method = method
+        self.center = center
+        self.standardize = standardize
+        self.whiten = whiten
+        self.half_life = half_life
+        self.window = window
+        self.missing = missing
+        self.align = align
+        self.random_state = random_state
+        self._feed = Feed(StreamingPCA(**self._get_params()))
+        self._scoring: tuple[Keys, Basis, Floats] | None = None
+        """The basis of the last refresh, with its keys and its projection."""
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        yield {}
+        yield {"missing": "zero", "standardize": True, "whiten": True, "align": "sign"}
+        yield {"half_life": 50}
+        yield {"window": 40}
+        yield {"method": "svd", "random_state": 0}
+        yield {"method": "oja", "missing": "zero", "random_state": 0}
+
+    @classmethod
+    def from_model(cls, model: StreamingPCA) -> Self:
+        """A transformer that goes on from a copy of `model`. Its keys are the feature names."""
+        if model.n_rows_seen_ and model.feature_names_in_ is None:
+            raise StreamPCAError(
+                "the model's features have no names to use as keys; fit it on a frame, or with "
+                "columns="
+            )
+        pca = cls(**asdict(model.options))
+        pca._feed = Feed(model.copy())
+        return pca
+
+    def to_model(self) -> StreamingPCA:
+        """A copy of what has been learned, to save, export, merge or plot."""
+        self._refresh()
+        return self._feed.model.copy()
+
+    def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
+        """Learn a row that counts `w` times. A half-life or window in time needs its time `t`."""
+        self._feed.learn_one(x, w, t)
+
+    def learn_many(self, X: Any, w: Any = None, t: Any = None) -> None:
+        """Learn a frame. `w` and `t` have a value for each row, or one for all."""
+        self._feed.learn_many(X, w, t)
+
+    def transform_one(self, x: Sample) -> dict[int, float]:
+        """The scores, under the keys 0, 1 and so on. They are 0 until two rows are learned."""
+        if self._feed.schedule.rows_left <= 0:
+            self._refresh()
+        if self._scoring is None:
+            return dict.fromkeys(range(self._width(as_sample(x))), 0.0)
+        keys, basis, projection = self._scoring
+        packed = keys.pack(x)
+        if packed is None:
+            scores = basis.transform(keys.row(x))
+        else:
+            scores = (_frombuffer(packed, "<f8") - basis.mean).dot(projection)
+        return dict(enumerate(scores.tolist()))
+
+    def transform_many(self, X: Any) -> Any:
+        """The scores, as a frame of the same library and with the same index."""
+        frame = as_frame(X)
+        if self._feed.schedule.rows_left <= 0:
+            self._refresh()
+        if self._scoring is None:
+            scores = np.zeros((len(frame), self._width(frame.columns)))
+        else:
+            keys, basis, _ = self._scoring
+            scores = basis.transform(keys.rows(X))
+        return to_native_frame(scores, like=frame, columns=range(scores.shape[1]))
+
+    def _width(self, keys: Any) -> int:
+        return self.n_components or self._feed.keys.width or len(keys)
+
+    def _refresh(self) -> None:
+        basis = self._feed.refresh()
+        if basis is not None and (self._scoring is None or basis is not self._scoring[1]):
+            self._scoring = self._feed.keys, basis, np.ascontiguousarray(basis.projection)
+
+    @property
+    def basis(self) -> Basis:
+        """The result of every row so far."""
+        self._refresh()
+        return self._feed.model.basis
+
+    @property
+    def feature_names_in_(self) -> list[Hashable]:
+        """The keys, in the order of the components' columns."""
+        return list(self._feed.keys.keys)
+
+    @property
+    def components_(self) -> Floats:
+        return self.basis.components
+
+    @property
+    def explained_variance_(self) -> Floats:
+        return self.basis.explained_variance
+
+    @property
+    def explained_variance_ratio_(self) -> Floats:
+        return self.basis.explained_variance_ratio
+
+    @property
+    def mean_(self) -> Floats:
+        return self.basis.mean
+
+    @property
+    def n_samples_seen_(self) -> int | float:
+        return self._feed.model.n_samples_seen_

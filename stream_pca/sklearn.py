@@ -1,0 +1,223 @@
+"""A drop-in for scikit-learn's `IncrementalPCA`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import fields, replace
+from operator import attrgetter
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from stream_pca.arrays import Floats, Rows
+from stream_pca.basis import Basis
+from stream_pca.errors import OptionError, StreamPCAError, needs_extra
+from stream_pca.estimator import StreamingPCA
+from stream_pca.options import Options, Span
+from stream_pca.tables import Names, read_table
+
+with needs_extra("sklearn"):
+    from sklearn import decomposition
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+# `whiten` acts on the scores alone, so it may change at any time, as in scikit-learn.
+_FIXED = tuple(field.name for field in fields(Options) if field.name != "whiten")
+_fixed_values = attrgetter(*_FIXED)
+# The engine finds NaN and infinity as it multiplies, and widens integers a chunk at a time.
+_CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False}
+
+
+class IncrementalPCA(decomposition.IncrementalPCA):  # type: ignore[misc]
+    """scikit-learn's `IncrementalPCA`, with the results of batch `PCA`.
+
+    `copy` and `batch_size` change nothing: input is never written to, and the result does not
+    depend on the batches. The other parameters are those of `stream_pca.StreamingPCA`, and
+    `model_` is the `StreamingPCA` inside.
+
+    >>> ipca = IncrementalPCA(n_components=1)
+    >>> ipca.partial_fit([[0, 0]]).partial_fit([[3, 4], [6, 8]])
+    IncrementalPCA(n_components=1)
+    >>> ipca.components_, ipca.transform([[6, 8]])
+    (array([[0.6, 0.8]]), array([[5.]]))
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **decomposition.IncrementalPCA._parameter_constraints,
+        **dict.fromkeys(_FIXED, "no_validation"),  # the engine checks these
+    }
+
+    def __init__(
+        self,
+        n_components: int | float | None = None,
+        *,
+        whiten: bool = False,
+        copy: bool = True,
+        batch_size: int | None = None,
+        method: str = "auto",
+        center: bool = True,
+        standardize: bool = False,
+        half_life: Span | str | None = None,
+        window: Span | str | None = None,
+        missing: str = "raise",
+        align: str | None = "sign",
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(n_components, whiten=whiten, copy=copy, batch_size=batch_size)
+        self.method = method
+        self.center = center
+        self.standardize = standardize
+        self.half_life = half_life
+        self.window = window
+        self.missing = missing
+        self.align = align
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, times: Any = None) -> Self:
+        """Forget everything, then learn `X`."""
+        return self._start(X, sample_weight, times, solve=True)
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        check_input: bool = True,
+        sample_weight: Any = None,
+        times: Any = None,
+    ) -> Self:
+        """Learn any number of rows. They are checked whatever `check_input` says."""
+        model = self.__dict__.get("model_")
+        if model is None:
+            return self._start(X, sample_weight, times, solve=False)
+        if _fixed_values(self) != self._fitted_with:
+            pairs = zip(_FIXED, self._fitted_with, _fixed_values(self), strict=True)
+            changed = ", ".join(name for name, before, now in pairs if before != now)
+            raise OptionError(f"{changed} changed between calls to partial_fit; call fit instead")
+        model.partial_fit(self._rows(X), sample_weight=sample_weight, times=times)
+        return self
+
+    def _start(self, X: Any, sample_weight: Any, times: Any, *, solve: bool) -> Self:
+        self._validate_params()
+        options = dict(zip(_FIXED, _fixed_values(self), strict=True), whiten=self.whiten)
+        if isinstance(self.random_state, np.random.RandomState):
+            options["random_state"] = self.random_state.randint(2**31 - 1)
+        model = StreamingPCA(**options)
+        # Validating writes to the estimator, and a call that fails must leave this one as it is.
+        seen = decomposition.IncrementalPCA()
+        least = 1 + (sample_weight is None) if solve else 0
+        rows = validate_data(seen, X, ensure_min_samples=least, **_CHECKS)
+        if not rows.shape[0]:
+            return self
+        names = tuple(seen.feature_names_in_) if hasattr(seen, "feature_names_in_") else None
+        model.partial_fit(rows, sample_weight=sample_weight, times=times, columns=names)
+        if solve:
+            if not model.n_samples_seen_ and not model.n_skipped_rows_:
+                raise StreamPCAError("every sample weight is zero, so there is nothing to learn")
+            _ = model.basis
+        self.__dict__.pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = seen.feature_names_in_
+        self.n_features_in_: int = rows.shape[1]
+        self.batch_size_ = self.batch_size or 5 * rows.shape[1]
+        self.model_ = model
+        self._names: Names | None = names
+        self._fitted_with: tuple[Any, ...] = _fixed_values(self)
+        return self
+
+    def _rows(self, X: Any) -> Rows:
+        """What plainly matches the model skips scikit-learn's checks, which outlast learning."""
+        if self._names is None:
+            if (
+                type(X) is np.ndarray
+                and X.shape[1:] == (self.n_features_in_,)
+                and X.dtype.kind in "fiub"
+            ):
+                return X
+        elif hasattr(type(X), "columns"):
+            try:
+                table = read_table(X)
+                if table.names == self._names:
+                    return table.rows
+            except StreamPCAError:
+                pass  # scikit-learn converts some text, and has its own words for the rest
+        return validate_data(self, X, reset=False, ensure_min_samples=0, **_CHECKS)
+
+    def transform(self, X: Any) -> Any:
+        """The scores, (rows, components)."""
+        return self._basis.transform(self._rows(X))
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The rows that these scores stand for."""
+        return self._basis.inverse_transform(check_array(X, ensure_all_finite=False))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "raise"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _model(self) -> StreamingPCA:
+        if "model_" not in self.__dict__:
+            check_is_fitted(self)
+        return self.model_
+
+    @property
+    def _basis(self) -> Basis:
+        basis = self._model.basis
+        if basis.whiten != self.whiten:
+            basis = replace(basis, whiten=self.whiten)
+        # Unless told how many, batch PCA has no more components than rows.
+        k = math.ceil(basis.n_samples)
+        if self.model_.options.n_components is None and k < len(basis.components):
+            basis = replace(
+                basis,
+                components=basis.components[:k],
+                explained_variance=basis.explained_variance[:k],
+                rotation=None if basis.rotation is None else basis.rotation[:k, :k],
+            )
+        return basis
+
+    @property
+    def components_(self) -> Floats:
+        return self._basis.components
+
+    @property
+    def explained_variance_(self) -> Floats:
+        return self._basis.explained_variance
+
+    @property
+    def explained_variance_ratio_(self) -> Floats:
+        return self._basis.explained_variance_ratio
+
+    @property
+    def singular_values_(self) -> Floats:
+        return self._basis.singular_values
+
+    @property
+    def noise_variance_(self) -> float:
+        return self._basis.noise_variance
+
+    @property
+    def n_components_(self) -> int:
+        return len(self._basis.components)
+
+    @property
+    def scale_(self) -> Floats:
+        return self._basis.scale
+
+    @property
+    def mean_(self) -> Floats:
+        return self._basis.mean
+
+    @property
+    def var_(self) -> Floats:
+        """Each feature's variance, divided by n as in scikit-learn."""
+        moments = self._model.summary().moments
+        return moments.squares / moments.tally.weight
+
+    @property
+    def n_samples_seen_(self) -> int | float:
+        return self._model.n_samples_seen_

@@ -10,6 +10,7 @@ import argparse
 import base64
 import contextlib
 import ctypes
+import itertools
 import shutil
 import signal
 import socket
@@ -23,6 +24,13 @@ from pathlib import Path
 from filelock import FileLock
 from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import KafkaError
+from kafka.protocol.producer import ProduceRequest
+from kafka.record import MemoryRecordsBuilder
+
+from stream_pca_connectors.kafka.address import Address
+from stream_pca_connectors.kafka.cluster import Cluster, check
+from stream_pca_connectors.kafka.options import LATEST
+from stream_pca_connectors.kafka.properties import Properties
 
 KAFKA, SLF4J = "4.4.0", "2.0.20"
 LIBS = Path(__file__).resolve().parents[1] / ".cache" / "kafka" / KAFKA
@@ -248,6 +256,28 @@ class Broker:
             producer.flush()
             for each in sent:
                 each.get(PATIENCE)
+
+    def flood(self, topic, values, rounds, batch_bytes=2**16):
+        """Send `values` so many times over, to all partitions, far faster than `produce`."""
+        batches, builder = [], MemoryRecordsBuilder(2, 0, batch_bytes)
+        for value in values:
+            while builder.append(None, None, value) is None:
+                batches.append(builder)
+                builder = MemoryRecordsBuilder(2, 0, batch_bytes)
+        batches.append(builder)
+        for builder in batches:
+            builder.close()
+        with contextlib.closing(
+            Cluster(Address((self.address,), (topic,)), Properties(None), PATIENCE)
+        ) as cluster:
+            cluster.persist(cluster.refresh)
+            partitions = itertools.cycle(sorted(cluster.offsets_at(cluster.leaders, LATEST)))
+            for batch in batches * rounds:
+                key = next(partitions)
+                data = [(topic, [(key[1], batch.buffer())])]
+                request = ProduceRequest(acks=1, timeout_ms=30_000, topic_data=data, max_version=9)
+                answer = cluster.ask(request, cluster.leaders[key])
+                check(answer.responses[0].partition_responses[0].error_code, topic)
 
 
 def main():

@@ -19,6 +19,7 @@ from stream_pca_connectors.decoders.fields import (
     NUMBER,
     TEXT,
     Field,
+    Kind,
     Row,
     kind_of,
 )
@@ -59,8 +60,7 @@ class Layout:
             numeric = [n for n, f in self.fields.items() if f.kind == NUMBER or f.is_vector]
             most = max((overall[name] for name in numeric), default=0)
             usual = {name for name in overall if 2 * overall[name] > most}
-        asked = set(self.selection.columns)
-        late = () if self._grow else self.fields.keys() - usual - asked
+        late = () if self._grow else self.fields.keys() - usual
         self._choose(list(self.fields.values()), first, set(late))
         self._room = len(self.fields) + MAX_LATE_FIELDS
         # Messages with no numbers, such as a greeting, leave the choice to those that follow.
@@ -109,7 +109,7 @@ class Layout:
 
     def _vote(self, rows: Sequence[Row]) -> list[Field]:
         """Count what the fields not yet learned hold. Returns the new and the changed ones."""
-        before = {}
+        before: dict[str, Kind | None] = {}
         for row in rows:
             for name, (path, value) in row.cells.items():
                 if (each := self.fields.get(name)) is None:
@@ -153,7 +153,7 @@ class Layout:
         for each in fields:
             self.left_out.pop(each.name, None)
         columns = dict.fromkeys(self.columns)
-        asked = set(self.selection.columns)
+        asked = {*self.selection.columns, *self.selection.features}
         for name in pick.used:
             if name not in owners or name in columns:
                 continue

@@ -47,7 +47,9 @@ class RawDecoder:
     def restore(self, state: Any) -> None:
         self._width, chosen = state or self._width, self._selection
         roles = chosen.time_column or chosen.weight_column
-        if self._width and (self._names or chosen.columns or chosen.exclude or roles):
+        if self._width and (
+            self._names or chosen.columns or chosen.exclude or chosen.features or roles
+        ):
             names = position_names(self._width, self._names)
             pick = chosen.pick(dict.fromkeys(names))
             self._places = {name: place for place, name in enumerate(names)}

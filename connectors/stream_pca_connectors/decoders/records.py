@@ -155,7 +155,8 @@ class RecordDecoder:
         self._shape = Shape(tree_of(fields), self._kept, exact=layout.width is not None)
         self._parse, self._parse_many = self._parsers(self._shape.type)
         self._columns: tuple[str, ...] | None = layout.columns
-        if layout.width and not (self.named_places or self._names or selection.columns):
+        named = self.named_places or self._names or selection.columns or selection.features
+        if layout.width and not named:
             bare = list(layout.columns) == position_names(layout.width, ())
             self._columns = None if bare else layout.columns
         self._state = layout.state()

@@ -70,6 +70,7 @@ class Shape:
 
     def __init__(self, tree: Tree, kept: set[str], *, exact: bool = False) -> None:
         is_array = any(isinstance(key, int) for key in tree)
+        entries: list[tuple[str | int, Field | Tree]]
         if is_array:  # up to the first place that is not known
             places = next(n for n in range(len(tree) + 1) if n not in tree)
             entries = [(place, tree[place]) for place in range(places)]

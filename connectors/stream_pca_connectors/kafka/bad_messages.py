@@ -64,8 +64,8 @@ class BadMessages:
                 f"--dead-letters FILE. One is {self._example}"
             )
 
-    def position(self) -> Position:
-        mark = self._letters.sync() if self._letters else 0
+    def position(self, read: Position) -> Position:
+        mark = self._letters.sync(read) if self._letters else 0
         return {"messages": self.seen, "set_aside": self.count, "dead_letters": mark}
 
     def seek(self, position: Position) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +16,8 @@ from pathlib import Path
 import msgspec
 
 from stream_pca_connectors.kafka.options import KafkaOptions
-from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.kafka.positions import next_offsets
+from stream_pca_connectors.protocol import Position, SourceError
 
 
 class Letter(msgspec.Struct, omit_defaults=True):
@@ -81,14 +83,16 @@ class LetterFile:
             if self._kept is None:
                 self._kept = self._recover()
             new = [letter for letter in letters if letter.identity not in self._kept]
-            self._kept.difference_update(letter.identity for letter in letters)
             data = memoryview(msgspec.json.Encoder().encode_lines(new))
             self._dirty = True
             while data:
                 data = data[self._file.write(data) :]
 
-    def sync(self) -> int:
+    def sync(self, read: Position) -> int:
         """Make the letters durable. Those before the mark returned will not be met again."""
+        if self._kept:
+            following = next_offsets(read)
+            self._kept = {k for k in self._kept if k[2] >= following.get(k[:2], math.inf)}
         if self._regular and self._dirty:
             with self._explained():
                 os.fsync(self._file.fileno())
@@ -119,7 +123,7 @@ class LetterTopic:
             value = (letter.value or "").encode() or base64.b64decode(letter.value_base64 or "")
             self._writer.send([value], headers=headers)
 
-    def sync(self) -> int:
+    def sync(self, read: Position) -> int:
         self._writer.flush()
         return 0
 

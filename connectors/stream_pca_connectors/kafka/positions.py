@@ -18,6 +18,11 @@ def _spans(position: Position) -> Iterator[tuple[str, str, list[list[int]]]]:
             yield name, partition, spans
 
 
+def next_offsets(position: Position) -> dict[tuple[str, int], int]:
+    """Where each topic and partition goes on."""
+    return {(name, int(partition)): spans[-1][1] for name, partition, spans in _spans(position)}
+
+
 def _comparable(a: Position, b: Position, name: str) -> bool:
     """Whether an offset of topic `name` means the same record in both."""
     same_topic = name in b["topics"] and a["topics"][name]["id"] == b["topics"][name]["id"]

@@ -161,8 +161,9 @@ class TopicSource:
     def _set_aside(self, faults: Mapping[int, str]) -> None:
         messages, letters = self._messages, []
         for index in sorted(faults):
-            place = int(messages.offsets[index]), int(messages.timestamps[index])
-            letter = Letter(*self._lanes[messages.lanes[index]].key, *place, faults[index])
+            lane: Lane = self._lanes[messages.lanes[index]]
+            offset, timestamp = int(messages.offsets[index]), int(messages.timestamps[index])
+            letter = Letter(lane.topic, lane.partition, offset, timestamp, faults[index])
             letters.append(letter.holding(messages.values[index]))
         if letters:
             self._bad.set_aside(letters, messages.values[max(faults)])
@@ -170,9 +171,10 @@ class TopicSource:
     def position(self) -> Position:
         lanes, firsts = np.unique(self._messages.lanes[self._handed :], return_index=True)
         offsets = self._messages.offsets[self._handed :][firsts]
+        read = self._assignment.position(dict(zip(lanes.tolist(), offsets.tolist(), strict=True)))
         return {
-            **self._assignment.position(dict(zip(lanes.tolist(), offsets.tolist(), strict=True))),
-            **self._bad.position(),
+            **read,
+            **self._bad.position(read),
             "format": self._format(),
             "decoder": self._decoder.state(),
         }

@@ -47,7 +47,7 @@ def _group(group: type[Group], options: Mapping[str, Any]) -> Group:
     known = {NEEDS, *_names(Selection), *_names(FileOptions), *_names(KafkaOptions)}
     if unknown := options.keys() - known:
         raise CallError(f"there is no option named {', '.join(sorted(unknown))}")
-    values = {}
+    values: dict[str, Any] = {}
     for item in fields(group):
         if (value := options.get(item.name)) is not None:
             if isinstance(item.default, tuple):  # a lone string must not be taken letter by letter

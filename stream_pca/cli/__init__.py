@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -49,6 +52,20 @@ def commands() -> None:
 
 
 def main() -> None:
-    if hasattr(sys.stdout, "reconfigure"):  # a column's name must not fail a narrow locale
-        sys.stdout.reconfigure(errors="backslashreplace")
+    # After each product OpenBLAS's idle threads spin for 2**26 cycles or more, on the cores that
+    # the parsers need. A short spin frees them and, unlike one thread, keeps a wide solve parallel.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+    # Nearly all objects are those of imports, which live to the end: looking for garbage among
+    # them, during the run or on exit, is wasted.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Buffered even under PYTHONUNBUFFERED, where a write to a pipe may be partial without an error.
+    # And a column's name must not fail on a narrow locale.
+    sys.stdout = os.fdopen(
+        sys.stdout.fileno(),
+        "w",
+        encoding=sys.stdout.encoding,
+        errors="backslashreplace",
+        closefd=False,
+    )
     commands(prog_name="stream-pca", max_content_width=100)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -31,7 +32,9 @@ def command(model: Path, output: Path, dtype: str) -> None:
     """
     from stream_pca import export
 
-    writers = {
+    check_output(output, (), model)
+    pca, history = load_model(model)
+    writers: dict[str, Callable[[], None]] = {
         ".csv": lambda: export.write_loadings(pca, output),
         ".json": lambda: export.write_json(pca, history, output),
         ".npz": lambda: export.write_npz(pca, output),
@@ -39,6 +42,4 @@ def command(model: Path, output: Path, dtype: str) -> None:
     }
     if (write := writers.get(output.suffix.lower())) is None:
         raise OptionError(f"cannot tell a format from {output}; use {', '.join(writers)}")
-    check_output(output, (), model)
-    pca, history = load_model(model)
     write()

@@ -22,7 +22,7 @@ _END = object()
 
 
 def _mark(row: Any) -> int | None:
-    return None if row is None else zlib.crc32(np.ascontiguousarray(row, np.float64))
+    return None if row is None else zlib.crc32(row.astype(np.float64).tobytes())
 
 
 class IterableSource:
@@ -39,7 +39,8 @@ class IterableSource:
         self._left_out: dict[str, str] = {}
         self._held, self._handed = IDLE, 0
         self._batches = self._rows = 0
-        self._first = self._last = None
+        self._first: Any = None
+        self._last: Any = None
 
     def seek(self, position: Position) -> None:
         if position.get("kind") != "iterable":

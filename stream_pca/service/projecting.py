@@ -32,7 +32,8 @@ def beside(carried: pl.DataFrame | None, results: pl.DataFrame) -> pl.DataFrame:
     """The carried columns, then the results. A carried name that is taken gains `_input`."""
     if carried is None or not carried.width:
         return results
-    taken, renamed = {*carried.columns, *results.columns}, {}
+    taken = {*carried.columns, *results.columns}
+    renamed: dict[str, str] = {}
     for name in {*carried.columns} & {*results.columns}:
         free = name
         while free in taken:

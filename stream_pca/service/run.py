@@ -101,7 +101,8 @@ class Run:
 
                 if opening.would_read(self._sources, Path(options.snapshots, LATEST)):
                     raise OptionError(
-                        f"{options.snapshots} is inside the source, so {LATEST} would be read as data; keep snapshots elsewhere"
+                        f"{options.snapshots} is inside the source, so {LATEST} would be "
+                        f"read as data; keep snapshots elsewhere"
                     )
                 folder = SnapshotFolder(options.snapshots, options.keep)
                 self._folder = exits.enter_context(closing(folder))
@@ -207,6 +208,7 @@ class Run:
         self._history = replace(history, settings=self._history.settings)
         self._saved, self._unpinned = (0, history.position), False
         self.gauge.saved(path.stat().st_mtime)
+        self.gauge.look(basis_if_any(self.job.pca), tick=True)
         self.gauge.count(*self.job.counts(), self.source.status())
         log.info("resuming from %s, after %s rows", path, f"{model.n_rows_seen_:,}")
 

@@ -27,4 +27,6 @@ class Method:
 
 METHODS = {
     "covariance": Method("Covariance", frozenset(ABILITIES), EXACT_FEATURES),
+    "svd": Method("IncrementalSVD", frozenset({"window", "impute", "merge"}), 1_000_000),
+    "oja": Method("Oja", frozenset({"impute"}), 1_000_000),
 }

@@ -1,0 +1,87 @@
+"""Incremental SVD with more directions than are asked for, and a bound on its error."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from stream_pca.arrays import Floats, Indices, State, take_columns
+from stream_pca.options import Options
+from stream_pca.summaries.protocol import Spectrum
+from stream_pca.summaries.sketch import Sketch
+from stream_pca.summaries.stacks import DenseStack, Increment, new_stack
+from stream_pca.summaries.truncation import COARSE_ROUNDING, Goal, cut_dense, cut_sparse
+
+
+class IncrementalSVD(Sketch):
+    """Exact while the rank fits in the sketch.
+
+    Each block replaces the stack M of the sketch and the block by Uᵀ M, where no column mix of U
+    lengthens a vector. So the sketch never overstates a variance, and the norms of what each step
+    drops add up to a bound on what it understates, as in Frequent Directions (Ghashami, Liberty,
+    Phillips and Woodruff, 2016).
+    """
+
+    def __init__(self, n_features: int, options: Options) -> None:
+        super().__init__(n_features, options)
+        self._lost = np.zeros(n_features)
+        """The scatter less the sketch's lies between 0 and this diagonal matrix. It is kept by
+        feature, since each block is standardized by the deviations of its own time."""
+
+    @staticmethod
+    def sizes(n_features: int, k: int) -> tuple[int, int]:
+        rank = min(n_features, k + k // 2 + 20)
+        # Each block adds about one row's energy outside the sketch to the bound. This many rows
+        # hold that near the k-th variance where the i-th is i ** -0.8.
+        outside = 5 * (n_features**0.2 - rank**0.2) * k**0.8
+        return rank, max(96, 2 * rank, round(0.65 * outside))
+
+    def _reduce(self, sketch: Floats, new: Increment) -> Floats:
+        factors = 1.0 if new.factors is None else new.factors
+        sizes = np.sort(np.vecdot(sketch, sketch))[::-1]
+        total = float(sizes.sum()) + new.energy
+        kth = float(sizes[: self._k][-1]) if len(sizes) >= min(self._k, self._rank) else 0.0
+        # Once the rank has overflowed, float32 will do wherever it can see the k-th component.
+        inexact = (self._lost * factors * factors).max() > 1e-10 * total
+        coarse = inexact and kth > 2 * COARSE_ROUNDING * max(total, new.energy / (new.share or 1))
+        stack = new_stack(sketch, new, coarse=bool(coarse))
+        goal = Goal(self._k, self._rank, new.energy, kth * new.share / ((1 - new.share) or 1))
+        if isinstance(stack, DenseStack):
+            sketch, lost = cut_dense(stack, goal)
+        else:
+            sketch, lost = cut_sparse(stack, goal, self._random())
+        if new.factors is None:
+            self._lost = self._lost + lost
+        else:
+            units = np.divide(1, new.factors, out=np.zeros_like(self._lost), where=new.factors > 0)
+            self._lost = self._lost + lost * units * units
+        return sketch
+
+    def merge(self, other: Self) -> None:
+        other = other.copy()
+        other._end_block()
+        self._lost = self._lost + other._lost
+        self._join(other)
+
+    def scale(self, factor: float) -> None:
+        super().scale(factor)
+        self._lost = self._lost * factor
+
+    def rearrange(self, source: Indices) -> None:
+        super().rearrange(source)
+        self._lost = take_columns(self._lost, source)
+
+    def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
+        spectrum, moments = self._spectrum(k, center, scale), self.moments
+        lost = (self._lost * (moments.squares > 0) / scale**2).max() / moments.tally.freedom
+        rounding = max(1e-12, 4 * moments.epsilon) * spectrum.variances[0]
+        return replace(spectrum, error_bound=float(lost + rounding))
+
+    def state(self) -> State:
+        return {**super().state(), "lost": self._lost}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._lost = state["lost"]

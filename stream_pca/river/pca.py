@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import asdict
+from math import hypot
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from stream_pca.estimator import StreamingPCA
 from stream_pca.options import Span
 from stream_pca.river.feed import Feed
 from stream_pca.river.keys import Keys, Sample, as_frame, as_sample
+from stream_pca.screening import refuse_faults, zero_gaps
 
 _frombuffer = np.frombuffer
 
@@ -74,7 +76,7 @@ class PCA(base.Transformer):
         self.random_state = random_state
         self._feed = Feed(StreamingPCA(**self._get_params()))
         self._scoring: tuple[Keys, Basis, Floats] | None = None
-        """The basis of the last refresh, with its keys and its projection."""
+        """The basis of the last refresh, with its keys and its projection, transposed."""
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
@@ -112,28 +114,35 @@ class PCA(base.Transformer):
 
     def transform_one(self, x: Sample) -> dict[int, float]:
         """The scores, under the keys 0, 1 and so on. They are 0 until two rows are learned."""
-        if self._feed.schedule.rows_left <= 0:
+        schedule = self._feed.schedule
+        if schedule.rows_left <= 0:
             self._refresh()
         if self._scoring is None:
             return dict.fromkeys(range(self._width(as_sample(x))), 0.0)
-        keys, basis, projection = self._scoring
+        keys, basis, loadings = self._scoring
         packed = keys.pack(x)
-        if packed is None:
-            scores = basis.transform(keys.row(x))
-        else:
-            scores = (_frombuffer(packed, "<f8") - basis.mean).dot(projection)
-        return dict(enumerate(scores.tolist()))
+        row = _complete(keys.row(x), basis) if packed is None else _frombuffer(packed, "<f8")
+        scores = loadings.dot(row - basis.mean).tolist()
+        if schedule.watches_scores and schedule.is_outgrown_by(hypot(*scores)):
+            self._refresh()
+            return self.transform_one(x)
+        return dict(enumerate(scores))
 
     def transform_many(self, X: Any) -> Any:
         """The scores, as a frame of the same library and with the same index."""
-        frame = as_frame(X)
-        if self._feed.schedule.rows_left <= 0:
+        frame, schedule = as_frame(X), self._feed.schedule
+        if schedule.rows_left <= 0:
             self._refresh()
         if self._scoring is None:
             scores = np.zeros((len(frame), self._width(frame.columns)))
         else:
             keys, basis, _ = self._scoring
             scores = basis.transform(keys.rows(X))
+            if schedule.watches_scores and schedule.is_outgrown_by(
+                np.fmax.reduce(np.linalg.norm(scores, axis=1), initial=0.0)
+            ):
+                self._refresh()
+                return self.transform_many(X)
         return to_native_frame(scores, like=frame, columns=range(scores.shape[1]))
 
     def _width(self, keys: Any) -> int:
@@ -142,7 +151,7 @@ class PCA(base.Transformer):
     def _refresh(self) -> None:
         basis = self._feed.refresh()
         if basis is not None and (self._scoring is None or basis is not self._scoring[1]):
-            self._scoring = self._feed.keys, basis, np.ascontiguousarray(basis.projection)
+            self._scoring = self._feed.keys, basis, np.ascontiguousarray(basis.projection.T)
 
     @property
     def basis(self) -> Basis:
@@ -174,3 +183,13 @@ class PCA(base.Transformer):
     @property
     def n_samples_seen_(self) -> int | float:
         return self._feed.model.n_samples_seen_
+
+
+def _complete(row: Floats, basis: Basis) -> Floats:
+    """The row with its gaps treated as `Basis.transform` would, without its cost for each call."""
+    if basis.filler is not None:
+        return np.asarray(basis.filler.fill(row[None])[0])
+    if basis.missing == "zero":
+        return np.asarray(zero_gaps(row))
+    refuse_faults(row[None], basis.feature_names, gaps_too=basis.missing == "raise")
+    return row

@@ -5,13 +5,14 @@ from __future__ import annotations
 import atexit
 import gc
 import os
+import signal
 import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
-from stream_pca.cli.messages import failures_explained, show_logs
+from stream_pca.cli.messages import SIGNALLED, failures_explained, show_logs
 
 COMMANDS = (
     "fit",
@@ -68,4 +69,6 @@ def main() -> None:
         errors="backslashreplace",
         closefd=False,
     )
+    # By default SIGTERM runs no clean-up, and would leave a half-written file behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(SIGNALLED + number))
     commands(prog_name="stream-pca", max_content_width=100)

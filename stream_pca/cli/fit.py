@@ -8,6 +8,7 @@ import click
 
 from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
+from stream_pca.cli.messages import say
 from stream_pca.cli.running import build_model, check_output, drive, reading_for
 from stream_pca.service.options import RunOptions
 
@@ -52,7 +53,7 @@ def command(
 
     from stream_pca.cli.report import print_result
     from stream_pca.service.job import Job
-    from stream_pca.service.run import Run
+    from stream_pca.service.run import Run, basis_if_any
 
     job = Job(pca, protective="missing" not in model)
     chosen = {name: start.settings[name] for name in INHERITED if name in start.settings}
@@ -62,4 +63,7 @@ def command(
         history = run.history()
     if output:
         pca.save(output, extra=history.as_extra())
-    print_result(pca, history, as_json=as_json)
+    if run.stop.signal and basis_if_any(pca) is None:
+        say("stopped before there were enough rows for a result")
+    else:
+        print_result(pca, history, as_json=as_json)

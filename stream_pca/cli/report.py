@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 import click
@@ -65,20 +66,20 @@ def _some(items: Sequence[str]) -> list[str]:
     return [f"{item}," for item in items[:-1]] + [*items[-1:]]
 
 
+def _cells(text: str) -> int:
+    """The width on a terminal, where a Chinese character takes two cells."""
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
+
+
 def _field(label: str, items: Iterable[str], width: int, margin: int = MARGIN) -> Iterator[str]:
     """Lines that break only between items, so that a name stays whole."""
     lines = [""]
     for item in items:
-        if lines[-1] and margin + len(lines[-1]) + len(item.rstrip()) > width:
+        if lines[-1] and margin + _cells(lines[-1] + item.rstrip()) > width:
             lines.append("")
         lines[-1] += item + " "
-    for line in lines:
-        yield (
-            (click.style(label, bold=True) if label else "")
-            + " " * (margin - len(label))
-            + line.rstrip()
-        )
-        label = ""
+    yield click.style(label.ljust(margin), bold=True) + lines[0].rstrip()
+    yield from (" " * margin + line.rstrip() for line in lines[1:])
 
 
 def _rows(pca: StreamingPCA, history: History) -> list[str]:

@@ -46,7 +46,7 @@ def command(
 
     grows = options.follow and written in TEXT_FORMATS
     with writing(output, output_format, reading, append=grows) as sink:
-        job = Projection(pca, sink, inverse=inverse, carries=written != "npy")
+        job = Projection(pca, sink, inverse=inverse, written=written)
         wanted = reading if inverse else reading_for(pca, history, reading, sources)
         wanted = wanted | {"needs": job.needs, "carry": written != "npy"}
         with Run(sources, job, options, wanted) as run:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +60,17 @@ def lineage_of(path: Path, history: History) -> list[str]:
         return history.lineage or [str(path.resolve())]
     with path.open("rb") as file:
         return [hashlib.file_digest(file, "sha256").hexdigest()[:16]]
+
+
+def shared_rows(ours: Iterable[Position], theirs: Iterable[Position]) -> str | None:
+    """Some rows that positions on both sides have passed, in words."""
+    for one, other in product(ours, theirs):
+        from stream_pca_connectors.files import tracking
+        from stream_pca_connectors.kafka import positions
+
+        if shared := positions.overlap(one, other) or tracking.overlap(one, other):
+            return shared
+    return None
 
 
 def changed_setting(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import product
 from pathlib import Path
 
 from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.service.history import History, changed_setting, lineage_of, load_model
-from stream_pca_connectors.files import tracking
+from stream_pca.service.history import History, changed_setting, lineage_of, load_model, shared_rows
 from stream_pca_connectors.kafka import positions
 
 
@@ -43,9 +41,8 @@ def merge_snapshots(paths: Sequence[Path]) -> tuple[StreamingPCA, History]:
 
 
 def _conflict(one: History, other: History) -> str | None:
-    for ours, theirs in product(one.positions, other.positions):
-        if shared := positions.overlap(ours, theirs) or tracking.overlap(ours, theirs):
-            return f"they overlap, since both hold rows of {shared}, which would count twice"
+    if shared := shared_rows(one.positions, other.positions):
+        return f"they overlap, since both hold {shared}, which would count twice"
     if {*one.lineage} & {*other.lineage}:
         return "they overlap, since both come from the same run, whose rows would count twice"
     if one.positions and other.positions:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,13 @@ from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.features import listed
 from stream_pca.service.job import Job, column_labels
+from stream_pca_connectors.cells import MISSING
 from stream_pca_connectors.protocol import Batch, Sink, Source
+
+NUMERIC = ("not in the model", "not in --columns", "a counter", "a clock")
+"""The reasons for leaving out a column that `Selection.pick` gives only for numeric ones."""
+INTEGER = r"^-?(0|[1-9][0-9]*)$"
+DECIMAL = r"^-?(0|[1-9][0-9]{0,14})?(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
 
 
 def vector_name(columns: Sequence[str] | None) -> str | None:
@@ -42,14 +48,34 @@ def beside(carried: pl.DataFrame | None, results: pl.DataFrame) -> pl.DataFrame:
     return carried.rename(renamed).hstack(results)
 
 
-class Projection(Job):
-    """One row out for each row in, from a model that learns nothing."""
+def with_numbers(carried: pl.DataFrame, left_out: Mapping[str, str]) -> pl.DataFrame:
+    """A text file's numeric columns as numbers, unless that would change them, as it would 007."""
+    for name, kind in carried.schema.items():
+        if kind == pl.String and left_out.get(name) in NUMERIC:
+            text = pl.col(name).str.strip_chars()
+            cells = carried.select(pl.when(~text.str.to_lowercase().is_in(MISSING)).then(text))[
+                name
+            ]
+            for pattern, number in ((INTEGER, pl.Int64), (DECIMAL, pl.Float64)):
+                if cells.str.contains(pattern).all():
+                    numbers = cells.cast(number, strict=False)
+                    if numbers.null_count() == cells.null_count():
+                        carried = carried.with_columns(numbers)
+                    break
+    return carried
 
-    def __init__(self, pca: StreamingPCA, sink: Sink, *, inverse: bool, carries: bool) -> None:
+
+class Projection(Job):
+    """One row out for each row in, from a model that learns nothing.
+
+    `written` is the sink's format.
+    """
+
+    def __init__(self, pca: StreamingPCA, sink: Sink, *, inverse: bool, written: str) -> None:
         super().__init__(pca)
         self.ordered = False
         self._basis, self._sink = pca.basis, sink
-        self._inverse, self._carries = inverse, carries
+        self._inverse, self._written = inverse, written
         self._rows = self._incomplete = 0
         self._plan: tuple[tuple[str, ...] | None, str | None] | None = None
         """The latest columns in, and the name of the vector that they give, if they give one."""
@@ -69,6 +95,10 @@ class Projection(Job):
             return
         if self._plan is None or self._plan[0] is not batch.columns:
             self._plan = batch.columns, self._vector_out(batch)
+        if self._written == "npy":
+            batch = replace(batch, carried=None)
+        elif batch.carried is not None and self._written not in ("csv", "tsv"):
+            batch = replace(batch, carried=with_numbers(batch.carried, source.status().left_out))
         super().feed(source, replace(batch, columns=None) if self._inverse else batch)
 
     def _vector_out(self, batch: Batch) -> str | None:
@@ -94,7 +124,7 @@ class Projection(Job):
             results = self._basis.transform(batch.values, columns=batch.columns)
         results = to_numpy(results).astype(batch.values.dtype, copy=False)
         table = self._table(results, self._plan[1])
-        self._sink.write(beside(batch.carried if self._carries else None, table))
+        self._sink.write(beside(batch.carried, table))
         self._rows += len(batch)
         self._incomplete += int(np.isnan(results[:, 0]).sum())
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from stream_pca.errors import NotFittedError, OptionError, StreamPCAError
-from stream_pca.service.history import History, changed_setting
+from stream_pca.service.history import History, changed_setting, shared_rows
 from stream_pca.service.job import Job
 from stream_pca.service.options import RunOptions
 from stream_pca.service.progress import Gauge, Watcher
@@ -235,6 +235,12 @@ class Run:
 
     def _tick(self) -> Basis | None:
         self.job.flush()
+        earlier = self._history.earlier
+        if earlier and (shared := shared_rows(earlier, [self.source.position()])):
+            raise StreamPCAError(
+                f"the starting model already holds {shared}, which would count twice; "
+                "read only what it has not learned"
+            )
         if objection := self.job.objection():
             if self.ended or (self.endless and sum(self.job.counts()) >= ROWS_TO_JUDGE):
                 raise StreamPCAError(objection)

@@ -154,6 +154,14 @@ def test_a_starting_model_does_not_learn_its_own_rows_again(cli, begun, rows):
     assert_batch_pca(cli("fit", "b.csv", "--from", "s", "--json").json, rows[:500])
 
 
+def test_rows_that_a_starting_model_holds_are_not_counted_twice(cli, rows):
+    for name, part in [("a", rows[:300]), ("b", rows[300:])]:
+        cli("fit", write_csv(Path(f"{name}.csv"), part), "-o", f"{name}.npz")
+    cli("merge", "a.npz", "b.npz", "-o", "both.npz")
+    assert "count twice" in cli(*CALL, "--from", "both.npz", status=1).err
+    assert not snapshots()
+
+
 def test_a_starting_model_passes_on_its_choice_of_columns(cli, rows):
     first, second = write_csv(Path("1.csv"), rows[:300]), write_csv(Path("2.csv"), rows[300:])
     cli("fit", first, "--exclude", "d", "--missing", "impute", "-o", "m.npz")

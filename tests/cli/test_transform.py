@@ -30,7 +30,7 @@ def test_scores_come_row_for_row_with_the_other_columns(cli, table, rows, name, 
     cli("transform", "m.npz", "in.csv", "-o", name)
     written = read(name)
     assert written.columns == ["id", "site", "pc1", "pc2"]
-    assert written["id"].cast(pl.Int64).equals(table["id"])
+    assert written["id"].to_list() == table["id"].to_list()
     assert written["site"].equals(table["site"])
     np.testing.assert_allclose(written["pc1", "pc2"], load("m.npz").transform(rows), atol=1e-12)
 
@@ -56,6 +56,16 @@ def test_columns_are_found_by_name_and_other_numbers_are_carried(cli, table, row
     assert written["extra"][0] == "007"
     scores = written["pc1", "pc2"].cast(pl.Float64)
     np.testing.assert_allclose(scores, load("m.npz").transform(rows), atol=1e-12)
+
+
+def test_carried_numbers_become_numbers_only_where_nothing_is_lost(cli, table):
+    huge = "9" * 20
+    Path("t.csv").write_text(f"a,b,c,d,n,x,zip,huge\n1,2,3,4,NA,.5,007,{huge}\n4,3,2,1,-7,2,12,1\n")
+    cli("transform", "m.npz", "t.csv", "-o", "o.parquet")
+    assert pl.read_parquet("o.parquet")[:, :4].rows() == [
+        (None, 0.5, "007", huge),
+        (-7, 2.0, "12", "1"),
+    ]
 
 
 def test_incomplete_rows_keep_their_place_and_the_models_codes_still_hold(cli, data):

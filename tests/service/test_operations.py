@@ -65,6 +65,14 @@ def test_a_signal_ends_a_follower_with_a_snapshot_and_the_result(tmp_path, numbe
     assert load(folder).n_samples_seen_ == latest_rows(folder) == 300
 
 
+def test_a_follower_may_be_stopped_before_any_row(tmp_path):
+    with running("fit", tmp_path, "--follow", "--every", "10ms") as process:
+        assert "0 rows" in process.stderr.readline()
+        process.terminate()
+        assert "before there were enough rows" in process.stderr.read()
+        assert process.wait() == 0
+
+
 def test_an_interrupted_file_gives_no_result_but_resumes(tmp_path):
     rows = np.tile(ROWS, (100, 1))
     call = ["fit", write_csv(tmp_path / "a.csv", rows), "--snapshots", tmp_path / "s", "--json"]

@@ -16,15 +16,17 @@ from stream_pca.arrays import (
     is_sparse,
     namespace,
     on_device,
+    result_dtype,
     stack,
     work_dtype,
 )
 from stream_pca.chunks import CACHE_BYTES, centred_chunks
-from stream_pca.screening import SOUND, is_sound
+from stream_pca.screening import DOT_CELLS, SOUND, is_sound
 from stream_pca.summaries.products import shift_sparse
 from stream_pca.threads import map_rows
 
 _THREAD_WORK = 1 << 23
+_vdot = np.vdot
 
 
 class Affine:
@@ -40,6 +42,7 @@ class Affine:
     ) -> None:
         self._origin, self._matrix, self._bias = origin, np.ascontiguousarray(matrix), bias
         self._scale = residual_scale
+        self._usual: tuple[Any, ...] = (None,) * 5
         self._typed: dict[Any, tuple[Any, Any, Any, Any]] = {}
 
     def _terms(self, rows: Rows, dtype: Any) -> tuple[Any, Any, Any, Any]:
@@ -69,15 +72,22 @@ class Affine:
 
     def quickly(self, rows: Any) -> Any:
         """The short path, for a small sound array of a type that it has met; else None."""
-        terms = self._typed.get(rows.dtype)
-        if terms is None or rows.nbytes > CACHE_BYTES or rows.shape[1:] != terms[0].shape:
+        shape, dtype, origins, matrix, biases = self._usual
+        if rows.shape != shape or rows.dtype is not dtype:
+            terms = self._typed.get(rows.dtype)
+            if terms is None or rows.nbytes > CACHE_BYTES or rows.shape[1:] != terms[0].shape:
+                return None
+            # Whole arrays of the batch's shape, since broadcasting takes twice as long.
+            origins, biases = (t if t is None else t[None].repeat(len(rows), 0) for t in terms[::2])
+            matrix = terms[1]
+            self._usual = rows.shape, rows.dtype, origins, matrix, biases
+        centred = rows - origins
+        small = centred.size <= DOT_CELLS
+        if not (float(_vdot(centred, centred)) < SOUND if small else is_sound(centred)):
             return None
-        centred = rows - terms[0]
-        if not float(np.vdot(centred, centred)) < SOUND:
-            return None
-        result = centred.dot(terms[1])
-        if terms[2] is not None:
-            result += terms[2]
+        result = centred.dot(matrix)
+        if biases is not None:
+            result += biases
         return result
 
     def apply(
@@ -114,7 +124,7 @@ class Affine:
         if out is not None:
             return out
         joined = stack([result for part in parts for result in part or ()])
-        return xp.astype(joined, rows.dtype, copy=False) if on_device(rows) else joined
+        return xp.astype(joined, result_dtype(rows), copy=False) if on_device(rows) else joined
 
     def _sparse(self, rows: Rows, then: Callable[[Rows], Rows] | None) -> Rows:
         if then is not None or self._scale is not None:  # residuals are dense: a few at a time

@@ -22,6 +22,7 @@ LARGEST = 1e140
 """The largest magnitude of a value. Its square leaves room for sums over 1e28 rows."""
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_namespaces: dict[type, Any] = {}
 
 
 def is_sparse(rows: Rows) -> bool:
@@ -37,9 +38,11 @@ def namespace(rows: Rows) -> Any:
     """The array API namespace of dense rows."""
     if isinstance(rows, np.ndarray):
         return np
-    from array_api_compat import array_namespace
+    if type(rows) not in _namespaces:
+        from array_api_compat import array_namespace
 
-    return array_namespace(rows)
+        _namespaces[type(rows)] = array_namespace(rows)
+    return _namespaces[type(rows)]
 
 
 def of_library(data: Any) -> bool:
@@ -58,18 +61,23 @@ def from_library(array: Any) -> Rows:
         raise StreamPCAError(f"expected real numbers, got {array.dtype}")
     if not xp.isdtype(array.dtype, "real floating"):
         array = xp.astype(array, work_dtype(array))
-    elif xp.finfo(array.dtype).bits < 32:
-        array = xp.astype(array, xp.float32)
     return to_numpy(array) if str(array.device) == "cpu" else array
 
 
-def to_numpy(rows: Rows) -> NDArray[Any]:
+def to_numpy(rows: Rows, *, copy: bool = False) -> NDArray[Any]:
     """A dense array in main memory."""
     if isinstance(rows, np.ndarray):
-        return rows
+        return rows.copy("K") if copy else rows
     if is_sparse(rows):
         return np.asarray(rows.toarray())
-    return np.from_dlpack(rows, device="cpu")
+    # Copied before it is sent, where that is cheap, since some devices are main memory in disguise.
+    return np.from_dlpack(namespace(rows).astype(rows, result_dtype(rows), copy=copy), device="cpu")
+
+
+def result_dtype(rows: Rows) -> Any:
+    """The type of floats on a device, with float16 and bfloat16 widened."""
+    xp = namespace(rows)
+    return rows.dtype if xp.finfo(rows.dtype).bits >= 32 else xp.float32
 
 
 def beside(rows: Rows, values: NDArray[Any], dtype: Any = None) -> Rows:
@@ -78,6 +86,18 @@ def beside(rows: Rows, values: NDArray[Any], dtype: Any = None) -> Rows:
         return values if dtype is None else values.astype(dtype, copy=False)
     # Not every library takes a read-only array.
     return namespace(rows).asarray(np.array(values), dtype=dtype, device=rows.device)
+
+
+def added(total: Rows, term: Rows) -> Rows:
+    """`total += term`, on a device if either is on one, so that sums need not leave it."""
+    if isinstance(total, np.ndarray):
+        total = total.astype(FLOAT64, copy=False)
+        if not isinstance(term, np.ndarray):
+            total = beside(term, total)
+    elif isinstance(term, np.ndarray) or (type(term), term.device) != (type(total), total.device):
+        term = beside(total, to_numpy(term), total.dtype)
+    total += term
+    return total
 
 
 def work_dtype(rows: Rows) -> Any:

@@ -39,7 +39,7 @@ class Block:
     def owned(self, rows: Rows = None) -> Block:
         """A copy, dense and in main memory unless the caller brings its own copy of the rows."""
         extras = (None if a is None else a.copy() for a in (self.counts, self.times))
-        return Block(to_numpy(self.rows).copy("K") if rows is None else rows, *extras)
+        return Block(to_numpy(self.rows, copy=True) if rows is None else rows, *extras)
 
     def rearranged(self, source: Indices, fill: float = 0.0) -> Block:
         return self.with_rows(take_columns(self.rows, source, fill))

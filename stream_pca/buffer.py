@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_pca.arrays import Floats, Rows, is_sparse, namespace, work_dtype
 from stream_pca.block import Block
-from stream_pca.screening import SOUND
+from stream_pca.screening import DOT_CELLS, SOUND, is_sound
 
 _vdot = np.vdot
 
@@ -26,6 +26,8 @@ class Buffer:
     def __init__(self, kind: Any = None, capacity: int = 0) -> None:
         self.kind = kind
         self.capacity = capacity
+        self.large = capacity // 2
+        """A batch of this many rows is a block of its own: a copy would not repay itself."""
         self.size = 0
         self._blocks: list[Block] = []
 
@@ -52,25 +54,25 @@ class DenseBuffer(Buffer):
 
     def __init__(self, kind: str, capacity: int, width: int) -> None:
         super().__init__(kind, capacity)
+        self.large = min(self.large, 4096)
         self._rows = np.empty((capacity, width), kind)
         self._dtype, self._width = self._rows.dtype, width
         self._counts: Floats | None = None
         self._times: Floats | None = None
 
     def take(self, rows: Any) -> bool:
-        shape = rows.shape
-        if len(shape) != 2 or shape[1] != self._width or rows.dtype is not self._dtype:
+        if rows.ndim != 2 or rows.dtype is not self._dtype:
             return False
-        start = self.size
-        end = start + shape[0]
-        if end > self.capacity or 2 * shape[0] >= self.capacity:
+        n_rows, width = rows.shape
+        end = self.size + n_rows
+        if width != self._width or end > self.capacity or n_rows >= self.large:
             return False
-        slot = self._rows[start:end]
+        slot = self._rows[self.size : end]
         slot[...] = rows
-        if not float(_vdot(slot, slot)) < SOUND:
-            return False
-        self.size = end
-        return True
+        if float(_vdot(slot, slot)) < SOUND if n_rows * width <= DOT_CELLS else is_sound(slot):
+            self.size = end
+            return True
+        return False
 
     def append(self, block: Block) -> None:
         span = slice(self.size, self.size + len(block))

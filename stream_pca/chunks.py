@@ -2,41 +2,73 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import Rows, beside, on_device
+from stream_pca.arrays import Rows, beside
 
-CACHE_BYTES = 1 << 17
+CACHE_BYTES = 1 << 18
 _DEVICE_CELLS = 1 << 26
+_SPARE_BYTES = 1 << 25
+
+_spare: deque[NDArray[np.uint8]] = deque(maxlen=16)
+"""Scratch space to use again: fresh memory costs a page fault for each 4 KiB."""
 
 
 def centred_chunks(
     rows: Rows, origin: NDArray[Any], dtype: Any, least: int = 1
 ) -> Iterator[tuple[slice, Rows]]:
-    """(which rows, those rows - origin) in `dtype`, at least `least` rows at a time.
+    """(which rows, those rows - origin) in `dtype`, about `least` rows or more at a time.
 
-    The caller may overwrite each chunk, and the next one does.
+    The caller may overwrite each chunk, and must not keep it.
     """
     n_rows, width = rows.shape
     origin = beside(rows, origin, dtype)
-    device = on_device(rows)
-    cached = _DEVICE_CELLS // width if device else CACHE_BYTES // (width * dtype.itemsize)
-    step = max(least, cached)
-    parts = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows or 1, step)]
-    if device or len(parts) == 1:
-        for part in parts:
+    if not isinstance(rows, np.ndarray):
+        for part in _parts(n_rows, max(least, _DEVICE_CELLS // width)):
             yield part, rows[part, :] - origin
         return
+    cached = CACHE_BYTES // (width * dtype.itemsize)
+    parts = _parts(n_rows, max(least, cached))
     by_column = abs(rows.strides[0]) < abs(rows.strides[1])
-    scratch = np.empty((step, width), dtype, order="F" if by_column else "C")
     # Broadcasting restarts NumPy's inner loop at each short row; equal shapes run as one loop.
     tile = origin[None, :]
-    if not by_column and step == cached:
-        tile = np.repeat(tile, step, axis=0)
+    if not by_column and cached > 8 and n_rows >= cached:
+        tile = _tile(origin.tobytes(), dtype, cached)
+    need = parts[0].stop * width * dtype.itemsize
+    space = _borrow(need)
+    scratch = space[:need].view(dtype).reshape(-1, width, order="F" if by_column else "C")
     for part in parts:
-        size = part.stop - part.start
-        yield part, np.subtract(rows[part], tile[:size], out=scratch[:size])
+        chunk, given = scratch[: part.stop - part.start], rows[part]
+        if len(tile) == 1 or len(chunk) <= cached:
+            np.subtract(given, tile[: len(chunk) or 1], out=chunk)
+        else:
+            for piece in _parts(len(chunk), cached):
+                np.subtract(given[piece], tile[: piece.stop - piece.start], out=chunk[piece])
+        yield part, chunk
+    if len(space) <= _SPARE_BYTES:
+        _spare.append(space)
+
+
+def _parts(n_rows: int, most: int) -> list[slice]:
+    """Even slices of at most `most` rows; one even for no rows."""
+    step = -(-n_rows // -(-n_rows // most)) if n_rows else 1
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows or 1, step)]
+
+
+@lru_cache(maxsize=4)
+def _tile(row: bytes, dtype: np.dtype[Any], n_rows: int) -> NDArray[Any]:
+    return np.frombuffer(row * n_rows, dtype).reshape(n_rows, -1)
+
+
+def _borrow(size: int) -> NDArray[np.uint8]:
+    try:
+        space = _spare.pop()
+    except IndexError:
+        return np.empty(size, np.uint8)
+    return space if len(space) >= size else np.empty(size, np.uint8)

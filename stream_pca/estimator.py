@@ -281,6 +281,12 @@ class StreamingPCA:
         """How many new named features may still join."""
         return self._fitted.room
 
+    @property
+    def stamp(self) -> object:
+        """Equal to an earlier stamp only if nothing has been learned or replaced since."""
+        learner = self._learner
+        return learner and (learner, learner.revision)
+
     def fresh(self) -> StreamingPCA:
         """A model with the same options and no rows."""
         return StreamingPCA(**{f.name: getattr(self.options, f.name) for f in fields(Options)})

@@ -142,7 +142,7 @@ class Learner:
         if self.buffer.kind != kind_of(rows):
             self.flush()
             self.buffer = new_buffer(rows, self._block_rows(rows, self.options))
-        large = 2 * rows.shape[0] >= self.buffer.capacity
+        large = rows.shape[0] >= self.buffer.large
         if large or self.buffer.size + rows.shape[0] > self.buffer.capacity:
             self.flush()
         return not large

@@ -20,23 +20,32 @@ from stream_pca.tables import Names, column_label
 
 SOUND = LARGEST**2
 """A sum of squares below this proves that no value is NaN, infinite or too large."""
+DOT_CELLS = 10_000
+"""OpenBLAS wakes its threads for a longer float64 dot product, and they then compete with ours."""
 _CELLS = 1 << 20
 _LIMIT = np.float64(LARGEST)  # a Python float would be cast down to the type of the rows
 
 
 def is_sound(rows: Rows) -> bool:
     """A quick proof that rows have no gap or fault. It may fail on some that have none."""
-    if on_device(rows):
-        xp = namespace(rows)
-        return abs(float(xp.sum(rows) if rows.dtype == xp.float32 else xp.sum(rows * rows))) < (
-            np.inf if rows.dtype == xp.float32 else SOUND
-        )
-    values = rows.data if is_sparse(rows) else rows
+    values = rows
+    if not isinstance(rows, np.ndarray):
+        if on_device(rows):
+            xp = namespace(rows)
+            if rows.dtype != xp.float64:  # no such value is too large, so a plain sum tells all
+                return abs(float(xp.sum(rows, dtype=xp.float32))) < SOUND
+            return not rows.shape[0] or float(xp.max(xp.abs(rows))) < LARGEST
+        values = rows.data
     if values.dtype.kind != "f" or not values.size:
         return True
     if values.dtype.char in "fd" and values.dtype.isnative and values.flags.forc:
         flat = values.ravel("K")
-        return float(np.vdot(flat, flat)) < SOUND
+        step = DOT_CELLS if flat.itemsize == 8 else 1 << 24
+        total = 0.0
+        for start in range(0, len(flat), step):
+            piece = flat[start : start + step]
+            total += float(np.vdot(piece, piece))
+        return total < SOUND
     return float(values.min()) > -LARGEST and float(values.max()) < LARGEST
 
 

@@ -72,5 +72,7 @@ def damaged(path: PathLike, cause: Exception) -> SnapshotError:
 
 
 def newest_first(folder: PathLike) -> list[Path]:
-    """A folder's snapshots. Their names are numbered, so names sort as ages do."""
-    return sorted(Path(folder).glob("*.npz"), reverse=True)
+    """A folder's periodic snapshots, by number; failing those, any `.npz`, by time of writing."""
+    numbered = sorted(Path(folder).glob("snapshot-[0-9]*.npz"), reverse=True)
+    others = Path(folder).glob("*.npz")
+    return numbered or sorted(others, key=lambda path: (path.stat().st_mtime, path), reverse=True)

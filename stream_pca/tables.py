@@ -22,7 +22,7 @@ class Table(NamedTuple):
     rows: Rows
     names: Names | None = None
     given: Any = None
-    """The frame, or the array of another library, that a result should resemble."""
+    """The narwhals frame, or the array of another library, that a result should resemble."""
     single: bool = False
     """It was one row, without a second dimension."""
 
@@ -158,11 +158,11 @@ def _from_frame(data: Any, wanted: Collection[str] | None) -> Table:
             frame, labels = frame[:, [labels.index(name) for name in kept]], kept
     names = tuple(map(str, labels))
     if not labels:
-        return Table(np.empty((len(frame), 0)), names, data)
+        return Table(np.empty((len(frame), 0)), names, frame)
     # pandas gives numbers only if every column holds them; polars would turn a date into one.
     if frame.implementation.is_pandas():
         rows = frame.to_native().to_numpy()
-    elif all(dtype.is_float() or dtype.is_integer() for dtype in frame.schema.values()):
+    elif all(kind.is_float() or kind.is_integer() for kind in {*map(type, frame.schema.values())}):
         rows = frame.to_numpy()
     else:
         rows = None
@@ -170,7 +170,7 @@ def _from_frame(data: Any, wanted: Collection[str] | None) -> Table:
         parts = [_from_column(frame.get_column(label)) for label in labels]
         rows = parts[0].rows if len(parts) == 1 else np.hstack([part.rows for part in parts])
         names = tuple(name for part in parts for name in part.names or ())
-    return Table(rows, None if unnamed and len(names) == len(labels) else names, data)
+    return Table(rows, None if unnamed and len(names) == len(labels) else names, frame)
 
 
 def _from_column(column: Any) -> Table:
@@ -191,10 +191,10 @@ def repeated_name(names: Names) -> StreamPCAError:
     return StreamPCAError(f'{times} columns are named "{name}"; give each its own name')
 
 
-def _frame_like(given: Any, values: NDArray[Any], names: Sequence[str]) -> Any:
+def _frame_like(frame: Any, values: NDArray[Any], names: Sequence[str]) -> Any:
     import narwhals as nw
 
-    backend = nw.get_native_namespace(nw.from_native(given, eager_only=True))
-    if hasattr(given, "index"):  # pandas and its kin keep their row labels
-        return backend.DataFrame(values, index=given.index, columns=names, copy=False)
+    backend = nw.get_native_namespace(frame)
+    if frame.implementation.is_pandas_like():  # these keep their row labels
+        return backend.DataFrame(values, frame.to_native().index, names, copy=False)
     return nw.from_numpy(values, schema=list(names), backend=backend).to_native()

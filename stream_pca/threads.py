@@ -7,8 +7,10 @@ NumPy's elementwise steps have none. Giving each thread its own rows and one BLA
 from __future__ import annotations
 
 import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,7 +24,8 @@ _busy = threading.Lock()
 
 
 @cache
-def _blas() -> Any:
+def _blas(with_scipy: bool) -> Any:
+    """The BLAS libraries in the process. SciPy brings its own, so it asks for a new search."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas").lib_controllers
@@ -39,25 +42,35 @@ if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of i
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[int]:
+    """Hold BLAS to one thread, and give the number that it had, for the caller to use instead."""
+    # The count is global, so only one caller at a time may change it; any other gets 1.
+    if not _busy.acquire(blocking=False):
+        yield 1
+        return
+    allowed = {}
+    try:
+        allowed = {lib: lib.get_num_threads() for lib in _blas("scipy.linalg" in sys.modules)}
+        for library in allowed:
+            library.set_num_threads(1)
+        yield min(allowed.values(), default=1)
+    finally:
+        for library, threads in allowed.items():
+            library.set_num_threads(threads)
+        _busy.release()
+
+
 def map_rows(work: Callable[[int, int], T], n_rows: int, least: int) -> list[T]:
     """`work(start, stop)` over parts of at least `least` rows.
 
     It uses no more threads than BLAS is allowed, so the usual limits on those hold here too.
     """
-    # The BLAS thread count is global, so only one caller at a time may change it. Once the main
-    # thread has ended, an executor takes no more work.
-    if n_rows < 2 * least or not threading.main_thread().is_alive() or not _busy.acquire(False):
+    # Once the main thread has ended, an executor takes no more work.
+    if n_rows < 2 * least or not threading.main_thread().is_alive():
         return [work(0, n_rows)]
-    allowed = {}
-    try:
-        allowed = {library: library.get_num_threads() for library in _blas()}
-        parts = min(n_rows // least, min(allowed.values(), default=1))
-        for library in allowed:
-            library.set_num_threads(1)
+    with one_blas_thread() as threads:
+        parts = min(n_rows // least, threads)
         first, *rest = pairwise(n_rows * part // parts for part in range(parts + 1))
         futures = [_pool().submit(work, *bounds) for bounds in rest]
         return [work(*first), *(future.result() for future in futures)]
-    finally:
-        for library, threads in allowed.items():
-            library.set_num_threads(threads)
-        _busy.release()

@@ -98,9 +98,10 @@ class Imputing(Memory):
             return memory
 
         memory = learn(np.where(gaps, means, block.rows) if gaps.any() else block.rows)
-        if gaps[:, ~self._unseen].any():
-            for _ in range(8 if np.count_nonzero(~self._unseen) <= 512 else 2):
-                memory = learn(Filler(memory.summary()).fill(block.rows))
+        # Each round shrinks the error by about the share of cells that are missing.
+        share = gaps[:, ~self._unseen].mean() if not self._unseen.all() else 0.0
+        for _ in range(min(8, math.ceil(math.log(1e-4, share)) - 1) if 0 < share < 1 else 0):
+            memory = learn(Filler(memory.summary()).fill(block.rows))
         return memory
 
     def summary(self) -> Summary:

@@ -49,13 +49,12 @@ class Window(Shiftable):
     @property
     def _pane_rows(self) -> int:
         """Enough that a pane's summary is small beside its rows, and quick to make again."""
-        width = len(self._empty.moments.origin)
-        return max(4 * width, (1 << 19) // width)
+        return max(4096, 4 * len(self._empty.moments.origin))
 
     def add(self, block: Block) -> None:
         if block.times is None:
             block = block[-int(self._length) :]
-        step = self._pane_rows
+        step = 4 * self._pane_rows
         for start in range(0, len(block), step):
             part = block[start : start + step]
             if part.times is None:
@@ -63,7 +62,7 @@ class Window(Shiftable):
             else:
                 self._newest = max(self._newest, float(part.times.max()))
             self._loose.append(part.owned())
-            if 2 * sum(map(len, self._loose)) >= step:
+            if sum(map(len, self._loose)) >= self._pane_rows:
                 self._panes.append(self._pane(Block.join(self._loose), self._newest))
                 self._loose = []
             while self._panes and self._panes[0].last <= self._edge:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import copy
 from typing import Self
 
-import numpy as np
-
 from stream_pca.arrays import Floats, Indices, Rows, State, on_device
 from stream_pca.options import Options
 from stream_pca.summaries.eigen import leading_eigenpairs
@@ -24,14 +22,14 @@ class Covariance:
     @staticmethod
     def footprint(n_features: int, options: Options) -> int:
         # The scatter, the copy that is solved, the covariance, and LAPACK's copy and workspace.
-        return 8 * n_features * (6 * n_features + 2 * 4096)
+        return 8 * n_features * (6 * n_features + 3 * 4096)
 
     @staticmethod
     def block_rows(rows: Rows, options: Options) -> int:
         width: int = rows.shape[1]
-        if on_device(rows):  # each block ends with a matrix sent to main memory
-            return max(1 << 15, (1 << 26) // width)
-        return max(4096, (1 << 19) // width)
+        if on_device(rows):  # each block ends with a wait for the device
+            return max(8192, (1 << 26) // width)
+        return max(8192, (1 << 19) // width)
 
     def update(self, rows: Rows, weights: Weights) -> None:
         self.moments.update(rows, weights)
@@ -50,16 +48,7 @@ class Covariance:
 
     def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
         moments = self.moments
-        matrix = np.outer(-moments.sums, moments.offset)
-        matrix += moments.second
-        constant = moments.squares == 0
-        if constant.any():
-            matrix[constant] = matrix[:, constant] = 0.0
-        if not center:
-            matrix += np.outer(moments.tally.weight * moments.mean, moments.mean)
-        if (scale != 1).any():
-            matrix /= scale
-            matrix /= scale[:, None]
+        matrix = moments.scatter(center=center, scale=scale)
         values, vectors = leading_eigenpairs(matrix, k or len(matrix), moments.epsilon)
         return Spectrum(values / moments.tally.freedom, vectors)
 

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from stream_pca.arrays import Floats
+from stream_pca.threads import one_blas_thread
 
 _EPSILON = 2.0**-52
 _SUBSET_FEATURES = 200
 """From here, solving for a few pairs saves more than importing SciPy costs over a stream."""
+_KRYLOV_FEATURES = 640
+"""From here, a few products with the matrix cost less than LAPACK's reduction of it."""
+_THREADED_FEATURES = 1024
 _QR_FEATURES = 25
 """Up to here NumPy's divide-and-conquer driver is itself the QR iteration."""
 
@@ -36,12 +42,14 @@ def leading_eigenpairs(matrix: Floats, k: int, epsilon: float) -> tuple[Floats, 
     else:
         kept = np.arange(size)
     top, directions = _solve(matrix, found)
-    floor = 8 * _EPSILON * top[0]
+    floor = 32 * _EPSILON * top[0]
     if graded and top[-1] < 1e-6 * top[0]:
         floor = 0.0
         if live > _QR_FEATURES:
             top, directions = _solve(matrix, found, by_qr=True)
-    rounding = (4 * epsilon + 28 * _EPSILON) * live**0.5 * (directions**2 @ spread[kept])
+    rounding = (4 * epsilon * live**0.5 + 8 * _EPSILON * (live + 4)) * (
+        directions**2 @ spread[kept]
+    )
     values[:found] = np.where(top > floor + np.minimum(rounding, 4e-6 * top[0]), top, 0.0)
     vectors[:found, kept] = directions
     falling = np.argsort(-values, kind="stable")
@@ -50,11 +58,53 @@ def leading_eigenpairs(matrix: Floats, k: int, epsilon: float) -> tuple[Floats, 
 
 def _solve(matrix: Floats, k: int, *, by_qr: bool = False) -> tuple[Floats, Floats]:
     size = len(matrix)
+    if not by_qr and size >= max(_KRYLOV_FEATURES, 48 * k) and (found := _krylov(matrix, k)):
+        return found
     if by_qr or (size >= _SUBSET_FEATURES and k <= size // 4):
         from scipy.linalg import eigh
 
         how = {"driver": "ev"} if by_qr else {"subset_by_index": (size - k, size - 1)}
-        values, vectors = eigh(matrix.T, check_finite=False, **how)
+        # SciPy's BLAS threads stall beside NumPy's, which spin for a while after any product.
+        with one_blas_thread() if size < _THREADED_FEATURES else nullcontext():
+            values, vectors = eigh(matrix.T, check_finite=False, **how)
     else:
         values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:k], vectors.T[::-1][:k]
+
+
+def _krylov(matrix: Floats, k: int) -> tuple[Floats, Floats] | None:
+    """Block Lanczos (Golub and Underwood, 1977), run until the residuals are at rounding level.
+
+    A random block wider than k cannot miss a repeated eigenvalue. It gives up, with None, where
+    the spectrum is so flat that LAPACK will be quicker.
+    """
+    size, step = len(matrix), k + 2
+    most = size // (4 * step)
+    space, images = np.empty((2, most * step, size))
+    small = np.empty((most * step,) * 2)
+    block = np.random.default_rng(0).standard_normal((step, size))
+    check, last = 6, None
+    for turn in range(1, most + 1):
+        start, end = (turn - 1) * step, turn * step
+        for _ in range(2):  # twice is enough (Kahan), even once the rank is used up
+            block = np.linalg.qr((block - block @ space[:start].T @ space[:start]).T)[0].T
+        space[start:end] = block
+        block = images[start:end] = block @ matrix
+        small[start:end, :end] = block @ space[:end].T
+        if turn < check:
+            continue
+        values, mixes = np.linalg.eigh(small[:end, :end])
+        values, mixes = values[::-1][:k], mixes.T[::-1][:k]
+        vectors = mixes @ space[:end]
+        residuals = (mixes @ images[:end] - values[:, None] * vectors) / values[0]
+        excess = np.linalg.norm(residuals, axis=1).max() / (64 * _EPSILON)
+        if excess <= 1:
+            return values, vectors
+        # Residuals fall at least geometrically, which tells when to look again.
+        wait = 2.0
+        if last is not None:
+            wait = np.log(excess) * (turn - last[0]) / max(np.log(last[1] / excess), 1e-9)
+        if turn + wait / 2 > most:
+            break
+        check, last = min(most, turn + max(1, round(0.75 * wait))), (turn, excess)
+    return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import permutations
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from stream_pca.arrays import (
     Indices,
     Rows,
     State,
+    added,
+    beside,
     is_sparse,
     take_columns,
     to_numpy,
@@ -35,7 +38,7 @@ class Moments:
     origin: Floats
     sums: Floats
     second: Floats
-    """(features, features), or its diagonal alone. The only field that is changed in place."""
+    """(features, features), or its diagonal. It alone is changed in place, or on a device."""
     epsilon: float = 2.0**-52
     """The coarsest rounding among the products."""
 
@@ -71,6 +74,20 @@ class Moments:
         about_zero = 0.0 if center else self.tally.weight * self.mean**2
         return (self.squares + about_zero) / self.tally.freedom
 
+    def scatter(self, *, center: bool, scale: Floats) -> Floats:
+        """The sum of x xᵀ over the rows, centred if asked and divided by `scale`."""
+        matrix = np.outer(-self.sums, self.offset)
+        matrix += self.second
+        constant = self.squares == 0
+        if constant.any():
+            matrix[constant] = matrix[:, constant] = 0.0
+        if not center:
+            matrix += np.outer(self.tally.weight * self.mean, self.mean)
+        if (scale != 1).any():
+            matrix /= scale
+            matrix /= scale[:, None]
+        return matrix
+
     def update(self, rows: Rows, weights: Weights) -> None:
         self._absorb(*self._summarize(rows, weights))
 
@@ -78,14 +95,14 @@ class Moments:
         """Learn the rows unless one may be unsound, which their products show for free."""
         with np.errstate(all="ignore"):
             block, steady = self._summarize(rows, weigh(rows.shape[0]))
-            if not (diagonal(block.second) + block.origin**2).max() < LARGEST**2 / 2:
+            if not (diagonal(block.second) + block.origin * block.origin).max() < LARGEST**2 / 2:
                 return False
         self._absorb(block, steady)
         return True
 
     def merge(self, other: Moments) -> None:
-        steady = self._steady_with(other)
-        self._absorb(other if steady and self.tally.weight else other.copy(), steady)
+        steady = bool(self.tally.weight) and self._steady_with(other)
+        self._absorb(other if steady else other.copy(), steady)
 
     def _summarize(self, rows: Rows, weights: Weights) -> tuple[Moments, bool]:
         """The rows' moments about a sound origin, and whether they add to ours as they are."""
@@ -94,8 +111,10 @@ class Moments:
         for _ in range(4):
             found = products(rows, origin, weights.roots, full=self.second.ndim == 2)
             block = Moments(weights.tally, *found)
-            if self._steady_with(block):
+            if self.tally.weight and self._steady_with(block):
                 return block, True
+            if isinstance(block.second, np.ndarray):
+                block.second = block.second.astype(FLOAT64, copy=False)
             origin = block.mean
             if _is_near(block.sums, diagonal(block.second), block.tally.weight):
                 break
@@ -122,7 +141,7 @@ class Moments:
                 self._move_origin(origin)
                 other._move_origin(origin)
             self.sums = self.sums + other.sums
-            self.second += other.second
+            self.second = added(self.second, other.second)
             self.epsilon = max(self.epsilon, other.epsilon)
         self.tally = tally
 
@@ -130,7 +149,8 @@ class Moments:
         step = self.origin - origin
         halfway = self.sums + self.tally.weight / 2 * step
         if self.second.ndim == 2:
-            self.second += np.array([step, halfway]).T @ np.array([halfway, step])
+            left, right = (beside(self.second, np.array(p)) for p in permutations((step, halfway)))
+            self.second += left.T @ right
         else:
             self.second += 2 * step * halfway
         self.origin, self.sums = origin, self.sums + self.tally.weight * step
@@ -149,7 +169,8 @@ class Moments:
             self.second = take_columns(self.second, source).T
 
     def copy(self) -> Moments:
-        return replace(self, second=self.second.copy())
+        """A copy in main memory."""
+        return replace(self, second=to_numpy(self.second, copy=True))
 
     def state(self) -> State:
         arrays = {"origin": self.origin, "sums": self.sums, "second": self.second}

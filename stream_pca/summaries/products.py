@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from stream_pca.arrays import (
     FLOAT64,
     Floats,
     Rows,
+    added,
     beside,
     is_sparse,
     namespace,
@@ -19,15 +21,15 @@ from stream_pca.arrays import (
     to_numpy,
     work_dtype,
 )
-from stream_pca.chunks import centred_chunks
+from stream_pca.chunks import CACHE_BYTES, centred_chunks
 from stream_pca.threads import map_rows
 
 _THREAD_WORK = 1 << 23
 """Multiplications that repay waking a thread."""
-_SPLIT_FEATURES = 2048
+_SPLIT_FEATURES = 1024
 """Beyond this BLAS keeps its own threads busy, and a matrix for each of ours costs memory."""
-_FLOAT32_ROWS = 8192
-"""Rows that may be summed in float32 before the sum is widened."""
+_TALLEST = 4096
+_PANEL = 128
 
 
 class Products(NamedTuple):
@@ -35,12 +37,14 @@ class Products(NamedTuple):
     """The origin that was used: the one asked for, as the rows' type and sparsity allow."""
     sums: Floats
     second: Floats
-    """(features, features), or its diagonal alone."""
+    """(features, features), or its diagonal alone. It may be in float32, or on a device."""
     epsilon: float
     """The rounding of the type in which they were multiplied."""
 
 
 def diagonal(second: Floats) -> Floats:
+    if not isinstance(second, np.ndarray):
+        return to_numpy(namespace(second).linalg.diagonal(second))
     return second.diagonal() if second.ndim == 2 else second
 
 
@@ -67,52 +71,70 @@ def _fits_float32(rows: Rows, result: Products) -> bool:
 
 
 def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: Any) -> Products:
-    xp = namespace(rows)
     n_rows, width = rows.shape
-    narrow = dtype == xp.float32
+    narrow = dtype == namespace(rows).float32
     if narrow:
         origin = origin.astype(FLOAT32).astype(FLOAT64)
     factors = None if roots is None else beside(rows, roots, dtype)
     # Each product ends with a pass over its result, which a chunk must be tall enough to repay.
-    least = min(16 * width, _FLOAT32_ROWS, max(1024, (1 << 23) // width)) if full else 8
+    least = min(width * width // 32, _TALLEST) if full else 8
 
     def fold(start: int, stop: int) -> tuple[Any, Any]:
-        sums = second = ones = None
+        sums = second = None
         with np.errstate(all="ignore"):
             for part, chunk in centred_chunks(rows[start:stop, :], origin, dtype, least):
-                if factors is not None:
+                if factors is None:
+                    factor = _ones(chunk)
+                else:
                     factor = factors[start + part.start : start + part.stop]
                     chunk *= factor[:, None]
-                else:
-                    if ones is None:
-                        ones = xp.ones(chunk.shape[0], dtype=dtype, device=chunk.device)
-                    factor = ones[: chunk.shape[0]]
-                sums = _add(sums, factor @ chunk)
-                second = _add(second, _gram(chunk) if full else _squares(chunk))
+                terms = _dot(factor, chunk), _gram(chunk) if full else _squares(chunk)
+                sums, second = terms if sums is None else map(added, (sums, second), terms)
         return sums, second
 
     if on_device(rows) or (full and width > _SPLIT_FEATURES):
         parts = [fold(0, n_rows)]
     else:
-        parts = map_rows(fold, n_rows, max(least // 4, _THREAD_WORK // (width * (width + 48))))
-    sums, second = (to_numpy(total).astype(FLOAT64, copy=False) for total in parts[0])
-    for more_sums, more_second in parts[1:]:
-        sums += more_sums
-        second += more_second
-    return Products(origin, sums, second, 2.0**-23 if narrow else 2.0**-52)
+        work = width * (width * full + 48)
+        parts = map_rows(fold, n_rows, max(least // 8, _THREAD_WORK // work))
+    sums, second = to_numpy(parts[0][0]), parts[0][1]
+    if narrow or not full:  # a float64 matrix may stay on its device until it is read
+        second = to_numpy(second)
+    with np.errstate(all="ignore"):
+        for more_sums, more_second in parts[1:]:
+            sums += more_sums
+            second += more_second
+    return Products(origin, sums.astype(FLOAT64), second, 2.0**-23 if narrow else 2.0**-52)
 
 
-def _add(total: Any, term: Any) -> Any:
-    if total is None:
-        return term
-    if isinstance(total, np.ndarray):
-        total = total.astype(FLOAT64, copy=False)
-    total += term
-    return total
+def _ones(chunk: Rows) -> Rows:
+    if isinstance(chunk, np.ndarray):
+        return _many_ones(chunk.dtype)[: len(chunk)]
+    return namespace(chunk).ones(chunk.shape[0], dtype=chunk.dtype, device=chunk.device)
+
+
+@cache
+def _many_ones(dtype: Any) -> Rows:
+    return np.ones(CACHE_BYTES // 4, dtype)
+
+
+def _dot(left: Rows, right: Rows) -> Rows:
+    # NumPy's `@` keeps the interpreter lock when its result is small, however long that takes.
+    return left.dot(right) if isinstance(left, np.ndarray) else left @ right
 
 
 def _gram(chunk: Rows) -> Rows:
-    return chunk.T @ chunk
+    width = chunk.shape[1]
+    if not on_device(chunk) or width < 2 * _PANEL:
+        return _dot(chunk.T, chunk)
+    # Device libraries multiply out both triangles, so ask for one, a panel at a time.
+    gram = namespace(chunk).empty((width, width), dtype=chunk.dtype, device=chunk.device)
+    step = _PANEL * max(1, width // (6 * _PANEL))
+    for start in range(0, width, step):
+        stop = min(start + step, width)
+        panel = chunk[:, start:stop].T @ chunk[:, :stop]
+        gram[:stop, start:stop], gram[start:stop, :stop] = panel.T, panel
+    return gram
 
 
 def _squares(chunk: Rows) -> Rows:

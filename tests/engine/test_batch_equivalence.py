@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.decomposition import PCA
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from stream_pca import StreamingPCA
 from tests.reference import (
@@ -53,8 +54,12 @@ def test_any_merge_tree(dtype, tolerance, seed, shape, mode):
 def test_streams_longer_than_the_buffer(dtype, tolerance, size, n_rows, width):
     rows = make_rows(0, n_rows, width, decay=0.95)
     rows = (rows + np.linspace(0, 30, n_rows)[:, None] * (np.arange(width) == 1)).astype(dtype)
-    pca = feed(StreamingPCA(5), rows, in_batches(n_rows, size))
+    with threadpool_limits(3):
+        pca = feed(StreamingPCA(5), rows, in_batches(n_rows, size))
+        scores = pca.transform(rows)
+        assert {lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"} == {3}
     assert_decomposes(pca.basis, batch_covariance(rows), tolerance)
+    np.testing.assert_allclose(scores, (rows - pca.mean_) @ pca.components_.T, atol=10 * tolerance)
 
 
 @pytest.mark.parametrize("whiten", [False, True])
@@ -120,3 +125,21 @@ def test_nist_certified_values(data, size, name, first_line, mean, deviation):
         pca.merge(StreamingPCA().fit(rows[part]))
     assert pca.mean_[0] == pytest.approx(mean, rel=1e-15)
     assert np.sqrt(pca.explained_variance_[0]) == pytest.approx(deviation, abs=1e-11)
+
+
+@pytest.mark.parametrize(
+    "variances",
+    [
+        1 / np.arange(1, 701) ** 2,
+        np.linspace(2, 1, 700),
+        np.r_[[5.0] * 4, 3, np.full(695, 1e-3)],
+        np.r_[2.0, 1.0, np.zeros(698)],
+    ],
+    ids=["falling", "flat", "repeated", "low rank"],
+)
+def test_a_few_components_of_many_features(variances):
+    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((700, 700)))[0]
+    rows = np.vstack([axes, -axes]) * np.sqrt(np.tile(variances, 2))[:, None]
+    basis = StreamingPCA(5).fit(rows).basis
+    assert_decomposes(basis, batch_covariance(rows), 1e-13)
+    assert np.count_nonzero(basis.explained_variance) == np.count_nonzero(variances[:5])

@@ -73,6 +73,7 @@ def test_transform_uses_the_conditional_expectation():
         pull = np.linalg.solve(covariance[np.ix_(~gap, ~gap)], (row - mean)[~gap])
         row[gap] = mean[gap] + covariance[np.ix_(gap, ~gap)] @ pull
     np.testing.assert_allclose(pca.transform(holed), pca.transform(filled), atol=1e-3)
+    np.testing.assert_allclose([*map(pca.transform, holed)], pca.transform(holed), atol=1e-12)
     assert np.isnan(holed[0]).all()
 
 

@@ -1,0 +1,28 @@
+"""Data for the benchmarks."""
+
+import numpy as np
+
+
+def make_stream(n_rows, width, dtype="f8", seed=0):
+    """Rows with up to 64 factors whose i-th variance falls as 1 / i, noise, and a mean far from 0."""
+    rng = np.random.default_rng(seed)
+    rank = min(width, 64)
+    loadings = rng.standard_normal((rank, width)) / np.sqrt(np.arange(1, rank + 1))[:, None]
+    mean = 20 * rng.standard_normal(width)
+    rows = np.empty((n_rows, width), dtype)
+    for start in range(0, n_rows, 8192):
+        part = rows[start : start + 8192]
+        rng.random(out=part, dtype=dtype)
+        part += rng.standard_normal((len(part), rank)) @ loadings + mean
+    return rows
+
+
+def batches_of(rows, size):
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def learn(model, batches):
+    """Learn every batch, then read the components."""
+    for batch in batches:
+        model.partial_fit(batch)
+    return model.components_

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from stream_pca_connectors.protocol import Batch, Position, SourceError, Status
 from stream_pca_connectors.selection import Selection
 
 IDLE = Batch(np.empty((0, 0)), None, str)
+PLAIN = {int, float, bool, type(None), np.float64}
 _END = object()
 
 
@@ -84,20 +86,27 @@ class IterableSource:
         self._batches += 1
         if item is None or isinstance(item, Batch):
             return item or IDLE
-        records = [item] if isinstance(item, Mapping) else item
+        names, records = None, [item] if isinstance(item, Mapping) else item
         if isinstance(records, list) and records and isinstance(records[0], Mapping):
-            import polars as pl
-
-            item = pl.from_dicts(records, infer_schema_length=None)
+            item, names = self._from_dicts(records)
         try:
             wanted, roles = self._choose(item) if self._chooses else (None, {})
-            table = read_table(item, wanted=wanted)
+            table = read_table(item, names, wanted)
         except OptionError:
             raise
         except StreamPCAError as error:
             raise SourceError(f"batch {number}, {error}") from error
         values = self._gaps.blank(table.rows, table.names)
         return Batch(values, table.names, lambda row: f"batch {number}, row {row}", **roles)
+
+    def _from_dicts(self, records: list[Mapping[Any, Any]]) -> tuple[Any, tuple[str, ...] | None]:
+        """Lists with their names, or a frame where columns are to be chosen or may be vectors."""
+        if self._chooses or not {*map(type, records[0].values())} <= PLAIN:
+            import polars as pl
+
+            return pl.from_dicts(records, infer_schema_length=None), None
+        keys = records[0] if len(records) == 1 else dict.fromkeys(chain.from_iterable(records))
+        return [list(map(record.get, keys)) for record in records], tuple(map(str, keys))
 
     def _choose(self, item: Any) -> tuple[set[str], dict[str, Any]]:
         """The names to learn, and the times and weights."""

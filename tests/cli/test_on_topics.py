@@ -1,6 +1,7 @@
 """The command and `subscribe` against the real broker."""
 
 import json
+import time
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,9 @@ def messages(rows):
 def topic(broker, rows):
     """The rows in turn over three partitions, a second apart."""
     name = broker.create_topic(3)
-    broker.produce(name, messages(rows), times=(1.8e9 + np.arange(len(rows))).tolist())
+    broker.produce(
+        name, messages(rows), times=(int(time.time()) - 1000 + np.arange(len(rows))).tolist()
+    )
     return name
 
 

@@ -63,6 +63,8 @@ def to_number(text: str, decimal: str = ".") -> float | None:
     text, divisor = text.translate(_ASCII), 1
     if text[0] == "(" and text[-1] == ")":  # an accountant's minus
         text = "-" + text[1:-1]
+    elif text[-1] == "-":  # as SAP writes it
+        text = "-" + text[:-1]
     if text[-1] == "%":
         text, divisor = text[:-1].rstrip(), 100
     text = _FORTRAN.sub("e", _CURRENCY.sub(r"\1", text))
@@ -101,6 +103,11 @@ class Gaps:
         """`to_number`, with the user's words as gaps too. Numeric codes are left to `blank`."""
         value = to_number(text, decimal)
         return math.nan if value is None and text.strip().lower() in self.words else value
+
+    def is_value(self, text: str) -> bool:
+        """Whether `text` is a number or a word, and not a gap."""
+        value = self.number(text)
+        return value is None or not math.isnan(value)
 
     def blank(self, values: NDArray[Any], columns: Sequence[str] | None) -> NDArray[Any]:
         """(rows, columns) `values` with NaN for the numeric codes. The input is not changed."""

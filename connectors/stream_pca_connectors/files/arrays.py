@@ -33,6 +33,9 @@ class _FixedRows(Reader):
         most = max(1, limits.BLOCK // self._row_bytes)
         return most if stop is None else int(min(most, stop - self.state["row"]))
 
+    def is_over(self) -> bool:
+        return self.stream.ended or not self._wanted()
+
     def _next_rows(self) -> bytes:
         """The bytes of whole rows."""
         row = self.state["row"]

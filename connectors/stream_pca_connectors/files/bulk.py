@@ -7,7 +7,8 @@ block is checked, and one that is in any doubt is narrowed down and left to `par
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,10 @@ class BulkParser:
             if block[:1] == b'"' or any(c + b'"' in block for c in (b"\n", self._mark, b" ")):
                 return None
             quoted = False  # none opens a cell, as in 5" pipe
-        if block.startswith((BOM, b"x^")):  # polars would take these for a mark, or for zlib
-            block, above = b"\n" + block, above - 1
+        filled = block.lstrip(b"\r\n")  # polars takes the width from the first line
+        block, above = filled, above + block.count(b"\n", 0, len(block) - len(filled))
+        if not block or block.startswith((BOM, b"x^")):  # it would take these for a mark, or zlib
+            return None
         try:
             if self.width >= _WIDE and not quoted:
                 return self._as_one_column(block, above)
@@ -68,49 +71,15 @@ class BulkParser:
             return None
 
     def _as_table(self, block: bytes, above: int, quoted: bool) -> Rows | None:
-        plan, layout = self.plan, self.layout
-        skipped = len(block) - len(block.lstrip(b"\r\n")) if block[0] in b"\r\n" else 0
-        read = partial(
-            pl.read_csv,
-            block,
-            has_header=False,
-            skip_lines=block.count(b"\n", 0, skipped),
-            separator=self.dialect.separator,
-            quote_char='"' if quoted else None,
-            encoding="utf8" if block.isascii() else "utf8-lossy",
-        )
-        names = [str(place) for place in range(self.width)]
-        texts = dict.fromkeys(names, pl.String)
-        marks = {layout.decimal(place) for place in plan.numbers}
-        frame = None
-        if len(marks) == 1 and self._typed_misses < 3:
-            numeric = dict.fromkeys(map(str, plan.numbers), pl.Float64)
-            # Gaps are no errors if named, but a name would blank the same word in a text column.
-            gaps = None if plan.carry else sorted(self._spellings) or None
-            try:
-                frame = read(schema=texts | numeric, decimal_comma="," in marks, null_values=gaps)
-            except pl.exceptions.ComputeError:
-                self._typed_misses += len(block) > 1 << 20
-            if frame is not None and "," in marks and b"." in block:
-                dots = frame.select(pl.col(pl.String).str.count_matches(".", literal=True).sum())
-                if sum(dots.row(0) if dots.width else ()) != count(block, b"."):
-                    frame, self._typed_misses = None, self._typed_misses + 1
-        typed = frame is not None
-        frame = read(schema=texts) if frame is None else frame
-        above += block.count(b"\n", 0, skipped)
-        block, kept = block[skipped:], None
+        frame, typed = self._frame(block, quoted)
         columns = frame.get_columns()
-        if columns[-1].has_nulls():
-            if (kept := self._filled_rows(block, frame.height, quoted)) is None:
-                return None
-            if not kept.all():
-                columns = frame.filter(kept).get_columns()
-        elif self.width == 1 and not typed and columns[0].str.strip_chars().eq("").any():
+        if columns[-1].has_nulls() and self._has_short_row(block, frame.height, quoted):
             return None
         if typed:
-            values = pl.DataFrame([columns[place] for place in plan.numbers]).to_numpy()
+            values = pl.DataFrame([columns[place] for place in self.plan.numbers]).to_numpy()
         elif (values := self._converted(columns)) is None:
             return None
+        kept = self._filled_rows(block, values, quoted)
 
         def lines() -> NDArray[np.intp]:
             starts = self._outside_quotes(block, 10, quoted)[:-1]
@@ -118,7 +87,34 @@ class BulkParser:
             every = above + np.append(0, np.searchsorted(feeds, starts) + 1)
             return np.asarray(every if kept is None else every[kept])
 
-        return self._finished(values, cache(lines), columns.__getitem__)
+        if kept is None:
+            return self._finished(values, lines, columns.__getitem__)
+        return self._finished(values[kept], lines, lambda place: columns[place].filter(kept))
+
+    def _frame(self, block: bytes, quoted: bool) -> tuple[pl.DataFrame, bool]:
+        """All the columns, and whether the numeric ones are numbers already rather than text."""
+        plan = self.plan
+        read = partial(
+            pl.read_csv,
+            block,
+            has_header=False,
+            separator=self.dialect.separator,
+            quote_char='"' if quoted else None,
+            encoding="utf8" if block.isascii() else "utf8-lossy",
+        )
+        texts = dict.fromkeys(map(str, range(self.width)), pl.String)
+        marks = {self.layout.decimal(place) for place in plan.numbers}
+        if len(marks) == 1 and self._typed_misses < 2:
+            numeric = dict.fromkeys(map(str, plan.numbers), pl.Float64)
+            # Gaps are no errors if named, but a name would blank the same word in a text column.
+            gaps = None if plan.carry else sorted(self._spellings) or None
+            with suppress(pl.exceptions.ComputeError):
+                frame = read(schema=texts | numeric, decimal_comma="," in marks, null_values=gaps)
+                if "," not in marks or b"." not in block or _points(frame) == count(block, b"."):
+                    self._typed_misses = 0
+                    return frame, True
+            self._typed_misses += len(block) > 1 << 20
+        return read(schema=texts), False
 
     def _converted(self, columns: list[pl.Series]) -> Any:
         numbers = self.plan.numbers
@@ -151,7 +147,7 @@ class BulkParser:
         marks = {self.layout.decimal(place) for place in plan.numbers}
         read = partial(pl.read_csv, flat, separator="\r", quote_char=None, encoding="utf8-lossy")
         lines = above + np.array(kept, np.intp)
-        if len(plan.numbers) == width and marks == {"."} and self._typed_misses < 3:
+        if len(plan.numbers) == width and marks == {"."} and self._typed_misses < 2:
             try:
                 gaps = sorted(self._spellings) or None
                 cells = read(schema={"0": pl.Float64}, null_values=gaps).to_series()
@@ -183,21 +179,40 @@ class BulkParser:
             places = places[np.searchsorted(np.flatnonzero(codes == 34), places) % 2 == 0]
         return places
 
-    def _filled_rows(self, block: bytes, rows: int, quoted: bool) -> NDArray[np.bool_] | None:
-        """Which rows are not blank, or None if one is short. Polars refuses those too long."""
+    def _lengths(self, block: bytes, quoted: bool) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Where each record starts, and its length without the line end."""
         ends = self._outside_quotes(block, 10, quoted)
-        if len(ends) != rows:
+        starts = np.append(0, ends[:-1] + 1)
+        returns = (np.frombuffer(block, np.uint8)[ends - 1] == 13) & (ends > starts)
+        return starts, ends - starts - returns
+
+    def _has_short_row(self, block: bytes, rows: int, quoted: bool) -> bool:
+        """Polars has refused any row that is too long, so the separators' total tells."""
+        marks = (
+            len(self._outside_quotes(block, self._mark[0], True))
+            if quoted
+            else count(block, self._mark)
+        )
+        if marks == rows * (self.width - 1):
+            return False
+        return bool(marks != np.count_nonzero(self._lengths(block, quoted)[1]) * (self.width - 1))
+
+    def _filled_rows(self, block: bytes, values: Any, quoted: bool) -> NDArray[np.bool_] | None:
+        """Which rows are not blank, or None if all are filled. A row of `NA` is filled."""
+        void = np.flatnonzero(np.isnan(values[:, 0]))
+        if not len(void := void[np.isnan(values[void]).all(axis=1)]):
             return None
-        codes = np.frombuffer(block, np.uint8)
-        lengths = np.diff(ends, prepend=-1) - 1
-        lengths -= (codes[ends - 1] == 13) & (lengths > 0)
-        if quoted:
-            marks = len(self._outside_quotes(block, self._mark[0], quoted))
-        else:
-            marks = count(block, self._mark)
-        if marks != np.count_nonzero(lengths) * (self.width - 1):
-            return None
-        return np.asarray(lengths > self.width - 1)
+        starts, lengths = self._lengths(block, quoted)
+        kept, blanks = lengths >= self.width, b" \t" + self._mark + b'"' * quoted
+        for row in void[kept[void]].tolist():
+            kept[row] = bool(block[starts[row] : starts[row] + lengths[row]].strip(blanks))
+        return kept
+
+
+def _points(frame: pl.DataFrame) -> int:
+    """The number of points in the text columns."""
+    texts = (cells for cells in frame if cells.dtype == pl.String)
+    return sum(int(cells.str.count_matches(".", literal=True).sum()) for cells in texts)
 
 
 def first_cells(layout: Layout, block: bytes, places: list[int]) -> dict[int, list[str]]:

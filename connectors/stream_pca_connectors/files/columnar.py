@@ -33,6 +33,9 @@ class _TableReader(Reader):
     def _from(self, row: int) -> Iterator[Any]:
         """Record batches from this row on. By the first of them, the plan is made."""
 
+    def is_over(self) -> bool:
+        return True
+
     def read(self, final: bool) -> Batch | None:
         if (rows := next(filter(len, self._blocks), None)) is None:
             return None

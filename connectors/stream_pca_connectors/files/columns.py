@@ -128,21 +128,25 @@ class Columns:
 
     def _point_out(self, label: str, sample: Sample) -> None:
         """Say which columns are used although they may well spoil the result."""
+        rising, codes = [], {}
         for name in self.used:
-            values, where = sample(name), f"{label}: column {quoted(name)}"
-            if len(values) < 10:
+            if len(values := sample(name)) < 10:
                 continue
-            if name not in self.selection.columns and (
-                counts_up(values) or (like_epochs(values) and list(values) == sorted(values))
-            ):
-                log.warning("%s rises like a counter or a clock; --exclude leaves it out", where)
+            if counts_up(values) or (like_epochs(values) and list(values) == sorted(values)):
+                rising += [] if name in self.selection.columns else [quoted(name)]
             low = min(values)
             if low in _STOPGAPS and all(low != code for _, code in self.gaps.numbers):
                 rest = [value for value in values if value != low]
                 if len(rest) < len(values) - 1 and min(rest, default=0) > low / 2:
-                    log.warning(
-                        "%s often holds %g; if that means missing, use --na %g", where, low, low
-                    )
+                    codes[low] = quoted(name)
+        for name in rising[:3]:
+            log.warning(
+                "%s: %s rises like a counter or a clock; --exclude leaves it out", label, name
+            )
+        for code, name in codes.items():
+            log.warning(
+                "%s: %s often holds %g; if that means missing, use --na %g", label, name, code, code
+            )
 
     def bare(self, label: str, width: int) -> None:
         """Hear of rows that have no names."""

@@ -98,7 +98,8 @@ class DelimitedReader(LineReader):
             over = self.stream.ended and final and not known
             sample = data if over or known else data[: data.rfind(b"\n") + 1]
             more = not known and len(data) == size and size < limits.MAX_LINE
-            if more and count(sample, b"\n") < 8 + (self.options.skip_lines or 0):
+            lines = count(sample, b"\n") - sample.count(b"\n# ") - (self.options.skip_lines or 0)
+            if more and lines < 8:
                 size *= 2
                 continue
             if not sample and len(data) >= limits.MAX_LINE:
@@ -126,8 +127,7 @@ class DelimitedReader(LineReader):
             layout.decimals = list(decimals)
         self._layout, self._kinds = layout, kinds
         if not known:
-            lines = sample.split(b"\n", layout.above)
-            start = len(sample) - len(lines[-1]) if len(lines) > layout.above else len(sample)
+            start = len(sample) - len(sample.split(b"\n", layout.above)[-1])
             self.state |= {"sample": len(sample), "offset": start, "line": layout.above}
             if layout.passed:
                 lines_passed = (

@@ -140,8 +140,12 @@ def _trial(dialect: Dialect, sample: bytes) -> tuple[tuple[float, int], Dialect,
     ):
         dialect = Dialect(" ", False)
     records: list[Record] = []
+    # A quote that is left open must not hide the rows below it. The reading proper names it.
+    parser = (
+        dialect if 2 * dialect.whole(sample) > len(sample) else Dialect(dialect.separator, False)
+    )
     with suppress(BadQuote):
-        records.extend(dialect.records(dialect.tidy(sample), strict=False))
+        records.extend(parser.records(dialect.tidy(sample), strict=False))
     rows = [cells for _, cells in records if any(cells) and not cells[0].startswith("# ")]
     if not rows:
         return (0, 0), dialect, 1, records

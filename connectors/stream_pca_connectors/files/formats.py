@@ -36,7 +36,9 @@ _LAYOUT = re.compile(
     rb"|(?P<libsvm>(#.*\n|[-+.,0-9eE]*[ \t\r]*\n)*+[-+.,0-9eE]*[ \t]+(qid:\d+[ \t]+)?"
     rb"(0|[1-9]\d*):(?!\d\d(:|\s+[-+.\d]+\s))[-+.0-9eE]+(\s+\d+:|[ \t]*(#|[\r\n]|\Z)))"
 )
-_SUFFIX = re.compile(r"\.(fvecs|jsonl|ndjson|json|libsvm|svm|parquet|vec)(\.(gz|bz2|xz|zstd?))?$")
+_SUFFIX = re.compile(
+    r"\.(fvecs|jsonl|ndjson|json|libsvm|svm|mtx|parquet|vec)(\.(gz|bz2|xz|zstd?))?$"
+)
 _ALIASES = {"ndjson": "jsonl", "svm": "libsvm", "vec": "vectors"}
 # In order of preference. Numbers hold too few letters to tell other code pages apart.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]

@@ -221,7 +221,7 @@ class Top:
             return True
         if not ordered or not rows:
             return False
-        even = _even(values) and not any(map(_even, rows))
+        even = _even(values) and 2 * sum(map(_even, rows)) < len(rows)
         fractions = whole and any(value % 1 for row in rows for value in row)
         columns = zip(values, zip(*rows, strict=True), strict=True)
         far = len(rows) > 2 and all(
@@ -229,17 +229,20 @@ class Top:
             for value, column in columns
         )
         counted = values == list(range(len(values)))  # as pandas names a matrix's columns
-        if (
-            (even and (far or len(values) > 7))
-            or (far and len(values) > 4)
-            or (counted and fractions)
-        ):
+        years = whole and _are_years(values) and not any(map(_are_years, rows))
+        if years or (counted and fractions) or (even and (far or len(values) > 7)):
+            return True
+        if far and len(values) > 4:
             return True
         if (far and len(rows) > 9 and (whole or len(values) > 2)) or (
             even and (counted or (fractions and len(rows) > 9))
         ):
             raise Unclear(line, f"its numbers may be data or the names of the columns; {_SETTLE}")
         return False
+
+
+def _are_years(values: list[float]) -> bool:
+    return all(1800 <= value <= 2100 for value in values)
 
 
 def _even(values: list[float]) -> bool:

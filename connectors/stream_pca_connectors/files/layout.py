@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 from stream_pca_connectors.cells import Gaps, quoted, to_number
 from stream_pca_connectors.files.columns import EMPTY, ROW_NAMES, check_width, unnamed
@@ -82,10 +82,14 @@ def find_layout(
     rows = fitting[: max(10, min(1000, _JUDGED_CELLS // width))]
     columns = list(zip_longest(*(cells for _, cells in rows), fillvalue=""))[:width]
     columns += [()] * (width - len(columns))
+    for place, cells in enumerate(columns):
+        if not any(gaps.is_value(cell) for cell in cells):  # it begins with gaps: look further
+            later = (row[place] for _, row in fitting[len(rows) :] if len(row) > place)
+            columns[place] += tuple(islice(filter(gaps.is_value, later), 100))
     header = [cell.strip() for cell in start.header[1]] if start.header else None
     if dialect.separator == " " and not header and width > 10 and top.numeric == [*range(1, width)]:
         unquoted = any(line[:1] != b'"' for line in sample.splitlines()[start.first :][:20])
-        vectors |= unquoted and kind_of(columns[0], ".", gaps) == "text"
+        vectors |= unquoted and str(kind_of(columns[0], ".", gaps)).startswith("text")
     if vectors:
         dialect, names = Dialect(" ", False), ["word", *(f"vector[{i}]" for i in range(width - 1))]
     else:
@@ -156,14 +160,15 @@ def find_decimals(records: Sequence[Record], dialect: Dialect, width: int) -> li
                     break
         marks.append("." if lead > 0 else "," if lead else None)
         doubts += [doubt] if doubt and not lead else []
-    if any(marks):
+    found = set(filter(None, marks))
+    if len(found) == 1 or (found and not doubts):
         usual = max(".,", key=marks.count)
         return [mark or usual for mark in marks]
     for line, cell, beside_whole in doubts:
         # 1,234 is safely a group only between commas and beside 987; 1.234 only fails to be a
         # decimal where 987 stands beside it between semicolons.
         comma = "," in cell and not (dialect.separator == "," and beside_whole)
-        if comma or (dialect.separator == ";" and beside_whole):
+        if found or comma or (dialect.separator == ";" and beside_whole):
             raise Unclear(
                 line,
                 f"{quoted(cell)} may have a decimal mark or grouped digits; "

@@ -55,6 +55,13 @@ class Place:
             return self.label
         return os.path.abspath(self.address)  # noqa: PTH100 (a link may be pointed elsewhere)
 
+    def open_remote(self) -> Any:
+        import fsspec
+
+        # Without a block size, HTTP is one plain request, which any server can answer.
+        options = {"block_size": 0} if self.address.startswith("http") else {}
+        return fsspec.open(self.address, expand=False, **options)
+
     @contextmanager
     def explained(self) -> Iterator[None]:
         """Report a failure of the system or of a format's library as this file's."""
@@ -112,7 +119,9 @@ def _walk(folder: str) -> Iterator[str]:
 def _remote(url: str) -> list[str]:
     if url.startswith(("http://", "https://")) or "::" in url:
         return [url]
-    system, path = file_system(url)
+    import fsspec
+
+    system, path = fsspec.url_to_fs(url)
     if system.isdir(path):
         paths = [
             file for file in system.find(path) if all(map(_is_data, file[len(path) :].split("/")))
@@ -124,13 +133,6 @@ def _remote(url: str) -> list[str]:
     stem = re.split(r"[*?\[]", path)[0].rstrip("/")
     prefix = url[: url.rindex(stem)]  # the scheme, and any host and user
     return _in_order(prefix + file for file in paths)
-
-
-def file_system(url: str) -> tuple[Any, str]:
-    import fsspec
-
-    system, path = fsspec.url_to_fs(url)
-    return system, path
 
 
 def _is_data(path: str) -> bool:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from stream_pca_connectors.files.listing import Place, file_system
+from stream_pca_connectors.files.listing import Place
 from stream_pca_connectors.protocol import SourceError
 
 _CHUNK = 1 << 20
@@ -97,9 +97,7 @@ class Pump:
 
 def _opened(place: Place) -> Any:
     if place.remote:
-        system, path = file_system(place.address)
-        # Without a block size, HTTP is one plain request, which any server can answer.
-        return system.open(path, **({"block_size": 0} if place.address[:4] == "http" else {}))
+        return place.open_remote()
     if place.address != "-":
         return Path(place.address).open("rb", buffering=0)
     # Unbuffered, because Python cannot exit while a thread holds the lock of sys.stdin.

@@ -47,6 +47,10 @@ class Reader(ABC):
     def read(self, final: bool) -> Batch | None:
         """More rows, or None if there are none now. Unless `final`, the file may yet grow."""
 
+    def is_over(self) -> bool:
+        """After a read of no rows from a pipe: whether none can follow."""
+        return self.stream.ended
+
     def unfinished(self) -> Batch | None:
         """The last line, if it has no line end. The state stays before it."""
         return None

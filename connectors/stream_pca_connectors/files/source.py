@@ -121,8 +121,7 @@ class FileSource:
             entry.close()
             self._queue.popleft()
             return None
-        stream = entry.stream
-        if block is None and not (stream and stream.pipe and not stream.ended):
+        if block is None and not entry.waiting:
             entry.done, entry.seen = True, before
             self._queue.popleft()
             if not (self._follow and self._follower.keeps_open(entry)):

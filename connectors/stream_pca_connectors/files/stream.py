@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from stream_pca_connectors.files.limits import BLOCK
-from stream_pca_connectors.files.listing import Place, file_system
+from stream_pca_connectors.files.listing import Place
 from stream_pca_connectors.files.pump import Pump, packing
 
 HEAD = 1 << 16
@@ -117,11 +117,9 @@ class Stream:
         """An untouched stream as a file that can seek, copied to a temporary one if need be."""
         if self._file and self.plain:
             return self.closing.enter_context(Path(self.place.address).open("rb"))
-        address = self.place.address
-        seeks = self.place.remote and not address.startswith("http")
+        seeks = self.place.remote and not self.place.address.startswith("http")
         if self._pump and seeks and not (self._pump.packed or local):
-            system, path = file_system(address)
-            remote: BinaryIO = self.closing.enter_context(system.open(path))
+            remote: BinaryIO = self.closing.enter_context(self.place.open_remote())
             return remote
         copy = self.closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(self.as_file(), copy, BLOCK)

@@ -46,6 +46,13 @@ class Entry:
     stream: Stream | None = None
     reader: Reader | None = None
 
+    @property
+    def waiting(self) -> bool:
+        """Whether it is a pipe from which more may come."""
+        if not (self.stream and self.stream.pipe):
+            return False
+        return not (self.reader.is_over() if self.reader else self.stream.ended)
+
     def close(self) -> None:
         if self.stream:
             self.stream.close()

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import logging
 import re
 import zipfile
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
+import msgspec
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from stream_pca_connectors.cells import quoted
@@ -28,7 +28,8 @@ from stream_pca_connectors.protocol import Batch, SourceError
 log = logging.getLogger(__name__)
 
 _DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
-_ROWS_AT_ONCE = 2000
+_THREE_DECIMALS = re.compile(rb"\.\d{3}(?=[\t\n])")
+_CELLS_AT_ONCE = 50_000
 
 
 class _SheetText(DelimitedReader):
@@ -85,10 +86,11 @@ class WorkbookReader(Reader):
 
     def _choose(self, book: Any) -> Any:
         names, asked = book.sheet_names, self.options.sheet
+        load = partial(book.get_sheet_by_name, load_merged_cells=False)
         if asked in names:
-            return book.get_sheet_by_name(asked)
+            return load(asked)
         if asked and asked.isdecimal() and 1 <= int(asked) <= len(names):
-            return book.get_sheet_by_index(int(asked) - 1)
+            return load(names[int(asked) - 1])
         if asked is not None:
             raise SourceError(
                 f"{self.label}: it has no sheet {quoted(asked)}, only {listed(map(quoted, names))}"
@@ -97,7 +99,7 @@ class WorkbookReader(Reader):
         shown = [
             sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == usual
         ]
-        for sheet in map(book.get_sheet_by_name, shown):
+        for sheet in map(load, shown):
             if len(shown) == 1:
                 return sheet
             if sum(any(is_number(str(c)) for c in row) for row in sheet.to_python(nrows=200)) > 2:
@@ -109,16 +111,34 @@ class WorkbookReader(Reader):
                     others,
                 )
                 return sheet
-        return book.get_sheet_by_index(0)
+        return load(names[0])
 
 
 def _write(sheet: Any, path: Path) -> None:
     rows = iter(sheet.iter_rows() if sheet.height else ())
     with path.open("wb") as file:
-        while chunk := list(islice(rows, _ROWS_AT_ONCE)):
-            lines = io.StringIO()
-            csv.writer(lines, delimiter="\t", lineterminator="\n").writerows(chunk)
-            text = lines.getvalue().replace(".0\t", "\t").replace(".0\n", "\n")
-            if "," in text:  # beside text such as 2,5, a true 1.234 must not pass for 1234
-                text = re.sub(r"(?<=\d\.\d{3})(?=[\t\n])", "0", text)
-            file.write(text.encode())
+        while chunk := list(islice(rows, max(1, _CELLS_AT_ONCE // (sheet.width + 1)))):
+            file.write(_as_text(chunk))
+
+
+def _as_text(rows: list[list[Any]]) -> bytes:
+    r"""Rows as tab-separated lines, by way of JSON: msgspec writes floats ten times as fast as csv.
+
+    A true 1.234 gains a zero, so that it cannot pass for 1234 beside text such as 2,5.
+
+    >>> _as_text([[1.0, 1.234, 'a "b", 1.0'], ["", 2.5, "\\"]])
+    b'1\t1.2340\t"a ""b"", 1.0"\n\t2.5\t"\\"\n'
+    """
+    lines = msgspec.json.Encoder().encode_lines(rows)
+    parts = lines.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022").split(b'"')
+    bare = b'"'.join(parts[::2]).translate(bytes.maketrans(b",", b"\t"), b"[]")
+    bare = bare.replace(b".0\t", b"\t").replace(b".0\n", b"\n")
+    parts[::2] = _THREE_DECIMALS.sub(rb"\g<0>0", bare).split(b'"')
+    parts[1::2] = map(_quoted, parts[1::2])
+    return b"".join(parts)
+
+
+def _quoted(escaped: bytes) -> bytes:
+    if b"\\" in escaped:
+        escaped = msgspec.json.decode(b'"%b"' % escaped).encode().replace(b'"', b'""')
+    return escaped and b'"%b"' % escaped

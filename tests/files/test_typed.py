@@ -1,0 +1,215 @@
+"""What is particular to Parquet, Arrow, NumPy, JSON, workbooks and the sparse formats."""
+
+import datetime as dt
+import zipfile
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_array_equal
+
+from stream_pca_connectors.files import columnar
+from stream_pca_connectors.files.frames import FrameReader
+from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.selection import Selection
+from tests.files.formats import X, workbook, written
+from tests.files.reading import read, text
+
+NAN = np.nan
+
+
+@pytest.fixture
+def parquet(tmp_path):
+    def write(**columns):
+        pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+        return tmp_path / "a.parquet"
+
+    return write
+
+
+def test_column_types(parquet):
+    when = [dt.datetime(2023, 11, 14, 22, 13, 20, tzinfo=dt.UTC)] * 2
+    path = parquet(
+        id=[1, 2], when=when, name=["x", "y"], ok=[True, False], none=pa.nulls(2, pa.float64()),
+        small=pa.array([1, None], pa.int8()), money=[Decimal("1.25"), Decimal("2.50")],
+        m=[{"a": 1.5, "b": "x"}, None], v=[[1, 2], None], w=[0.5, 2.0],
+    )  # fmt: skip
+    table = read(path, time_column="when", weight_column="w", carry=True)
+    assert table.columns == ("small", "money", "m.a", "v[0]", "v[1]")
+    assert_array_equal(table.values, [[1, 1.25, 1.5, 1, 2], [NAN, 2.5, NAN, NAN, NAN]])
+    assert table.left_out["none"] == "empty"
+    assert table.joined("times").tolist() == [1_700_000_000] * 2
+    assert table.joined("weights").tolist() == [0.5, 2]
+    assert table.carried()[0] == (1, when[0], "x", True, None, "x", 0.5)
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.list_(pa.float32()), pa.list_(pa.float32(), 4), pa.large_list(pa.float16())]
+)
+def test_float32_vectors_stay_float32(parquet, small_blocks, kind):
+    rounded = X.round()
+    path = parquet(name=["x"] * len(X), v=pa.array(rounded.tolist()).cast(kind))
+    table = read(path)
+    assert table.values.dtype == np.float32
+    assert_array_equal(table.values, rounded)
+    assert_array_equal(read(path, columns=("v[3]", "v[1]")).values, rounded[:, [3, 1]])
+
+
+def test_a_ragged_vector_is_named(parquet):
+    with pytest.raises(SourceError, match=r'row 3, column "v": 1 values where the others have 2'):
+        read(parquet(v=[[1, 2], [3, 4], [5]]))
+
+
+def test_text_is_parsed_when_asked_for(parquet):
+    path = parquet(a=["1.5", "n/a", "off"])
+    with pytest.raises(SourceError, match='row 3, column "a": "off"'):
+        read(path, columns=("a",))
+    assert_array_equal(read(path, columns=("a",), na=("off",)).values.T, [[1.5, NAN, NAN]])
+
+
+def test_a_pandas_index_stays_out(tmp_path):
+    pd.DataFrame({"a": [1.5, 2.5]}, pd.Index([9, 4], name="key")).to_parquet(tmp_path / "a")
+    assert read(tmp_path / "a").left_out == {"key": "row names or an index"}
+
+
+def test_a_row_group_too_wide_to_decode_at_once(tmp_path, small_blocks, monkeypatch):
+    monkeypatch.setattr(columnar, "_DECODING", 1000)
+    assert_array_equal(read(written(tmp_path, "a.parquet")).values, X)
+
+
+def test_frames_in_memory():
+    reader = FrameReader(Selection())
+    first = reader.read(pl.DataFrame({"id": [1], "a": [2.0], "b": [3]}))
+    second = reader.read(pl.DataFrame({"b": [5.0], "a": [4.0]}), first_row=1)
+    assert (first.values.tolist(), second.values.tolist()) == ([[2, 3]], [[4, 5]])
+    assert (second.locate(0), reader.left_out) == ("row 2", {"id": "a counter"})
+
+
+@pytest.mark.parametrize(
+    ("array", "dtype"),
+    [
+        (np.arange(24, dtype="i1").reshape(2, 3, 4), np.float64),
+        (np.asfortranarray(np.arange(24, dtype="f2").reshape(2, 3, 4)), np.float32),
+        (np.arange(5, dtype=">f4"), np.float32),
+    ],
+)
+def test_npy_shapes_and_types(tmp_path, array, dtype):
+    np.save(tmp_path / "a.npy", array)
+    table = read(tmp_path / "a.npy")
+    assert (table.columns, table.values.dtype) == (None, dtype)
+    assert_array_equal(table.values, array.reshape(len(array), -1))
+
+
+@pytest.mark.parametrize("array", [np.array([{}]), np.array([1j]), np.array(["a"]), np.array(1.0)])
+def test_npy_of_other_things(tmp_path, array):
+    np.save(tmp_path / "a.npy", array)
+    with pytest.raises(SourceError, match="not rows of real numbers"):
+        read(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("name", ["a.npy", "libsvm"])
+def test_choosing_among_unnamed_columns(tmp_path, small_blocks, name):
+    table = read(written(tmp_path, name), exclude=("2",), weight_column="column_4")
+    assert table.columns == ("column_1", "column_3")
+    assert_array_equal(table.values, X[:, [0, 2]])
+    assert_array_equal(table.joined("weights"), X[:, 3])
+
+
+def test_unnamed_rows_must_agree_in_length(tmp_path):
+    with pytest.raises(SourceError, match="2 values, but the earlier ones have 4"):
+        read(written(tmp_path, "a.npy"), written(tmp_path, "a.fvecs", X[:, :2]))
+
+
+def test_a_late_key_joins(save, small_blocks):
+    table = read(save(text(['{"a": {"b": 1.5}}'] * 200, '{"c": 2.5}'), "a.jsonl"))
+    assert (table.batches[0].columns, table.columns) == (("a.b",), ("a.b", "c"))
+    assert_array_equal(table.values[-1], [NAN, 2.5])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"a":1}\n\n{"a":2,}\n', "line 3: it is not JSON"),
+        ('{"a":1}\n{"a":2}\n{"a":"x"}\n', 'line 3: column "a"'),
+        ('[{"a":1},\n{"a":2},\n{"a":"x"}]', 'line 3, record 3: column "a"'),
+        ('[{"a":1},\n7,\n{"a":2}]', "line 3: something before this is not a record"),
+        ('[{"a":1},{"a":2}', "cut short"),
+        ('{"x":[{"a":1}],"y":[{"a":2}]}', "just one array"),
+        ('{"a":1}\n' + '{"a":' * 9999 + "1" + "}" * 9999, "line 2: it is nested"),
+    ],
+    ids=range(7),
+)
+def test_bad_json_is_named(save, content, cause):
+    with pytest.raises(SourceError, match=cause):
+        read(save(content, "a.json"))
+
+
+def test_brackets_in_json_text(save):
+    path = save(r'[{"t":"}]\"\\","a":1},{"t":"[{","a":2}]', "a.json")
+    assert read(path).values.tolist() == [[1], [2]]
+
+
+def test_a_sheet_as_people_lay_it_out(tmp_path):
+    day = dt.date(2024, 1, 1)
+    rows = [[], [None, "A title"], [], [None, "id", "day", 400, "b"]]
+    rows += [[None, i, day, 1.234 + i, f"{i},5"] for i in range(1, 6)] + [
+        [None, "Total", None, 9, 9]
+    ]
+    workbook(tmp_path / "a.xlsx", [["Read me first"]], results=rows, more=[["z"], [1], [2]])
+    table = read(tmp_path / "a.xlsx", carry=True)
+    assert table.columns == ("400", "b")
+    np.testing.assert_allclose(table.values, [[1.234 + i, i + 0.5] for i in range(1, 6)])
+    assert table.carried()[0] == ("1", "2024-01-01")
+    assert table.places()[0].endswith('a.xlsx, sheet "results", row 5')
+    assert read(tmp_path / "a.xlsx", sheet="3").columns == ("z",)
+    with pytest.raises(SourceError, match='no sheet "x", only "data"'):
+        read(tmp_path / "a.xlsx", sheet="x")
+
+
+def test_a_sheet_of_mostly_nothing_is_refused(tmp_path):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1000000"] = 1
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(SourceError, match="past the limit"):
+        read(tmp_path / "a.xlsx")
+
+
+def test_a_zip_archive_says_how_to_read_it(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(written(tmp_path, "a.csv"), "a.csv")
+    with pytest.raises(SourceError, match="zip://NAME::"):
+        read(tmp_path / "a.zip")
+    assert_array_equal(read(f"zip://a.csv::{tmp_path / 'a.zip'}").values, X)
+
+
+def test_libsvm_as_tools_write_it(save):
+    first = save("# made by x\n+1 qid:3 0:1.5 2:2 # why\n\n-1\n1,2  1:3\r\n", "train")
+    table = read(first, save("0 4:1\n", "test"), carry=True)
+    assert table.batches[0].values.format == "csr"
+    assert table.values.tolist() == [[1.5, 0, 2, 0, 0], [0] * 5, [0, 3, 0, 0, 0], [0, 0, 0, 0, 1]]
+    assert table.carried() == [("+1",), ("-1",), ("1,2",), ("0",)]
+    assert [place[-1] for place in table.places()] == list("2451")
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [("1 2:x", "not index:value"), ("1 2", "not index:value"), ("2:1", "not index:value"),
+     ("1 2:1 2:1", "out of order"), ("1 1.5:1", "out of order"), ("1 9:1", "past the 3 features")],
+)  # fmt: skip
+def test_bad_libsvm_is_named(save, bad, cause):
+    with pytest.raises(SourceError, match=f"line 2: .*{cause}"):
+        read(save(f"1 1:1 3:1\n{bad}\n", "a"), features=3)
+
+
+def test_clock_times_are_not_libsvm(save):
+    assert read(save("1 10:30 2.5\n2 10:31 1.5\n5 10:32 3.5\n")).values[:, 1].tolist() == [
+        2.5,
+        1.5,
+        3.5,
+    ]

@@ -20,6 +20,8 @@ COMMANDS = (
     "transform",
     "export",
     "merge",
+    "monitor",
+    "plot",
 )
 
 

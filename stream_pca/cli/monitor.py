@@ -1,0 +1,170 @@
+"""`stream-pca monitor`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from stream_pca.cli import flags
+from stream_pca.cli.fit import INHERITED
+from stream_pca.cli.flags import Given
+from stream_pca.cli.messages import say
+from stream_pca.cli.running import build_model, check_output, drive, reading_for, writing
+from stream_pca.errors import OptionError
+from stream_pca.monitor.options import MonitorOptions
+from stream_pca.service.history import History
+from stream_pca.service.options import RunOptions
+from stream_pca_connectors.opening import TEXT_FORMATS, format_of
+
+if TYPE_CHECKING:
+    from stream_pca.estimator import StreamingPCA
+    from stream_pca.monitor.job import Monitoring
+    from stream_pca.monitor.watching import Monitor
+
+DRAWING_SHARE = 0.05
+"""The most time that redrawing the chart may take."""
+EPISODES_TOLD = 5
+
+
+@click.command("monitor", cls=flags.Command)
+@flags.sources_argument
+@flags.rows_output
+@click.option(
+    "--emit",
+    type=click.Choice(["rows", "alarms", "episodes"]),
+    default="rows",
+    show_default=True,
+    help="What gets a record.",
+)
+@click.option("--chart", type=Path, metavar="FILE", help="Draw the control chart: PNG, SVG or PDF.")
+@click.option(
+    "--from",
+    "start_from",
+    type=Path,
+    metavar="MODEL",
+    help="Start from this model, or from this monitor with its limit.",
+)
+@click.option("--save", type=Path, metavar="MODEL", help="Save the monitor at the end, for --from.")
+@flags.flags_of(MonitorOptions, "watching", "The monitor")
+@flags.model_flags
+@flags.run_flags()
+@flags.reading_flags
+def command(
+    sources: tuple[str, ...],
+    output: str,
+    output_format: str | None,
+    emit: str,
+    chart: Path | None,
+    start_from: Path | None,
+    save: Path | None,
+    watching: Given,
+    model: Given,
+    running: Given,
+    reading: Given,
+) -> None:
+    """Raise alarms where a stream leaves its normal behaviour, and name the column at fault.
+
+    The first rows are taken as normal. After that, each row is scored and, unless it raises an
+    alarm, learned. Gaps are imputed by default. SOURCE is as for fit.
+    """
+    options, written = RunOptions(**running), format_of(output, output_format)
+    if MonitorOptions(**watching).frozen and start_from is None:
+        raise OptionError("--frozen needs a model to score against; name it with --from")
+    if written == "npy":
+        raise OptionError("a .npy file cannot hold the records' text; use csv, jsonl or parquet")
+    check_output(output, sources, *filter(None, [start_from]), follow=options.follow)
+    for path in filter(None, (chart, save)):
+        check_output(path, sources)
+    if chart:
+        from stream_pca.plot.canvas import picture_format
+
+        picture_format(chart)
+    pca, start = build_model(model if start_from else {"missing": "impute", **model}, start_from)
+
+    from stream_pca.monitor.job import Monitoring
+    from stream_pca.service.run import Run
+
+    monitor = _build_monitor(pca, start, watching)
+    chosen = {name: start.settings[name] for name in INHERITED if name in start.settings}
+    wanted = reading_for(pca, start, chosen | reading, sources) | {"carry": emit != "episodes"}
+    if monitor.options.frozen:  # it learns no row twice, so it may score those that it knows
+        start = replace(start, position=None, earlier=start.positions)
+        wanted |= {"needs": pca.basis.feature_names or ()}
+    # A file that is replaced at the end would lose the records from before a restart.
+    grows = bool(options.snapshots) or (options.follow and written in TEXT_FORMATS)
+    with writing(output, output_format, reading, append=grows) as sink:
+        job = Monitoring(monitor, sink, emit, protective="missing" not in model)
+        with Run(sources, job, options, wanted, start=start) as run:
+            if chart and run.endless:
+                job.after_tick = _now_and_then(lambda: _draw(job, chart))
+            drive(run, prints_rows=output == "-")
+            history = run.history()
+        job.finish()
+    if save:
+        pca.save(save, extra=history.as_extra())
+    if chart:
+        _draw(job, chart)
+    _sum_up(job.monitor, history)
+
+
+def _build_monitor(pca: StreamingPCA, start: History, watching: Given) -> Monitor:
+    from stream_pca.monitor.watching import Monitor
+
+    if "monitor" not in start.job:
+        return Monitor(pca, **watching)
+    earlier = Monitor.from_state(pca, start.job["monitor"])
+    kept = {name: getattr(earlier.options, name) for name in ("false_alarm_rate", "smoothing")}
+    monitor = Monitor(pca, **kept | watching)
+    if all(watching.get(name, value) == value for name, value in kept.items()):
+        monitor.adopt_baseline(earlier)
+    else:
+        say("the saved limit is for another rate or smoothing, so the monitor warms up again")
+    return monitor
+
+
+def _draw(job: Monitoring, path: Path) -> None:
+    from stream_pca.plot import control, save
+
+    save(control.draw_chart(job.trace, job.monitor.episodes), path)
+
+
+def _now_and_then(work: Callable[[], None]) -> Callable[[], None]:
+    due = 0.0
+
+    def maybe() -> None:
+        nonlocal due
+        if (began := time.monotonic()) >= due:
+            work()
+            due = began + (time.monotonic() - began) / DRAWING_SHARE
+
+    return maybe
+
+
+def _sum_up(monitor: Monitor, history: History) -> None:
+    from stream_pca.features import listed
+    from stream_pca.monitor.episodes import foremost
+    from stream_pca.monitor.job import name_of
+
+    rows, alarms = monitor.n_rows_seen, monitor.n_alarms
+    say(
+        f"rows: {rows:,}; alarms: {alarms:,} ({alarms / (rows or 1):.1%}); "
+        f"episodes: {monitor.n_episodes:,}"
+    )
+    for episode in foremost(monitor.episodes, min(monitor.limit, 1e3), EPISODES_TOLD):
+        blame = ", ".join(f"{name_of(name)} {share:.0%}" for name, share in episode.blame.items())
+        still = " and going on" if episode.ongoing else ""
+        say(f"  rows {episode.start:,} to {episode.end:,}{still}, peak {episode.peak:.3g}: {blame}")
+    if history.left_out:
+        say(f"not monitored: {listed([*history.left_out])}")
+    if history.set_aside:
+        say(f"bad messages set aside: {history.set_aside:,}")
+    if monitor.warming_up:
+        say(
+            "warning: the rows ended during the warm-up, which raises no alarms. Shorten it with "
+            "--warm-up ROWS, or warm up on normal rows with --save and go on with --from"
+        )

@@ -1,0 +1,69 @@
+"""`stream-pca plot`."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+import click
+
+from stream_pca.cli import flags
+from stream_pca.cli.flags import Given
+from stream_pca.cli.running import check_output, drive, reading_for
+from stream_pca.errors import OptionError, StreamPCAError
+from stream_pca.service.history import load_model
+from stream_pca.service.options import RunOptions
+
+
+@click.command("plot", cls=flags.Command)
+@click.argument("model", type=Path)
+@click.argument("sources", metavar="[SOURCE...]", nargs=-1)
+@click.option(
+    "-o", "--output", type=Path, required=True, metavar="FILE", help="A .png, .svg or .pdf."
+)
+@click.option(
+    "--only",
+    type=click.Choice(["scree", "loadings", "scores", "history"]),
+    multiple=True,
+    help="Draw just this; repeat for several. By default, all that apply.",
+)
+@flags.reading_flags
+def command(
+    model: Path, sources: tuple[str, ...], output: Path, only: tuple[str, ...], reading: Given
+) -> None:
+    """Draw a model: the scree plot and the loadings.
+
+    With a SOURCE, also the scores of its rows. Where MODEL is a folder of snapshots, also how the
+    variances and the subspace moved.
+    """
+    if "scores" in only and not sources:
+        raise OptionError("scores need rows; name a SOURCE after the model")
+    check_output(output, sources, model)
+
+    from stream_pca.plot import canvas, loadings, over_time, scree, sheet
+    from stream_pca.plot.model import scatter
+
+    canvas.picture_format(output)
+    pca, history = load_model(model)
+    kinds = only or ("scree", "loadings", "scores", "history")
+    panels: list[sheet.Panel] = [
+        partial(draw, pca.basis) for draw in (scree, loadings) if draw.__name__ in kinds
+    ]
+    if sources and "scores" in kinds:
+        from stream_pca.plot.sampling import Sampling
+        from stream_pca.service.run import Run
+
+        job = Sampling(pca)
+        wanted = reading_for(pca, history, reading, sources)
+        with Run(sources, job, RunOptions(), wanted | {"needs": job.needs}) as run:
+            drive(run)
+        panels.append(partial(scatter, pca.basis, job.points, job.n_rows))
+    if "history" in kinds:
+        moments = over_time.moments_of(model) if model.is_dir() else []
+        if only and len(moments) < 2:
+            raise StreamPCAError(
+                f"a history takes a folder of two snapshots or more, which {model} is not; "
+                "fit with --snapshots DIR --every ROWS --keep N"
+            )
+        panels += sheet.history_panels(moments)
+    canvas.save(sheet.sheet(panels), output)

@@ -1,0 +1,20 @@
+"""Noticing that a stream has left its normal behaviour. See docs/monitoring.md."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stream_pca.monitor.episodes import Episode
+    from stream_pca.monitor.report import Report
+    from stream_pca.monitor.watching import Monitor
+
+__all__ = ["Episode", "Monitor", "Report"]
+
+# On first use, so that the command can list its flags without importing NumPy.
+_HOMES = {"Episode": "episodes", "Monitor": "watching", "Report": "report"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

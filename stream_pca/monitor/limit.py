@@ -1,0 +1,163 @@
+"""The score that the asked-for share of normal rows exceeds, from the stream's own scores."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from stream_pca.arrays import Floats, State
+from stream_pca.monitor.distance import Flags
+
+_FIRST_ALARMS, _KEPT_ALARMS = 5, 200
+"""The first limit rests on scores enough for this many false alarms, and later ones on this."""
+_FEWEST, _MOST = 500, 2_000_000
+_SMALLEST = 1e-6
+"""Where nothing varies, every score is rounding."""
+_TIE = 1e-9
+"""A score that equals earlier ones is no alarm, however it rounds."""
+_BLOCK = 128
+
+
+class Limit:
+    """A high quantile of recent scores, each taken before its row was learned.
+
+    Alarmed scores count, or the limit would sink each time that it is revised. Those of a fault do
+    not, or it would rise. A fault is told by its alarms, which are denser or higher than chance
+    allows at this stream's autocorrelation; so scores wait until those after them are known.
+    """
+
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
+        self.needed = max(_FEWEST, math.ceil(_FIRST_ALARMS / rate))
+        """Scores for a first limit."""
+        self._capacity = min(_MOST, max(10_000, math.ceil(_KEPT_ALARMS / rate)))
+        self.value = math.inf
+        self.median = 1.0
+        self.count = 0
+        """The scores that have been taken as normal."""
+        self._memory = 1.0  # the rows that are worth one independent score
+        self._youth = 0.0  # 1 / the rows of the model that the limit is for
+        self._fresh: list[Floats] = []
+        self._unused = 0
+        self._waiting = np.empty((3, 0))  # log score, youth, weight as an alarm
+        self._normal = np.empty((2, 0))  # log score, youth
+
+    @property
+    def is_set(self) -> bool:
+        return self.value < math.inf
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it rests on as many scores as it ever will."""
+        return self.is_set and self._normal.shape[1] >= self._capacity
+
+    @property
+    def cap(self) -> float:
+        """How much of a distance the smoothing should remember."""
+        return self.median + 10 * (self.value - self.median)
+
+    def note(self, scores: Floats) -> None:
+        self._fresh.append(scores)
+
+    def gather(self, model_rows: float, *, counts: bool) -> None:
+        """Take in the noted scores, which one model of so many rows gave under the present limit."""
+        if not self._fresh:
+            return
+        scores, self._fresh = np.concatenate(self._fresh), []
+        if not self.is_set and len(scores):
+            self.median = float(np.median(scores))
+        if not counts:
+            return
+        spread = self.value - self.median
+        taken = np.empty((3, len(scores)))
+        # How far an alarm went says nothing of the quantile, and so the limit rises only by steps.
+        np.log(np.clip(scores, _SMALLEST, self.value + spread / 2), out=taken[0])
+        taken[1] = 1 / model_rows
+        taken[2] = (scores > self.value) + 2 * (scores > self.value + spread)
+        self._unused += len(scores)
+        if self.is_set:
+            self._waiting = np.hstack((self._waiting, taken))
+        else:
+            self._admit(taken)
+
+    def revise(self, model_rows: float) -> None:
+        """Set the limit for a model of so many rows, if enough has changed."""
+        youth, kept = 1 / model_rows, self._normal.shape[1]
+        if self.is_set and 16 * self._unused < kept and abs(youth - self._youth) < youth / 32:
+            return
+        self._sift()
+        logs = _at_youth(*self._normal, now=youth)
+        size = len(logs)
+        high = min(size - 1, math.ceil((size + 1) * (1 - self._rate)) - 1)
+        ordered = np.sort(logs)
+        middle, top = ordered[size // 2], ordered[high]
+        self._memory = _memory_of(np.minimum(logs, top))
+        # A limit that is a little low costs more alarms than one as much too high saves, so it
+        # leans up while it rests on few independent scores.
+        lean = min(0.3, 0.04 * self._memory / (self._rate * size)) * (top - middle)
+        self.median, self.value = math.exp(middle), math.exp(top + lean + _TIE)
+        self._youth, self._unused = youth, 0
+
+    def _sift(self) -> None:
+        waiting = self._waiting
+        if not (size := waiting.shape[1]):
+            return
+        reach = round(20 * self._memory)
+        # The fewer alarms the limit rests on, the further off it may itself be.
+        doubt = 3 + 10 * self._memory / (self._rate * self._normal.shape[1])
+        share = min(doubt * self._rate, (1 + self._rate) / 2)
+        alarms = np.concatenate(([0], np.cumsum(waiting[2])))
+        normal = np.ones(size, bool)
+        for span in (min(size, reach), min(size, 10 * reach)):
+            dense = alarms[span:] - alarms[:-span] > share * span + 5 * self._memory
+            if dense.any():
+                normal &= ~_covered(dense, span)
+        if not normal.all():
+            waiting = waiting[:, normal]
+        ripe = int(normal[: max(0, size - reach)].sum())
+        self._admit(waiting[:, :ripe])
+        self._waiting = waiting[:, ripe:]
+
+    def _admit(self, scores: Floats) -> None:
+        self.count += scores.shape[1]
+        # The first scores came from the poorest models, so they go early.
+        keep = min(self._capacity, max(2 * self.needed, 2 * self.count // 3))
+        self._normal = np.hstack((self._normal, scores[:2, -keep:]))[:, -keep:]
+
+    def state(self) -> State:
+        limit = self.value if self.is_set else None
+        return {**vars(self), "value": limit, "_fresh": np.concatenate([[], *self._fresh])}
+
+    def restore(self, state: State) -> None:
+        vars(self).update(state, value=state["value"] or math.inf, _fresh=[state["_fresh"]])
+
+
+def _at_youth(logs: Floats, youths: Floats, *, now: float) -> Floats:
+    """Log scores as a model of this youth would have given them.
+
+    A model of few rows finds every row strange, by a part that falls as 1 / rows. Its size
+    depends on the autocorrelation and the method, so it is fitted.
+    """
+    typical = youths.mean()
+    apart = youths - typical
+    slope = (apart @ logs) / (apart @ apart + len(logs) * (0.05 * typical) ** 2)
+    return logs - slope * (youths - now) if slope > 0 else logs
+
+
+def _memory_of(series: Floats) -> float:
+    """The integrated autocorrelation time, by batch means; at least 3."""
+    block = min(_BLOCK, len(series) // 8)
+    variance = float(series.var())
+    if block < 2 or variance < 1e-18:
+        return 3.0
+    means = series[len(series) % block :].reshape(-1, block).mean(axis=1)
+    ratio = float(means.var()) / variance
+    # Where a block is not much longer than the memory, its mean understates it.
+    return max(3.0, block * ratio / max(0.25, 1 - ratio))
+
+
+def _covered(starts: Flags, span: int) -> Flags:
+    """Which rows lie in a window of `span` rows that begins at one of the starts."""
+    begun = np.cumsum(np.concatenate((np.zeros(span, bool), starts, np.zeros(span - 1, bool))))
+    return np.asarray(begun[span:] > begun[:-span])

@@ -1,0 +1,39 @@
+"""A monitor's scores and limits over any number of rows, in a bounded space."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stream_pca.arrays import Floats, Indices
+from stream_pca.monitor.report import Report
+
+_MOST_POINTS = 6000
+
+
+@dataclass
+class Trace:
+    """For each `step` rows, the one that stood highest against its limit, so no alarm is hidden."""
+
+    step: int = 1
+    rows: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    scores: Floats = field(default_factory=lambda: np.empty(0))
+    limits: Floats = field(default_factory=lambda: np.empty(0))
+
+    def add(self, report: Report) -> None:
+        rows = np.append(self.rows, report.first_row + np.arange(len(report.scores)))
+        scores, limits = (
+            np.append(self.scores, report.scores),
+            np.append(self.limits, report.limits),
+        )
+        while len(rows) and rows[-1] - rows[0] >= self.step * _MOST_POINTS:
+            self.step *= 2
+        if self.step > 1:
+            heights = scores / np.where(np.isinf(limits), 1e100, limits)
+            firsts = np.flatnonzero(np.diff(rows // self.step, prepend=-1))
+            highest = np.maximum.reduceat(heights, firsts)
+            tops = np.flatnonzero(heights == np.repeat(highest, np.diff(firsts, append=len(rows))))
+            kept = tops[np.searchsorted(tops, firsts)]
+            rows, scores, limits = rows[kept], scores[kept], limits[kept]
+        self.rows, self.scores, self.limits = rows, scores, limits

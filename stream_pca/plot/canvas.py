@@ -1,0 +1,108 @@
+"""What all pictures share: their look, safe labels, and saving."""
+
+from __future__ import annotations
+
+import io
+import logging
+import os
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from stream_pca.errors import OptionError
+from stream_pca_connectors.atomic import atomic_write
+
+log = logging.getLogger("stream_pca")
+
+BLUE, RED, INK, GREY = "#2b6ca3", "#d1382f", "#222222", "#8a8f98"
+SERIES = (BLUE, "#e08a1e", "#3a9a6b", "#8e5bb5", "#8c6d4f", "#d46fa5")
+LONGEST_LABEL = 28
+_DOTS_AN_INCH = 130
+
+
+class Picture(Figure):
+    """A figure that a notebook shows even where pyplot has never been used."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def new_figure(width: float, height: float) -> Figure:
+    return Picture(figsize=(width, height), layout="constrained")
+
+
+def panel(ax: Axes | None, title: str, size: tuple[float, float] = (6, 4.2)) -> Axes:
+    """The given axes, or those of a new figure, in the common look."""
+    ax = ax or new_figure(*size).add_subplot()
+    ax.set_title(title, loc="left", fontsize=11, fontweight="bold", color=INK)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(which="both", labelsize=9, color=GREY)
+    return ax
+
+
+def figure_of(ax: Axes) -> Figure:
+    figure: Figure = ax.figure.figure  # the axes may be in a subfigure
+    return figure
+
+
+def count_along(ax: Axes, label: str) -> None:
+    """Whole numbers along the x axis."""
+    ax.set_xlabel(label)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+
+
+def labels(features: Sequence[str | int]) -> list[str]:
+    r"""Short, distinct labels that matplotlib shows as they are. A number is a bare column.
+
+    >>> print(*labels(["$x$", 3, "north.boiler_house.feed_pump.outlet_pressure"]))
+    \$x\$ x3 north.boiler_…utlet_pressure
+    """
+    names = [f"x{name}" if isinstance(name, int) else _printable(name) for name in features]
+    short = {name: _shortened(name) for name in names}
+    taken = Counter(short.values())
+    for name, label in short.items():
+        if taken[label] > 1:  # keep the part in which it differs from its likes
+            likes = [other for other in short if _shortened(other) == label]
+            start = max(1, len(os.path.commonprefix(likes)) - 8)
+            short[name] = "…" + _shortened(name[start:])
+    return [short[name].replace("$", r"\$") for name in names]
+
+
+def _printable(name: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in name)
+
+
+def _shortened(name: str) -> str:
+    half = LONGEST_LABEL // 2
+    return name if len(name) <= LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def picture_format(path: Path) -> str:
+    if (kind := path.suffix.lower().removeprefix(".")) not in ("png", "svg", "pdf"):
+        raise OptionError(f"cannot tell a picture format from {path}; use .png, .svg or .pdf")
+    return kind
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+    """Write a PNG, SVG or PDF file, which appears whole or not at all."""
+    kind = picture_format(Path(path))
+    # In SVG, text stays text: it can be searched, and the viewer finds fonts for any script.
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always")
+        with atomic_write(path) as file:
+            figure.savefig(file, format=kind, dpi=_DOTS_AN_INCH)
+    others = [warning for warning in raised if "missing from" not in str(warning.message)]
+    if len(others) < len(raised) and kind != "svg":
+        log.warning("the font lacks some letters of the names; an .svg picture shows them all")
+    for warning in others:
+        warnings.warn(warning.message, stacklevel=2)

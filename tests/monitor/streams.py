@@ -1,0 +1,53 @@
+"""Simulated plants, and the Tennessee Eastman files."""
+
+import numpy as np
+
+FAULT_ROW = 160
+
+
+def plant(seed, n_rows, width=50, *, tails=None, memory=0.0, noise=0.3):
+    """A few common causes plus each sensor's own noise, in units of very different sizes.
+
+    `tails` makes each row Student's t with so many degrees of freedom, and `memory` is the
+    correlation of each row with the one before.
+    """
+    rng = np.random.default_rng(seed)
+    causes = max(1, min(8, width // 5))
+    mixing = rng.normal(size=(causes, width)) / np.sqrt(causes)
+    units, levels = 10 ** rng.uniform(-2, 2, width), rng.normal(size=width) * 100
+    rows = rng.normal(size=(n_rows, causes)) @ mixing + noise * rng.normal(size=(n_rows, width))
+    if tails:
+        rows *= np.sqrt(tails / rng.chisquare(tails, (n_rows, 1)))
+    if memory:
+        rows[1:] *= np.sqrt(1 - memory**2)
+        for row in range(1, n_rows):
+            rows[row] += memory * rows[row - 1]
+    return (rows + levels) * units
+
+
+def drifting(rows, seed, *, per_thousand):
+    """Each sensor's mean creeps by about so many of its standard deviations."""
+    speed = np.random.default_rng(seed).normal(size=rows.shape[1]) * rows.std(axis=0)
+    return rows + np.arange(len(rows))[:, None] * speed * per_thousand / 1000
+
+
+def with_gaps(rows, seed, share=0.05):
+    return np.where(np.random.default_rng(seed).random(rows.shape) < share, np.nan, rows)
+
+
+def alarm_rate(report):
+    """Among the rows after the warm-up."""
+    return report.alarms[np.isfinite(report.limits)].mean()
+
+
+def eastman(data):
+    """(training rows, normal test rows, the 21 faulty runs)"""
+    folder = data / "tennessee-eastman"
+    runs = [np.loadtxt(folder / f"d{fault:02d}_te.dat.gz") for fault in range(22)]
+    return np.loadtxt(folder / "d00.dat.gz").T, runs[0], runs[1:]
+
+
+def missed(statistic, normal, faults):
+    """The share of each fault's rows that stay under the tenth-highest normal value."""
+    limit = np.sort(statistic(normal))[-10]
+    return np.array([(statistic(rows)[FAULT_ROW:] <= limit).mean() for rows in faults])

@@ -60,6 +60,14 @@ def _failure(message: object, status: int) -> click.exceptions.Exit:
     return click.exceptions.Exit(status)
 
 
+def _abandon_stuck_output() -> None:
+    """Or the interpreter would try it again on exit, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 @contextmanager
 def failures_explained() -> Iterator[None]:
     """Turn whatever a user can cause into one line and an exit status."""
@@ -71,9 +79,10 @@ def failures_explained() -> Iterator[None]:
         )
         raise _failure(error, WRONG_CALL if wrong_call else FAILURE) from None
     except BrokenPipeError:  # the reader has had enough, as `head` has
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _abandon_stuck_output()
         raise click.exceptions.Exit(PIPE_CLOSED) from None
     except OSError as error:
+        _abandon_stuck_output()
         where = f"{error.filename}: " if error.filename else ""
         raise _failure(f"{where}{error.strerror or error}", FAILURE) from None
     except MemoryError:

@@ -63,6 +63,8 @@ def check_output(
     if output == "-":
         return
     target = Path(output)
+    if target == Path("-"):
+        raise OptionError("a model cannot go to standard output; name a file, or use --json")
     if "://" in str(output):
         raise OptionError("the output must be a local file, or for rows a kafka:// topic")
     if target.is_dir():

@@ -64,6 +64,8 @@ class Job:
         """Whether columns may come and go."""
         self.ordered = pca.options.order_matters
         """Whether a topic's partitions must be merged by time."""
+        self.most_rows: int | None = None
+        """The largest batch to read, for work whose output is far wider than its input."""
         self._resumed = False
         self._seen: tuple[str, ...] | None = None
         self._arrangement: tuple[tuple[str, ...], Indices] | None = None

@@ -17,6 +17,7 @@ from stream_pca.service.job import Job, column_labels
 from stream_pca_connectors.cells import MISSING
 from stream_pca_connectors.protocol import Batch, Sink, Source
 
+MOST_CELLS = 1 << 20
 NUMERIC = ("not in the model", "not in --columns", "a counter", "a clock")
 """The reasons for leaving out a column that `Selection.pick` gives only for numeric ones."""
 INTEGER = r"^-?(0|[1-9][0-9]*)$"
@@ -50,19 +51,22 @@ def beside(carried: pl.DataFrame | None, results: pl.DataFrame) -> pl.DataFrame:
 
 def with_numbers(carried: pl.DataFrame, left_out: Mapping[str, str]) -> pl.DataFrame:
     """A text file's numeric columns as numbers, unless that would change them, as it would 007."""
-    for name, kind in carried.schema.items():
-        if kind == pl.String and left_out.get(name) in NUMERIC:
-            text = pl.col(name).str.strip_chars()
-            cells = carried.select(pl.when(~text.str.to_lowercase().is_in(MISSING)).then(text))[
-                name
-            ]
-            for pattern, number in ((INTEGER, pl.Int64), (DECIMAL, pl.Float64)):
-                if cells.str.contains(pattern).all():
-                    numbers = cells.cast(number, strict=False)
-                    if numbers.null_count() == cells.null_count():
-                        carried = carried.with_columns(numbers)
-                    break
-    return carried
+    return pl.DataFrame(
+        _as_numbers(text)
+        if text.dtype == pl.String and left_out.get(text.name) in NUMERIC
+        else text
+        for text in carried
+    )
+
+
+def _as_numbers(text: pl.Series) -> pl.Series:
+    cells = text.rename("cells").str.strip_chars()  # polars would take ^a$ for a pattern
+    cells = cells.set(cells.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    for pattern, kind in ((INTEGER, pl.Int64), (DECIMAL, pl.Float64)):
+        if cells.str.contains(pattern).all():
+            numbers = cells.cast(kind, strict=False)
+            return numbers.rename(text.name) if numbers.null_count() == cells.null_count() else text
+    return text
 
 
 class Projection(Job):
@@ -80,6 +84,7 @@ class Projection(Job):
         self._plan: tuple[tuple[str, ...] | None, str | None] | None = None
         """The latest columns in, and the name of the vector that they give, if they give one."""
         self._names = column_labels(pca) if inverse else self._basis.score_names
+        self.most_rows = max(MOST_CELLS // len(self._names), 1)
 
     @property
     def needs(self) -> tuple[str, ...]:

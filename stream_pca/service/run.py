@@ -215,8 +215,9 @@ class Run:
     def _read_until_due(self) -> None:
         self._ticks.restart()
         while not self.stop.signal:
+            limit = min(filter(None, (self._ticks.room(), self.job.most_rows)), default=None)
             try:
-                batch = self.source.read(self._ticks.room())
+                batch = self.source.read(limit)
             except WaitEndedError:
                 break
             if batch is None:

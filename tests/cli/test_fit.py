@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,6 +116,7 @@ def test_standard_input(rows):
         ("fit a.csv -o no/such/m.npz", 1, "no such folder"),
         ("fit a.csv --snapshots a.csv", 1, "is a file"),
         ("fit . --snapshots models", 2, "inside the source"),
+        ("fit a.csv -o -", 2, "standard output"),
         ("fit one.csv", 1, "row"),
         ("fit inf.csv", 1, 'line 3, column "b"'),
         ("show a.csv", 1, "not a stream-pca snapshot"),
@@ -140,6 +142,13 @@ def test_help_imports_nothing_heavy(call):
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "click" in loaded
     assert not loaded & {"numpy", "polars", "pyarrow", "rich", "kafka", "scipy"}
+
+
+def test_a_full_standard_output_is_a_failure(tmp_path, rows):
+    call = [*COMMAND, "fit", write_csv(tmp_path / "a.csv", rows)]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(call, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (1, "Error: No space left on device\n")
 
 
 def test_near_ties_are_pointed_out(cli, tmp_path):

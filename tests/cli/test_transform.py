@@ -2,13 +2,18 @@ import csv
 import io
 import json
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from stream_pca import StreamingPCA, load
+from stream_pca.service import projecting
+from stream_pca_connectors.sinks.targets import StreamSink
 from tests.service.programs import COMMAND, append, running, wait_for, write_csv
 
 
@@ -68,6 +73,15 @@ def test_carried_numbers_become_numbers_only_where_nothing_is_lost(cli, table):
     ]
 
 
+@pytest.mark.parametrize("name", ["o.csv", "o.jsonl", "o.parquet"])
+def test_names_are_not_patterns(cli, table, name):
+    Path("t.csv").write_text("a,b,c,d,*,^x$,^y$\n1,2,3,4,5,6,text\n4,3,2,1,7,8,more\n")
+    cli("transform", "m.npz", "t.csv", "-o", name)
+    read = {"o.csv": pd.read_csv, "o.jsonl": partial(pd.read_json, lines=True)}
+    written = read.get(name, pd.read_parquet)(name)
+    assert written.iloc[0, :3].to_dict() == {"*": 5, "^x$": 6, "^y$": "text"}
+
+
 def test_incomplete_rows_keep_their_place_and_the_models_codes_still_hold(cli, data):
     path = data / "messy/AirQualityUCI.csv"
     cli("fit", path, "--na", -200, "-k", 1, "-o", "m.npz")
@@ -106,6 +120,19 @@ def test_inverse_reconstructs_named_columns(cli, table, rows):
     assert back.columns == ["id", "site", *"abcd"]
     np.testing.assert_allclose(back[:, 2:], pca.inverse_transform(pca.transform(rows)))
     assert '"pc1"' in cli("transform", "m.npz", "in.csv", "--inverse", status=1).err
+
+
+def test_a_long_source_is_written_in_bounded_pieces(cli, table, monkeypatch):
+    cli("transform", "m.npz", "in.csv", "-o", "s.csv")
+    whole = pl.read_csv(io.StringIO(cli("transform", "m.npz", "s.csv", "--inverse").out))
+    sizes, write = [], StreamSink.write
+    monkeypatch.setattr(projecting, "MOST_CELLS", 1000)
+    monkeypatch.setattr(
+        StreamSink, "write", lambda s, rows: (sizes.append(len(rows)), write(s, rows))
+    )
+    pieces = pl.read_csv(io.StringIO(cli("transform", "m.npz", "s.csv", "--inverse").out))
+    assert max(sizes) == 250
+    assert_frame_equal(pieces, whole)
 
 
 def test_sparse_rows_take_the_models_width(cli, data):

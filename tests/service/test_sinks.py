@@ -32,6 +32,15 @@ def test_a_column_may_come_late_or_change_its_type(tmp_path, name):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+def test_types_that_cannot_share_a_column_are_named(tmp_path):
+    sink = open_sink(str(tmp_path / "a.parquet"))
+    sink.write(pl.DataFrame({"x": [date(2026, 1, 2)]}))
+    with pytest.raises(SourceError, match="type of x changes"):
+        sink.write(pl.DataFrame({"x": [b"bytes"]}))
+    sink.close(failed=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_stream_keeps_its_header_and_says_what_it_leaves_out(capsys, caplog):
     write("-", {"x": [1], "y": [2]}, {"y": [3], "late": [4]}, {"late": [5], "y": [6], "x": [7]})
     assert capsys.readouterr().out == "x,y\n1,2\n,3\n7,6\n"

@@ -46,7 +46,18 @@ def open_file_sink(target: str, output_format: str, *, append: bool = False) -> 
 
 def _shaped(rows: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
     """`rows` with the columns of `like` first, in types that hold both."""
-    return rows if rows.schema == like.schema else pl.concat([like, rows], how="diagonal_relaxed")
+    if rows.schema == like.schema:
+        return rows
+    try:
+        return pl.concat([like, rows], how="diagonal_relaxed")
+    except pl.exceptions.PolarsError:
+        changed = [
+            name for name, kind in like.schema.items() if rows.schema.get(name, kind) != kind
+        ]
+        raise SourceError(
+            f"the type of {', '.join(changed)} changes midway, in a way that one table cannot "
+            "hold; write JSON Lines"
+        ) from None
 
 
 class WholeFileSink:

@@ -37,7 +37,7 @@ def _inert(cells: pl.Series) -> pl.Series:
     risky = cells.str.contains(FORMULA)
     if not risky.any():
         return cells
-    return ("'" + cells).zip_with(risky & ~cells.str.contains(NUMBER), cells).rename(cells.name)
+    return ("'" + cells).zip_with(risky & ~cells.str.contains(NUMBER), cells)
 
 
 class CsvWriter:
@@ -68,13 +68,16 @@ class CsvWriter:
 
     def flat(self, rows: pl.DataFrame) -> pl.DataFrame:
         columns: list[pl.Series] = []
-        for cells in rows:
+        for named in rows:
+            cells = named.rename("cells")  # polars would take a name like ^a$ for a pattern
             if isinstance(cells.dtype, pl.Array):
-                names = [f"{cells.name}[{index}]" for index in range(cells.dtype.size)]
-                columns += cells.arr.to_struct(names).struct.unnest().get_columns()
+                names = [f"{named.name}[{index}]" for index in range(cells.dtype.size)]
+                parts = cells.arr.to_struct(names).struct.unnest().get_columns()
             else:
-                columns.append(cells)
-        return pl.DataFrame([_inert(cells).rename(_inert_name(cells.name)) for cells in columns])
+                names, parts = [named.name], [cells]
+            for name, part in zip(names, parts, strict=True):
+                columns.append(_inert(part).rename(_inert_name(name)))
+        return pl.DataFrame(columns)
 
 
 class JsonLinesWriter:

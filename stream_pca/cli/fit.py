@@ -10,6 +10,7 @@ from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
 from stream_pca.cli.messages import say
 from stream_pca.cli.running import build_model, check_output, drive, reading_for
+from stream_pca.cli.scaling import Scaling, fit_on_cluster, scaling_flags
 from stream_pca.service.options import RunOptions
 
 INHERITED = ("columns", "exclude", "time_column", "weight_column")
@@ -29,6 +30,7 @@ INHERITED = ("columns", "exclude", "time_column", "weight_column")
 @flags.json_flag
 @flags.model_flags
 @flags.run_flags()
+@scaling_flags
 @flags.reading_flags
 def command(
     sources: tuple[str, ...],
@@ -37,6 +39,7 @@ def command(
     as_json: bool,
     model: Given,
     running: Given,
+    scaling: Given,
     reading: Given,
 ) -> None:
     """Learn the components of files or topics.
@@ -45,6 +48,8 @@ def command(
     kafka://HOST:PORT/TOPIC. Without --follow it is read to its present end.
     """
     options = RunOptions(**running)
+    if scaling:
+        Scaling(**scaling).check(running, has_start=start_from is not None)
     if output:
         check_output(output, sources)
     if options.publish:
@@ -58,12 +63,15 @@ def command(
     job = Job(pca, protective="missing" not in model)
     chosen = {name: start.settings[name] for name in INHERITED if name in start.settings}
     reading = reading_for(pca, start, chosen | reading, sources)
-    with Run(sources, job, options, reading, start=start) as run:
-        drive(run)
-        history = run.history()
+    if scaling:
+        history, stopped = fit_on_cluster(sources, job, Scaling(**scaling), reading), None
+    else:
+        with Run(sources, job, options, reading, start=start) as run:
+            drive(run)
+            history, stopped = run.history(), run.stop.signal
     if output:
         pca.save(output, extra=history.as_extra())
-    if run.stop.signal and basis_if_any(pca) is None:
+    if stopped and basis_if_any(pca) is None:
         say("stopped before there were enough rows for a result")
     else:
         print_result(pca, history, as_json=as_json)

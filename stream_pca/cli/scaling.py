@@ -1,0 +1,123 @@
+"""`stream-pca fit` on a Dask cluster."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from stream_pca.cli.flags import Given, flags_of
+from stream_pca.cli.messages import say
+from stream_pca.errors import OptionError, StreamPCAError
+from stream_pca.service.history import History
+from stream_pca.service.progress import Progress
+from stream_pca_connectors import opening
+from stream_pca_connectors.protocol import Position
+
+if TYPE_CHECKING:
+    from stream_pca.service.job import Job
+
+LINE_SECONDS = 5.0
+"""Away from a terminal, the least time between two lines of progress."""
+
+
+@dataclass(frozen=True)
+class Scaling:
+    workers: int | None = field(
+        default=None, metadata={"metavar": "N", "help": "Share the source among N local processes."}
+    )
+    scheduler: str | None = field(
+        default=None, metadata={"metavar": "ADDRESS", "help": "Share it among a cluster's workers."}
+    )
+
+    def check(self, running: Given, *, has_start: bool) -> None:
+        """Refuse what does not go with one pass by many workers."""
+        if self.workers is not None and self.scheduler is not None:
+            raise OptionError("--workers and --scheduler do not go together; choose one")
+        most = 4 * (os.cpu_count() or 1)
+        if self.workers is not None and not 1 <= self.workers <= most:
+            raise OptionError(f"--workers is from 1 to {most} on this machine, not {self.workers}")
+        if has_start:
+            raise OptionError("--from does not go with a cluster; fit the new rows, then merge")
+        if running:
+            raise OptionError(
+                f"{opening.flag(min(running))} does not go with a cluster, which makes one pass "
+                "over what the source holds now"
+            )
+
+
+scaling_flags = flags_of(Scaling, "scaling", "Scaling out, with Dask")
+
+
+def fit_on_cluster(sources: Sequence[str], job: Job, scaling: Scaling, reading: Given) -> History:
+    """Learn the sources into the job's model."""
+    from stream_pca.dask import cluster
+    from stream_pca.dask.fitting import refuse_unmergeable, source_leaves
+
+    pca = job.pca
+    refuse_unmergeable(pca.options)
+    with closing(opening.open_source(sources, grow=job.grows, **reading)) as source:
+        parts, start = source.split(), source.position()
+    with ExitStack() as exits:
+        if scaling.scheduler is not None:
+            client = exits.enter_context(cluster.remote_client(scaling.scheduler))
+        else:  # a worker without a part would only take time to start
+            n_workers = min(scaling.workers or 1, len(parts) or 1)
+            client = exits.enter_context(cluster.local_client(n_workers))
+        leaves = source_leaves(parts, pca.fresh(), client)
+        learned = cluster.learn_watched(client, leaves, _Meter(len(leaves), exits))
+    pca.merge(learned.pca)
+    if objection := job.objection():
+        raise StreamPCAError(objection)
+    return History(
+        position=_joined(start, learned.positions),
+        lineage=[os.urandom(8).hex()],
+        settings=opening.settings(reading),
+        left_out=learned.left_out,
+        set_aside=learned.set_aside,
+    )
+
+
+def _joined(start: Position, ends: list[Position]) -> Position | None:
+    """Where one reader of every part would stand, so that `--from` and `merge` know the rows."""
+    if start["kind"] == "kafka":
+        from stream_pca_connectors.kafka.positions import join_positions
+
+        joined = join_positions({f"part {index}": end for index, end in enumerate(ends)})
+        return joined and joined | {"all_partitions": start["all_partitions"]}
+    last_parts = {entry["name"]: entry for end in ends for entry in end["files"]}
+    return start | {"files": [last_parts.get(entry["name"], entry) for entry in start["files"]]}
+
+
+class _Meter:
+    """Adds up the parts as they end: a live view on a terminal, and lines elsewhere."""
+
+    def __init__(self, n_parts: int, exits: ExitStack) -> None:
+        from stream_pca.cli.live import LiveView
+
+        self._view = LiveView(exits) if sys.stderr.isatty() else None
+        self._n_parts, self._ended = n_parts, 0
+        self._began = self._said = time.monotonic()
+        self._progress = Progress()
+
+    def __call__(self, rows: int, skipped: int, set_aside: int) -> None:
+        now, before = time.monotonic(), self._progress
+        self._ended += 1
+        rows, skipped = before.rows + rows, before.skipped_rows + skipped
+        self._progress = replace(
+            before,
+            rows=rows,
+            skipped_rows=skipped,
+            set_aside=before.set_aside + set_aside,
+            rate=(rows + skipped) / max(now - self._began, 1e-9),
+            done=self._ended / self._n_parts,
+        )
+        if self._view:
+            self._view(self._progress, tick=False)
+        elif self._ended == self._n_parts or now - self._said >= LINE_SECONDS:
+            self._said = now
+            say(f"{self._ended:,} of {self._n_parts:,} parts: {self._progress.line()}")

@@ -1,0 +1,179 @@
+"""The graph of one pass: a task learns each piece, and a tree merges their models."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from dask.delayed import Delayed, delayed
+
+from stream_pca.dask import tasks
+from stream_pca.dask.inputs import (
+    Opener,
+    is_array,
+    is_frame,
+    partition_place,
+    refuse_reading,
+    split,
+    whole_rows,
+)
+from stream_pca.errors import OptionError, StreamPCAError
+from stream_pca.estimator import StreamingPCA
+from stream_pca.options import Options
+
+log = logging.getLogger(__name__)
+
+FAN_IN = 8
+"""Models that one task merges."""
+_TASK_CELLS = 1 << 19
+"""Fewer values than this take less time to learn than a task takes to schedule."""
+
+
+def fit(
+    data: Any,
+    pca: StreamingPCA | None = None,
+    *,
+    sample_weight: Any = None,
+    times: Any = None,
+    scheduler: Any = None,
+    **reading: Any,
+) -> StreamingPCA:
+    """Make `pca` the model of `data` alone, in one pass, and return it.
+
+    Args:
+        data: A Dask array or data frame; one or several paths, globs or URLs; or an open source.
+        pca: The model, which is left as it was if the pass fails.
+        sample_weight: For an array, a value for each row. For a frame, a column's name or a
+            Dask series. Likewise `times`.
+        scheduler: A `distributed.Client`, or a scheduler's name. By default, Dask's current one.
+        reading: For paths and URLs, the options of the source, such as `columns` or `na`.
+    """
+    pca = StreamingPCA() if pca is None else pca
+    learned = partial_fit(
+        data, pca.fresh(), sample_weight=sample_weight, times=times, scheduler=scheduler, **reading
+    )
+    return pca.replace_with(learned)
+
+
+def partial_fit(
+    data: Any,
+    pca: StreamingPCA,
+    *,
+    sample_weight: Any = None,
+    times: Any = None,
+    scheduler: Any = None,
+    **reading: Any,
+) -> StreamingPCA:
+    """As `fit`, but `pca` keeps the rows that it has."""
+    blank = pca.fresh()
+    refuse_unmergeable(blank.options)
+    if is_array(data) or is_frame(data):
+        refuse_reading(reading)
+        if blank.options.timed and times is None:
+            raise OptionError("a half_life or window in time needs each row's time; pass times=")
+        plan = _array_leaves if is_array(data) else _frame_leaves
+        leaves = plan(data, blank, sample_weight, times)
+    elif sample_weight is None and times is None:
+        leaves = source_leaves(split(data, reading, grow=blank.options.takes_gaps), blank, scheduler)
+    else:
+        raise OptionError("a source takes its weights and times from weight_column and time_column")
+    return pca.merge(received(merged(leaves).compute(scheduler=scheduler)).pca)
+
+
+def refuse_unmergeable(options: Options, n_features: int = 0) -> None:
+    if options.order_matters:
+        raise OptionError(
+            "a half_life or window in rows cannot be shared among workers, whose rows have no "
+            "common order; give it in time, or learn on one machine"
+        )
+    options.require(options.method_for(n_features), "merge")
+
+
+def merged(leaves: Sequence[Delayed]) -> Delayed:
+    """The root of a tree of merges. Neighbours merge, so the result has no race in it."""
+    while len(leaves) > 1:
+        groups = (leaves[start : start + FAN_IN] for start in range(0, len(leaves), FAN_IN))
+        leaves = [_task("merge", tasks.merge, *group) for group in groups]
+    return leaves[0]
+
+
+def received(learned: tasks.Learned) -> tasks.Learned:
+    """Pass on the workers' warnings."""
+    for text in learned.warnings:
+        log.warning("%s", text)
+    return learned
+
+
+def source_leaves(parts: Sequence[Opener], blank: StreamingPCA, scheduler: Any) -> list[Delayed]:
+    look = _task("columns", partial(tasks.first_columns, parts, tasks.PROCESS))
+    width, names = look.compute(scheduler=scheduler) or (0, None)
+    refuse_unmergeable(blank.options, width)
+    work = [partial(tasks.learn_part, blank, names, part, tasks.PROCESS) for part in parts]
+    return [_task("learn", each) for each in work or [partial(tasks.Learned, blank)]]
+
+
+def _task(name: str, function: Callable[..., Any], *arguments: Any) -> Delayed:
+    """Whatever is not a result of Dask goes inside `function`, where Dask does not search it."""
+    task: Delayed = delayed(function, name=f"pca-{name}", pure=False)(
+        *arguments, dask_key_name=f"pca-{name}-{uuid4().hex}"
+    )
+    return task
+
+
+def _array_leaves(array: Any, blank: StreamingPCA, weights: Any, times: Any) -> list[Delayed]:
+    array, places = whole_rows(array)
+    width = 0 if math.isnan(array.shape[1]) else array.shape[1]
+    refuse_unmergeable(blank.options, width)
+    per_row = _beside_array(array, weights, "sample_weight"), _beside_array(array, times, "times")
+    pieces = list(zip(array.to_delayed().ravel(), *per_row, strict=True))
+    # A summary is as large as `width` rows, and costs as much to merge as several times that.
+    least = max(4 * min(width, 1024), _TASK_CELLS // (width or 1))
+    return [
+        _task("learn", partial(tasks.learn_pieces, blank, places[run]), *pieces[run])
+        for run in _runs(array.chunks[0], least)
+    ]
+
+
+def _runs(sizes: Sequence[float], least: int) -> Iterator[slice]:
+    """Runs of neighbouring chunks with at least so many rows. An unknown size counts as enough."""
+    start, rows = 0, 0.0
+    for stop, size in enumerate(sizes, 1):
+        rows += size
+        if not rows < least or stop == len(sizes):
+            yield slice(start, stop)
+            start, rows = stop, 0
+
+
+def _beside_array(array: Any, values: Any, name: str) -> list[Any]:
+    """The values that go with each chunk of rows."""
+    if values is None:
+        return [None] * array.numblocks[0]
+    import dask.array as da
+
+    values, sizes = da.asarray(values), array.chunks[0]  # type: ignore[no-untyped-call]
+    if values.ndim == 1 and math.isnan(array.shape[0]):
+        if values.numblocks != array.numblocks[:1] or not math.isnan(values.shape[0]):
+            raise StreamPCAError(f"{name} needs the array's length; call compute_chunk_sizes()")
+        return list(values.to_delayed())
+    if values.shape != array.shape[:1]:
+        raise StreamPCAError(f"{name} has shape {values.shape}, but there are {len(array)} rows")
+    return list(values.rechunk((sizes,), method="tasks").to_delayed())
+
+
+def _frame_leaves(frame: Any, blank: StreamingPCA, weights: Any, times: Any) -> list[Delayed]:
+    refuse_unmergeable(blank.options, len(frame.columns))
+    labels = []
+    for name, values in (("sample_weight", weights), ("times", times)):
+        if hasattr(values, "npartitions"):  # as a column, Dask lines it up with the rows
+            frame, values = frame.assign(**{f"<{name}>": values}), f"<{name}>"
+        if values is not None and not (isinstance(values, str) and values in frame.columns):
+            raise OptionError(f"{name} must be a Dask series, or name a column of the frame")
+        labels.append(values)
+    return [
+        _task("learn", partial(tasks.learn_pieces, blank, [partition_place(i)]), (rows, *labels))
+        for i, rows in enumerate(frame.to_delayed())
+    ]

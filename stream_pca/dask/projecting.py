@@ -1,0 +1,107 @@
+"""Lazy scores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from dask.delayed import delayed
+
+from stream_pca.arrays import work_dtype
+from stream_pca.basis import Basis
+from stream_pca.dask.inputs import (
+    Opener,
+    Place,
+    is_array,
+    is_frame,
+    partition_place,
+    refuse_reading,
+    split,
+    whole_rows,
+)
+from stream_pca.errors import StreamPCAError
+from stream_pca.estimator import StreamingPCA
+from stream_pca.service.job import Job
+from stream_pca_connectors.protocol import Batch
+
+
+def transform(data: Any, pca: StreamingPCA, **reading: Any) -> Any:
+    """The scores of `data` under the model as it is now. Nothing is computed until asked.
+
+    An array gives a Dask array. Anything else that `fit` takes gives a Dask data frame with the
+    columns `pc1`, `pc2` and so on, and for a frame, its index.
+    """
+    basis = pca.basis
+    # One entry in the graph, which each worker fetches once.
+    shared = delayed(basis, traverse=False)
+    if is_array(data):
+        refuse_reading(reading)
+        return _of_array(data, basis, shared)
+    import dask.dataframe as dd
+    import pandas as pd
+
+    if is_frame(data):
+        refuse_reading(reading)
+        if (names := basis.feature_names) is not None:  # so that Dask reads no other column
+            wanted = {*names, *(name.removesuffix("[0]") for name in names)}
+            data = data[[label for label in data.columns if str(label) in wanted] or data.columns]
+        meta = pd.DataFrame(index=data._meta.index, columns=basis.score_names, dtype=_dtype(data))
+        return data.map_partitions(_project_partition, shared, _dtype(data), meta=meta)
+    parts = split(data, reading, needs=basis.feature_names)
+    frames = [delayed(_project_part)(shared, delayed(part, traverse=False)) for part in parts]
+    meta = pd.DataFrame(columns=basis.score_names, dtype=float)
+    return dd.from_delayed(frames, meta, verify_meta=False) if frames else dd.from_pandas(meta, 1)
+
+
+def _dtype(frame: Any) -> Any:
+    return np.float32 if all(dtype == np.float32 for dtype in frame.dtypes) else np.float64
+
+
+def _of_array(array: Any, basis: Basis, shared: Any) -> Any:
+    array, places = whole_rows(array)
+    if array.shape[1] != len(basis.mean) and not np.isnan(array.shape[1]):
+        raise StreamPCAError(
+            f"the array has {array.shape[1]} columns, but the model has {len(basis.mean)} features"
+        )
+    meta = np.empty((0, 0), work_dtype(np.empty(0, array.dtype)))
+    chunks = array.chunks[0], (len(basis.components),)
+    return array.map_blocks(
+        _project_chunk, shared, delayed(places, traverse=False), chunks=chunks, meta=meta
+    )
+
+
+def _project_chunk(
+    rows: Any, basis: Basis, places: Sequence[Place], block_id: tuple[int, ...] = ()
+) -> Any:
+    with places[block_id[0]].explained():
+        return basis.transform(rows)
+
+
+def _project_partition(rows: Any, basis: Basis, dtype: Any, partition_info: Any = None) -> Any:
+    with partition_place(partition_info["number"]).explained():
+        if not len(rows):  # without cells, a column of vectors cannot show its width
+            return rows[[]].reindex(columns=basis.score_names).astype(dtype)
+        return basis.transform(rows).astype(dtype)
+
+
+def _project_part(basis: Basis, open_part: Opener) -> Any:
+    import pandas as pd
+
+    job = _Scoring(basis)
+    with closing(open_part()) as source:
+        job.feed_all(source)
+    return pd.DataFrame(np.concatenate(job.scores), columns=basis.score_names, copy=False)
+
+
+class _Scoring(Job):
+    """Keeps the scores of each batch. Bad rows go back to the source, as they do in learning."""
+
+    def __init__(self, basis: Basis) -> None:
+        super().__init__(StreamingPCA())  # without features, it lets every column through
+        self._basis = basis
+        self.scores = [np.empty((0, len(basis.components)))]
+
+    def step(self, batch: Batch) -> None:
+        self.scores.append(self._basis.transform(batch.values, columns=batch.columns))

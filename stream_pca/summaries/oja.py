@@ -1,51 +1,71 @@
-"""Block Oja, with a step for each direction that adapts to its variance."""
+"""Block Oja, with a step for each direction that adapts to the data."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from stream_pca.arrays import Floats, State
-from stream_pca.options import Options
-from stream_pca.summaries.protocol import Spectrum
+from stream_pca.arrays import Floats
+from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.sketch import Sketch
-from stream_pca.summaries.stacks import Increment, new_stack
-from stream_pca.summaries.subspaces import iterate
+from stream_pca.summaries.stacks import DenseStack, Stack
+from stream_pca.summaries.subspaces import iterate, left_pairs, orthonormal
 
-_HASTE = 0.3
-_EARLY = 0.2
+_EARLY = 0.3
+"""While a sparse block adds this share to the rows so far, it gets several steps."""
+_OVERSHOOT = 0.5
+"""A step longer than the average's by this share forgets the poor start sooner."""
+_JITTER = 0.003
 
 
 class Oja(Sketch):
-    """V ← V + A⁻¹ V Xᵀ X, where A is the scatter gathered so far along the directions V."""
+    """Each direction v moves by Xᵀ X v / a, and then all are made orthogonal again (Oja, 1982).
 
-    def __init__(self, n_features: int, options: Options) -> None:
-        super().__init__(n_features, options)
-        self._held = 1.0
+    The step's divisor a is the scatter gathered along v so far, less the part that is noise. So
+    there is no rate to tune, the scale of the data cancels, and a also estimates the variance.
+    """
 
     @staticmethod
     def sizes(n_features: int, k: int) -> tuple[int, int]:
-        rank = min(n_features, k + k // 4 + 10)
-        return rank, max(64, 2 * rank)
+        rank = min(n_features, k + k // 4 + 8)
+        return rank, max(96, 5 * rank // 2)
 
-    def _reduce(self, sketch: Floats, new: Increment) -> Floats:
-        old = len(sketch)
-        discount = (1 - new.share) ** _HASTE
-        self._held = discount * self._held * (1 - new.share) + new.share
-        sizes = np.sort(np.vecdot(sketch, sketch))[::-1]
-        coarse = old == self._rank and sizes[: self._k][-1] > 1e-9 * (sizes.sum() + new.energy)
-        stack = new_stack(sketch * discount**0.5, new, coarse=bool(coarse))
-        scores = np.zeros((stack.height, self._rank))
-        scores[:, :old] = stack.scores(stack.sketch)
-        scores[old:, old:] = self._random().standard_normal(scores[old:, old:].shape)
-        return iterate(stack, scores, 4 if not old else 2 if new.share > _EARLY else 1)[1]
+    def _tolerates_float32(self) -> bool:
+        return self._kth_share > 1e-7
 
-    def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
-        self._end_block()
-        return self._spectrum(k, center, scale, 1 / self._held)
+    def _reduce(self, stack: Stack, new: Increment) -> Floats:
+        old, dense = len(stack.sketch), isinstance(stack, DenseStack)
+        if isinstance(stack, DenseStack) and (not old or len(stack.block) <= self._rank + 1):
+            # The start, or so few rows, as of a merge, that the best answer costs no more.
+            values, mix = left_pairs(stack.rows, self._k)
+            return stack.mixed(mix[:, : np.count_nonzero(values[: self._rank])])
+        mix, regained = self._step(stack, new)
+        if old == self._rank and (dense or 0 < new.growth < _EARLY):
+            return stack.mixed(orthonormal(mix) * regained)
+        rows = iterate(stack, mix, 1 if dense else 3)[1]
+        sizes = np.einsum("ij,ij->i", rows, rows)
+        return rows[sizes > 1e-28 * sizes.max()]  # a row of zeros would never move again
 
-    def state(self) -> State:
-        return {**super().state(), "held": self._held}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._held = state["held"]
+    def _step(self, stack: Stack, new: Increment) -> tuple[Floats, Floats | float]:
+        """(the mix of the stack's rows that each direction moves to, a factor on its length)"""
+        old, n_rows = len(stack.sketch), new.rows.shape[0]
+        mix = np.zeros((stack.height, self._rank))
+        mix[:, :old] = stack.scores(stack.sketch)
+        sizes, pull = np.maximum(mix.diagonal()[:old], 1e-300), mix[old:, :old]
+        mix[:, :old] /= sizes
+        gains = np.einsum("ij,ij->j", pull, pull)  # of each direction's scatter, as a share
+        outside = new.energy - float(gains @ sizes)
+        regained: Floats | float = 1.0
+        if old == self._rank and outside > 1e-5 * new.energy:
+            np.fill_diagonal(mix, 1 - min(outside / n_rows, 0.9 * sizes.min()) / sizes)
+            overshoot = _OVERSHOOT * outside / new.energy
+            pull *= 1 + overshoot
+            # To overshoot is to keep less of the block, which the variance should not show.
+            regained = np.sqrt(
+                1 + overshoot**2 * gains / (1 + gains) / (1 + (1 + overshoot) ** 2 * gains)
+            )
+        # Random mixes start the directions that are missing. A trace of them in the spare ones
+        # lets those find a direction to which they are all orthogonal.
+        first = min(old, max(self._k, self._rank - 4))
+        trace = self._random().standard_normal((n_rows, self._rank - first))
+        mix[old:, first:] += _JITTER / n_rows**0.5 * trace
+        return mix, regained

@@ -47,6 +47,12 @@ class Pending:
     def suits(self, rows: Rows) -> bool:
         return not self.size or is_sparse(rows) == bool(self._pieces)
 
+    def needless_until(self, rows: Rows, start: int) -> int:
+        """Where a whole block from `start` ends, if it can be learned without a copy; else 0."""
+        stop = start + self._dense_rows
+        plain = isinstance(rows, np.ndarray) and rows.dtype in (FLOAT32, FLOAT64)
+        return stop if plain and not self.size and stop <= len(rows) else 0
+
     def take(self, rows: Rows, roots: Floats | None, start: int) -> int:
         """Copy rows from `start` on until the block is full; return where that stopped."""
         if is_sparse(rows):

@@ -10,10 +10,11 @@ import numpy as np
 
 from stream_pca.arrays import Floats, Indices, Rows, State, is_sparse, take_columns
 from stream_pca.options import Options
+from stream_pca.summaries.increment import Increment, of_block, of_sketch
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.pending import Pending
 from stream_pca.summaries.protocol import Spectrum
-from stream_pca.summaries.stacks import Increment
+from stream_pca.summaries.stacks import Stack, new_stack
 from stream_pca.summaries.weights import Tally, Weights
 
 
@@ -32,6 +33,8 @@ class Sketch(ABC):
         self._fade = 1.0
         """A factor on the sketch's scatter, not yet applied."""
         self._blocks = 0
+        self._kth_share = 0.0
+        """The k-th variance's share of the total, after the last block."""
         self._size_for(n_features)
 
     @staticmethod
@@ -40,8 +43,12 @@ class Sketch(ABC):
         """(rows of the sketch, rows of a dense block)"""
 
     @abstractmethod
-    def _reduce(self, sketch: Floats, new: Increment) -> Floats:
-        """The next sketch. Both it and `sketch` are multiplied by `new.factors`."""
+    def _reduce(self, stack: Stack, new: Increment) -> Floats:
+        """The next sketch, in the units of the stack."""
+
+    @abstractmethod
+    def _tolerates_float32(self) -> bool:
+        """Whether the next block may be multiplied in it."""
 
     def _size_for(self, n_features: int) -> None:
         self._rank, dense_rows = self.sizes(n_features, self._k)
@@ -71,68 +78,56 @@ class Sketch(ABC):
     def update(self, rows: Rows, weights: Weights) -> None:
         if not self._pending.suits(rows):
             self._end_block()
-        start = 0
-        while start < rows.shape[0]:
-            if not self._pending.full:
-                start = self._pending.take(rows, weights.roots, start)
-            if self._pending.full:
-                self._end_block()
+        start, n_rows = 0, rows.shape[0]
+        while start < n_rows:
+            if stop := self._pending.needless_until(rows, start):
+                roots = weights.roots
+                self._learn(rows[start:stop], None if roots is None else roots[start:stop])
+            else:
+                stop = self._pending.take(rows, weights.roots, start)
+                if self._pending.full:
+                    self._end_block()
+            start = stop
         self._tally = self._tally.plus(weights.tally)
 
     def offer(self, rows: Rows) -> bool:
         return False
 
     def _end_block(self) -> None:
-        if self._fade != 1:
-            self._sketch, self._fade = self._sketch * self._fade**0.5, 1.0
-        if not self._pending.size:
-            return
-        rows, roots = self._pending.contents()
-        weight = float(rows.shape[0] if roots is None else roots @ roots)
-        if weight:
-            before, after = self._moments, self._moments.copy()
-            after.update(rows, Weights(Tally(0, weight), roots))
-            # About this point between the old mean and the block's, the block's scatter is all
-            # that the total gains, the move of the mean included.
-            old = (before.tally.weight / after.tally.weight) ** 0.5
-            offset = after.offset - old / (1 + old) * _mean_gap(after, before)
-            self._fold(after, rows, roots, after.origin, offset)
-        self._pending.clear()
+        if self._pending.size:
+            self._learn(*self._pending.contents())
+            self._pending.clear()
 
-    def _fold(
-        self, after: Moments, rows: Rows, roots: Floats | None, origin: Floats, offset: Floats
-    ) -> None:
-        """Fold in the rows that take the moments to `after`."""
-        squares = after.squares
-        gained, total = squares - self._moments.squares, float(squares.sum())
-        share = 1 - self._moments.tally.weight / after.tally.weight
-        sketch, factors = self._sketch, None
-        if self._options.standardize or not 1e-12 < total < 1e12:
-            divisors = np.sqrt(squares if self._options.standardize else total * (squares > 0))
-            factors = np.divide(1, divisors, out=np.zeros_like(divisors), where=divisors > 0)
-            sketch, gained = sketch * factors, gained * factors * factors
-        energy = max(0.0, float(gained.sum()))
-        sketch = self._reduce(
-            sketch, Increment(rows, roots, origin, offset, factors, energy, share)
-        )
-        if factors is not None:
-            sketch *= divisors
-        self._sketch, self._moments, self._blocks = sketch, after, self._blocks + 1
+    def _learn(self, rows: Rows, roots: Floats | None) -> None:
+        if roots is None or roots @ roots > 0:
+            room = len(self._sketch) if self._tolerates_float32() else None
+            standardize = self._options.standardize
+            self._fold(of_block(rows, roots, self._moments, standardize=standardize, room=room))
+
+    def _faded(self) -> Floats:
+        return self._sketch if self._fade == 1 else self._sketch * self._fade**0.5
+
+    def _fold(self, new: Increment) -> None:
+        sketch = self._faded() if new.factors is None else self._faded() * new.factors
+        sketch = self._reduce(new_stack(sketch, new), new)
+        sizes = np.sort(np.einsum("ij,ij->i", sketch, sketch))[::-1]
+        k = min(self._k, self._rank)
+        self._kth_share = float(sizes[k - 1]) / new.total if len(sizes) >= k and new.total else 0.0
+        if new.units is not None:
+            sketch *= new.units
+        self._sketch, self._fade = sketch, 1.0
+        self._moments, self._blocks = new.after, self._blocks + 1
 
     def _random(self) -> np.random.Generator:
         return np.random.default_rng([self._options.random_state or 0, self._blocks])
 
-    def _join(self, other: Self) -> None:
-        """Fold in the sketch of `other`, neither having pending rows."""
+    def merge(self, other: Self) -> None:
+        other = other.copy()
         ours, theirs = self.moments, other.moments
-        after = ours.copy()
-        after.merge(theirs)
         if theirs.tally.weight:
-            balance = ours.tally.weight * (theirs.tally.weight / after.tally.weight)
-            rows = np.vstack([other._sketch, balance**0.5 * _mean_gap(ours, theirs)])
-            zeros = np.zeros(rows.shape[1])
-            self._fold(after, rows, None, zeros, zeros)
-        self._tally = after.tally
+            standardize = self._options.standardize
+            self._fold(of_sketch(other._faded(), theirs, ours, standardize=standardize))
+        self._tally = self._tally.plus(other._tally)
 
     def scale(self, factor: float) -> None:
         self._moments.scale(factor)
@@ -144,10 +139,9 @@ class Sketch(ABC):
         self._sketch = take_columns(self._sketch, source)
         self._size_for(len(source))
 
-    def _spectrum(self, k: int | None, center: bool, scale: Floats, gain: float = 1.0) -> Spectrum:
-        """Of the sketch, with its scatter multiplied by `gain`."""
+    def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
         moments, width = self.moments, len(scale)
-        rows = self._sketch * (gain**0.5 * (moments.squares > 0) / scale)
+        rows = self._sketch * (self._fade**0.5 * (moments.squares > 0) / scale)
         if not center:
             rows = np.vstack([rows, moments.tally.weight**0.5 * moments.mean / scale])
         k = min(k or max(self._k, len(rows)), width)
@@ -171,12 +165,14 @@ class Sketch(ABC):
             "sketch": self._sketch,
             "fade": self._fade,
             "blocks": self._blocks,
+            "kth_share": self._kth_share,
             "pending": self._pending.state(),
         }
 
     def restore(self, state: State) -> None:
         self._moments, self._tally = Moments.from_state(state["moments"]), Tally(**state["tally"])
         self._sketch, self._fade, self._blocks = state["sketch"], state["fade"], state["blocks"]
+        self._kth_share = state["kth_share"]
         if self._sketch.shape[1:] != self._moments.origin.shape:
             raise TypeError("the sketch and the moments differ in shape")
         self._pending.restore(state["pending"], self._sketch.shape[1])
@@ -185,11 +181,6 @@ class Sketch(ABC):
 def _sparse_rows(n_features: int) -> int:
     """Enough rows to repay the passes over a sketch of this width."""
     return min(max(4096, n_features // 4), 1 << 17)
-
-
-def _mean_gap(a: Moments, b: Moments) -> Floats:
-    """a's mean less b's, without rounding either."""
-    return (a.origin - b.origin) + (a.offset - b.offset)
 
 
 def _right_pairs(rows: Floats, k: int) -> tuple[Floats, Floats]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from stream_pca.arrays import FLOAT32, FLOAT64, Floats, Rows, is_sparse
-from stream_pca.chunks import centred_chunks
+from stream_pca.arrays import FLOAT32, FLOAT64, Floats, is_sparse
+from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.products import shift_sparse
 from stream_pca.threads import map_rows
 
@@ -15,65 +15,52 @@ _THREAD_WORK = 1 << 22
 """Sparse multiplications that repay waking a thread."""
 
 
-class Increment(NamedTuple):
-    """What a block adds to the scatter: Zᵀ Z, for Z = roots (rows - origin - offset) factors."""
-
-    rows: Rows
-    roots: Floats | None
-    origin: Floats
-    offset: Floats
-    factors: Floats | None
-    """One for each feature: they standardize, or bring extreme values near 1."""
-    energy: float
-    """The sum of the squares of Z."""
-    share: float
-    """The block's part of all the weight so far."""
-
-
 class DenseStack:
-    """With `coarse`, the block is multiplied in float32. The sketch is always kept in float64."""
+    """The block may be multiplied in float32. The sketch is always kept in float64."""
 
-    def __init__(self, sketch: Floats, new: Increment, *, coarse: bool) -> None:
-        self.sketch, self.coarse = sketch, coarse
-        self.height = len(sketch) + len(new.rows)
-        self.rows = np.empty((self.height, sketch.shape[1]), FLOAT32 if coarse else FLOAT64)
-        self.rows[: len(sketch)] = sketch
-        self.block = self.rows[len(sketch) :]
-        plain = coarse and new.roots is None and new.factors is None
-        dtype = new.rows.dtype if plain else FLOAT64
-        # The centre in two parts, where one would round it by more than the rows are rounded.
-        near = (new.origin + new.offset).astype(dtype)
-        rest = (new.origin - near) + new.offset
-        matters = not plain or len(new.rows) * (rest @ rest) > 1e-14 * new.energy
-        rest = rest.astype(dtype)
-        for part, chunk in centred_chunks(new.rows, near, dtype):
-            if matters:
-                chunk -= rest
+    def __init__(self, sketch: Floats, new: Increment) -> None:
+        old = len(sketch)
+        self.sketch, self.height, self.narrow = sketch, old + len(new.rows), new.narrow is not None
+        self.rows = np.empty((self.height, sketch.shape[1])) if new.narrow is None else new.narrow
+        self.rows[:old] = sketch
+        self.block = self.rows[old:]
+        offset = new.offset.astype(self.rows.dtype)
+        if self.narrow:
+            self.block -= (
+                offset if new.roots is None else np.outer(new.roots.astype(FLOAT32), offset)
+            )
+        else:
+            np.subtract(new.rows, new.origin, out=self.block)
+            self.block -= offset
             if new.roots is not None:
-                chunk *= new.roots[part, None]
-            if new.factors is not None:
-                chunk *= new.factors
-            self.block[part] = chunk
+                self.block *= new.roots[:, None]
+        if new.factors is not None:
+            self.block *= new.factors.astype(self.rows.dtype)
 
     def scores(self, directions: Floats) -> Floats:
         """M directionsᵀ"""
         if directions is self.sketch:
             directions = self.rows[: len(directions)]
-        product = directions.astype(self.rows.dtype, copy=False) @ self.rows.T
-        return np.asarray(product.T, FLOAT64)
+        return np.asarray(self.rows @ directions.astype(self.rows.dtype, copy=False).T, FLOAT64)
 
     def mixed(self, mix: Floats) -> Floats:
         """mixᵀ M"""
-        if not self.coarse:
+        if not self.narrow:
             return np.asarray(mix.T @ self.rows)
+        # The rounding of float32 must stay in proportion to the block, however long the stream.
         old = len(self.sketch)
-        result: Floats = mix[:old].T @ self.sketch
-        result += mix[old:].T.astype(FLOAT32) @ self.block
-        return result
+        if mix.shape[1] == old and mix.diagonal().mean() > 0.9:
+            change = (mix - np.eye(*mix.shape)).T.astype(FLOAT32) @ self.rows
+            result = change.astype(FLOAT64)
+            result += self.sketch
+        else:
+            result = mix[:old].T @ self.sketch
+            result += mix[old:].T.astype(FLOAT32) @ self.block
+        return np.asarray(result)
 
     def gram(self) -> Floats:
-        """M Mᵀ"""
-        return np.asarray(self.rows @ self.rows.T, FLOAT64)
+        """M Mᵀ, in the type of the stack."""
+        return np.asarray(self.rows @ self.rows.T)
 
 
 class SparseStack:
@@ -110,10 +97,8 @@ class SparseStack:
 Stack = DenseStack | SparseStack
 
 
-def new_stack(sketch: Floats, new: Increment, *, coarse: bool) -> Stack:
-    if is_sparse(new.rows):
-        return SparseStack(sketch, new)
-    return DenseStack(sketch, new, coarse=coarse)
+def new_stack(sketch: Floats, new: Increment) -> Stack:
+    return SparseStack(sketch, new) if is_sparse(new.rows) else DenseStack(sketch, new)
 
 
 def _multiply(sparse: Any, dense: Floats) -> Floats:

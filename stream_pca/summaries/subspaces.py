@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stream_pca.arrays import FLOAT32, Floats
+from stream_pca.arrays import FLOAT32, FLOAT64, Floats
 from stream_pca.summaries.stacks import Stack
 
 _DOUBT = 1e-12
@@ -25,8 +25,19 @@ def whitener(gram: Floats) -> Floats | None:
         lower = np.linalg.cholesky(gram / norms / norms[:, None])
     except np.linalg.LinAlgError:
         return None
-    inverse = np.linalg.inv(lower)
+    inverse = _invert(lower)
     return inverse / norms if np.abs(inverse).max(initial=0) < 30 else None
+
+
+def _invert(lower: Floats) -> Floats:
+    """By halves, as NumPy has no triangular solver, and SciPy's would wake a second BLAS."""
+    if (half := len(lower) // 2) < 24:
+        return np.asarray(np.linalg.inv(lower), FLOAT64)
+    inverse = np.zeros_like(lower)
+    first = inverse[:half, :half] = _invert(lower[:half, :half])
+    second = inverse[half:, half:] = _invert(lower[half:, half:])
+    inverse[half:, :half] = -second @ lower[half:, :half] @ first
+    return inverse
 
 
 def orthonormal(columns: Floats) -> Floats:
@@ -41,7 +52,7 @@ def left_pairs(rows: Floats, k: int, gram: Floats | None = None) -> tuple[Floats
     The Gram matrix is quick, but squares the condition number. Where that would blur any of the
     top k, the rows are factored instead.
     """
-    values, vectors = np.linalg.eigh(rows @ rows.T if gram is None else gram)
+    values, vectors = np.linalg.eigh(np.asarray(rows @ rows.T if gram is None else gram, FLOAT64))
     values, vectors, floor = values[::-1], vectors[:, ::-1], 1e-13
     if rows.dtype != FLOAT32 and values[:k][-1] < 1e-6 * values[0]:
         vectors, singular, _ = np.linalg.svd(np.linalg.qr(rows.T, "r").T, full_matrices=False)
@@ -59,16 +70,16 @@ def iterate(stack: Stack, scores: Floats, passes: int) -> tuple[Floats, Floats]:
     return mix, rows
 
 
-def norm_bound(gram: Floats) -> float:
-    """At least the largest eigenvalue, and a few percent more: the Schatten 32-norm."""
-    power, bound = gram, 1.0
-    for exponent in (1, 2, 4, 8, 16):
-        if exponent > 1:
-            power = power.T @ power
-        if not (peak := float(np.abs(power.diagonal()).max())):
-            return 0.0
-        power, bound = (power / peak).astype(FLOAT32, copy=False), bound * peak ** (1 / exponent)
-    return float(1.0001 * bound * np.linalg.norm(power) ** (1 / 16))
+def norm_bound(symmetric: Floats) -> float:
+    """At least the largest eigenvalue, and a little more: the Schatten 16-norm."""
+    peak = float(max(symmetric.max(), -symmetric.min()))
+    if peak < np.finfo(symmetric.dtype).tiny:
+        return peak * len(symmetric)
+    # The largest eigenvalue is now between 1 and the size, so its powers stay in range.
+    power = (symmetric / peak).astype(FLOAT32, copy=False)
+    for _ in range(3):
+        power = power.T @ power
+    return 1.0001 * peak * float(np.einsum("ij,ij", power, power, dtype=float)) ** (1 / 16)
 
 
 def sampled_norm(apply: Callable[[Floats], Floats], size: int, rng: np.random.Generator) -> float:

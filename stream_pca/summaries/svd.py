@@ -9,10 +9,11 @@ import numpy as np
 
 from stream_pca.arrays import Floats, Indices, State, take_columns
 from stream_pca.options import Options
+from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.protocol import Spectrum
 from stream_pca.summaries.sketch import Sketch
-from stream_pca.summaries.stacks import DenseStack, Increment, new_stack
-from stream_pca.summaries.truncation import COARSE_ROUNDING, Goal, cut_dense, cut_sparse
+from stream_pca.summaries.stacks import DenseStack, Stack
+from stream_pca.summaries.truncation import NARROW_ROUNDING, Goal, cut_dense, cut_sparse
 
 
 class IncrementalSVD(Sketch):
@@ -32,38 +33,35 @@ class IncrementalSVD(Sketch):
 
     @staticmethod
     def sizes(n_features: int, k: int) -> tuple[int, int]:
-        rank = min(n_features, k + k // 2 + 20)
+        rank = min(n_features, k + 3 * k // 5 + 25)
         # Each block adds about one row's energy outside the sketch to the bound. This many rows
         # hold that near the k-th variance where the i-th is i ** -0.8.
         outside = 5 * (n_features**0.2 - rank**0.2) * k**0.8
-        return rank, max(96, 2 * rank, round(0.65 * outside))
+        return rank, max(128, 2 * rank, round(0.65 * outside))
 
-    def _reduce(self, sketch: Floats, new: Increment) -> Floats:
-        factors = 1.0 if new.factors is None else new.factors
-        sizes = np.sort(np.vecdot(sketch, sketch))[::-1]
-        total = float(sizes.sum()) + new.energy
-        kth = float(sizes[: self._k][-1]) if len(sizes) >= min(self._k, self._rank) else 0.0
-        # Once the rank has overflowed, float32 will do wherever it can see the k-th component.
-        inexact = (self._lost * factors * factors).max() > 1e-10 * total
-        coarse = inexact and kth > 2 * COARSE_ROUNDING * max(total, new.energy / (new.share or 1))
-        stack = new_stack(sketch, new, coarse=bool(coarse))
-        goal = Goal(self._k, self._rank, new.energy, kth * new.share / ((1 - new.share) or 1))
+    def _tolerates_float32(self) -> bool:
+        # Not while the result is exact, nor where its rounding would hide the k-th component.
+        if self._kth_share < 2 * NARROW_ROUNDING:
+            return False
+        squares = self._moments.squares
+        return bool(
+            (self._lost > 1e-10 * (squares if self._options.standardize else squares.sum())).any()
+        )
+
+    def _reduce(self, stack: Stack, new: Increment) -> Floats:
+        goal = Goal(self._k, self._rank, new.energy, self._kth_share * new.usual)
         if isinstance(stack, DenseStack):
             sketch, lost = cut_dense(stack, goal)
         else:
             sketch, lost = cut_sparse(stack, goal, self._random())
-        if new.factors is None:
-            self._lost = self._lost + lost
-        else:
-            units = np.divide(1, new.factors, out=np.zeros_like(self._lost), where=new.factors > 0)
-            self._lost = self._lost + lost * units * units
+        self._lost = self._lost + (lost if new.units is None else lost * new.units**2)
         return sketch
 
     def merge(self, other: Self) -> None:
         other = other.copy()
         other._end_block()
+        super().merge(other)
         self._lost = self._lost + other._lost
-        self._join(other)
 
     def scale(self, factor: float) -> None:
         super().scale(factor)
@@ -74,7 +72,7 @@ class IncrementalSVD(Sketch):
         self._lost = take_columns(self._lost, source)
 
     def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
-        spectrum, moments = self._spectrum(k, center, scale), self.moments
+        spectrum, moments = super().solve(k, center=center, scale=scale), self.moments
         lost = (self._lost * (moments.squares > 0) / scale**2).max() / moments.tally.freedom
         rounding = max(1e-12, 4 * moments.epsilon) * spectrum.variances[0]
         return replace(spectrum, error_bound=float(lost + rounding))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_pca.arrays import Floats
+from stream_pca.arrays import FLOAT32, FLOAT64, Floats
 from stream_pca.summaries.stacks import DenseStack, SparseStack
 from stream_pca.summaries.subspaces import (
     iterate,
@@ -18,7 +18,7 @@ from stream_pca.summaries.subspaces import (
     whitener,
 )
 
-COARSE_ROUNDING = 1e-6
+NARROW_ROUNDING = 1e-6
 """What float32 products may cost a direction, as a share of the block's energy."""
 _SPARSE_PASSES = 4
 
@@ -32,6 +32,11 @@ class Goal(NamedTuple):
     """The scatter that the k-th component would gain from such a block, at its rate so far."""
 
     @property
+    def negligible(self) -> float:
+        """A loss that is no more than rounding."""
+        return max(1e-26 * self.energy, 1e-12 * self.kth)
+
+    @property
     def spare(self) -> int:
         """How many of the weakest rows may be given up to make room for a new direction."""
         return max(0, self.rank - self.k) // 2
@@ -39,37 +44,79 @@ class Goal(NamedTuple):
 
 def cut_dense(stack: DenseStack, goal: Goal) -> tuple[Floats, float]:
     """By one step of subspace iteration if the block holds no news, and else by an SVD."""
-    old = len(stack.sketch)
-    gram = stack.gram() if stack.coarse else None
-    products = stack.scores(stack.sketch) if gram is None else gram[:, :old]
-    rounding = COARSE_ROUNDING * goal.energy * stack.coarse
-    whiten, news = whitener(products[:old]) if old else None, False
-    if whiten is not None:
-        scores = products @ whiten.T  # in an orthonormal basis of the sketch
-        negligible = max(1e-26 * goal.energy, 1e-12 * goal.kth)
-        if gram is None:
-            outside = stack.block - (scores[old:] @ whiten) @ stack.sketch
-            lost = energy = float(np.vdot(outside, outside))
-            if lost > max(negligible, goal.kth / 2) and old == goal.rank:
-                lost = norm_bound(outside @ outside.T)
-            del outside
-        else:
-            outside = gram[old:, old:] - scores[old:] @ scores[old:].T
-            lost, energy = norm_bound(outside), float(outside.trace())
+    gram = stack.gram() if stack.narrow else None
+    step = (
+        _exact_step(stack, goal) if gram is None else _shifted_step(gram, len(stack.sketch), goal)
+    )
+    rounding, news = NARROW_ROUNDING * goal.energy * stack.narrow, False
+    if step is not None:
+        negligible = goal.negligible
         # News is a direction outside the sketch that stands out from the others there, and that
         # would join the top k if it kept on.
-        news = lost > max(2 * goal.kth, 3 * energy / len(stack.block), negligible)
-        # The step ignores the pull of what is outside, so that has to be the weaker.
-        settled = old == goal.rank and lost < _CALM * np.sort(products.diagonal())[goal.spare]
-        if lost <= negligible or (settled and not news):
-            return stack.mixed(orthonormal(scores)), lost + rounding
+        news = step.lost > max(2 * goal.kth, 3 * step.mean, negligible)
+        if step.lost <= negligible or (step.settled and not news):
+            return stack.mixed(orthonormal(step.scores)), step.lost + rounding
     values, mix = left_pairs(stack.rows, goal.k, gram)
     lost = float(values[goal.rank]) if len(values) > goal.rank else 0.0
     kept = _kept(values, goal, lost if news else 0.0)
     return stack.mixed(mix[:, : len(kept)] * np.sqrt(kept)), lost + rounding
 
 
-_CALM = 1.0
+class _Step(NamedTuple):
+    scores: Floats
+    """They span the mixes of the stack's rows that stay."""
+    lost: float
+    mean: float
+    """The mean energy of a row outside the sketch."""
+    settled: bool
+    """Whether the sketch is full, and outweighs what is outside, whose pull one step ignores."""
+
+
+_CALM = 1
+
+
+def _exact_step(stack: DenseStack, goal: Goal) -> _Step | None:
+    """With what is outside the sketch formed outright, so that no spread of sizes hides it."""
+    old = len(stack.sketch)
+    products = stack.scores(stack.sketch)
+    if not old or (whiten := whitener(products[:old])) is None:
+        return None
+    scores = products @ whiten.T
+    outside = (scores[old:] @ whiten) @ stack.sketch
+    outside -= stack.block
+    lost = energy = float(np.einsum("ij,ij", outside, outside))
+    if lost > max(goal.negligible, goal.kth / 2):
+        lost = norm_bound(outside @ outside.T)
+    return _Step(scores, lost, energy / len(outside), _is_settled(products.diagonal(), lost, goal))
+
+
+def _shifted_step(gram: Floats, old: int, goal: Goal) -> _Step | None:
+    """From the Gram matrix [[A, C], [Cᵀ, H]] less a multiple s of the identity.
+
+    Noise in many features adds about as much to every eigenvalue, which would slow the iteration.
+    With A - s = L Lᵀ and P = Cᵀ L⁻ᵀ, keeping the mixes [L; P] loses at most s plus the norm of
+    the Schur complement H - s - P Pᵀ.
+    """
+    columns = gram[:, :old].astype(FLOAT64)
+    sizes = columns.diagonal().copy()
+    inside = np.einsum("ij,ij->j", columns[old:], columns[old:]) / sizes
+    mean = max(0.0, float(gram.diagonal()[old:].sum() - inside.sum())) / (len(gram) - old)
+    for shift in (min(mean, 0.9 * float(sizes.min())), 0.0):
+        np.fill_diagonal(columns, sizes - shift)
+        if (whiten := whitener(columns[:old])) is not None:
+            break
+    else:
+        return None
+    scores = columns @ whiten.T
+    pull = scores[old:].astype(FLOAT32)
+    outside = gram[old:, old:] - pull @ pull.T
+    np.fill_diagonal(outside, outside.diagonal() - shift)
+    excess = norm_bound(outside)
+    return _Step(scores, shift + excess, mean, _is_settled(sizes - shift, excess, goal))
+
+
+def _is_settled(sizes: Floats, outside: float, goal: Goal) -> bool:
+    return len(sizes) == goal.rank and bool(outside < _CALM * np.sort(sizes)[goal.spare])
 
 
 def cut_sparse(stack: SparseStack, goal: Goal, rng: np.random.Generator) -> tuple[Floats, float]:

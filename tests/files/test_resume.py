@@ -178,7 +178,7 @@ def test_a_slow_pipe_gives_rows_as_they_come(pipe, first, second):
     assert not drain(opened).batches
 
 
-def test_a_pipe_resumes_only_on_the_same_data(pipe):
+def test_a_replayed_pipe_resumes_and_another_is_new(pipe):
     def fed(rows, **choices):
         feeder = threading.Thread(target=pipe.write_text, args=(text(lines(rows)),), daemon=True)
         feeder.start()
@@ -186,8 +186,7 @@ def test_a_pipe_resumes_only_on_the_same_data(pipe):
 
     position = fed(X[:100]).position
     assert_array_equal(fed(X, position=position).values, X[100:])
-    with pytest.raises(SourceError, match="not what the snapshot was reading"):
-        fed(X[::-1], position=position)
+    assert_array_equal(fed(X[::-1], position=position).values, X[::-1])
 
 
 def test_a_rejected_row_is_named(save):

@@ -21,7 +21,7 @@ from stream_pca_connectors.files.series import to_numbers, to_times
 from stream_pca_connectors.files.table import Plan, Rows, parse_carefully
 
 _SMALLEST = 1 << 12
-_WIDE = 400
+_WIDE = 4000
 """From this many columns on, polars is faster reading all cells as one column."""
 
 

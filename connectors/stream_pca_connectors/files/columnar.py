@@ -21,6 +21,8 @@ _PAGES = 2 << 20
 """What a column being decoded holds, as Parquet is usually written: a dictionary and a page."""
 _DECODING = 96 << 20
 """What all the columns being decoded may hold together."""
+_STRIPES = 128
+"""About the most temporary files to have open."""
 
 
 class _TableReader(Reader):
@@ -46,8 +48,7 @@ class _TableReader(Reader):
 
 
 def _block_rows(row_bytes: float) -> int:
-    # Each column of a block has a cost of its own, which wide rows repay only in larger blocks.
-    return max(1, int(limits.BLOCK * (2 if row_bytes > 2000 else 1) / max(row_bytes, 1)))
+    return max(1, int(limits.BLOCK / max(row_bytes, 1)))
 
 
 class ParquetReader(_TableReader):
@@ -117,17 +118,21 @@ class ParquetReader(_TableReader):
             yield from blocks(names)
             return
         # Too many columns to decode side by side: a few at a time go to temporary files.
-        step = max(1, int(len(names) * _DECODING / held / 2))
+        step = max(1, len(names) // _STRIPES, int(len(names) * _DECODING / held / 4))
         with ExitStack() as closing:
-            spilled = []
+            folder, spilled = closing.enter_context(tempfile.TemporaryDirectory()), []
             for start in range(0, len(names), step):
-                file = closing.enter_context(tempfile.TemporaryFile(buffering=0))
                 first = next(stripe := blocks(names[start : start + step]))
-                with pa.ipc.new_stream(file, first.schema) as writer:
+                with (
+                    pa.OSFile(f"{folder}/{start}", "w") as file,
+                    pa.ipc.new_stream(file, first.schema) as writer,
+                ):
                     for block in chain([first], stripe):
                         writer.write_batch(block)
-                file.seek(0)
-                spilled.append(pa.ipc.open_stream(file))
+                spilled.append(
+                    pa.ipc.open_stream(closing.enter_context(pa.OSFile(f"{folder}/{start}")))
+                )
+            pa.default_memory_pool().release_unused()
             fields = [field for stripe in spilled for field in stripe.schema]
             schema = pa.schema(fields, self._file.schema_arrow.metadata)
             for stripes in zip(*spilled, strict=True):

@@ -95,7 +95,7 @@ class Dialect:
 def any_number(cell: str) -> float | None:
     """The number in a cell whose decimal mark is not yet known."""
     value = to_number(cell)
-    return to_number(cell, ",") if value is None else value
+    return to_number(cell, ",") if value is None and ("," in cell or "." in cell) else value
 
 
 def is_number(cell: str) -> bool:

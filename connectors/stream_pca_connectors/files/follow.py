@@ -54,8 +54,7 @@ class Follower:
         if entry.inode is not None and not entry.is_in(entry.stream):
             log.warning("%s was emptied or replaced; reading it from its start", entry.place.label)
             entry.close()
-            entry.state, entry.skip, entry.mark, entry.inode = {}, 0, None, None
-            entry.rotated, entry.first_row = False, None
+            entry.start_over()
         return True
 
     def look(self, entries: list[Entry]) -> list[Entry]:

@@ -42,6 +42,10 @@ class Place:
         return not self.remote and self.address != "-" and Path(self.address).is_file()
 
     @property
+    def pipe(self) -> bool:
+        return not self.remote and not self.regular
+
+    @property
     def label(self) -> str:
         """Its name in messages."""
         if self.address == "-":

@@ -128,7 +128,7 @@ class LineReader(Reader):
         return self.parse(block, self.state["line"], self.stream.ended)
 
     def _block(self, final: bool) -> bytes:
-        size = int(limits.BLOCK * self.block_share)
+        size = self.stream.near_line_end(int(limits.BLOCK * self.block_share))
         left = self.state.get("stop", 1 << 62) - self.stream.offset
         while True:
             data = with_line_feeds(self.stream.peek(min(size, left)))

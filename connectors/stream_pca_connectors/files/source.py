@@ -9,10 +9,10 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,14 +22,20 @@ from stream_pca_connectors.files.formats import open_reader
 from stream_pca_connectors.files.listing import Place, expand
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.files.reader import Context, Reader, State
-from stream_pca_connectors.files.stream import HEAD, Stream
-from stream_pca_connectors.files.tracking import Entry, newcomers, recover, replaced
+from stream_pca_connectors.files.stream import Stream
+from stream_pca_connectors.files.tracking import Entry, newcomers, recover
 from stream_pca_connectors.protocol import Batch, Position, Source, SourceError, Status
 from stream_pca_connectors.selection import Selection
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 log = logging.getLogger(__name__)
 
 _POLL = 0.2
+_WORTH_A_THREAD = 50_000
+"""Cells in a block."""
+_Parsed = tuple[Batch | None, State]
 
 
 class FileSource:
@@ -52,6 +58,9 @@ class FileSource:
         self._start()
         self._held: Batch | None = None
         """The block being handed out. Its entry's state stays before it until all of it is."""
+        self._after_held: State = {}
+        self._ahead: Future[_Parsed] | None = None
+        """The block after it, which is parsed while the caller works."""
         self._provisional: list[Batch] = []
 
     def _start(self) -> None:
@@ -100,12 +109,11 @@ class FileSource:
         return Batch(np.empty((0, len(used) or self._columns.width or 0)), used or None, str)
 
     def _hand_out(self, entry: Entry, block: Batch, limit: int | None) -> Batch:
-        assert entry.reader
         start = min(entry.skip, len(block))
         stop = min(len(block), start + limit) if limit else len(block)
         entry.skip += stop - start
         if stop == len(block):
-            entry.state, entry.skip, self._held = dict(entry.reader.state), entry.skip - stop, None
+            entry.state, entry.skip, self._held = self._after_held, entry.skip - stop, None
         return block if stop - start == len(block) else _rows(block, start, stop)
 
     def _next_block(self, entry: Entry) -> Batch | None:
@@ -131,11 +139,8 @@ class FileSource:
     def _read_block(self, entry: Entry) -> Batch | None:
         stream = entry.stream = entry.stream or Stream(entry.place)
         if entry.reader is None:
-            head = stream.peek(HEAD)
-            if entry.mark and stream.pipe and len(head) < entry.mark[0] and not stream.ended:
+            if not entry.recognise(stream):
                 return None
-            if not entry.is_in(stream):
-                raise replaced(entry.place)
             entry.reader = open_reader(stream, self._context, entry.state)
         if (reader := entry.reader) is None:
             if stream.ended and not self._follow:
@@ -145,19 +150,33 @@ class FileSource:
         final = entry.rotated or not (
             tailed or (self._resumable and (stream.growing or stream.pipe))
         )
-        if (block := reader.read(final)) is None:
-            entry.state = dict(reader.state)
+        ahead, self._ahead = self._ahead, None
+        block, state = ahead.result() if ahead else self._parse(entry, reader, stream, final)
+        if block is None:
+            entry.state = state
             if stream.ended and not final and not tailed:
                 self._keep_unfinished(reader)
+            return None
+        self._after_held = state
+        if block.values.size >= _WORTH_A_THREAD and not (self._follow or stream.pipe):
+            self._ahead = self._worker.submit(self._parse, entry, reader, stream, final)
+        return block
+
+    @cached_property
+    def _worker(self) -> ThreadPoolExecutor:
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(1, "stream-pca-files")
+
+    def _parse(self, entry: Entry, reader: Reader, stream: Stream, final: bool) -> _Parsed:
+        block = reader.read(final)
         if extent := reader.extent():
             entry.mark, entry.done = stream.mark(extent), False
             entry.inode = getattr(stream.stat(), "st_ino", None)
-        if block is None:
-            return None
-        if entry.first_row is None:
+        if block is not None and entry.first_row is None:
             row = block.values[:1]
             entry.first_row = zlib.crc32(np.ravel(row if isinstance(row, np.ndarray) else row.data))
-        return self._columns.align(block)
+        return block and self._columns.align(block), dict(reader.state)
 
     def _keep_unfinished(self, reader: Reader) -> None:
         try:
@@ -186,7 +205,7 @@ class FileSource:
         parts: list[tuple[str, State]] = []
         for entry in self._entries:
             place = entry.place
-            if not place.remote and not place.regular:
+            if place.pipe:
                 raise SourceError(f"{place.label} is a pipe, which cannot be shared among workers")
             with place.explained(), closing(Stream(place)) as stream:
                 if reader := open_reader(stream, self._context, {}):
@@ -212,6 +231,8 @@ class FileSource:
         return source
 
     def close(self) -> None:
+        if "_worker" in vars(self):
+            self._worker.shutdown()  # waits for it, since it may be using a file
         for entry in self._entries:
             entry.close()
 

@@ -36,7 +36,7 @@ class Stream:
         self.closing = ExitStack()
         self._file: BinaryIO | None = None
         self._pump: Pump | None = None
-        self.pipe = not place.remote and not place.regular
+        self.pipe = place.pipe
         if place.regular:
             self._file = self.closing.enter_context(Path(place.address).open("rb", buffering=0))  # noqa: SIM115
         if self._file is None or packing(self._read_at(0, 10)):
@@ -83,6 +83,13 @@ class Stream:
                 return self._held[:size]
         self.ended = False
         return self._held[:size]
+
+    def near_line_end(self, size: int) -> int:
+        """`size`, or a little less if a line ends there. Such a block need not be copied to cut it."""
+        if not self.plain or size <= _WINDOW:
+            return size
+        tail = self._read_at(self.offset + size - _WINDOW, _WINDOW)
+        return size - _WINDOW + (tail.rfind(b"\n") + 1 or _WINDOW) if len(tail) == _WINDOW else size
 
     def advance(self, size: int) -> None:
         """Pass `size` bytes, whether or not they were looked at."""
@@ -157,8 +164,9 @@ class Stream:
 
     def mark(self, extent: int) -> list[int]:
         """A fingerprint of the first `extent` bytes: all of a few, or else evenly spread parts."""
-        if not self._file:
-            return [extent, zlib.crc32(self.head[:extent])]
+        if not self._file:  # of ever longer starts, so that a slow pipe is soon told from another
+            sizes = sorted({min(extent, 1 << bits) for bits in range(4, HEAD.bit_length())})
+            return [extent, *(zlib.crc32(self.head[:size]) for size in sizes)]
         digest, last = 0, max(0, extent - _WINDOW)
         for start in sorted({last * i // _WINDOWS for i in range(_WINDOWS + 1)} if last else {0}):
             digest = zlib.crc32(self._read_at(start, min(_WINDOW, extent)), digest)

@@ -13,7 +13,7 @@ from typing import Any
 
 from stream_pca_connectors.files.listing import Place
 from stream_pca_connectors.files.reader import Reader, State
-from stream_pca_connectors.files.stream import Stream
+from stream_pca_connectors.files.stream import HEAD, Stream
 from stream_pca_connectors.protocol import Position, SourceError
 
 log = logging.getLogger(__name__)
@@ -72,10 +72,37 @@ class Entry:
         return self.mark is None or stream.mark(self.mark[0]) == self.mark
 
     def is_at(self, place: Place) -> bool:
-        if not place.regular:
+        if place.pipe:
             return False
         with place.explained(), closing(Stream(place)) as stream:
+            stream.peek(HEAD)
             return self.is_in(stream)
+
+    def recognise(self, stream: Stream) -> bool:
+        """Make sure that the progress is of this stream. False while a pipe has said too little.
+
+        A pipe that starts as before is a replay, which resumes. Any other brings new rows.
+        """
+        stream.peek(HEAD)
+        if self.is_in(stream):
+            return True
+        if not (stream.pipe and self.mark):
+            raise _replaced(self.place)
+        so_far = stream.mark(len(stream.head))[1:-1]
+        if so_far == self.mark[1 : len(so_far) + 1] and len(stream.head) < self.mark[0]:
+            if not stream.ended:
+                return False
+            if len(stream.head) > HEAD // 16:
+                raise _replaced(self.place)
+        log.warning(
+            "%s does not start as it did before, so all its rows count as new", stream.label
+        )
+        self.start_over()
+        return True
+
+    def start_over(self) -> None:
+        self.state, self.skip, self.rotated = {}, 0, False
+        self.mark = self.inode = self.first_row = None
 
     def renamed(self) -> Place | None:
         """Where the file is now, if it was given another name in its folder."""
@@ -96,7 +123,7 @@ def signature(place: Place) -> tuple[int, ...]:
     return (stat.st_ino, stat.st_size, stat.st_mtime_ns) if place.regular else ()
 
 
-def replaced(place: Place) -> SourceError:
+def _replaced(place: Place) -> SourceError:
     return SourceError(
         f"{place.label} is not what the snapshot was reading: it was replaced, cut short or "
         f"edited since; {_AFRESH}"
@@ -118,8 +145,8 @@ def recover(position: Position, specs: list[str], places: list[Place], follow: b
             if name in unread:
                 entries.append(entry)
             continue
-        if name in listed and (not entry.place.regular or entry.is_at(entry.place)):
-            entries.append(entry)  # a pipe or a URL is checked when it is opened
+        if name in listed and (entry.place.pipe or entry.is_at(entry.place)):
+            entries.append(entry)
             continue
         same_source = position["specs"] == specs
         moved = (listed[key] for key in unread if Path(key).name == Path(name).name)
@@ -130,7 +157,7 @@ def recover(position: Position, specs: list[str], places: list[Place], follow: b
             unread.discard(new.key)
             entries.append(entry)
         elif name in listed:
-            raise replaced(entry.place)
+            raise _replaced(entry.place)
         elif not same_source:
             raise SourceError(f"the snapshot was reading {name}, not this source; {_AFRESH}")
         elif not entry.done:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -58,18 +58,24 @@ def leading_eigenpairs(matrix: Floats, k: int, epsilon: float) -> tuple[Floats, 
 
 def _solve(matrix: Floats, k: int, *, by_qr: bool = False) -> tuple[Floats, Floats]:
     size = len(matrix)
-    if not by_qr and size >= max(_KRYLOV_FEATURES, 48 * k) and (found := _krylov(matrix, k)):
-        return found
-    if by_qr or (size >= _SUBSET_FEATURES and k <= size // 4):
-        from scipy.linalg import eigh
-
-        how = {"driver": "ev"} if by_qr else {"subset_by_index": (size - k, size - 1)}
-        # SciPy's BLAS threads stall beside NumPy's, which spin for a while after any product.
-        with one_blas_thread() if size < _THREADED_FEATURES else nullcontext():
-            values, vectors = eigh(matrix.T, check_finite=False, **how)
-    else:
+    if not by_qr and (size < _SUBSET_FEATURES or k > size // 4):
         values, vectors = np.linalg.eigh(matrix)
+        return values[::-1][:k], vectors.T[::-1][:k]
+    if not by_qr and size >= max(_KRYLOV_FEATURES, 48 * k):
+        with _threads_for(size):
+            if found := _krylov(matrix, k):
+                return found
+    from scipy.linalg import eigh
+
+    how = {"driver": "ev"} if by_qr else {"subset_by_index": (size - k, size - 1)}
+    with _threads_for(size):
+        values, vectors = eigh(matrix.T, check_finite=False, **how)
     return values[::-1][:k], vectors.T[::-1][:k]
+
+
+def _threads_for(size: int) -> AbstractContextManager[object]:
+    """Small steps lose by threads, and SciPy's stall beside NumPy's, which spin after a product."""
+    return one_blas_thread() if size < _THREADED_FEATURES else nullcontext()
 
 
 def _krylov(matrix: Floats, k: int) -> tuple[Floats, Floats] | None:

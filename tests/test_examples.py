@@ -1,0 +1,43 @@
+"""The Python in the docs runs, and each scenario checks its own result."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"(<!-- not run: [^\n]*-->\n)?```python\n(.*?)```", re.DOTALL)
+
+
+def runnable(page):
+    return "\n".join(code for excuse, code in BLOCK.findall(page.read_text()) if not excuse)
+
+
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if runnable(page)]
+
+
+def run(*arguments, cwd):
+    done = subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_of_a_page_run(page, tmp_path):
+    (tmp_path / "example.py").write_text(runnable(page))
+    run("example.py", cwd=tmp_path)
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@pytest.mark.parametrize(
+    "name", ["regime_change", pytest.param("embeddings", marks=pytest.mark.slow)]
+)
+def test_a_scenario(name):
+    assert run("-m", f"scenarios.{name}", cwd=ROOT)

@@ -67,7 +67,7 @@ def test_spellings_of_a_value(spelled, value):
         (b'{"x": {"y": 1}, "x.y": 2}', 'have the name "x.y"'),
         (b'{"x":' * 40 + b"1" + b"}" * 40, "nested more than 32"),
         (b"[" * 100_000, "nested more than 32"),
-        (json.dumps(dict.fromkeys(map(str, range(10_100)), 1)).encode(), "more than 10,000"),
+        (json.dumps(dict.fromkeys(map(str, range(5100)), 1)).encode(), "more than 5,000"),
     ],
     ids=lambda value: str(value)[:25],
 )
@@ -143,6 +143,16 @@ def test_one_number_does_not_make_a_text_field_a_column():
     assert (rows.columns, rows.faults) == (("a",), {})
 
 
+def test_keys_that_are_data_can_be_left_out_but_not_learned():
+    stream = encode({"a": i, "by_user": {f"u{i}": 1}} for i in range(6000))
+    decoder = JsonDecoder(Selection(exclude=("by_user",)))
+    rows = decoder.decode([*stream, b'{"a": 0, "late": 1}'])
+    assert (rows.columns, len(rows.values)) == (("a", "late"), 6001)
+    assert len(decoder.left_out) < 1000
+    with pytest.raises(SourceError, match="more than 5,000 new fields"):
+        JsonDecoder(Selection()).decode(stream)
+
+
 def test_what_is_left_out_is_explained_and_carried():
     records = [
         {"id": 2**60 + i, "on": True, "tags": ["x"], "site": {"name": "é"}, "a": i, "v": [1, 2]}
@@ -169,6 +179,18 @@ def test_columns_by_name_in_their_order_with_the_users_gaps():
 def test_a_misspelt_column_is_an_error():
     with pytest.raises(SourceError, match='no column matches "c"'):
         decode(USUAL, grow=False, columns=("a", "c"))
+    _, growing = decode(USUAL, columns=("a", "c"))
+    with pytest.raises(SourceError, match='no column matches "c"'):
+        growing.check_names()
+    assert growing.decode([b'{"c": 1}']).columns == ("a", "c")
+    growing.check_names()
+
+
+def test_a_field_with_spelled_gaps_still_refuses_other_text():
+    _, decoder = decode([*USUAL, {"a": "NA", "b": 1}])
+    rows = decoder.decode(encode({"a": a, "b": 1} for a in ("NA", 2, "off", ".5", True, 3.5)))
+    assert_array_equal(rows.values[:, 0], [nan, 2, 0.5, 3.5])
+    assert sorted(rows.faults) == [2, 4]
 
 
 def test_times_and_weights():

@@ -1,1 +1,1 @@
-from tests.on_kafka.fixtures import broker  # noqa: F401
+from tests.cli.conftest import cli  # noqa: F401

@@ -3,9 +3,12 @@
 import json
 from contextlib import closing
 
+import polars as pl
 import pytest
 from kafka import TopicPartition
 
+from stream_pca_connectors.kafka import open_topic_sink
+from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.protocol import SourceError
 from tests.on_kafka.reading import filled, numbered, numbers, opened, read_all, until
 
@@ -127,6 +130,8 @@ def test_all_brokers_go_away_and_return(broker, caplog):
     url = broker.url(topic)
     with opened(url, follow=True) as source, opened(url, broker_timeout=5) as impatient:
         numbers(source, 30)
+        sink = open_topic_sink(url, KafkaOptions())
+        sink.write(pl.DataFrame({"a": [30], "b": [0]}))
         broker.stop(gently=True)
         try:
             until(lambda: "cannot reach the Kafka brokers" in caplog.text, source.read)
@@ -136,7 +141,8 @@ def test_all_brokers_go_away_and_return(broker, caplog):
                 numbers(impatient)
         finally:
             broker.start()
-        broker.produce(topic, numbered(range(30, 40)))
+        with closing(sink):
+            sink.write(pl.DataFrame({"a": range(31, 40), "b": range(9)}))
         assert numbers(source, 10) == list(range(30, 40))
     assert "are back" in caplog.text
 

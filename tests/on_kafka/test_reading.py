@@ -145,9 +145,13 @@ def test_a_backlog_is_merged_by_timestamp(broker, monkeypatch):
     homes = np.random.default_rng(0).choice(3, 12_000, p=[0.7, 0.29, 0.01])
     for partition in range(3):
         own = np.flatnonzero(homes == partition).tolist()
-        broker.produce(topic, numbered(own), partition, times=[1.7e9 + n for n in own])
+        broker.produce(
+            topic, numbered(own), partition, times=[1.75e9 if n == 50 else 1.7e9 + n for n in own]
+        )
     with opened(broker.url(topic), ordered=True, follow=True) as source:
-        assert numbers(source, 12_000) == list(range(12_000))
+        found = numbers(source, 12_000)
+    found.remove(50)  # whose absurd timestamp must not hold its partition back
+    assert found == [n for n in range(12_000) if n != 50]
 
 
 def test_a_time_column_replaces_the_timestamps(broker):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -67,6 +68,9 @@ class Decoder(Protocol):
 
     def decode(self, messages: Sequence[bytes]) -> Decoded: ...
 
+    def check_names(self) -> None:
+        """At the end of the input, raise a `SourceError` for a name that no field has matched."""
+
     def state(self) -> Any:
         """The columns settled so far, as plain JSON; None before the first row."""
 
@@ -85,10 +89,16 @@ def position_names(width: int, names: Sequence[str]) -> list[str]:
 
 
 def finish(
-    rows: Decoded, selection: Selection, gaps: Gaps, cells: Mapping[str, Sequence[Any]]
+    rows: Decoded,
+    selection: Selection,
+    gaps: Gaps,
+    cells: Mapping[str, Sequence[Any]],
+    faults: dict[int, str],
 ) -> Decoded:
-    """Blank the user's codes, and read times and weights from their columns' `cells`."""
-    faults: dict[int, str] = {}
+    """Blank the user's codes, and read times and weights from their columns' `cells`.
+
+    `faults` are of messages whose rows are still among `rows`.
+    """
 
     def read(name: str | None, what: str) -> NDArray[np.float64] | None:
         if name is None:
@@ -117,8 +127,16 @@ def _plain_numbers(cells: Sequence[Any]) -> NDArray[np.float64] | None:
 def _times(cells: Sequence[Any]) -> NDArray[np.float64]:
     numbers = _plain_numbers(cells)
     if numbers is None:
-        return np.array([to_seconds(cell) for cell in cells], float)
+        return np.array([to_seconds(_moment(cell)) for cell in cells], float)
     return epoch_seconds(numbers)
+
+
+def _moment(cell: Any) -> Any:
+    """A plain ISO time need not be tried as every spelling of a number first."""
+    try:
+        return datetime.fromisoformat(cell) if cell[4] == "-" else cell
+    except (ValueError, TypeError, LookupError):
+        return cell
 
 
 def _weights(cells: Sequence[Any], gaps: Gaps) -> NDArray[np.float64]:

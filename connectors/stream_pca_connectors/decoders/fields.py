@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ NUMBER, TEXT, BOOLEAN, EMPTY = "numbers", "text", "true or false", "no values so
 Kind = str | int
 """One of the above, or the length of a vector."""
 Path = tuple[str | int, ...]
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _NUMERIC = {int, float, type(None)}
 
 
@@ -42,6 +44,8 @@ class Field:
     """Which of its values are learned: [0] for a scalar that is."""
     places: list[int] = field(default_factory=list)
     """The columns that they go to."""
+    spelled: bool = False
+    """Whether it has had a gap or a number spelled as only `cells` can read it, such as "NA"."""
 
     @property
     def is_vector(self) -> bool:
@@ -73,6 +77,8 @@ class Field:
             return math.nan
         if isinstance(value, str):
             number, advice = gaps.number(value), "; if it marks a gap, name it with --na"
+            if number is not None and not self.is_vector and not _JSON_NUMBER.fullmatch(value):
+                self.spelled = True
         elif isinstance(value, bool):
             number = float(value) if self.kind == BOOLEAN else None
         elif isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1024):
@@ -85,6 +91,8 @@ class Field:
 
 
 def kind_of(value: Any, gaps: Gaps) -> Kind:
+    if type(value) is float and value == value:
+        return NUMBER
     if isinstance(value, list):
         texts = sum(kind_of(v, gaps) in (TEXT, BOOLEAN) for v in value if type(v) not in _NUMERIC)
         return len(value) if 2 * texts < len(value) else TEXT

@@ -28,8 +28,10 @@ from stream_pca_connectors.selection import Selection
 
 log = logging.getLogger(__name__)
 
-MAX_LATE_FIELDS = 10_000
-"""Fields first seen after the first rows. Past this, keys are data rather than names."""
+MAX_LATE_FIELDS = 5000
+"""Numeric fields that join after the first rows. Past this, keys are data rather than names."""
+MAX_LATE_LEFT_OUT = 500
+"""Later fields that are left out are listed, and carried, up to this many."""
 MAX_ANNOUNCED = 10
 LATE = "absent from the first messages"
 
@@ -45,7 +47,9 @@ class Layout:
         self.fields: dict[str, Field] = {}
         self.columns: tuple[str, ...] = ()
         self.left_out: dict[str, str] = {}
-        self._room = self._announced = 0
+        self._room, self._listed = MAX_LATE_FIELDS, MAX_LATE_LEFT_OUT
+        """How many more late fields may join, and may be listed as left out."""
+        self._announced = 0
 
     def settle(self, rows: Sequence[Row]) -> None:
         """Take the first rows, followed by a sample of those that came with them."""
@@ -62,7 +66,6 @@ class Layout:
             usual = {name for name in overall if 2 * overall[name] > most}
         late = () if self._grow else self.fields.keys() - usual
         self._choose(list(self.fields.values()), first, set(late))
-        self._room = len(self.fields) + MAX_LATE_FIELDS
         # Messages with no numbers, such as a greeting, leave the choice to those that follow.
         self.settled = bool(self.columns) or self._grow
         if not self.settled:
@@ -70,10 +73,26 @@ class Layout:
 
     def notice(self, rows: Sequence[Row]) -> bool:
         """Take later rows into account, and say whether any field has changed."""
+        known = len(self.fields)
         changed = self._vote([row for row in rows if self._has_news(row)])
-        if changed:
-            self._choose(changed, rows, set() if self._grow else {each.name for each in changed})
-        return bool(changed)
+        if not changed:
+            return False
+        self._choose(changed, rows, set() if self._grow else {each.name for each in changed})
+        for each in list(self.fields.values())[known:]:
+            if each.places:
+                self._room -= 1
+            elif self._listed:
+                self._listed -= 1
+            else:
+                del self.fields[each.name]
+                self.left_out.pop(each.name, None)
+                self.left_out["..."] = "more fields than can be listed"
+        if self._room < 0:
+            raise SourceError(
+                f"more than {MAX_LATE_FIELDS:,} new fields have appeared, such as "
+                f"{quoted(self.columns[-1])}; leave such keys out with --columns or --exclude"
+            )
+        return any(each.name in self.fields for each in changed)
 
     def _has_news(self, row: Row) -> bool:
         fields = self.fields
@@ -98,8 +117,8 @@ class Layout:
         places: list[int] = []
         values: list[float] = []
         fields = self.fields
-        if len(fields) + len(row.cells) > self._room < len(fields.keys() | row.cells.keys()):
-            raise BadMessageError(f"it brings the new fields to more than {MAX_LATE_FIELDS:,}")
+        if len(row.cells) > MAX_LATE_FIELDS < len(row.cells.keys() - fields.keys()):
+            raise BadMessageError(f"it has more than {MAX_LATE_FIELDS:,} new fields")
         for name, (_, value) in row.cells.items():
             each = fields.get(name)
             if each is not None and each.places:
@@ -113,8 +132,6 @@ class Layout:
         for row in rows:
             for name, (path, value) in row.cells.items():
                 if (each := self.fields.get(name)) is None:
-                    if self.settled and len(self.fields) >= self._room:
-                        continue
                     each = self.fields[name] = Field(name, path)
                     before[name] = None
                 if each.kind in (TEXT, EMPTY) and not each.places:
@@ -136,19 +153,10 @@ class Layout:
             numbers = (self.gaps.number(str(cell)) for cell in cells)
             return [number for number in numbers if number is not None and number == number]
 
-        kinds = {
-            name: None if each.kind == NUMBER or each.is_vector else str(each.kind)
-            for each in self.fields.values()
-            for name in each.names()
-        }
-        first = not self.settled and None in kinds.values()
-        try:
-            pick = self.selection.pick(kinds, sample, complete=first and len(rows) > 1)
-        except SourceError as error:
-            if not self._grow:
-                raise
-            log.info("so far, %s", error)
-            pick = self.selection.pick(kinds, sample, complete=False)
+        kinds = self._kinds()
+        # Where no field can join later, a name that matches none is an error at once.
+        final = not (self.settled or self._grow) and len(rows) > 1 and None in kinds.values()
+        pick = self.selection.pick(kinds, sample, complete=final)
         owners = {name: (each, i) for each in fields for i, name in enumerate(each.names())}
         for each in fields:
             self.left_out.pop(each.name, None)
@@ -173,6 +181,16 @@ class Layout:
         if len(columns) > len(self.columns):
             self.columns = tuple(columns)
 
+    def _kinds(self) -> dict[str, str | None]:
+        return {
+            name: None if each.kind == NUMBER or each.is_vector else str(each.kind)
+            for each in self.fields.values()
+            for name in each.names()
+        }
+
+    def check_names(self) -> None:
+        self.selection.pick(self._kinds())
+
     def _pass_over(self, late: Field) -> None:
         if late.name not in self.left_out and self._announced < MAX_ANNOUNCED:
             self._announced += 1
@@ -189,11 +207,11 @@ class Layout:
             "fields": [[f.name, list(f.path), f.kind, f.whole] for f in self.fields.values()],
             "columns": list(self.columns),
             "left_out": dict(self.left_out),
-            "room": self._room,
+            "room": [self._room, self._listed],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.settled, self.width, self._room = True, state["width"], state["room"]
+        self.settled, self.width, (self._room, self._listed) = True, state["width"], state["room"]
         self.columns, self.left_out = tuple(state["columns"]), dict(state["left_out"])
         places = {name: place for place, name in enumerate(self.columns)}
         self.fields = {}

@@ -57,6 +57,9 @@ class RawDecoder:
             if list(pick.used) != names:
                 self._used = [self._places[name] for name in pick.used]
 
+    def check_names(self) -> None:
+        """The names were checked as soon as the width was known."""
+
     def _lengths(self, messages: Sequence[bytes]) -> list[int]:
         lengths = (divmod(len(message), self._dtype.itemsize) for message in messages)
         return [length for length, rest in lengths if length and not rest]
@@ -91,4 +94,4 @@ class RawDecoder:
         roles = (self._selection.time_column, self._selection.weight_column)
         cells = {name: column.tolist() for name, column in others.items() if name in roles}
         rows = Decoded(values, self._columns, origins, faults, carried=carried)
-        return finish(rows, self._selection, self._gaps, cells)
+        return finish(rows, self._selection, self._gaps, cells, {})

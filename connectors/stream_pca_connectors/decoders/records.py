@@ -78,12 +78,10 @@ class RecordDecoder:
     def undecided(self, messages: Sequence[bytes]) -> bool:
         if self._layout.settled:
             return False
-        gaps = self._layout.gaps
-        shapes = [
-            {name: kind_of(value, gaps) for name, (_, value) in row.cells.items()}
-            for row in self._first_rows(messages)[0]
-        ]
-        return lacks_majority(shapes)
+        gaps, rows = self._layout.gaps, self._first_rows(messages)[0]
+        return len(rows) < FIRST_ROWS and lacks_majority(
+            [{name: kind_of(cell[1], gaps) for name, cell in row.cells.items()} for row in rows]
+        )
 
     def decode(self, messages: Sequence[bytes]) -> Decoded:
         layout = self._layout
@@ -102,7 +100,27 @@ class RecordDecoder:
         values, cells, origins = self._combine(fast, rows, faults)
         carried = carried_frame(self._carried, cells) if layout.selection.carry else None
         decoded = Decoded(values, self._columns, origins, faults, carried=carried)
-        return finish(decoded, layout.selection, layout.gaps, cells)
+        decoded = finish(decoded, layout.selection, layout.gaps, cells, self._spell(decoded, cells))
+        if rows and sum(each.spelled for each in layout.fields.values()) > len(self._spelled):
+            self._compile()
+        return decoded
+
+    def _spell(self, rows: Decoded, cells: dict[str, list[Any]]) -> dict[int, str]:
+        """Fill in the columns that the fast path took as they came. Returns their faults."""
+        faults = {}
+        for each in self._spelled:
+            column = cells[each.name]
+            for row in [row for row, cell in enumerate(column) if type(cell) is not float]:
+                try:
+                    [column[row]] = each.numbers(column[row], self._layout.gaps)
+                except BadMessageError as error:
+                    column[row], faults[int(rows.origins[row])] = None, str(error)
+            rows.values[:, each.places[0]] = column
+        return faults
+
+    def check_names(self) -> None:
+        if self._layout.settled:
+            self._layout.check_names()
 
     def _read(
         self, messages: Sequence[bytes], indexes: Iterable[int]
@@ -152,6 +170,8 @@ class RecordDecoder:
         self._carried = [f for f in fields if selection.carry and len(f.places) < len(f.names())]
         roles = {selection.time_column, selection.weight_column}
         self._kept = {f.name for f in self._carried} | {f.name for f in fields if f.name in roles}
+        self._spelled = [each for each in fields if each.spelled]
+        self._kept.update(each.name for each in self._spelled)
         self._shape = Shape(tree_of(fields), self._kept, exact=layout.width is not None)
         self._parse, self._parse_many = self._parsers(self._shape.type)
         self._columns: tuple[str, ...] | None = layout.columns

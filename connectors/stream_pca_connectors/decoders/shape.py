@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Tree = dict[str | int, "Field | Tree"]
+_TEXT = str | list[str | bool | None] | None
 _NOTHING = Annotated[str, Meta(max_length=0)] | Annotated[list[None], Meta(max_length=0)] | None
 
 
@@ -46,9 +47,11 @@ def _vector(length: int) -> Any:
 def _leaf(each: Field) -> tuple[Any, Any]:
     """Its type, and its value when absent."""
     if not each.places:  # a value of another kind than so far has to be noticed
-        return {TEXT: str | list[str] | None, EMPTY: _NOTHING}.get(str(each.kind), Any), None
+        return {TEXT: _TEXT, EMPTY: _NOTHING}.get(str(each.kind), Any), None
     if isinstance(each.kind, int):
         return _vector(each.kind) | None, None
+    if each.spelled:
+        return Any, None
     return (bool | None, None) if each.kind == BOOLEAN else (float | None, math.nan)
 
 
@@ -91,7 +94,7 @@ class Shape:
                 if _is_scalar_column(entry):
                     slots.append(slot)
                     columns += entry.places
-                elif entry.places:
+                elif entry.places and entry.is_vector:
                     self._vectors.append((get, entry, _index(entry.elements), _index(entry.places)))
                 if entry.name in kept or (entry.kind == TEXT and not entry.places):
                     self._others.append((get, entry, entry.name in kept))
@@ -127,7 +130,7 @@ class Shape:
             values[:, columns] = _matrix(vectors.__iter__, len(gaps))[:, elements]
         for get, each, keep in self._others:
             column = list(map(get, records))
-            if each.kind == TEXT:
+            if not each.places and each.kind == TEXT:
                 each.votes[TEXT] += len(column) - column.count(None)
             if keep:
                 cells[each.name] += column
@@ -137,7 +140,9 @@ class Shape:
 
 
 def _is_scalar_column(entry: Field | Tree) -> bool:
-    return isinstance(entry, Field) and bool(entry.places) and not entry.is_vector
+    return (
+        isinstance(entry, Field) and bool(entry.places) and not (entry.is_vector or entry.spelled)
+    )
 
 
 def _is_plain(key: str) -> bool:

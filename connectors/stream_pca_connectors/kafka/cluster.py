@@ -20,6 +20,7 @@ from kafka.protocol.consumer import ListOffsetsRequest
 from kafka.protocol.metadata import MetadataRequest
 
 from stream_pca_connectors.kafka.address import Address
+from stream_pca_connectors.kafka.frames import MAX_RESPONSE, receive_whole_frames
 from stream_pca_connectors.kafka.properties import Properties
 from stream_pca_connectors.kafka.security import client_settings
 from stream_pca_connectors.protocol import SourceError
@@ -47,7 +48,7 @@ class Cluster:
         self._manager = KafkaConnectionManager(
             self._net,
             request_timeout_ms=REQUEST_TIMEOUT * 1000,
-            receive_message_max_bytes=2**28,
+            receive_message_max_bytes=MAX_RESPONSE,
             **settings,
         )
         self._turn = 0
@@ -65,6 +66,7 @@ class Cluster:
                 nodes[self._turn % len(nodes)] if node is None else node,
                 refresh_metadata_on_err=False,
             )
+            receive_whole_frames(connection)
             future = connection.send_request(request)
         except errors.KafkaError as error:
             future = Future().failure(error)
@@ -126,16 +128,17 @@ class Cluster:
             return f"{where} refused the login; check the user name, password and sasl.mechanism"
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             return f"{where} have a certificate that is not trusted ({error}); see ssl.ca.location"
-        if isinstance(error, errors.BrokerResponseError) and error.errno != 7:  # 7: timed out
+        timed_out = isinstance(error, errors.RequestTimedOutError)
+        if isinstance(error, errors.BrokerResponseError) and not timed_out:
             return f"{where} answered {error}"
         return (
             f"cannot reach {where} ({error}); check the address, that they are running, "
             f"and that they expect security.protocol={self._protocol}"
         )
 
-    def metadata_request(self) -> Any:
+    def metadata_request(self, *, create: bool = False) -> Any:
         topics = [MetadataRequest.MetadataRequestTopic(name=name) for name in self.address.topics]
-        return MetadataRequest(topics=topics, allow_auto_topic_creation=False, min_version=4)
+        return MetadataRequest(topics=topics, allow_auto_topic_creation=create, min_version=4)
 
     def note_metadata(self, response: Any) -> None:
         if not response.brokers:
@@ -152,6 +155,11 @@ class Cluster:
     def refresh(self) -> None:
         self.note_metadata(self.ask(self.metadata_request()))
 
+    def leader(self, key: Key) -> int:
+        if (node := self.leaders.get(key, -1)) < 0:
+            raise errors.LeaderNotAvailableError(f"for {key[0]}, partition {key[1]}")
+        return node
+
     def offsets_at(self, keys: Iterable[Key], timestamp: int) -> dict[Key, int]:
         """Each partition's first offset from `timestamp` on, or -1 where there is none."""
         topic_type = ListOffsetsRequest.ListOffsetsTopic
@@ -160,9 +168,7 @@ class Cluster:
         def attempt() -> dict[Key, int]:
             self.refresh()
             found = {}
-            for node in {self.leaders.get(key, -1) for key in keys}:
-                if node < 0:
-                    raise errors.LeaderNotAvailableError("a partition has no leader")
+            for node in set(map(self.leader, keys)):
                 own = [key for key in keys if self.leaders.get(key) == node]
                 topics = [
                     topic_type(

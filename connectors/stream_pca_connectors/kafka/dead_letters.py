@@ -17,6 +17,7 @@ import msgspec
 
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.positions import next_offsets
+from stream_pca_connectors.kafka.writer import TopicWriter
 from stream_pca_connectors.protocol import Position, SourceError
 
 
@@ -36,6 +37,10 @@ class Letter(msgspec.Struct, omit_defaults=True):
         except UnicodeDecodeError:
             self.value_base64 = base64.b64encode(message).decode()
         return self
+
+    @property
+    def message(self) -> bytes:
+        return (self.value or "").encode() or base64.b64decode(self.value_base64 or "")
 
     @property
     def identity(self) -> tuple[str, int, int, int]:
@@ -109,24 +114,18 @@ class LetterTopic:
     """Each letter is the message as it came, with its position and reason as headers."""
 
     def __init__(self, url: str, options: KafkaOptions) -> None:
-        from stream_pca_connectors.kafka.sink import TopicWriter
-
-        self._writer = TopicWriter(url, options, linger_ms=20)
+        self._writer = TopicWriter(url, options)
 
     def resume(self, mark: int) -> None:
         """A topic is not read back."""
 
     def write(self, letters: Sequence[Letter]) -> None:
-        for letter in letters:
-            names = ("topic", "partition", "offset", "timestamp", "reason")
-            headers = [(name, str(getattr(letter, name)).encode()) for name in names]
-            value = (letter.value or "").encode() or base64.b64decode(letter.value_base64 or "")
-            self._writer.send([value], headers=headers)
+        names = ("topic", "partition", "offset", "timestamp", "reason")
+        headers = [[(n, str(getattr(each, n)).encode()) for n in names] for each in letters]
+        self._writer.send([letter.message for letter in letters], headers=headers)
 
     def sync(self, read: Position) -> int:
-        self._writer.flush()
         return 0
 
     def close(self) -> None:
-        with contextlib.closing(self._writer):
-            self._writer.flush()
+        self._writer.close()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import time
 from collections import defaultdict
 from typing import Any
@@ -38,8 +37,10 @@ class Fetcher:
         self._metadata: Any = None
         self._metadata_due = time.monotonic() + METADATA_EVERY
         self._retry_at: dict[int, float] = {}
-        self._failing: dict[int, tuple[float, Exception]] = {}
-        """Lane -> since when, and why."""
+        self._failing: dict[int, Exception] = {}
+        """Lane -> why its last fetch failed."""
+        self._failing_for = 0.0
+        """Seconds of waiting, not of the clock: the caller may have been away for long."""
         self._said_gone = self._flowing = False
 
     @property
@@ -59,6 +60,8 @@ class Fetcher:
                 return messages
             waiting = [future for future, _ in self._fetches.values()]
             self._cluster.wait([*waiting, self._metadata] if self._metadata else waiting, left)
+            if self._failing:
+                self._failing_for += left - (deadline - time.monotonic())
 
     @property
     def _share(self) -> int:
@@ -184,19 +187,17 @@ class Fetcher:
         self._retry_at[node] = now + RETRY_PAUSE
         self._metadata_due = min(self._metadata_due, now + RETRY_PAUSE)
         for lane in lanes:
-            since, cause = self._failing.get(lane.index, (now, error))
-            waiting_to_reconnect = isinstance(error, errors.NodeNotReadyError)
-            self._failing[lane.index] = since, cause if waiting_to_reconnect else error
+            if lane.index not in self._failing or not isinstance(error, errors.NodeNotReadyError):
+                self._failing[lane.index] = error  # waiting to reconnect says nothing about why
 
     def _watch_outage(self) -> None:
         if not self._failing:
             if self._said_gone:
                 log.warning("the Kafka brokers at %s are back", self._cluster.address.brokers)
-            self._said_gone = False
+            self._said_gone, self._failing_for = False, 0.0
             return
-        since, cause = min(self._failing.values(), key=lambda failure: failure[0])
-        waited = time.monotonic() - since
-        if waited > (math.inf if self._assignment.follow else self._cluster.timeout):
+        cause, waited = next(iter(self._failing.values())), self._failing_for
+        if waited > self._cluster.timeout and not self._assignment.follow:
             raise SourceError(self._cluster.explain(cause))
         if waited > GRACE and not self._said_gone:
             log.warning("%s. Waiting for them", self._cluster.explain(cause))

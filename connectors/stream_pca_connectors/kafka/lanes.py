@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stream_pca_connectors.kafka.records import NO_MESSAGES, Messages
+from stream_pca_connectors.kafka.records import NO_MESSAGES, Integers, Messages
 
 NO_END = 2**63 - 1
 
@@ -55,17 +55,22 @@ def take_all(lanes: Sequence[Lane]) -> Messages:
     return Messages.join([lane.take(len(lane.held)) for lane in lanes if lane.held])
 
 
-def take_by_time(lanes: Sequence[Lane]) -> Messages:
-    """Merge by timestamp, as far as no unfetched message could come sooner.
+def _sort_keys(timestamps: Integers) -> Integers:
+    """A partition keeps its own order, so these never fall.
 
-    Each partition keeps its own order, so a message is sorted by the latest timestamp up to it.
+    None is later than the next message's time, or one absurd timestamp would hold back the rest.
     """
+    return np.maximum.accumulate(np.minimum(timestamps, np.append(timestamps[1:], NO_END)))
+
+
+def take_by_time(lanes: Sequence[Lane]) -> Messages:
+    """Merge by timestamp, as far as no unfetched message could come sooner."""
     if any(lane.behind and not lane.held for lane in lanes):
         return NO_MESSAGES
     lanes = sorted((lane for lane in lanes if lane.held), key=lambda lane: lane.key)
     if len(lanes) < 2:
         return take_all(lanes)
-    keys = [np.maximum.accumulate(lane.held.timestamps) for lane in lanes]
+    keys = [_sort_keys(lane.held.timestamps) for lane in lanes]
     horizons = [(key[-1], i) for i, key in enumerate(keys) if lanes[i].behind]
     if horizons:
         horizon, last = min(horizons)

@@ -85,8 +85,9 @@ def unpack(
     """
     beginnings = sorted(((txn.first_offset, txn.producer_id) for txn in aborted), reverse=True)
     aborting: set[int] = set()
-    payloads: list[bytes | memoryview] = []
-    batches = []
+    batches, stretches = [], []
+    inflated: list[bytes] = []
+    tail = len(data)  # decompressed records will follow the response's own bytes
     view, at, size, following, epoch = memoryview(data), 0, 0, start, -1
     while at + _HEADER.size <= len(data) and size < max_size and following < stop:
         header = _HEADER.unpack_from(data, at)
@@ -98,7 +99,7 @@ def unpack(
             break
         if crc32c(view[at + _CHECKED_FROM : end]) != crc:
             raise UnreadableBatchError(f"the batch at offset {base} fails its checksum")
-        payload: bytes | memoryview = view[at + _HEADER.size : end]
+        begin = at + _HEADER.size
         at, following, epoch = end, max(following, base + last + 1), leader
         while beginnings and beginnings[-1][0] <= base + last:
             aborting.add(beginnings.pop()[1])
@@ -107,52 +108,61 @@ def unpack(
                 aborting.discard(producer)
         elif count and not (flags & _TRANSACTIONAL and producer in aborting):
             if flags & _CODEC:
-                payload = _DECOMPRESS[flags & _CODEC](bytes(payload))
-            payloads.append(payload)
-            size += len(payload)
+                inflated.append(_DECOMPRESS[flags & _CODEC](data[begin:end]))
+                begin, end, tail = tail, tail + len(inflated[-1]), tail + len(inflated[-1])
+            size += end - begin
+            stretches.append((begin, end, count))
             batches.append((count, base, first_time, max_time if flags & _APPEND_TIME else -1))
     messages = NO_MESSAGES
     if batches:
-        messages = _records(b"".join(payloads), np.array(batches), lane, start, stop)
+        data = b"".join([data, *inflated]) if inflated else data
+        starts = _record_starts(data, stretches)
+        messages = _records(data, starts, np.array(batches), lane, range(start, stop))
     return Unpacked(messages, min(following, stop), epoch, size)
 
 
-def _records(data: bytes, batches: Integers, lane: int, start: int, stop: int) -> Messages:
+def _records(
+    data: bytes, starts: Integers, batches: Integers, lane: int, wanted: range
+) -> Messages:
     base, first_time, append_time = np.repeat(batches[:, 1:], batches[:, 0], axis=0).T
-    at = _record_starts(data, len(base)) + 1  # past the attributes
+    at = starts + 1  # past the attributes
     octets = np.frombuffer(data, np.uint8)
     timestamps = np.where(append_time < 0, first_time + _varints(octets, at), append_time)
     offsets = base + _varints(octets, at)
     key_lengths = _varints(octets, at)
     at += np.maximum(key_lengths, 0)
     lengths = _varints(octets, at)
-    keep = (lengths >= 0) & (offsets >= start) & (offsets < stop)
+    keep = (lengths >= 0) & (offsets >= wanted.start) & (offsets < wanted.stop)
     at = at[keep]
     values = [data[a:b] for a, b in zip(at.tolist(), (at + lengths[keep]).tolist(), strict=True)]
     return Messages(values, np.full(len(values), lane), offsets[keep], timestamps[keep])
 
 
-def _record_starts(data: bytes, count: int) -> Integers:
-    """Where each record begins, past its length: a zigzag varint, here never negative."""
-    starts, at = [], 0
-    for _ in range(count):
-        length = data[at]
-        if length < 128:
-            at += 1
-        elif (second := data[at + 1]) < 128:
-            length += (second << 7) - 128
-            at += 2
-        else:
-            length, shift, octet = 0, 0, 128
-            while octet > 127:
-                octet = data[at]
-                length += (octet & 127) << shift
-                shift += 7
+def _record_starts(data: bytes, stretches: Iterable[tuple[int, int, int]]) -> Integers:
+    """Where each record begins, past its length: a zigzag varint, here never negative.
+
+    A stretch is where a batch's records begin and end, and how many they are.
+    """
+    starts = []
+    for at, end, count in stretches:
+        for _ in range(count):
+            length = data[at]
+            if length < 128:
                 at += 1
-        starts.append(at)
-        at += length >> 1
-    if at != len(data):
-        raise UnreadableBatchError("a batch's records do not add up to its length")
+            elif (second := data[at + 1]) < 128:
+                length += (second << 7) - 128
+                at += 2
+            else:
+                length, shift, octet = 0, 0, 128
+                while octet > 127:
+                    octet = data[at]
+                    length += (octet & 127) << shift
+                    shift += 7
+                    at += 1
+            starts.append(at)
+            at += length >> 1
+        if at != end:
+            raise UnreadableBatchError("a batch's records do not add up to its length")
     return np.array(starts, np.int64)
 
 

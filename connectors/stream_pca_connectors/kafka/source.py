@@ -96,6 +96,7 @@ class TopicSource:
             ended = self._fetcher.finished
             self._bad.judge(caught_up=not self._lag(), ended=ended)
             if ended:
+                self._check_names(final=not self._options.partitions)  # else others may match
                 return None
             self._messages, self._rows, self._handed = NO_MESSAGES, None, 0
         if self._rows is None:
@@ -107,8 +108,9 @@ class TopicSource:
         """The rows of the messages in hand, or None if they have to wait."""
         values, now = self._messages.values, time.monotonic()
         waited = now - (self._waiting_since or now)
+        first = self._decoder.state() is None
         try:
-            if self._decoder.state() is None and not self._fetcher.finished:
+            if first and not self._fetcher.finished:
                 hasty = len(values) < FIRST_ROWS and waited < SETTLING
                 if hasty or (len(values) < 1000 and self._decoder.undecided(values)):
                     self._waiting_since = self._waiting_since or now
@@ -123,7 +125,17 @@ class TopicSource:
             time.sleep(PATIENCE)
             return None
         self._waiting_since = None
+        if first and self._assignment.follow:
+            self._check_names(final=False)
         return rows.without(_strays(rows))
+
+    def _check_names(self, *, final: bool) -> None:
+        try:
+            self._decoder.check_names()
+        except SourceError as error:
+            if final:
+                raise
+            log.warning("so far, %s", error)
 
     def _next_rows(self, rows: Decoded, limit: int | None) -> Decoded:
         """Hand on whole messages, up to `limit` rows."""

@@ -90,6 +90,9 @@ def _panel(progress: Progress) -> RenderableType:
         add_share("explained", progress.explained, f" with k = {progress.components:,}")
     if progress.turned is not None:
         table.add_row("turned", f"{math.degrees(progress.turned):.2f} degrees in the last tick")
+    if progress.alarms is not None:
+        now = "  [bold red]in alarm now[/]" if progress.alarming else ""
+        table.add_row("alarms", f"{progress.alarms:,}{now}")
     if progress.snapshot_time is not None:
         table.add_row("snapshot", f"{max(time.time() - progress.snapshot_time, 0):,.0f} s ago")
     return table

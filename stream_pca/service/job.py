@@ -94,6 +94,10 @@ class Job:
         """The rows used and the rows skipped, to show as progress."""
         return self.pca.n_rows_seen_, self.pca.n_skipped_rows_
 
+    def watched(self) -> dict[str, Any]:
+        """The fields of `Progress` that only this kind of work can fill."""
+        return {}
+
     def times(self, batch: Batch) -> Floats | None:
         if not self.pca.options.timed:
             return None

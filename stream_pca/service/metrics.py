@@ -19,6 +19,7 @@ COUNTERS = {
     "rows": ("rows", "Rows learned, those before a resume included."),
     "skipped_rows": ("skipped_rows", "Incomplete rows skipped."),
     "bad_messages": ("set_aside", "Messages set aside."),
+    "alarms": ("alarms", "Rows that raised an alarm."),
 }
 GAUGES = {
     "rows_per_second": ("rate", "Rows read a second, over the last five seconds."),
@@ -26,6 +27,7 @@ GAUGES = {
     "explained_variance_ratio": ("explained", "The share of the variance in the components."),
     "basis_turn_radians": ("turned", "The largest principal angle between the last two ticks."),
     "last_snapshot_timestamp_seconds": ("snapshot_time", "When the last snapshot was written."),
+    "in_alarm": ("alarming", "1 if the latest row raised an alarm."),
 }
 
 

@@ -6,7 +6,7 @@ import math
 import time
 from collections import deque
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from stream_pca.basis import Basis
@@ -30,6 +30,9 @@ class Progress:
     turned: float | None = None
     """The largest principal angle, in radians, from the basis of the tick before."""
     snapshot_time: float | None = None
+    alarms: int | None = None
+    alarming: bool | None = None
+    """Whether the latest row raised an alarm."""
 
     def line(self) -> str:
         """
@@ -48,6 +51,8 @@ class Progress:
             parts.append(f"{self.components:,} {verb} {self.explained:.1%}")
         if self.turned is not None:
             parts.append(f"turned {math.degrees(self.turned):.2f} degrees")
+        if self.alarms is not None:
+            parts.append(f"{self.alarms:,} alarms" + (", in alarm now" if self.alarming else ""))
         return ", ".join(parts)
 
 
@@ -66,7 +71,7 @@ class Gauge:
         self._samples = deque([(time.monotonic(), 0)])
         self._at_last_tick: Basis | None = None
 
-    def count(self, rows: int, skipped_rows: int, status: Status) -> None:
+    def count(self, rows: int, skipped_rows: int, status: Status, **more: Any) -> None:
         now = time.monotonic()
         while len(self._samples) > 1 and now - self._samples[1][0] > RATE_SECONDS:
             self._samples.popleft()
@@ -80,6 +85,7 @@ class Gauge:
             rate=(self.rows_read - rows_then) / max(now - then, 1e-9),
             done=status.done,
             lag=status.lag,
+            **more,
         )
 
     def look(self, basis: Basis | None, *, tick: bool) -> None:

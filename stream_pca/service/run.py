@@ -286,7 +286,7 @@ class Run:
             self._glimpsed = self.gauge.rows_read
 
     def _report(self, *, tick: bool) -> None:
-        self.gauge.count(*self.job.counts(), self.source.status())
+        self.gauge.count(*self.job.counts(), self.source.status(), **self.job.watched())
         self._next_report = time.monotonic() + REPORT_SECONDS
         for watcher in self.watchers:
             watcher(self.gauge.progress, tick=tick)

@@ -4,11 +4,13 @@ import logging
 from dataclasses import replace
 
 import numpy as np
+from prometheus_client import CollectorRegistry, generate_latest
 
 from stream_pca import StreamingPCA
 from stream_pca.methods import METHODS
 from stream_pca.service.iterable import IterableSource
 from stream_pca.service.job import Job
+from stream_pca.service.metrics import ProgressCollector
 from stream_pca.service.options import RunOptions
 from stream_pca.service.run import Run
 from stream_pca_connectors.protocol import Batch
@@ -71,6 +73,9 @@ class Summing(Job):
         super().step(batch)
         self.total = self.total + batch.values.sum(axis=0)
 
+    def watched(self):
+        return {"alarms": 3, "alarming": True}
+
     def state(self):
         return {"total": self.total}
 
@@ -91,3 +96,14 @@ def test_a_jobs_own_state_is_resumed_and_its_output_is_flushed_first(tmp_path):
         run.finish()
     np.testing.assert_allclose(job.total, ROWS.sum(axis=0))
     assert job.snapshots_at_flush == [1, 2]
+
+
+def test_a_jobs_alarms_reach_the_log_line_and_the_metrics(tmp_path):
+    with Run([], Summing(tmp_path), RunOptions(), {}, batches=[ROWS]) as run:
+        run.finish()
+    assert run.gauge.progress.line().endswith("3 alarms, in alarm now")
+    registry = CollectorRegistry()
+    registry.register(ProgressCollector(run.gauge))
+    text = generate_latest(registry).decode()
+    assert "stream_pca_alarms_total 3.0" in text
+    assert "stream_pca_in_alarm 1.0" in text

@@ -89,6 +89,7 @@ def test_ticks_by_time_go_on_while_idle_and_write_nothing_new(tmp_path):
     every = timedelta(milliseconds=10)
     bases = subscribe(path, StreamingPCA(), every=every, follow=True, snapshots=folder)
     next(basis for basis in bases if basis.n_samples == 100)
+    next(bases)  # by now the source has met the end of the file, which its position records
     written = set(folder.iterdir())
     assert counts(itertools.islice(bases, 2)) == [100, 100]
     assert set(folder.iterdir()) == written

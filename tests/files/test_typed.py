@@ -213,3 +213,10 @@ def test_clock_times_are_not_libsvm(save):
         1.5,
         3.5,
     ]
+
+
+def test_a_symmetric_matrix_and_a_stray_comma(save):
+    start = "%%MatrixMarket matrix coordinate real symmetric\n% a note\n2 2 2\n1 1 3\n"
+    assert read(save(start + "2 1 1.5\n", "m")).values.tolist() == [[3, 1.5], [1.5, 0]]
+    with pytest.raises(SourceError, match='line 5: "," has no place'):
+        read(save(start + "2 1 1,5\n", "m"))

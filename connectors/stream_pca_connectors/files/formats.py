@@ -15,8 +15,8 @@ _TEXT = {
     "vectors": "delimited.DelimitedReader",
     "jsonl": "json_records.JsonLinesReader",
     "json": "json_records.JsonArrayReader",
-    "libsvm": "sparse.LibsvmReader",
-    "mtx": "sparse.MatrixMarketReader",
+    "libsvm": "libsvm.LibsvmReader",
+    "mtx": "matrix_market.MatrixMarketReader",
 }
 _BINARY = {
     "parquet": "columnar.ParquetReader",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stream_pca_connectors.cells import Gaps, quoted, to_seconds
-from stream_pca_connectors.files.dialect import BadQuote, is_number
+from stream_pca_connectors.files.dialect import BadQuote, Record, is_number
 from stream_pca_connectors.files.header import Unclear, is_blank
 from stream_pca_connectors.files.layout import Layout, find_decimals
 
@@ -44,12 +44,12 @@ class Rows:
 def parse_carefully(plan: Plan, block: bytes, above: int) -> Rows:
     """The rows of a block with `above` lines above it. A fault is an `Unclear`."""
     layout = plan.layout
+    records: list[Record] = []
+    misquoted = None
     try:
-        records = [(above + line, cells) for line, cells in layout.dialect.records(block)]
+        records.extend((above + line, cells) for line, cells in layout.dialect.records(block))
     except BadQuote as error:
-        raise Unclear(
-            above + error.args[0], "a quote is left open, or text follows its closing quote"
-        ) from None
+        misquoted = above + error.args[0]  # any fault above it is named first
     width = len(layout.names)
     if layout.decimals is None:
         layout.decimals = find_decimals(records, layout.dialect, width)
@@ -67,6 +67,8 @@ def parse_carefully(plan: Plan, block: bytes, above: int) -> Rows:
             values.append(numbers)
         elif not (_is_remark(layout, written) or _repeats_header(layout, written)):
             raise Unclear(line, _fault(plan, written, cells, numbers))
+    if misquoted is not None:
+        raise Unclear(misquoted, "a quote is left open, or text follows its closing quote")
     times = None
     if plan.time is not None:
         times = np.array([_time(plan, plan.time, *row) for row in zip(lines, rows, strict=True)])

@@ -1,8 +1,7 @@
-"""LIBSVM and MatrixMarket files, as sparse batches."""
+"""LIBSVM files, as sparse batches."""
 
 from __future__ import annotations
 
-import io
 import re
 from contextlib import closing
 from dataclasses import replace
@@ -16,11 +15,7 @@ from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.columns import check_width
 from stream_pca_connectors.files.dialect import Dialect
 from stream_pca_connectors.files.reader import (
-    BOM,
-    Context,
     LineReader,
-    Reader,
-    State,
     with_line_feeds,
 )
 from stream_pca_connectors.files.stream import Stream
@@ -130,52 +125,3 @@ def _index_range(block: bytes) -> tuple[int, bool]:
         block = _tidy(block)
     lasts = (line.rpartition(b":")[0][-20:].rpartition(b" ")[2] for line in block.split(b"\n"))
     return max(map(int, filter(bytes.isdigit, lasts)), default=0), b" 0:" in block
-
-
-class MatrixMarketReader(Reader):
-    """Its entries may come in any order, so the whole matrix is read before its first row."""
-
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        from scipy.io import mminfo, mmread
-
-        super().__init__(stream, context, {"row": 0, **state})
-        chunks, size = [], 0
-        while size <= limits.MAX_WHOLE and (chunk := stream.take(limits.BLOCK)):
-            if (b"\n" not in chunk and len(chunk) == limits.BLOCK) or b"\0" in chunk:
-                raise SourceError(f"{self.label}: it is not MatrixMarket text")
-            chunks.append(with_line_feeds(chunk))
-            size += len(chunk)
-        if size > limits.MAX_WHOLE:
-            raise SourceError(
-                f"{self.label}: it is past the limit of {limits.MAX_WHOLE >> 30} GiB for "
-                "MatrixMarket; save it as LIBSVM"
-            )
-        text = b"".join([*chunks, b"\n"]).removeprefix(BOM)
-        del chunks
-        rows, width, entries, _, field, _ = mminfo(io.BytesIO(text))
-        check_width(self.label, width, limits.MAX_SPARSE_COLUMNS)
-        if field == "complex":
-            raise SourceError(f"{self.label}: it holds complex numbers")
-        if not (0 <= entries <= size and 0 <= rows <= limits.MAX_SPARSE_COLUMNS):
-            raise SourceError(
-                f"{self.label}: it is too short for the {rows:,} rows and "
-                f"{entries:,} entries that it declares"
-            )
-        matrix = mmread(io.BytesIO(text))
-        self._matrix = (sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix).astype(
-            np.float64
-        )
-        self._step = max(1, min(1 << 16, rows * (limits.BLOCK // 8) // max(1, entries)))
-
-    def share_read(self) -> float:
-        return float(self.state["row"] / max(1, self._matrix.shape[0]))
-
-    def read(self, final: bool) -> Batch | None:
-        row = self.state["row"]
-        if row >= self._matrix.shape[0]:
-            return None
-        batch = self.columns.vectors(
-            self.label, self._matrix[row : row + self._step], self.numbered(row)
-        )
-        self.state["row"] += len(batch)
-        return batch

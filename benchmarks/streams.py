@@ -4,7 +4,7 @@ import numpy as np
 
 
 def make_stream(n_rows, width, dtype="f8", seed=0):
-    """Rows with up to 64 factors whose i-th variance falls as 1 / i, noise, and a mean far from 0."""
+    """Up to 64 factors whose i-th variance falls as 1 / i, noise, and a mean far from 0."""
     rng = np.random.default_rng(seed)
     rank = min(width, 64)
     loadings = rng.standard_normal((rank, width)) / np.sqrt(np.arange(1, rank + 1))[:, None]

@@ -15,6 +15,7 @@ from stream_pca.arrays import Floats, Rows, State, beside, namespace, to_numpy
 from stream_pca.errors import StreamPCAError
 from stream_pca.features import Features
 from stream_pca.filler import Filler
+from stream_pca.notebook import summary_html
 from stream_pca.screening import is_sound, refuse_faults, zero_gaps
 from stream_pca.tables import Names, Table, read_table
 
@@ -71,6 +72,9 @@ class Basis:
         k, width = self.components.shape
         share = self.explained_variance_ratio.sum()
         return f"<Basis of {self.n_samples:,} rows: {k} of {width} components, {share:.1%}>"
+
+    def _repr_html_(self) -> str:
+        return summary_html(self)
 
     def state(self) -> State:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "filler"}

@@ -26,9 +26,9 @@ from stream_pca.filler import Filler
 from stream_pca.learner import Learner
 from stream_pca.options import Options, Span
 from stream_pca.snapshot import PathLike
-from stream_pca.solving import plain_number, solve, too_few_rows
+from stream_pca.solving import lone_feature_warning, plain_number, solve, too_few_rows
 from stream_pca.summaries.protocol import Summary
-from stream_pca.tables import column_label, read_table
+from stream_pca.tables import read_table
 
 log = logging.getLogger("stream_pca")
 _ndarray = np.ndarray
@@ -87,6 +87,7 @@ class StreamingPCA:
         )
         self._lock = threading.Lock()  # guards the learner
         self._solving = threading.RLock()  # guards the basis; taken first, so learning never waits
+        self._warned = threading.Event()  # shared with copies, so that it is said once
         self._untimed = not self.options.timed
         self._learner: Learner | None = None
         self._solved: tuple[Basis | None, int] = (None, -1)
@@ -96,6 +97,12 @@ class StreamingPCA:
         usual = Options().as_json()
         chosen = (f"{k}={v!r}" for k, v in self.options.as_json().items() if v != usual[k])
         return f"StreamingPCA({', '.join(chosen)})"
+
+    def _repr_html_(self) -> str | None:
+        try:  # on a copy, since reading a basis decides how the next one is aligned
+            return self.copy().basis._repr_html_()
+        except NotFittedError:
+            return None
 
     def partial_fit(
         self,
@@ -193,8 +200,9 @@ class StreamingPCA:
                 )
             basis = solve(summary, self.options, learner.method, names, previous)
             self._solved = basis, revision
-        if previous is None or not _is_dominated(previous):
-            _warn_if_dominated(basis)
+        if not self._warned.is_set() and (warning := lone_feature_warning(basis)):
+            self._warned.set()
+            log.warning("%s", warning)
         return basis
 
     def summary(self) -> Summary:
@@ -293,6 +301,7 @@ class StreamingPCA:
 
     def copy(self) -> StreamingPCA:
         twin = self.fresh()
+        twin._warned = self._warned
         with self._solving, self._lock:
             twin._learner, twin._solved = self._learner and self._learner.copy(), self._solved
         return twin
@@ -340,23 +349,6 @@ class StreamingPCA:
             if self.options.missing == "impute":
                 basis = replace(basis, filler=Filler(learner.summary()))
             self._solved = basis, learner.revision if state["basis_is_current"] else -1
-
-
-def _is_dominated(basis: Basis) -> bool:
-    """Whether the first component is one feature alone, with nearly all the variance."""
-    share = basis.explained_variance[0] / (basis.total_variance or 1.0)
-    enough = len(basis.mean) > 2 and basis.n_samples >= 20
-    return enough and bool(share > 0.95 and (basis.components[0] ** 2).max() > 0.99)
-
-
-def _warn_if_dominated(basis: Basis) -> None:
-    if _is_dominated(basis):
-        log.warning(
-            "the first component is %s alone, with %.1f%% of the variance; if that is a counter "
-            "or a clock, leave it out; if it only has larger units, standardize",
-            column_label(basis.feature_names, int(np.abs(basis.components[0]).argmax())),
-            100 * basis.explained_variance_ratio[0],
-        )
 
 
 def load(path: PathLike) -> StreamingPCA:

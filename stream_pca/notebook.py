@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from html import escape
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stream_pca.basis import Basis
+if TYPE_CHECKING:
+    from stream_pca.basis import Basis
 
 _MOST_COMPONENTS, _MOST_FEATURES, _LONGEST_NAME = 10, 3, 40
 _LEFT = 'style="text-align:left"'

@@ -10,7 +10,7 @@ from stream_pca.errors import NotFittedError
 from stream_pca.filler import Filler
 from stream_pca.options import Options
 from stream_pca.summaries.protocol import Summary
-from stream_pca.tables import Names
+from stream_pca.tables import Names, column_label
 
 
 def solve(
@@ -56,6 +56,21 @@ def solve(
         rotation=rotation,
         error_bound=spectrum.error_bound,
         filler=filler,
+    )
+
+
+def lone_feature_warning(basis: Basis) -> str | None:
+    """What to say if the first component is one feature alone, with nearly all the variance."""
+    share, squares = (
+        basis.explained_variance[0] / (basis.total_variance or 1.0),
+        basis.components[0] ** 2,
+    )
+    if len(squares) < 3 or basis.n_samples < 20 or share <= 0.95 or squares.max() <= 0.99:
+        return None
+    return (
+        f"the first component is {column_label(basis.feature_names, int(squares.argmax()))} alone, "
+        f"with {share:.1%} of the variance; if that is a counter or a clock, leave it out; if it "
+        "only has larger units, standardize"
     )
 
 

@@ -67,6 +67,9 @@ class Window(Shiftable):
                 self._loose = []
             while self._panes and self._panes[0].last <= self._edge:
                 self._panes.popleft()
+                self._older = self._older[:-1]  # or the merges would keep its rows alive
+                if not self._older:
+                    self._newer = ([], self._empty)
 
     @property
     def _edge(self) -> float:

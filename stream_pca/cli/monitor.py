@@ -78,8 +78,11 @@ def command(
     if written == "npy":
         raise OptionError("a .npy file cannot hold the records' text; use csv, jsonl or parquet")
     check_output(output, sources, *filter(None, [start_from]), follow=options.follow)
-    for path in filter(None, (chart, save)):
+    extras = [path for path in (chart, save) if path]
+    for path in extras:
         check_output(path, sources)
+    if len({path.resolve() for path in (Path(output), *extras)}) <= len(extras):
+        raise OptionError("give each of -o, --chart and --save its own file")
     if chart:
         from stream_pca.plot.canvas import picture_format
 

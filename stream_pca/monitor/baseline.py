@@ -23,7 +23,7 @@ from stream_pca.monitor.stuck import Repeats
 from stream_pca.screening import zero_gaps
 
 SHORTEST_STRETCH, LONGEST_STRETCH = 32, 1 << 15
-_COUNTERS = ("seen", "rows_left", "_learned", "_spikes_left")
+_COUNTERS = ("seen", "rows_left", "_learned", "_spikes_left", "_paused")
 
 
 class Baseline:
@@ -35,13 +35,14 @@ class Baseline:
     def __init__(self, pca: StreamingPCA, options: MonitorOptions, features: Features) -> None:
         self._pca, self._options, self.features = pca, options, features
         self.distance: Distance | None = None
-        self.limit = Limit(options.false_alarm_rate)
+        self.limit = Limit(options.false_alarm_rate, frozen=options.frozen)
         self._smoother, self._repeats = Smoother(options.smoothing), Repeats(features.width)
         self.seen = 0
         self.rows_left = SHORTEST_STRETCH
         """In this stretch."""
         self._learned = 0  # since the distance was made
         self._spikes_left = MOST_SPIKES
+        self._paused = False
         self._opening: list[Block] = []  # a new model's first rows, until they can be compared
 
     def measure_anew(self) -> None:
@@ -79,10 +80,11 @@ class Baseline:
         if gaps is not None and self._pca.options.missing == "zero":
             values, gaps = zero_gaps(values), None
         distances = distance.measure(values, gaps)
-        cap = limit.cap if limit.is_set else first_cap(distance.freedom) * max(1, limit.median)
+        weight = self._options.smoothing
+        cap = limit.cap(weight) if limit.is_set else first_cap(distance.freedom) * limit.median
         total = distances
         if certain is not None:
-            total = distances + max(CERTAIN, cap / self._options.smoothing) * certain.any(axis=1)
+            total = distances + max(CERTAIN, 2 * cap / weight) * certain.any(axis=1)
         scores, self._smoother.recent = self._smoother.scores(total, cap)
         return scores, distances, values, certain
 
@@ -114,18 +116,22 @@ class Baseline:
         return scores, alarms
 
     def _learn(self, block: Block, which: Any = None) -> None:
-        if self._options.frozen:
+        if self._options.frozen or self._paused:
             return
+        rows, counts, times = block.rows, block.counts, block.times
         if which is not None:
-            block = block[which]
-        self._learned += len(block)
-        self._pca.partial_fit(
-            block.rows, sample_weight=block.counts, times=block.times, columns=self.features.names
-        )
+            if type(rows) is np.ndarray and counts is None and times is None:
+                rows = rows.take(which, 0)
+            else:
+                block = block[which]
+                rows, counts, times = block.rows, block.counts, block.times
+        self._learned += rows.shape[0]
+        self._pca.partial_fit(rows, sample_weight=counts, times=times, columns=self.features.names)
 
     def end_stretch(self, *, model_changed: bool = False) -> None:
         """Renew the model and the limit where that is due, and plan the next stretch."""
         limit, warm_up, frozen = self.limit, self._options.warm_up, self._options.frozen
+        self._paused = self._is_flickering(limit.noted() > limit.value)
         if self.distance is not None:
             limit.gather(self.distance.rows, counts=self._scores_count(self.distance))
         self._screen_opening()
@@ -144,6 +150,18 @@ class Baseline:
                 limit.revise(self.distance.rows)
             self._repeats.judge()
         self._spikes_left, self.rows_left = MOST_SPIKES, self._next_stretch()
+
+    def _is_flickering(self, alarms: Flags) -> bool:
+        """Whether a fault dips under the limit now and then.
+
+        The rows in its dips would teach the model the fault, until it raised no alarm at all. That
+        is left to happen where the user wants a new normal to be accepted.
+        """
+        options = self._options
+        mostly = np.count_nonzero(alarms) > (0.4 + options.false_alarm_rate) * len(alarms)
+        if options.accept_after or not mostly:
+            return False
+        return self._paused or bool(np.count_nonzero(alarms[:-1] > alarms[1:]) >= 3)
 
     def _renew(self, old: Distance) -> None:
         learned = self._learned

@@ -8,8 +8,8 @@ from math import hypot
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.affine import Affine
 from stream_pca.arrays import Floats
+from stream_pca.chunks import CACHE_BYTES
 from stream_pca.filler import Filler
 from stream_pca.solving import too_few_rows
 from stream_pca.summaries.protocol import Summary
@@ -44,6 +44,7 @@ class Distance:
         self.rows = n = min(rows_seen, tally.weight / max(tally.weight - tally.freedom, 1e-9))
         """The rows that the model is worth, given that forgetting weighs them unequally."""
         self.mean, self._scale = moments.mean, moments.deviations
+        self._means = self.mean[None]
         varies = moments.squares > 0
         self._constant, self._units = np.flatnonzero(~varies), varies / self._scale
         width = int(varies.sum())
@@ -63,13 +64,12 @@ class Distance:
         """The directions in which normal rows vary."""
         # A new row lies further out than those that were learned: Hotelling's T² has a mean of
         # rank (n + 1) / (n - rank - 2), near enough.
-        fresh = max(1.0, n - rank - 2) / (n + 1) * (1 if known == width else n / (n + rank))
+        fresh = max(1.0, n - rank - 2) / (n + 1)
         self._gain = fresh / rest / self.freedom
         self._factor: Floats = axes * np.sqrt(np.maximum(0, 1 - rest / variances))
         self._whitener: Floats | None = None
         if known == width:  # then the distance is |(row - mean) @ whitener|², in fewer steps
             self._whitener = axes * np.sqrt(fresh / self.freedom / variances) * self._units[:, None]
-            self._whitened = Affine(self.mean, self._whitener)
 
     def measure(self, rows: Floats, gaps: Flags | None = None) -> Floats:
         """(rows,). A row with gaps is measured on the cells it has, and a gap counts as typical."""
@@ -92,9 +92,7 @@ class Distance:
                 known = standard @ self._factor
                 squares = self._gain * abs(np.vecdot(standard, standard) - np.vecdot(known, known))
             else:
-                white = self._whitened.quickly(rows)
-                if white is None:
-                    white = self._whitened.apply(rows, check=False)
+                white = self._centred(rows).dot(self._whitener)
                 squares = np.vecdot(white, white)
         return np.asarray(np.fmin(squares, LARGEST_DISTANCE))
 
@@ -120,13 +118,22 @@ class Distance:
             rows = self._filler.fill(rows)
         with np.errstate(all="ignore"):
             pull = self._standard(rows)
+            pull /= np.maximum(1, abs(pull).max(axis=1, keepdims=True) / 1e80)  # lest all tie
             pull -= (pull @ self._factor) @ self._factor.T
             return np.asarray(np.fmin(pull * pull * self._leverage, LARGEST_DISTANCE))
 
     def _standard(self, rows: Floats) -> Floats:
-        standard = rows - self.mean
+        standard = self._centred(rows)
         standard *= self._units
         return standard
+
+    def _centred(self, rows: Floats) -> Floats:
+        # Broadcasting restarts NumPy's inner loop at each short row; equal shapes run as one loop.
+        if rows.nbytes > CACHE_BYTES or not rows.flags.c_contiguous:
+            return rows - self.mean
+        if len(self._means) < len(rows):
+            self._means = np.tile(self.mean, (len(rows), 1))
+        return rows - self._means[: len(rows)]
 
     @cached_property
     def _leverage(self) -> Floats:

@@ -62,7 +62,7 @@ class Monitoring(Job):
         self.monitor, self.trace, self.ordered = monitor, Trace(), True
         self.after_tick: Callable[[], None] | None = None
         self._sink, self._emit = sink, emit
-        self._written = False
+        self._written = self._alarming = False
         self._span: list[str] = []  # where the ongoing episode began, and where it has reached
         self._untold = False  # whether it has grown since its last record
 
@@ -76,6 +76,7 @@ class Monitoring(Job):
             columns=batch.columns,
         )
         self.trace.add(report)
+        self._alarming = bool(report.alarms[-1])
         if was_warming and not monitor.warming_up:
             begins = report.first_row + int(np.isinf(report.limits).sum())
             log.info("the warm-up is over: alarms may come from row %s", f"{begins:,}")
@@ -148,6 +149,9 @@ class Monitoring(Job):
 
     def counts(self) -> tuple[int, int]:
         return self.monitor.n_rows_seen, 0
+
+    def watched(self) -> dict[str, Any]:
+        return {"alarms": self.monitor.n_alarms, "alarming": self._alarming}
 
     def state(self) -> dict[str, Any]:
         return {"monitor": self.monitor.state(), "trace": vars(self.trace), "span": self._span}

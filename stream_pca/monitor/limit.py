@@ -27,11 +27,13 @@ class Limit:
     allows at this stream's autocorrelation; so scores wait until those after them are known.
     """
 
-    def __init__(self, rate: float) -> None:
+    def __init__(self, rate: float, *, frozen: bool) -> None:
         self._rate = rate
         self.needed = max(_FEWEST, math.ceil(_FIRST_ALARMS / rate))
         """Scores for a first limit."""
-        self._capacity = min(_MOST, max(10_000, math.ceil(_KEPT_ALARMS / rate)))
+        # A frozen limit is final sooner, or it would creep along with a slow drift.
+        kept = min(_MOST, max(10_000, math.ceil(_KEPT_ALARMS / rate)))
+        self._capacity = kept // 4 if frozen else kept
         self.value = math.inf
         self.median = 1.0
         self.count = 0
@@ -40,6 +42,7 @@ class Limit:
         self._youth = 0.0  # 1 / the rows of the model that the limit is for
         self._fresh: list[Floats] = []
         self._unused = 0
+        self._wary = False  # after a long fault, until alarms are as rare as they should be
         self._waiting = np.empty((3, 0))  # log score, youth, weight as an alarm
         self._normal = np.empty((2, 0))  # log score, youth
 
@@ -52,21 +55,24 @@ class Limit:
         """Whether it rests on as many scores as it ever will."""
         return self.is_set and self._normal.shape[1] >= self._capacity
 
-    @property
-    def cap(self) -> float:
-        """How much of a distance the smoothing should remember."""
-        return self.median + 10 * (self.value - self.median)
+    def cap(self, smoothing: float) -> float:
+        """How much of a distance to remember: a little more than raises an alarm by itself."""
+        return self.median + 1.5 * (self.value - self.median) / smoothing
 
     def note(self, scores: Floats) -> None:
         self._fresh.append(scores)
 
+    def noted(self) -> Floats:
+        """The scores since the last `gather`."""
+        if len(self._fresh) != 1:
+            self._fresh = [np.concatenate([[], *self._fresh])]
+        return self._fresh[0]
+
     def gather(self, model_rows: float, *, counts: bool) -> None:
-        """Take in the noted scores, which one model of so many rows gave under the present limit."""
-        if not self._fresh:
-            return
-        scores, self._fresh = np.concatenate(self._fresh), []
+        """Take in the noted scores: one model of so many rows gave them, under this limit."""
+        scores, self._fresh = self.noted(), []
         if not self.is_set and len(scores):
-            self.median = float(np.median(scores))
+            self.median = max(1.0, float(np.median(scores)))
         if not counts:
             return
         spread = self.value - self.median
@@ -87,15 +93,17 @@ class Limit:
         if self.is_set and 16 * self._unused < kept and abs(youth - self._youth) < youth / 32:
             return
         self._sift()
+        if self._wary:
+            self._unused = 0
+            return
         logs = _at_youth(*self._normal, now=youth)
         size = len(logs)
         high = min(size - 1, math.ceil((size + 1) * (1 - self._rate)) - 1)
-        ordered = np.sort(logs)
-        middle, top = ordered[size // 2], ordered[high]
+        middle, top = (np.partition(logs, place)[place] for place in (size // 2, high))
         self._memory = _memory_of(np.minimum(logs, top))
         # A limit that is a little low costs more alarms than one as much too high saves, so it
         # leans up while it rests on few independent scores.
-        lean = min(0.3, 0.04 * self._memory / (self._rate * size)) * (top - middle)
+        lean = min(0.15, 0.03 * self._memory / (self._rate * size)) * (top - middle)
         self.median, self.value = math.exp(middle), math.exp(top + lean + _TIE)
         self._youth, self._unused = youth, 0
 
@@ -105,8 +113,14 @@ class Limit:
             return
         reach = round(20 * self._memory)
         # The fewer alarms the limit rests on, the further off it may itself be.
-        doubt = 3 + 10 * self._memory / (self._rate * self._normal.shape[1])
-        share = min(doubt * self._rate, (1 + self._rate) / 2)
+        doubt = 10 * self._memory / self._normal.shape[1]
+        share = min(3 * self._rate + doubt, (1 + self._rate) / 2)
+        if self._wary:
+            if size < 10 * reach:
+                return
+            self._wary = bool((waiting[2, -10 * reach :] > 0).mean() > share / 2)
+            self._waiting = waiting[:, :0]
+            return
         alarms = np.concatenate(([0], np.cumsum(waiting[2])))
         normal = np.ones(size, bool)
         for span in (min(size, reach), min(size, 10 * reach)):
@@ -114,6 +128,9 @@ class Limit:
             if dense.any():
                 normal &= ~_covered(dense, span)
         if not normal.all():
+            if np.count_nonzero(waiting[2, ~normal]) > reach:
+                self._wary, self._waiting = True, waiting[:, :0]
+                return
             waiting = waiting[:, normal]
         ripe = int(normal[: max(0, size - reach)].sum())
         self._admit(waiting[:, :ripe])
@@ -126,8 +143,8 @@ class Limit:
         self._normal = np.hstack((self._normal, scores[:2, -keep:]))[:, -keep:]
 
     def state(self) -> State:
-        limit = self.value if self.is_set else None
-        return {**vars(self), "value": limit, "_fresh": np.concatenate([[], *self._fresh])}
+        limit, fresh = self.value if self.is_set else None, self.noted()
+        return {**vars(self), "value": limit, "_fresh": fresh}
 
     def restore(self, state: State) -> None:
         vars(self).update(state, value=state["value"] or math.inf, _fresh=[state["_fresh"]])
@@ -136,13 +153,13 @@ class Limit:
 def _at_youth(logs: Floats, youths: Floats, *, now: float) -> Floats:
     """Log scores as a model of this youth would have given them.
 
-    A model of few rows finds every row strange, by a part that falls as 1 / rows. Its size
+    A model of few rows misjudges every row, by a part that falls as 1 / rows. Its size
     depends on the autocorrelation and the method, so it is fitted.
     """
     typical = youths.mean()
     apart = youths - typical
     slope = (apart @ logs) / (apart @ apart + len(logs) * (0.05 * typical) ** 2)
-    return logs - slope * (youths - now) if slope > 0 else logs
+    return logs - slope * (youths - now)
 
 
 def _memory_of(series: Floats) -> float:

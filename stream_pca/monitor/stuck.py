@@ -7,6 +7,8 @@ import numpy as np
 from stream_pca.arrays import Floats, Indices, State
 from stream_pca.monitor.distance import Flags
 
+_count = np.count_nonzero  # a third of the cost of `any`
+
 LEAST_PATIENCE = 20
 _MARGIN = 5
 _LEAST_CHANGES = 50
@@ -30,13 +32,13 @@ class Repeats:
         """(rows, features): where a feature is stuck. None if nowhere."""
         self._rows += len(rows)
         same, first = rows[1:] == rows[:-1], rows[0] == self._last
-        if gaps is None and self._run is self._none and not (same.any() or first.any()):
+        if gaps is None and self._run is self._none and not (_count(same) or _count(first)):
             self._last = rows[-1].copy()
             return None
         held = same.any(axis=0) | first | (self._run > 0)
         columns = np.flatnonzero(held if gaps is None else held | gaps.any(axis=0))
         values = np.vstack((self._last[columns], rows[:, columns])).T.copy()
-        runs = self._count(values, columns)
+        runs = self._runs(values, columns)
         self._last = rows[-1].copy()
         self._last[columns] = values[:, -1]
         stuck = runs >= self._patience[columns, None]
@@ -46,7 +48,7 @@ class Repeats:
         flags[:, columns] = stuck.T
         return flags
 
-    def _count(self, values: Floats, columns: Indices) -> Indices:
+    def _runs(self, values: Floats, columns: Indices) -> Indices:
         """The repeats so far at each row, for (columns, 1 + rows) values; fills their gaps."""
         present = values == values
         if not present.all():

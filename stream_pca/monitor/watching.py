@@ -141,7 +141,8 @@ class Monitor:
 
         The arguments are those of `StreamingPCA.partial_fit`. A weight matters only to learning.
         """
-        table = read_table(X, columns)
+        plain = type(X) is np.ndarray and columns is None and X.ndim == 2 and X.dtype.kind == "f"
+        table = Table(X) if plain else read_table(X, columns)
         found: list[Alarms] = []
         report = Report(self.n_rows_seen, n_rows := table.rows.shape[0], self._ledger, found)
         if not n_rows:
@@ -233,7 +234,7 @@ class Monitor:
     def _features_for(self, table: Table) -> Features:
         """New columns join only while a model that began here is warming up."""
         baseline, pca = self._baseline, self.pca
-        if baseline is not None and self._stamp == pca.stamp:
+        if baseline is not None and baseline.seen and self._stamp == pca.stamp:
             features = baseline.features
         else:
             try:
@@ -327,6 +328,6 @@ def _same(ours: Features, theirs: Features) -> bool:
 
 
 def _rows_at_once(rows: Rows) -> int:
-    """Few enough to stay in the cache or, if they are wide, enough to repay a pass over the model."""
+    """Few enough to stay in the cache or, if wide, enough to repay a pass over the model."""
     width: int = rows.shape[1]
     return max(1, (1 << 16) // width, min(256, (1 << 22) // width))

@@ -22,7 +22,6 @@ log = logging.getLogger("stream_pca")
 
 BLUE, RED, INK, GREY = "#2b6ca3", "#d1382f", "#222222", "#8a8f98"
 SERIES = (BLUE, "#e08a1e", "#3a9a6b", "#8e5bb5", "#8c6d4f", "#d46fa5")
-LONGEST_LABEL = 28
 _DOTS_AN_INCH = 130
 
 
@@ -61,20 +60,20 @@ def count_along(ax: Axes, label: str) -> None:
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
 
-def labels(features: Sequence[str | int]) -> list[str]:
+def labels(features: Sequence[str | int], longest: int = 28) -> list[str]:
     r"""Short, distinct labels that matplotlib shows as they are. A number is a bare column.
 
     >>> print(*labels(["$x$", 3, "north.boiler_house.feed_pump.outlet_pressure"]))
     \$x\$ x3 north.boiler_…utlet_pressure
     """
     names = [f"x{name}" if isinstance(name, int) else _printable(name) for name in features]
-    short = {name: _shortened(name) for name in names}
+    short = {name: _shortened(name, longest) for name in names}
     taken = Counter(short.values())
     for name, label in short.items():
         if taken[label] > 1:  # keep the part in which it differs from its likes
-            likes = [other for other in short if _shortened(other) == label]
-            start = max(1, len(os.path.commonprefix(likes)) - 8)
-            short[name] = "…" + _shortened(name[start:])
+            likes = [other for other in short if _shortened(other, longest) == label]
+            start = max(1, len(os.path.commonprefix(likes)) - 8)  # noqa: RUF071 - not paths
+            short[name] = "…" + _shortened(name[start:], longest)
     return [short[name].replace("$", r"\$") for name in names]
 
 
@@ -82,9 +81,9 @@ def _printable(name: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in name)
 
 
-def _shortened(name: str) -> str:
-    half = LONGEST_LABEL // 2
-    return name if len(name) <= LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}"
+def _shortened(name: str, longest: int) -> str:
+    half = longest // 2
+    return name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def picture_format(path: Path) -> str:

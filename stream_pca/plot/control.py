@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from stream_pca.monitor.watching import Monitor
 from stream_pca.plot.canvas import BLUE, GREY, INK, RED, count_along, figure_of, labels, panel
 
 _MOST_LABELS = 6
-_TALLEST = 1e4
+_TALLEST = 1e3
 """Scores are cut off at this multiple of the usual, or one spike would flatten all the others."""
 
 
@@ -40,11 +41,13 @@ def draw_chart(trace: Trace, episodes: Sequence[Episode], ax: Axes | None = None
         ax.text(0.5, 0.5, "no row has been scored yet", ha="center", transform=ax.transAxes)
         return figure_of(ax)
     warming = np.isinf(limits)
-    judged = scored if warming.all() or not (scored & ~warming).any() else scored & ~warming
+    judged = scored & ~warming if (scored & ~warming).any() else scored
     usual = np.median(trace.scores[judged] if warming.all() else limits[~warming])
     low = max(np.quantile(trace.scores[judged], 0.005) / 1.15, usual / 100)
     high = min(max(trace.scores[judged].max(), 1.5 * usual), _TALLEST * usual)
     low = min(low, usual / 1.5)
+    if (peak := trace.scores.max()) > _TALLEST * usual:
+        ax.set_ylabel(f"score (cut off; the highest is {peak:.2g})")
     shown = np.where(scored, np.minimum(trace.scores, high), np.nan)
     alarmed = trace.scores > limits
     if warming.any():
@@ -59,11 +62,25 @@ def draw_chart(trace: Trace, episodes: Sequence[Episode], ax: Axes | None = None
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     ax.yaxis.set_minor_formatter(NullFormatter())
     inside = [e for e in episodes if e.end >= rows[0] and e.start <= rows[-1] + trace.step]
-    lanes = _mark(ax, sorted(foremost(inside, usual, _MOST_LABELS), key=lambda e: e.start))
+    marked = foremost(_bridged(inside), usual, _MOST_LABELS)
+    lanes = _mark(ax, sorted(marked, key=lambda e: e.start))
     ax.set_ylim(low, high * (high / low) ** (0.05 + 0.17 * lanes))
     where: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
     ax.legend(ncols=4, frameon=False, fontsize=9, markerscale=2.5, **where)
     return figure_of(ax)
+
+
+def _bridged(episodes: list[Episode]) -> list[Episode]:
+    """A fault that dips under the limit for a moment gets one label."""
+    joined = episodes[:1]
+    for episode in episodes[1:]:
+        last = joined[-1]
+        near = episode.start - last.end <= 2 + min(50, (last.rows + episode.rows) / 10)
+        if near and episode.culprit == last.culprit:
+            joined[-1] = replace(last, end=episode.end, peak=max(last.peak, episode.peak))
+        else:
+            joined.append(episode)
+    return joined
 
 
 def _mark(ax: Axes, episodes: list[Episode]) -> int:
@@ -71,7 +88,7 @@ def _mark(ax: Axes, episodes: list[Episode]) -> int:
     left, right = ax.get_xlim()
     letter = 0.075 / (0.9 * ax.get_position().width * figure_of(ax).get_figwidth())
     ends: list[float] = []
-    for episode, name in zip(episodes, labels([e.culprit for e in episodes]), strict=True):
+    for episode, name in zip(episodes, labels([e.culprit for e in episodes], 72), strict=True):
         ax.axvspan(episode.start - 0.5, episode.end + 0.5, color=RED, alpha=0.13, linewidth=0.8)
         span = f"rows {episode.start:,} to {episode.end:,}"
         span = f"row {episode.start:,}" if episode.rows == 1 else span

@@ -95,9 +95,7 @@ def _profiles(ax: Axes, components: Floats, features: Sequence[str | int]) -> No
         ax.vlines(places, -row, heights, color=colour, lw=thin, rasterized=len(places) > 1000)
         top = np.argsort(-abs(weights), kind="stable")[:3]
         ax.plot(top, heights[top], ".", color=INK, markersize=4)
-        names = labels([features[place] for place in top.tolist()])
-        lines = (f"{weights[place]:+.2f}  {name}" for place, name in zip(top, names, strict=True))
-        captions.append("\n".join(lines))
+        captions.append("\n".join(_caption(weights, features, place) for place in top.tolist()))
     rows = -np.arange(len(components))
     ax.set_yticks(rows, [f"PC{i + 1}" for i in range(len(components))])
     ax.spines["left"].set_visible(False)
@@ -107,6 +105,12 @@ def _profiles(ax: Axes, components: Floats, features: Sequence[str | int]) -> No
     largest.tick_params(length=0)
     largest.spines[:].set_visible(False)
     count_along(ax, "feature, by position")
+
+
+def _caption(weights: Floats, features: Sequence[str | int], place: int) -> str:
+    """With its position, since a shortened name may fit many features."""
+    where = "" if features[place] == place else f" (at {place:,})"
+    return f"{weights[place]:+.2f}  {labels([features[place]], 32)[0]}{where}"
 
 
 def scores(model: Model, X: Any, *, ax: Axes | None = None) -> Figure:

@@ -17,6 +17,8 @@ from stream_pca.options import Span
 from stream_pca.river.feed import Feed
 from stream_pca.river.keys import Keys, Sample, as_sample
 
+_NOTHING = b"", (0.0, False)
+
 
 class AnomalyDetector(base.AnomalyDetector):
     """Scores a row by its Mahalanobis distance from the rows so far, as `stream_pca.Monitor` does.
@@ -72,7 +74,7 @@ class AnomalyDetector(base.AnomalyDetector):
         del options["smoothing"]
         self._feed = Feed(StreamingPCA(**options, standardize=True, missing="impute"))
         self._scoring: tuple[Keys, Distance] | None = None
-        self._remembered = 1.0
+        self._last, self._remembered = _NOTHING, 1.0
         self._spike, self._spikes_left = np.inf, MOST_SPIKES
 
     @classmethod
@@ -106,15 +108,17 @@ class AnomalyDetector(base.AnomalyDetector):
             self._remembered += self.smoothing * (capped - self._remembered)
         if feed.schedule.rows_left <= 0 and feed.refresh() is not None:
             renewed = Distance(feed.model.summary(), feed.model.n_rows_seen_)
-            self._scoring = feed.keys, renewed
+            self._scoring, self._last = (feed.keys, renewed), _NOTHING
             self._spike, self._spikes_left = spike_distance(renewed), MOST_SPIKES
 
-    @staticmethod
-    def _measure(x: Sample, keys: Keys, distance: Distance) -> tuple[float, bool]:
+    def _measure(self, x: Sample, keys: Keys, distance: Distance) -> tuple[float, bool]:
         """(the row's distance, whether a constant has moved)"""
-        packed = keys.pack(x)
+        packed, last = keys.pack(x), self._last
+        if packed == last[0]:  # a row is usually scored and then learned
+            return last[1]
         row = keys.row(x) if packed is None else np.frombuffer(packed, "<f8")
         moved = distance.has_constants and distance.moved(row[None]) is not None
         if packed is None:
             return float(distance.measure(row[None], np.isnan(row)[None])[0]), moved
-        return distance.measure_one(row), moved
+        last = self._last = packed, (distance.measure_one(row), moved)
+        return last[1]

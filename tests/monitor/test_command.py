@@ -1,0 +1,200 @@
+"""`stream-pca monitor`, on files and topics, and across restarts."""
+
+import io
+import json
+import signal
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from stream_pca import Monitor, StreamingPCA
+from tests.monitor.streams import plant, with_gaps
+from tests.service.programs import append, latest_rows, lines, running, wait_for, write_csv
+
+
+@pytest.fixture
+def rows():
+    rows = plant(50, 3000, 4)
+    rows[2000:2300, 2] += 8 * rows[:, 2].std()
+    return rows
+
+
+@pytest.fixture
+def readings(rows, tmp_path):
+    return write_csv(tmp_path / "in.csv", rows)
+
+
+def table(text):
+    return pl.read_csv(io.StringIO(text), infer_schema_length=None)
+
+
+def expected(rows):
+    monitor = Monitor(StreamingPCA(missing="impute"))
+    return monitor, monitor.update(rows, columns="abcd")
+
+
+def assert_records(records, rows):
+    _, report = expected(rows)
+    assert records["row"].to_list() == [*range(len(rows))]
+    np.testing.assert_allclose(records["score"], report.scores, rtol=1e-6)
+    np.testing.assert_allclose(records["limit"].fill_null(np.inf), report.limits, rtol=1e-6)
+    assert records["alarm"].to_list() == report.alarms.tolist()
+    assert records["episode"].fill_null(0).to_list() == report.episode_numbers.tolist()
+    assert records["culprit"].drop_nulls().to_list() == report.culprits
+
+
+def test_each_row_gets_a_record_with_its_position(cli, rows, readings):
+    result = cli("monitor", "in.csv")
+    records = table(result.out)
+    assert_records(records, rows)
+    assert records["source"][2000] == "in.csv, line 2002"
+    assert "rows 2,000 to 2,30" in result.err
+    assert ": c " in result.err
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.jsonl"])
+def test_other_formats(cli, rows, readings, name):
+    cli("monitor", readings, "-o", name)
+    read = pl.read_parquet if "parquet" in name else pl.read_ndjson
+    assert_records(read(name) if "parquet" in name else read(name, infer_schema_length=None), rows)
+
+
+def test_gaps_are_imputed_and_labels_carried(cli, rows):
+    rows = with_gaps(rows, 0)
+    frame = pl.DataFrame(rows, list("abcd")).fill_nan(None)
+    frame.with_columns(site=pl.lit("=north"), score=pl.lit("high")).write_csv("in.csv")
+    records = table(cli("monitor", "in.csv", "--emit", "alarms").out)
+    assert records["row"].to_list() == np.flatnonzero(expected(rows)[1].alarms).tolist()
+    assert records.row(0)[:2] == ("'=north", "high")
+
+
+@pytest.mark.parametrize("every", [1_000_000, 2000, 101])
+def test_episodes_are_told_when_they_end_and_at_each_tick_before(cli, rows, readings, every):
+    records = table(cli("monitor", "in.csv", "--emit", "episodes", "--every", every).out)
+    ended = records.filter(~pl.col("ongoing"))
+    assert ended.select("episode", "start", "end", "culprit").rows() == [
+        (e.number, e.start, e.end, e.culprit) for e in expected(rows)[0].episodes if not e.ongoing
+    ]
+    for start, end, *places in records.select("start", "end", "source", "last_source").rows():
+        assert places == [f"in.csv, line {start + 2}", f"in.csv, line {end + 2}"]
+    assert every != 101 or records.filter("ongoing", start=2000).height == 3
+
+
+def test_a_short_file_says_that_it_was_all_warm_up(cli, rows):
+    write_csv(Path("in.csv"), rows[:300])
+    result = cli("monitor", "in.csv", "--emit", "alarms", "--chart", "chart.svg")
+    assert result.out == "source,row,score,limit,alarm,episode,culprit\n"
+    assert "ended during the warm-up" in result.err
+
+
+def test_a_frozen_model_scores_even_the_rows_that_it_was_fitted_on(cli, rows):
+    write_csv(Path("normal.csv"), rows[:1500])
+    cli("fit", "normal.csv", "-o", "model.npz")
+    cli("monitor", "normal.csv", "--from", "model.npz", "--frozen", "--save", "monitor.npz")
+    saved = Monitor.load("monitor.npz")
+    assert (saved.n_rows_seen, saved.pca.n_rows_seen_) == (1500, 1500)
+    write_csv(Path("later.csv"), rows[1990:2100, ::-1], "d,c,b,a")
+    records = table(cli("monitor", "later.csv", "--from", "monitor.npz", "--frozen").out)
+    assert records["limit"][0] == saved.limit
+    assert records["row"][0] == 0
+    assert records["culprit"][12:].to_list() == ["c"] * 98
+    other = cli("monitor", "later.csv", "--from", "monitor.npz", "--false-alarm-rate", 0.1)
+    assert "warms up again" in other.err
+
+
+def test_a_second_run_adds_to_the_output(cli, rows):
+    path = write_csv(Path("in.csv"), rows[:2100])
+    call = ("monitor", path, "--snapshots", "state", "-o", "out.csv", "--chart", "chart.svg")
+    cli(*call)
+    append(path, lines(rows[2100:]))
+    cli(*call)
+    assert_records(table(Path("out.csv").read_text()), rows)
+    assert "rows 2,000 to 2,30" in Path("chart.svg").read_text()
+    assert "--smoothing was" in cli(*call, "--smoothing", 1, status=1).err
+    assert Monitor.load("state").n_rows_seen == 3000
+
+
+def test_it_does_not_resume_from_a_fit(cli, readings):
+    cli("fit", readings, "--snapshots", "state", "--missing", "impute")
+    assert "--from" in cli("monitor", readings, "--snapshots", "state", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("--frozen", "--from"),
+        ("--false-alarm-rate 5", "from 1e-05 to 0.5"),
+        ("--chart chart.gif", ".png"),
+        ("-o out.npy", "csv"),
+        ("-o in.csv", "also an input"),
+        ("--save in.csv", "also an input"),
+        ("-o out.csv --save out.csv", "its own file"),
+        ("-o out.parquet --snapshots state", "stream"),
+        ("--half-life 5m", "--time-column"),
+    ],
+)
+def test_wrong_calls(cli, readings, flags, said):
+    assert said in cli("monitor", "in.csv", *flags.split(), status=2).err
+
+
+def test_a_bad_row_is_named_by_its_line(cli, rows):
+    rows[1234, 1] = np.inf
+    write_csv(Path("in.csv"), rows)
+    assert "line 1236" in cli("monitor", "in.csv", "-o", "out.csv", status=1).err
+    assert not Path("out.csv").exists()
+
+
+def once_each(records):
+    """A record that was written again says what it said before."""
+    spread = records.group_by("source").agg(pl.col("row", "alarm", "episode").n_unique())
+    assert spread.drop("source").max().row(0) == (1, 1, 1)
+    return records.unique("source", keep="last").sort("row")
+
+
+@pytest.mark.slow
+def test_kill_9_loses_no_record(rows, tmp_path):
+    path, out, state = write_csv(tmp_path / "in.csv", []), tmp_path / "out.csv", tmp_path / "state"
+    call = ("monitor", path, "--follow", "--snapshots", state, "--every", 700, "-o", out)
+    for start, end in ((0, 900), (900, 2150), (2150, 3000)):
+        append(path, lines(rows[start:end]))
+        with running(*call) as process:
+            last = f'line {end + 1}",'
+            wait_for(lambda last=last: out.exists() and last in out.read_text(), process)
+            process.send_signal(signal.SIGKILL)
+    records = table(out.read_text())
+    assert records.height > len(rows), "some rows came after the last snapshot"
+    assert_records(once_each(records), rows)
+
+
+@pytest.mark.slow
+def test_from_a_topic_to_a_topic_across_kill_9(broker, rows, tmp_path):
+    from kafka import KafkaConsumer, TopicPartition
+
+    topic, out, state = broker.create_topic(3), broker.create_topic(), tmp_path / "state"
+    messages = [json.dumps(dict(zip("abcd", row, strict=True))).encode() for row in rows.tolist()]
+    times = 1.8e9 + np.arange(len(rows))
+    call = ("monitor", broker.url(topic), "--snapshots", state, "-o", broker.url(out))
+    consumer, records = KafkaConsumer(bootstrap_servers=broker.address), []
+    consumer.assign([TopicPartition(out, 0)])
+    consumer.seek_to_beginning()
+
+    def has_reached(row):
+        records.extend(json.loads(m.value) for got in consumer.poll(100).values() for m in got)
+        return records and records[-1]["row"] >= row
+
+    broker.produce(topic, messages[:2100], times=times[:2100])
+    with running(*call, "--follow", "--every", 800) as process:
+        wait_for(lambda: has_reached(2099) and latest_rows(state), process)
+        process.send_signal(signal.SIGKILL)
+    broker.produce(topic, messages[2100:], times=times[2100:])
+    broker.produce(topic, [b"not JSON", b'{"a": 1e200, "b": 1, "c": 1, "d": 1}'], times=times[-2:])
+    with running(*call) as process:
+        assert "bad messages set aside: 2" in process.communicate()[1]
+    wait_for(lambda: has_reached(2999))
+    consumer.close()
+    assert len(records) == 3000 + 500
+    found = once_each(pl.DataFrame(records, infer_schema_length=None))
+    assert_records(found, rows)
+    assert found["source"][2000] == f"{topic}, partition 2, offset 666"

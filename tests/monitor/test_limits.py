@@ -1,0 +1,145 @@
+"""The limit means what it says, and learning is safe."""
+
+import numpy as np
+import pytest
+
+from stream_pca import Monitor, StreamingPCA
+from tests.monitor.streams import alarm_rate, drifting, plant, with_gaps
+
+STEADY = [{}, {"tails": 3}, {"memory": 0.9}, {"tails": 4, "memory": 0.8}]
+
+
+@pytest.mark.parametrize("stream", STEADY, ids=str)
+@pytest.mark.parametrize(("seed", "width"), [(20, 1), (21, 7), (22, 50)])
+def test_the_false_alarm_rate_is_within_a_factor_of_two(stream, seed, width):
+    report = Monitor(StreamingPCA()).update(plant(seed, 30_000, width, **stream))
+    assert 0.005 < alarm_rate(report) < 0.02
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stream", STEADY, ids=str)
+@pytest.mark.parametrize("rate", [0.2, 0.05, 0.01, 0.001])
+@pytest.mark.parametrize(("seed", "width"), [(101, 3), (102, 16), (103, 33)])
+def test_so_it_is_at_other_rates(stream, rate, seed, width):
+    rows = plant(seed, max(20_000, round(300 / rate)), width, **stream)
+    assert rate / 2 < alarm_rate(Monitor(StreamingPCA(), rate).update(rows)) < 2 * rate
+
+
+@pytest.mark.parametrize("options", [{}, {"half_life": 1000}, {"window": 2000}], ids=str)
+def test_dropping_alarmed_rows_does_not_lower_the_limit(options):
+    rows = plant(23, 60_000, 5, tails=5)
+    alarms = Monitor(StreamingPCA(**options), 0.05).update(rows).alarms
+    assert 0.04 < alarms[40_000:].mean() < 0.06
+
+
+@pytest.mark.parametrize("size", [1.5, 2, 100])
+@pytest.mark.parametrize("options", [{}, {"half_life": 2000}], ids=str)
+def test_a_long_fault_does_not_raise_the_limit(size, options):
+    rows = plant(24, 26_000, 20)
+    rows[4000:24_000, 3] += size * rows[:, 3].std()
+    report = Monitor(StreamingPCA(**options)).update(rows)
+    assert report.limits[4000:].max() < 1.05 * report.limits[4000]
+    if size >= 2:  # at 1.5, half of the rows pass for normal
+        assert report.alarms[22_000:24_000].mean() > 0.95, "nor is it learned"
+    assert report.alarms[24_010:].mean() < 0.03
+
+
+def test_many_short_faults_do_not_raise_it_either():
+    rows = plant(25, 20_000, 20)
+    faulty = (np.arange(20_000) >= 3000) & (np.arange(20_000) % 300 < 15)
+    rows[faulty, 5] += 5 * rows[:, 5].std()
+    report = Monitor(StreamingPCA()).update(rows)
+    assert report.limits[3000:].max() < 1.05 * report.limits[3000]
+    assert report.alarms[faulty].mean() > 0.98
+
+
+@pytest.mark.parametrize("warm_up", [None, 100, 3000])
+def test_the_warm_up_raises_no_alarm(warm_up):
+    rows = plant(26, 4000, 10)
+    rows[60:90] *= 1.01
+    monitor = Monitor(StreamingPCA(), warm_up=warm_up)
+    assert monitor.warming_up
+    report = monitor.update(rows)
+    length = int(np.isinf(report.limits).sum())
+    assert length == warm_up or (warm_up is None and 600 <= length <= 800)
+    assert not report.alarms[:length].any()
+    assert np.isfinite(report.limits[length:]).all()
+    assert not monitor.warming_up
+
+
+def test_exactly_the_rows_without_an_alarm_are_learned():
+    rows = plant(27, 4000, 8)
+    rows[3000:3500, 0] += 10 * rows[:, 0].std()
+    weights = np.random.default_rng(0).integers(1, 4, 4000)
+    monitor = Monitor(StreamingPCA())
+    _, alarms = monitor.update(rows, sample_weight=weights)
+    expected = StreamingPCA().fit(rows[~alarms], sample_weight=weights[~alarms])
+    assert alarms[3000:3500].all()
+    np.testing.assert_allclose(monitor.pca.explained_variance_, expected.explained_variance_)
+
+
+def test_a_frozen_model_learns_nothing_and_in_the_end_its_limit_stands_still():
+    rows = plant(28, 70_000, 8)
+    pca = StreamingPCA().fit(rows[:500])
+    basis = pca.basis
+    report = Monitor(pca, frozen=True).update(rows[500:])
+    assert pca.basis is basis
+    assert 0.005 < alarm_rate(report) < 0.02
+    assert np.ptp(report.limits[50_000:]) == 0
+
+
+@pytest.mark.parametrize("half_life", [300, 2000])
+@pytest.mark.parametrize(("seed", "width"), [(29, 4), (30, 50)])
+def test_slow_drift_with_a_half_life(half_life, seed, width):
+    rows = drifting(plant(seed, 20_000, width), seed, per_thousand=0.3)
+    assert alarm_rate(Monitor(StreamingPCA(half_life=half_life)).update(rows)) <= 0.03
+    frozen = Monitor(StreamingPCA().fit(rows[:1000]), frozen=True).update(rows[1000:])
+    assert frozen.alarms[-1000:].mean() > 0.3, "the drift is real"
+
+
+@pytest.mark.parametrize("missing", ["impute", "skip"])
+@pytest.mark.parametrize("first_gap", [0, 3000])
+@pytest.mark.parametrize(("seed", "width", "noise"), [(31, 10, 0.01), (32, 50, 0.3)])
+def test_five_percent_of_the_cells_missing(missing, first_gap, seed, width, noise):
+    rows = plant(seed, 16_000, width, noise=noise)
+    rows[15_900:, 2] += 5 * rows[:, 2].std()
+    rows[first_gap:] = with_gaps(rows[first_gap:], seed)
+    monitor = Monitor(StreamingPCA(missing=missing))
+    report = monitor.update(rows)
+    judged = np.isfinite(report.limits[:15_900])
+    assert judged.sum() > 10_000
+    assert 0.002 < report.alarms[:15_900][judged].mean() <= 0.02
+    assert report.alarms[15_900:].mean() > 0.9
+    assert max(monitor.episodes, key=lambda e: e.rows).culprit == 2
+
+
+def new_normal():
+    rows = plant(33, 8000, 10)
+    rows[2000:, :3] += 10 * rows.std(axis=0)[:3]
+    return rows
+
+
+def test_a_new_normal_stays_an_alarm_until_it_is_accepted():
+    rows, monitor = new_normal(), Monitor(StreamingPCA(half_life=500))
+    assert monitor.update(rows[:4000]).alarms[2000:].all()
+    monitor.rebaseline()
+    assert monitor.warming_up
+    assert 0.003 < alarm_rate(monitor.update(rows[4000:])) < 0.02
+    assert monitor.update(rows[:50]).alarms.all(), "the old normal is now a fault"
+
+
+def test_accept_after_does_that_by_itself():
+    monitor = Monitor(StreamingPCA(), accept_after=300)
+    report = monitor.update(new_normal())
+    longest = max(monitor.episodes, key=lambda e: e.rows)
+    assert (longest.start, longest.rows) == (2000, 300)
+    assert np.isinf(report.limits[2300])
+    assert 0.003 < report.alarms[3000:].mean() < 0.02
+
+
+def test_a_memory_in_time_survives_a_fault_that_outlasts_it():
+    rows = plant(34, 12_000, 20)
+    rows[3000:10_000, 0] += 10 * rows[:, 0].std()
+    report = Monitor(StreamingPCA(half_life="300s")).update(rows, times=np.arange(12_000.0))
+    assert report.alarms[3000:10_000].all()
+    assert report.alarms[10_010:].mean() < 0.03

@@ -60,7 +60,10 @@ WRITERS = {
     "arrays.jsonl": lambda path, x: path.write_text(text(map(json.dumps, x.tolist()))),
     "a.json": lambda path, x: path.write_text(json.dumps(records(x))),
     "arrays.json": lambda path, x: path.write_text(json.dumps(x.tolist(), indent=1)),
-    "wrapped.json": lambda path, x: path.write_text(json.dumps({"n": {"m": "]"}, "data": records(x), "z": [1]})),
+    "wrapped.json": lambda path, x: path.write_text(
+        json.dumps({"n": {"m": "]"}, "data": records(x), "z": [1]})
+    ),
+    "pandas.json": lambda path, x: table(x).to_pandas().to_json(path),
     "jq.json": lambda path, x: path.write_text(text(json.dumps(r, indent=2) for r in records(x))),
     "a.parquet": lambda path, x: pq.write_table(table(x), path, row_group_size=130),
     "lists.parquet": lambda path, x: pq.write_table(pa.table({"v": x.tolist()}), path),
@@ -74,7 +77,7 @@ WRITERS = {
     "libsvm": lambda path, x: path.write_text(libsvm(x)),
     "a.mtx": lambda path, x: io.mmwrite(path, sparse.csc_array(x)),
     "dense.mtx": io.mmwrite,
-}  # fmt: skip
+}
 
 X = np.random.default_rng(0).integers(-4000, 4000, (300, 4)) / 8
 """Exact in float32 and in decimals."""

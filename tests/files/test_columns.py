@@ -81,7 +81,7 @@ def test_a_column_that_begins_with_gaps_is_there_from_the_start(save, small_bloc
 
 def test_a_column_that_begins_with_a_word_is_not_dropped(save):
     path = save(text("a,b", ["1.25,off"] * FAR, lines(X[:, :2])))
-    with pytest.raises(SourceError, match='column "b" begins with "off".*--na'):
+    with pytest.raises(SourceError, match=r'column "b" begins with "off".*--na'):
         read(path)
     assert_array_equal(read(path, na=("off",)).values[FAR:], X[:, :2])
 

@@ -85,11 +85,11 @@ def test_quoted_text_is_not_split(save, monkeypatch):
 @pytest.mark.parametrize("suffix", PACKERS)
 def test_a_truncated_archive_is_refused(tmp_path, save, suffix):
     packed = PACKERS[suffix](written(tmp_path, "a.csv").read_bytes())
-    with pytest.raises(SourceError, match="cut.csv.* cannot be read"):
+    with pytest.raises(SourceError, match=r"cut.csv.* cannot be read"):
         read(save(packed[:-20], f"cut.csv.{suffix}"))
 
 
-@pytest.mark.parametrize("name", ["a.json", "wrapped.json", "a.jsonl", "a.parquet", "a.feather", "a.npy", "fortran.npy", "a.fvecs", "a.xlsx", "a.mtx"])  # fmt: skip
+@pytest.mark.parametrize("name", [n for n in WRITERS if not n.endswith(("csv", "vec", "libsvm"))])
 def test_a_truncated_file_is_refused(tmp_path, save, name):
     with pytest.raises(SourceError, match=f"cut-{name}"):
         read(save(written(tmp_path, name).read_bytes()[:-43], f"cut-{name}"))
@@ -144,7 +144,7 @@ def test_http(tmp_path, server, name):
 
 
 def test_a_failed_url_keeps_its_secrets(server):
-    with pytest.raises(SourceError, match="none.csv") as caught:
+    with pytest.raises(SourceError, match=r"none.csv") as caught:
         read(f"http://ann:hunter2@{server}/none.csv?token=hunter2")
     assert "hunter2" not in str(caught.value)
 

@@ -10,16 +10,46 @@ METRICS = ("metrics.cpu.usage", "metrics.mem.usage", "metrics.service.loop_cost_
 # file, choices, shape, missing cells, the top eigenvalues of the correlation matrix
 FACTS = [
     ("published/USArrests.csv", {}, (50, 4), 0, (2.4802416, 0.9897652, 0.3565632)),
-    ("published/wine.csv", {"exclude": ("Class",)}, (178, 13), 0, (4.7058503, 2.4969737, 1.4460720)),
-    ("published/decathlon.csv", {"columns": ("100m:1500m",)}, (41, 10), 0, (3.2719055, 1.7371310, 1.4049167)),
-    ("messy/AirQualityUCI.csv", {"na": ("-200",)}, (1499, 13), 1775, (9.2841420, 1.8746946, 0.9367710)),
+    (
+        "published/wine.csv",
+        {"exclude": ("Class",)},
+        (178, 13),
+        0,
+        (4.7058503, 2.4969737, 1.4460720),
+    ),
+    (
+        "published/decathlon.csv",
+        {"columns": ("100m:1500m",)},
+        (41, 10),
+        0,
+        (3.2719055, 1.7371310, 1.4049167),
+    ),
+    (
+        "messy/AirQualityUCI.csv",
+        {"na": ("-200",)},
+        (1499, 13),
+        1775,
+        (9.2841420, 1.8746946, 0.9367710),
+    ),
     ("messy/AirQualityUCI.csv", {}, (1499, 13), 0, (6.1693836, 3.8196453, 1.8249217)),
     ("messy/winequality-red.csv", {}, (1599, 12), 0, (3.1211677, 2.2418820, 1.6829197)),
     ("messy/household_power_consumption.txt", {}, (3286, 7), 7, (3.0942917, 1.1026092, 1.0066641)),
     ("messy/train_FD001.txt", {}, (2000, 26), 0, (9.6776800, 2.3274990, 1.0799649)),
-    ("messy/train_FD001.txt", {"columns": ("6:26",)}, (2000, 21), 0, (9.2051032, 2.1920735, 0.9589195)),
+    (
+        "messy/train_FD001.txt",
+        {"columns": ("6:26",)},
+        (2000, 21),
+        0,
+        (9.2051032, 2.1920735, 0.9589195),
+    ),
     ("messy/co2_mm_mlo.csv", {}, (798, 8), 0, (6.0379646, 1.0014208, 0.8748816)),
-    ("messy/co2_mm_mlo.csv", {"na": ("ndays=-1", "-9.99", "-0.99")}, (798, 8), 585, (4.3942475, 2.0441110, 0.9501613)),
+    (
+        "messy/co2_mm_mlo.csv",
+        {"na": ("ndays=-1", "-9.99", "-0.99")},
+        (798, 8),
+        585,
+        (4.3942475, 2.0441110, 0.9501613),
+    ),
     ("messy/GLB.Ts+dSST.csv", {}, (139, 19), 19, (17.5136593, 0.5073971, 0.2405841)),
     ("messy/GLB.Ts+dSST.csv", MONTHS, (139, 12), 11, (10.9480430, 0.3885780, 0.1331904)),
     ("messy/ozoneNA.csv", {}, (112, 11), 292, (6.9311116, 1.6282825, 0.9806383)),
@@ -28,8 +58,14 @@ FACTS = [
     ("formats/siftsmall_query.fvecs", {}, (100, 128), 0, (25.4332227, 10.6572710, 7.0265346)),
     ("formats/heart_scale", {}, (270, 13), 0, (3.0453190, 1.6076679, 1.2411360)),
     ("formats/bp___200.mtx", {}, (822, 822), 0, (55.4436950, 18.4737661, 11.6572517)),
-    ("formats/metrics.jsonl", {"columns": METRICS}, (435, 3), None, (1.5137194, 0.9263773, 0.5599032)),
-]  # fmt: skip
+    (
+        "formats/metrics.jsonl",
+        {"columns": METRICS},
+        (435, 3),
+        None,
+        (1.5137194, 0.9263773, 0.5599032),
+    ),
+]
 
 
 def top_eigenvalues(values):

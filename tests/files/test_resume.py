@@ -192,6 +192,6 @@ def test_a_replayed_pipe_resumes_and_another_is_new(pipe):
 def test_a_rejected_row_is_named(save):
     opened = source(save(START + "inf,1\n"))
     opened.read(1)
-    with pytest.raises(SourceError, match="a.csv, line 4, too large"):
+    with pytest.raises(SourceError, match=r"a.csv, line 4, too large"):
         opened.reject(opened.read(), {1: "too large"})
     opened.close()

@@ -220,3 +220,8 @@ def test_a_symmetric_matrix_and_a_stray_comma(save):
     assert read(save(start + "2 1 1.5\n", "m")).values.tolist() == [[3, 1.5], [1.5, 0]]
     with pytest.raises(SourceError, match='line 5: "," has no place'):
         read(save(start + "2 1 1,5\n", "m"))
+
+
+def test_a_key_that_never_comes_is_an_error(save):
+    with pytest.raises(SourceError, match='no column matches "typo"'):
+        read(save('{"a":1}\n{"a":2}\n', "a.jsonl"), columns=("a", "typo"))

@@ -34,7 +34,9 @@ SAME = {
     "bars": CLEAN.replace(",", "|"),
     "aligned": text("   a     b \t c", lines(X, " ", "{:10.2f}".format)),
     "padded": CLEAN.replace(",", " , "),
-    "markdown": text("```", "| a | b | c |", "|---|--:|---|", [f"| {r} |" for r in lines(X, " | ")], "```"),
+    "markdown": text(
+        "```", "| a | b | c |", "|---|--:|---|", [f"| {r} |" for r in lines(X, " | ")], "```"
+    ),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "decimal commas, spaces": CLEAN.replace(",", " ").replace(".", ","),
     "decimal commas, quoted": text("a,b,c", lines(X, ",", lambda v: f'"{european(v)}"')),
@@ -43,12 +45,16 @@ SAME = {
     "grouped by spaces": text("a;b;c", lines(X, ";", lambda v: european(v).replace(".", "\xa0"))),
     "currency": text("a;b;c", lines(X, ";", lambda v: f"{european(v)} €")).encode("cp1252"),
     "accounting": text("a\tb\tc", lines(X, "\t", lambda v: f"${v:,}" if v > 0 else f"(${-v})")),
+    "trailing minus": text("a,b,c", lines(X, ",", lambda v: f"{abs(v)}{'-' * (v < 0)}")),
+    "quoted empty rows": text("a,b,c", ROWS[:9], '"","",""', " , , ", ROWS[9:]),
     "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "fortran": text("a b c", lines(X, " ", lambda v: f"{v:.7E}".replace("E", "D"))),
     "quoted, padded": text('"a", "b", "c"', lines(X, ", ", '"{}"'.format)),
     "title": text("Results, 2024", "", "a,b,c", ROWS),
     "padded title": text("Results,,", "Year:,2024,", ",,", "a,b,c", ROWS),
-    "comments": text("# made by x, y, z", "a,b,c", ROWS[:9], "# pause", "#1,2,3", ROWS[9:], "# end"),
+    "comments": text(
+        "# made by x, y, z", "a,b,c", ROWS[:9], "# pause", "#1,2,3", ROWS[9:], "# end"
+    ),
     "long preamble": text(["# " + "words " * 12] * 2000, "a,b,c", ROWS),
     "commented header": text("# from numpy", "# a b c", lines(X, " ")),
     "sep line": text("sep=;", CLEAN.replace(",", ";").strip()),
@@ -69,7 +75,7 @@ SAME = {
     "quotes in tsv": text("t\ta\tb\tc", [f'"Hi" he said\t{row}' for row in lines(X, "\t")]),
     "hashes as names": text("t,a,b,c", [f"#f{row}" for row in NAMED]),
     "lists in a cell": text("a,b,c,t", [f"{row},1;2;3;4" for row in ROWS]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", SAME)
@@ -95,7 +101,7 @@ def test_wavelengths_are_names(save, corner):
     assert_array_equal(table.values, spectra)
 
 
-@pytest.mark.parametrize("header", ["country,2019,2020,2021", ",0,1,2"])
+@pytest.mark.parametrize("header", ["country,2019,2020,2021", ",0,1,2", ",17,3,9"])
 def test_years_and_places_are_names(save, header):
     assert_array_equal(read(save(text(header, NAMED))).values, X)
 
@@ -153,6 +159,8 @@ def test_repeated_names(save):
             [7.5, np.nan, 1.5],
         ),
         (text("1,2,3", lines(matrix(seed=1) - 50)), "--header", {"header": False}, [1, 2, 3]),
+        (text("x", "1,5", "2,25"), "--separator", {"separator": ";"}, [1.5]),
+        (text("Rate,10,5", "a,b,c", ROWS), "--", {"skip_lines": 1}, X[0]),
         (text("a,b,c,d,e", ROWS), "--skip-lines", {"skip_lines": 1}, X[0]),
     ],
 )
@@ -168,6 +176,8 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(save, content, flag, s
         ("1.5,2.5", "2 fields where the table has 3"),
         ("1.5,2.5,3.5,4.5", "4 fields where the table has 3"),
         ("1.5,off,2.5", 'column "b": "off" is not a number.*--na off'),
+        ("ERR,ERR,ERR", "--na ERR"),
+        ("x,y,7", "is not a number"),
         ("1.5,1_000,2.5", "is not a number"),
         ('1.5,"2,5",3.5', "not a number with a decimal point"),
         ('1.5,"2.5,3.5', "a quote is left open"),

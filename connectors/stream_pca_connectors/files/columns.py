@@ -81,6 +81,11 @@ class Columns:
                 self._decoder.restore(self._decoder_state)
         return self._decoder
 
+    def check_names(self) -> None:
+        """At the end of the source: a JSON key that was asked for can no longer come."""
+        if self._decoder:
+            self._decoder.check_names()
+
     def admit(
         self, label: str, kinds: Mapping[str, str | None], sample: Sample, *, quiet: bool = False
     ) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -38,8 +38,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SAMPLE = 1 << 16
+"""Bytes by which a layout is judged. Less will do in later files, once the columns are chosen."""
 WORTH_IMPORTING = 1 << 19
-"""A block of fewer bytes is parsed in less time than importing polars takes."""
+"""Files of fewer bytes in all are parsed in less time than importing polars takes."""
 _PATIENCE = 1.0
 """Seconds for which a pipe's first few lines wait for more, before they are judged alone."""
 
@@ -92,7 +93,7 @@ class DelimitedReader(LineReader):
 
     def _settle(self, final: bool) -> bool:
         """Find the layout and choose the columns. False while there are no rows to judge by."""
-        known, size = self.state.get("sample"), SAMPLE
+        known, size = self.state.get("sample"), SAMPLE // (8 if self.columns.used else 1)
         while True:
             data = with_line_feeds(self.stream.wait_for(known) if known else self.stream.peek(size))
             over = self.stream.ended and final and not known
@@ -134,8 +135,13 @@ class DelimitedReader(LineReader):
                     f"line{'s' * (len(layout.passed) > 1)} {listed(map(str, layout.passed))}"
                 )
                 log.info("%s: passed over %s, as a title or units", self.label, lines_passed)
-            if not (self.columns.used or self.stream.ended or self.stream.pipe):
+            if not (self.columns.used or self.stream.ended):
                 self._look_ahead()
+            if (
+                not (over or more) and self.stream.pipe and len(layout.sample[0]) < 100
+            ):  # too early to say that NA is all it holds
+                for name, cells in zip(layout.names, layout.sample, strict=True):
+                    kinds[name] = None if kinds[name] == EMPTY and any(cells) else kinds[name]
         self._admit(quiet=bool(known))
         return True
 
@@ -172,15 +178,25 @@ class DelimitedReader(LineReader):
             return
         from stream_pca_connectors.files.bulk import first_cells
 
+        for block in self._blocks_ahead():
+            for place, cells in first_cells(layout, block, blank).items():
+                if (kind := self._kind(place, cells)) != EMPTY:
+                    self._kinds[layout.names[place]] = kind
+                    blank.remove(place)
+            if not blank:
+                return
+
+    def _blocks_ahead(self) -> Iterator[bytes]:
+        """The rest of a file, or as much of a pipe as has come, without passing it."""
+        if self.stream.pipe:
+            data = with_line_feeds(self.stream.peek(limits.BLOCK))[self.state["offset"] :]
+            yield data[: self.whole(data)]
+            return
         with closing(self.stream.again()) as stream:
             stream.advance(self.state["offset"])
-            while blank and (data := with_line_feeds(stream.peek(limits.BLOCK))):
-                block = data[: self.whole(data) or len(data)]
+            while data := with_line_feeds(stream.peek(limits.BLOCK)):
+                yield (block := data[: self.whole(data) or len(data)])
                 stream.advance(len(block))
-                for place, cells in first_cells(layout, block, blank).items():
-                    if (kind := self._kind(place, cells)) != EMPTY:
-                        self._kinds[layout.names[place]] = kind
-                        blank.remove(place)
 
     def _kind(self, place: int, cells: Sequence[str]) -> str | None:
         assert self._layout
@@ -242,7 +258,10 @@ class DelimitedReader(LineReader):
         return self._batch(pieces) if pieces else None
 
     def _pieces(self, block: bytes, line: int) -> list[Rows]:
-        if len(block) < WORTH_IMPORTING and "polars" not in sys.modules:
+        if (
+            "polars" not in sys.modules
+            and len(block) * len(self.context.places()) < WORTH_IMPORTING
+        ):
             pieces = [parse_carefully(self._plan, block, line)]
         else:
             from stream_pca_connectors.files.bulk import BulkParser

@@ -10,9 +10,13 @@ from itertools import pairwise
 from stream_pca_connectors.cells import Gaps, quoted
 from stream_pca_connectors.files.dialect import Record, any_number, is_number
 from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.selection import counts_up
 
 _RULE = re.compile(r"[\s:+|]*[-=_][-=_\s:+|]{2,}")
 _UNIT = re.compile(r"[(\[].*[)\]]")
+_FAULT = re.compile(
+    r"err(or)?\d*|off(line)?|fail(ed|ure)?|invalid|bad|timeout|<.*|.*\d\.\d.*", re.I
+)
 _SETTLE = "say --header or --no-header"
 
 
@@ -166,10 +170,16 @@ class Top:
         numbers, words = self._measured(names)
         return words >= max(1, numbers) and 2 * (numbers + words) > len(self.numeric)
 
+    def _is_faulty(self, cells: list[str]) -> bool:
+        """Whether a line of words under the header is a bad row of data rather than units."""
+        measured = (cells[place].strip() for place in self.numeric if place < len(cells))
+        return any(_FAULT.fullmatch(c) or (is_number(c) and c != "1") for c in measured)
+
     def _below_labels(self, named: list[int], solid: int) -> Start:
         """Choose among lines of labels: names, and perhaps groups above them or units below."""
         records = self.records
         plain = [i for i in named if not self._commented(records[i][1])] or named[-1:]
+        plain = plain[:1] + [i for i in plain[1:] if not self._is_faulty(records[i][1])]
         group = plain[-1:]
         while group[0] - 1 in plain:
             group.insert(0, group[0] - 1)
@@ -189,7 +199,7 @@ class Top:
         first = group[-1] + 1
         while first < solid:
             numbers, words = self._measured(cells := records[first][1])
-            units = first == best + 1 and words > numbers
+            units = first == best + 1 and words > numbers and not self._is_faulty(cells)
             if not (units or self._is_filler(cells) or self._is_comment(cells)):
                 break
             first += 1
@@ -217,7 +227,8 @@ class Top:
                 f"{quoted(words[0])} is not a number, yet the line does not look like a header; "
                 f"{_SETTLE}, or use --na",
             )
-        if corner and 0 not in self.numeric and len(below) > 1:
+        index = [any_number(row[0]) or 0.0 for row in reversed(below)]
+        if corner and len(below) > 1 and (0 not in self.numeric or counts_up(index)):
             return True
         if not ordered or not rows:
             return False

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -142,15 +145,45 @@ class JsonArrayReader(Reader):
         flat = data.replace(b"\n", b" ")  # the decoder takes several lines for several records
         records = [flat[start:end] for start, end in zip(starts, ends, strict=False)]
         first = self.state.get("records", 0)
+        alone = not first and self.stream.ended and self.state["inside"] == "nothing"
+        if alone and len(records) == 1:
+            records = _unfolded(records[0])
+            starts = starts[:1] * len(records)
+
+        feeds = cache(lambda: np.flatnonzero(np.frombuffer(data, np.uint8) == 10))
 
         def where(index: int) -> str:
-            above = line + data.count(b"\n", 0, starts[index])
+            above = line + int(feeds().searchsorted(starts[index]))
             return f"{label}, line {above + 1}, record {first + index + 1}"
 
         batch = _decoded(label, self.columns, records, where)
         self._pass(data[: ends[-1]])
         self.state["records"] = first + len(records)
         return batch
+
+
+def _unfolded(document: bytes) -> list[bytes]:
+    """The records of a table that is one object, as pandas writes by default, or just `document`.
+
+    >>> _unfolded(b'{"a": {"0": 1, "1": 2}}'), _unfolded(b'{"columns": ["a"], "data": [[1]]}')
+    ([b'{"a":1}', b'{"a":2}'], [b'{"a":1}'])
+    """
+    try:
+        table = msgspec.json.decode(document, type=dict[str, dict[str, Any] | list[Any]])
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return [document]
+    parts = list(table.values())
+    if isinstance(table.get("columns"), list) and isinstance(table.get("data"), list):
+        rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    elif all(isinstance(part, list) for part in parts) and len(set(map(len, parts))) == 1:
+        rows = [dict(zip(table, row, strict=True)) for row in zip(*parts, strict=True)]
+    elif all(isinstance(part, dict) and "".join(part).isdecimal() for part in parts):
+        cells: Any = table
+        index = dict.fromkeys(key for part in parts for key in part)
+        rows = [{name: cells[name].get(key) for name in table} for key in index]
+    else:
+        return [document]
+    return [msgspec.json.encode(row) for row in rows] or [document]
 
 
 def _elements(data: bytes) -> tuple[list[int], list[int], int | None]:

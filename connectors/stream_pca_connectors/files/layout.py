@@ -87,6 +87,14 @@ def find_layout(
             later = (row[place] for _, row in fitting[len(rows) :] if len(row) > place)
             columns[place] += tuple(islice(filter(gaps.is_value, later), 100))
     header = [cell.strip() for cell in start.header[1]] if start.header else None
+    if (dialect.separator, width, header, separator, options.skip_lines) == (
+        ",",
+        2,
+        None,
+        None,
+        None,
+    ):
+        _refuse_one_column(records[: start.first], rows)
     if dialect.separator == " " and not header and width > 10 and top.numeric == [*range(1, width)]:
         unquoted = any(line[:1] != b'"' for line in sample.splitlines()[start.first :][:20])
         vectors |= unquoted and str(kind_of(columns[0], ".", gaps)).startswith("text")
@@ -114,6 +122,16 @@ def find_layout(
     )
 
 
+def _refuse_one_column(above: list[Record], rows: list[Record]) -> None:
+    """Under a single word, `1,5` may be two columns below a title or one below its name."""
+    named = above and len(above[-1][1]) == 1 and not above[-1][1][0].startswith("#")
+    if named and rows and all(is_number(",".join(cells)) for _, cells in rows):
+        raise Unclear(
+            rows[0][0],
+            "the comma may be a decimal mark or a separator; say --separator ';' or --separator ,",
+        )
+
+
 def _distinct(written: Sequence[str]) -> list[str]:
     names: dict[str, None] = {}
     copies: dict[str, int] = {}
@@ -130,7 +148,7 @@ def kind_of(cells: Sequence[str], decimal: str, gaps: Gaps) -> str | None:
     """None for a numeric column, though it has odd cells, or else what the column holds."""
     values = [gaps.number(cell, decimal) for cell in cells]
     words = [cell for cell, value in zip(cells, values, strict=True) if value is None]
-    numbers = sum(value is not None and not math.isnan(value) for value in values)
+    numbers = sum(value is not None and math.isfinite(value) for value in values)
     numbers += sum(map(is_number, words[:50]))  # in the other notation, which is a fault to report
     if not numbers:
         return EMPTY if not words else "dates or times" if _DATE.match(words[0]) else "text"

@@ -53,14 +53,15 @@ class FileSource:
         self._context = Context(self._columns, options, lambda: [e.place for e in self._entries])
         self._follower = Follower(self._specs)
         self._entries = [Entry(Place(address)) for address in expand(specs, wait=follow)]
-        if follow and not self._entries and not any(map(_may_fill, specs)):
-            expand(specs)
+        if not self._entries:
+            log.warning("waiting for a file at %s", ", ".join(Place(spec).label for spec in specs))
         self._start()
         self._held: Batch | None = None
         """The block being handed out. Its entry's state stays before it until all of it is."""
         self._after_held: State = {}
         self._ahead: Future[_Parsed] | None = None
         """The block after it, which is parsed while the caller works."""
+        self._is_part = False
         self._provisional: list[Batch] = []
 
     def _start(self) -> None:
@@ -77,10 +78,13 @@ class FileSource:
         self._columns.restore(position["columns"])
 
     def position(self) -> Position:
+        begun = any(entry.first_row is not None for entry in self._entries)
+        # What half a first line said of the columns is not kept.
+        columns = self._columns if begun else Columns(self._columns.selection)
         return {
             "kind": "files",
             "specs": self._keys(),
-            "columns": self._columns.state(),
+            "columns": columns.state(),
             "files": [entry.as_json() for entry in self._entries],
         }
 
@@ -102,7 +106,11 @@ class FileSource:
         if self._follow and any(map(_may_fill, self._specs)):
             time.sleep(_POLL)
             return self._idle()
-        return self._provisional.pop(0) if self._provisional else None
+        if self._provisional:
+            return self._provisional.pop(0)
+        if not self._is_part:
+            self._columns.check_names()
+        return None
 
     def _idle(self) -> Batch:
         used = self._columns.used
@@ -202,31 +210,32 @@ class FileSource:
         return Status(left_out=dict(self._columns.left_out), done=done)
 
     def split(self) -> Sequence[Callable[[], Source]]:
-        parts: list[tuple[str, State]] = []
-        for entry in self._entries:
-            place = entry.place
+        parts: list[Callable[[], Source]] = []
+        columns, options = self._columns, self._context.options
+        for place in self._context.places():
             if place.pipe:
                 raise SourceError(f"{place.label} is a pipe, which cannot be shared among workers")
             with place.explained(), closing(Stream(place)) as stream:
-                if reader := open_reader(stream, self._context, {}):
-                    address = place.address if place.remote else place.key
-                    parts += [(address, state) for state in reader.parts()]
-                    if not self._columns.used and self._columns.width is None:
-                        reader.read(final=True)  # all parts start from the first rows' columns
-        shared = self._columns.selection, self._context.options, self._columns.state()
-        return [partial(FileSource._part, address, state, *shared) for address, state in parts]
+                reader = open_reader(stream, self._context, {})
+                states = reader.parts() if reader else []
+                if reader and not columns.used and columns.width is None:
+                    reader.read(final=True)  # all parts start from the first rows' columns
+            address, known = place.address if place.remote else place.key, columns.state()
+            part = partial(FileSource._part, address, columns.selection, options, known)
+            parts += [partial(part, state) for state in states]
+        return parts
 
     @classmethod
     def _part(
         cls,
         address: str,
-        state: State,
         selection: Selection,
         options: FileOptions,
         columns: dict[str, Any],
+        state: State,
     ) -> FileSource:
         source = cls([address], selection, options)
-        source._entries[0].state = state
+        source._entries[0].state, source._is_part = state, True
         source._columns.restore(columns)
         return source
 

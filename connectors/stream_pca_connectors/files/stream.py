@@ -85,7 +85,7 @@ class Stream:
         return self._held[:size]
 
     def near_line_end(self, size: int) -> int:
-        """`size`, or a little less if a line ends there. Such a block need not be copied to cut it."""
+        """`size`, or a little less if a line ends there. That saves a copy."""
         if not self.plain or size <= _WINDOW:
             return size
         tail = self._read_at(self.offset + size - _WINDOW, _WINDOW)

@@ -66,7 +66,7 @@ def parse_carefully(plan: Plan, block: bytes, above: int) -> Rows:
             rows.append(cells)
             values.append(numbers)
         elif not (_is_remark(layout, written) or _repeats_header(layout, written)):
-            raise Unclear(line, _fault(plan, written, cells, numbers))
+            raise Unclear(line, _fault(plan, line, written, cells, numbers))
     if misquoted is not None:
         raise Unclear(misquoted, "a quote is left open, or text follows its closing quote")
     times = None
@@ -111,7 +111,11 @@ def _repeats_header(layout: Layout, cells: list[str]) -> bool:
 
 
 def _fault(
-    plan: Plan, written: list[str], cells: list[str] | None, numbers: Sequence[float | None]
+    plan: Plan,
+    line: int,
+    written: list[str],
+    cells: list[str] | None,
+    numbers: Sequence[float | None],
 ) -> str:
     layout = plan.layout
     if cells is None:
@@ -123,6 +127,8 @@ def _fault(
     if is_number(cell):
         mark = "point" if layout.decimal(place) == "." else "comma"
         return f"{fault} with a decimal {mark}, as the others are; mend it, or see --decimal"
+    if len(numbers) == numbers.count(None) > 1 and len(set(cells)) == len(cells):
+        return f"{fault}; if this line is the table's header, use --skip-lines {line}"
     code = cell if cell.isalnum() and len(cell) < 30 else quoted(cell)
     return f"{fault}; if it means missing use --na {code}, or --exclude the column"
 

@@ -7,11 +7,11 @@ import numpy as np
 from stream_pca.arrays import Floats
 from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.sketch import Sketch
-from stream_pca.summaries.stacks import DenseStack, Stack
+from stream_pca.summaries.stacks import SparseStack, Stack
 from stream_pca.summaries.subspaces import iterate, left_pairs, orthonormal
 
-_EARLY = 0.3
-"""While a sparse block adds this share to the rows so far, it gets several steps."""
+_LARGE, _LARGE_SPARSE = 1.5, 0.3
+"""A block is large if it adds this share to the rows so far. A sparse one has many more rows."""
 _OVERSHOOT = 0.5
 """A step longer than the average's by this share forgets the poor start sooner."""
 _JITTER = 0.003
@@ -26,30 +26,34 @@ class Oja(Sketch):
 
     @staticmethod
     def sizes(n_features: int, k: int) -> tuple[int, int]:
-        rank = min(n_features, k + k // 4 + 8)
-        return rank, max(96, 5 * rank // 2)
+        # More features bring more noise to see through, and more time in which to do it.
+        rank = min(n_features, k + 8 + round(k * min(0.4, 0.04 + n_features / 125_000)))
+        return rank, max(96, 3 * rank)
 
     def _tolerates_float32(self) -> bool:
         return self._kth_share > 1e-7
 
     def _reduce(self, stack: Stack, new: Increment) -> Floats:
-        old, dense = len(stack.sketch), isinstance(stack, DenseStack)
-        if isinstance(stack, DenseStack) and (not old or len(stack.block) <= self._rank + 1):
-            # The start, or so few rows, as of a merge, that the best answer costs no more.
+        old = len(stack.sketch)
+        # One step suits a block that is a small part of the whole.
+        small = 0 < new.growth < _LARGE and new.energy < 0.75 * new.total
+        if isinstance(stack, SparseStack):
+            mix, regained = self._step(stack, new)
+            if small and old == self._rank and new.growth < _LARGE_SPARSE:
+                return stack.mixed(orthonormal(mix) * regained)
+            return stack.mixed(iterate(stack, mix, 2 if old else 3))
+        if not small or len(stack.block) <= self._rank + 1:  # as in a merge: an SVD costs no more
             values, mix = left_pairs(stack.rows, self._k)
             return stack.mixed(mix[:, : np.count_nonzero(values[: self._rank])])
         mix, regained = self._step(stack, new)
-        if old == self._rank and (dense or 0 < new.growth < _EARLY):
-            return stack.mixed(orthonormal(mix) * regained)
-        rows = iterate(stack, mix, 1 if dense else 3)[1]
-        sizes = np.einsum("ij,ij->i", rows, rows)
-        return rows[sizes > 1e-28 * sizes.max()]  # a row of zeros would never move again
+        # No bound is at stake, so the sketch itself may be rounded.
+        return np.asarray((orthonormal(mix) * regained).T.astype(stack.rows.dtype) @ stack.rows)
 
     def _step(self, stack: Stack, new: Increment) -> tuple[Floats, Floats | float]:
         """(the mix of the stack's rows that each direction moves to, a factor on its length)"""
         old, n_rows = len(stack.sketch), new.rows.shape[0]
         mix = np.zeros((stack.height, self._rank))
-        mix[:, :old] = stack.scores(stack.sketch)
+        mix[:, :old] = stack.pulls
         sizes, pull = np.maximum(mix.diagonal()[:old], 1e-300), mix[old:, :old]
         mix[:, :old] /= sizes
         gains = np.einsum("ij,ij->j", pull, pull)  # of each direction's scatter, as a share

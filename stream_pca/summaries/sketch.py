@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Indices, Rows, State, is_sparse, take_columns
+from stream_pca.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, take_columns
 from stream_pca.options import Options
 from stream_pca.summaries.increment import Increment, of_block, of_sketch
 from stream_pca.summaries.moments import Moments
@@ -105,14 +105,17 @@ class Sketch(ABC):
             self._fold(of_block(rows, roots, self._moments, standardize=standardize, room=room))
 
     def _faded(self) -> Floats:
-        return self._sketch if self._fade == 1 else self._sketch * self._fade**0.5
+        if self._fade == 1:
+            return self._sketch
+        return np.multiply(self._sketch, self._fade**0.5, dtype=FLOAT64)
 
     def _fold(self, new: Increment) -> None:
         sketch = self._faded() if new.factors is None else self._faded() * new.factors
-        sketch = self._reduce(new_stack(sketch, new), new)
-        sizes = np.sort(np.einsum("ij,ij->i", sketch, sketch))[::-1]
+        if new.narrow is None:
+            sketch = _living(sketch.astype(FLOAT64, copy=False), new.total)[0]
+        sketch, sizes = _living(self._reduce(new_stack(sketch, new), new), new.total)
         k = min(self._k, self._rank)
-        self._kth_share = float(sizes[k - 1]) / new.total if len(sizes) >= k and new.total else 0.0
+        self._kth_share = float(sizes[k - 1]) / new.total if len(sizes) >= k else 0.0
         if new.units is not None:
             sketch *= new.units
         self._sketch, self._fade = sketch, 1.0
@@ -181,6 +184,13 @@ class Sketch(ABC):
 def _sparse_rows(n_features: int) -> int:
     """Enough rows to repay the passes over a sketch of this width."""
     return min(max(4096, n_features // 4), 1 << 17)
+
+
+def _living(rows: Floats, total: float) -> tuple[Floats, Floats]:
+    """(the rows that are more than rounding, their squared lengths in falling order)"""
+    sizes = np.einsum("ij,ij->i", rows, rows)
+    live = sizes > 1e-30 * total
+    return rows if live.all() else rows[live], np.sort(sizes[live])[::-1]
 
 
 def _right_pairs(rows: Floats, k: int) -> tuple[Floats, Floats]:

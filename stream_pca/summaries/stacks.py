@@ -11,6 +11,8 @@ from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.products import shift_sparse
 from stream_pca.threads import map_rows
 
+_FEATURES = 2048
+"""Taken at a time, to stay in the cache."""
 _THREAD_WORK = 1 << 22
 """Sparse multiplications that repay waking a thread."""
 
@@ -37,11 +39,10 @@ class DenseStack:
         if new.factors is not None:
             self.block *= new.factors.astype(self.rows.dtype)
 
-    def scores(self, directions: Floats) -> Floats:
-        """M directionsᵀ"""
-        if directions is self.sketch:
-            directions = self.rows[: len(directions)]
-        return np.asarray(self.rows @ directions.astype(self.rows.dtype, copy=False).T, FLOAT64)
+    @property
+    def pulls(self) -> Floats:
+        """M sketchᵀ"""
+        return np.asarray(self.rows @ self.rows[: len(self.sketch)].T, FLOAT64)
 
     def mixed(self, mix: Floats) -> Floats:
         """mixᵀ M"""
@@ -76,21 +77,38 @@ class SparseStack:
             self._block = self._block.copy()
             self._block.data *= new.factors[self._block.indices]
             self._centre *= new.factors
-        self._dense = np.vstack([self.sketch, self._centre])
         self._transposed = self._block.T.tocsr()
+        # With these, a product with M Mᵀ never touches the sketch.
+        self._centre_pull = self._block @ self._centre
+        self._centre_size = float(self._centre @ self._centre)
+        block = _multiply(self._block, self.sketch.T)
+        block -= np.outer(self._roots, self.sketch @ self._centre)
+        self.pulls = np.vstack([self.sketch @ self.sketch.T, block])
+        """M sketchᵀ"""
 
-    def scores(self, directions: Floats) -> Floats:
-        """M directionsᵀ"""
-        dense = self._dense @ directions.T
-        block = _multiply(self._block, directions.T)
-        block -= np.outer(self._roots, dense[-1])
-        return np.vstack([dense[:-1], block])
+    def along(self, direction: Floats) -> Floats:
+        """M direction"""
+        block = self._block @ direction - self._roots * (self._centre @ direction)
+        return np.concatenate([self.sketch @ direction, block])
+
+    def gram_times(self, mix: Floats) -> Floats:
+        """M Mᵀ mix"""
+        old = len(self.sketch)
+        result, new = self.pulls @ mix[:old], mix[old:]
+        result[:old] += self.pulls[old:].T @ new
+        result[old:] += _multiply(self._block, _multiply(self._transposed, new))
+        sides = np.array([self._roots, self._centre_pull])
+        result[old:] += sides.T @ (np.array([[self._centre_size, -1], [-1, 0]]) @ (sides @ new))
+        return result
 
     def mixed(self, mix: Floats) -> Floats:
         """mixᵀ M"""
         old = len(self.sketch)
         result = _multiply(self._transposed, mix[old:])
-        result += self._dense.T @ np.vstack([mix[:old], -self._roots @ mix[old:]])
+        weights = np.vstack([mix[:old], -self._roots @ mix[old:]])
+        for start in range(0, len(result), _FEATURES):
+            span = slice(start, start + _FEATURES)
+            result[span] += np.column_stack([self.sketch.T[span], self._centre[span]]) @ weights
         return result.T
 
 

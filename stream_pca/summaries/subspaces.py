@@ -8,15 +8,16 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_pca.arrays import FLOAT32, FLOAT64, Floats
-from stream_pca.summaries.stacks import Stack
+from stream_pca.summaries.stacks import SparseStack
 
 _DOUBT = 1e-12
 """The chance that `sampled_norm` is too low."""
+_STARTS = 4
 _SLACK = 0.25
 """How far below the truth its Lanczos estimate may then be, as a share."""
 
 
-def whitener(gram: Floats) -> Floats | None:
+def whitener(gram: Floats, condition: float = 30) -> Floats | None:
     """The triangular W with W gram Wᵀ = I; None if the vectors are too nearly dependent for it."""
     norms = np.sqrt(gram.diagonal())
     if not (norms > 0).all():
@@ -26,7 +27,7 @@ def whitener(gram: Floats) -> Floats | None:
     except np.linalg.LinAlgError:
         return None
     inverse = _invert(lower)
-    return inverse / norms if np.abs(inverse).max(initial=0) < 30 else None
+    return inverse / norms if np.abs(inverse).max(initial=0) < condition else None
 
 
 def _invert(lower: Floats) -> Floats:
@@ -40,10 +41,15 @@ def _invert(lower: Floats) -> Floats:
     return inverse
 
 
-def orthonormal(columns: Floats) -> Floats:
+def orthonormal(columns: Floats, *, roughly: bool = False) -> Floats:
     """Orthonormal columns, of which the first j span the first j given."""
-    mix = whitener(columns.T @ columns)
-    return np.linalg.qr(columns)[0] if mix is None else columns @ mix.T
+    gram = columns.T @ columns
+    if (mix := whitener(gram, 1e5)) is None:
+        return np.linalg.qr(columns)[0]
+    # Cholesky's error grows with the square of the condition, which a second round takes out.
+    if roughly or np.abs(mix * np.sqrt(gram.diagonal())).max(initial=0) < 30:
+        return columns @ mix.T
+    return orthonormal(columns @ mix.T, roughly=True)
 
 
 def left_pairs(rows: Floats, k: int, gram: Floats | None = None) -> tuple[Floats, Floats]:
@@ -60,14 +66,18 @@ def left_pairs(rows: Floats, k: int, gram: Floats | None = None) -> tuple[Floats
     return np.where(values > floor * values[0], values, 0.0), vectors
 
 
-def iterate(stack: Stack, scores: Floats, passes: int) -> tuple[Floats, Floats]:
-    """(U, Uᵀ M) for an orthonormal U, by subspace iteration from the span of `scores`."""
-    for turn in range(passes):
-        mix = orthonormal(scores)
-        rows = stack.mixed(mix)
-        if turn + 1 < passes:
-            scores = stack.scores(rows)
-    return mix, rows
+def iterate(stack: SparseStack, mix: Floats, passes: int) -> Floats:
+    """An orthonormal mix nearer the top left singular vectors, by subspace iteration."""
+    for _ in range(passes):
+        mix = orthonormal(mix, roughly=True)
+        image = stack.gram_times(mix)
+        # The unwanted eigenvalues lie between 0 and about the least one here. Centring that
+        # range on 0 damps them faster.
+        least, most = np.linalg.eigvalsh(mix.T @ image)[[0, -1]]
+        if least > 1e-12 * most and mix.shape[1] < len(mix):
+            image -= least / 2 * mix
+        mix = image / (most if most > 0 else 1)
+    return orthonormal(mix)
 
 
 def norm_bound(symmetric: Floats) -> float:
@@ -87,16 +97,18 @@ def sampled_norm(apply: Callable[[Floats], Floats], size: int, rng: np.random.Ge
 
     From a random start, m Lanczos steps fall short by a share e with a chance below
     1.648 sqrt(size) exp(-sqrt(e) (2m - 1)), whatever the matrix (Kuczyński and Woźniakowski, 1992).
+    Several starts cost little more than one, and must all fall short.
     """
-    steps = math.ceil((math.log(1.648 * size**0.5 / _DOUBT) / _SLACK**0.5 + 1) / 2)
-    basis, images = np.zeros((2, min(steps, size), size))
-    vector = rng.standard_normal(size)
-    for step in range(len(basis)):
-        before = np.linalg.norm(vector)
+    chance = _DOUBT ** (1 / _STARTS)
+    steps = math.ceil((math.log(1.648 * size**0.5 / chance) / _SLACK**0.5 + 1) / 2)
+    bases, images = np.zeros((2, _STARTS, steps, size))
+    vectors = rng.standard_normal((_STARTS, 1, size))
+    for step in range(steps):
+        before, known = np.linalg.norm(vectors, axis=2, keepdims=True), bases[:, :step]
         for _ in range(2):
-            vector = vector - (basis[:step] @ vector) @ basis[:step]
-        if (length := np.linalg.norm(vector)) <= 1e-12 * before:
-            break
-        basis[step] = vector / length
-        vector = images[step] = apply(basis[step, :, None])[:, 0]
-    return max(0.0, float(np.linalg.eigvalsh(basis @ images.T)[-1])) / (1 - _SLACK)
+            vectors = vectors - vectors @ known.mT @ known
+        length = np.linalg.norm(vectors, axis=2, keepdims=True)
+        bases[:, step] = (vectors / np.where(length > 1e-12 * before, length, np.inf))[:, 0]
+        images[:, step] = apply(bases[:, step].T).T
+        vectors = images[:, step, None]
+    return max(0.0, float(np.linalg.eigvalsh(bases @ images.mT).max())) / (1 - _SLACK)

@@ -53,7 +53,10 @@ class IncrementalSVD(Sketch):
         if isinstance(stack, DenseStack):
             sketch, lost = cut_dense(stack, goal)
         else:
-            sketch, lost = cut_sparse(stack, goal, self._random())
+            # Without centring the mean is near a leading component, though not one of the sketch.
+            mean = new.after.mean * (1 if new.factors is None else new.factors)
+            spared = None if self._options.center else mean
+            sketch, lost = cut_sparse(stack, goal, self._random(), spared)
         self._lost = self._lost + (lost if new.units is None else lost * new.units**2)
         return sketch
 

@@ -20,7 +20,7 @@ from stream_pca.summaries.subspaces import (
 
 NARROW_ROUNDING = 1e-6
 """What float32 products may cost a direction, as a share of the block's energy."""
-_SPARSE_PASSES = 4
+_SPARSE_PASSES = 2
 
 
 class Goal(NamedTuple):
@@ -78,7 +78,7 @@ _CALM = 1
 def _exact_step(stack: DenseStack, goal: Goal) -> _Step | None:
     """With what is outside the sketch formed outright, so that no spread of sizes hides it."""
     old = len(stack.sketch)
-    products = stack.scores(stack.sketch)
+    products = stack.pulls
     if not old or (whiten := whitener(products[:old])) is None:
         return None
     scores = products @ whiten.T
@@ -119,14 +119,26 @@ def _is_settled(sizes: Floats, outside: float, goal: Goal) -> bool:
     return len(sizes) == goal.rank and bool(outside < _CALM * np.sort(sizes)[goal.spare])
 
 
-def cut_sparse(stack: SparseStack, goal: Goal, rng: np.random.Generator) -> tuple[Floats, float]:
-    """By subspace iteration, from the sketch and some random mixes of the block's rows."""
+def cut_sparse(
+    stack: SparseStack, goal: Goal, rng: np.random.Generator, spared: Floats | None
+) -> tuple[Floats, float]:
+    """By subspace iteration, from the sketch and some random mixes of the block's rows.
+
+    Next to nothing is lost along the direction `spared`.
+    """
     old = len(stack.sketch)
     probes = np.zeros((stack.height, goal.rank + max(4, goal.spare // 2) - old))
     probes[old:] = rng.standard_normal(probes[old:].shape)
-    start = stack.scores(np.vstack([stack.sketch, stack.mixed(probes)]))
-    basis, rows = iterate(stack, start, _SPARSE_PASSES)
-    values, turn = left_pairs(rows, goal.k)
+    start = np.hstack([stack.pulls, stack.gram_times(probes)])
+    basis = iterate(stack, start, _SPARSE_PASSES)
+    if spared is None or not spared.any():
+        rows = stack.mixed(basis)
+        values, turn = left_pairs(rows, goal.k)
+    else:
+        along = stack.along(spared / np.linalg.norm(spared))
+        basis = orthonormal(np.column_stack([basis, along]))
+        rows = stack.mixed(basis)
+        values, turn = left_pairs(np.column_stack([rows, 30 * along @ basis]), goal.k)
     dropped = float(values[goal.rank]) if len(values) > goal.rank else 0.0
     kept = _kept(values, goal, dropped if old and dropped > 2 * goal.kth else 0.0)
     turn = turn[:, : len(kept)]
@@ -135,9 +147,7 @@ def cut_sparse(stack: SparseStack, goal: Goal, rng: np.random.Generator) -> tupl
     def left_over(mix: Floats) -> Floats:
         return np.asarray(mix - basis @ (taken * (basis.T @ mix)))
 
-    lost = sampled_norm(
-        lambda mix: left_over(stack.scores(stack.mixed(left_over(mix)))), stack.height, rng
-    )
+    lost = sampled_norm(lambda mix: left_over(stack.gram_times(left_over(mix))), stack.height, rng)
     return (rows.T @ (turn * np.sqrt(kept))).T, lost
 
 

@@ -81,8 +81,9 @@ class Cluster:
         """Run the network until one of the futures is done, or for so long."""
         futures, deadline = list(futures), time.monotonic() + seconds
         while True:
-            self._net.poll(timeout_ms=0)
-            self._net.drain()
+            for _ in range(2):  # a request takes one turn to ask for the socket and one to leave
+                self._net.poll(timeout_ms=0)
+                self._net.drain()
             left = deadline - time.monotonic()
             if left <= 0 or any(future.is_done for future in futures):
                 return

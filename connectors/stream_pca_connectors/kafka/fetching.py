@@ -19,7 +19,7 @@ from stream_pca_connectors.protocol import SourceError
 
 log = logging.getLogger(__name__)
 
-FETCH_BYTES = 2**21
+FETCH_BYTES = 2**22
 """Shared among the partitions. It fits a socket's buffer, so it arrives while we decode."""
 MIN_PARTITION_BYTES = 2**16
 METADATA_EVERY = 2.0

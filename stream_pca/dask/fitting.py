@@ -31,6 +31,8 @@ FAN_IN = 8
 """Models that one task merges."""
 _TASK_CELLS = 1 << 19
 """Fewer values than this take less time to learn than a task takes to schedule."""
+_TASK_CHUNKS = 64
+"""Dask's work for a task grows with the square of its inputs."""
 
 
 def fit(
@@ -78,10 +80,12 @@ def partial_fit(
         plan = _array_leaves if is_array(data) else _frame_leaves
         leaves = plan(data, blank, sample_weight, times)
     elif sample_weight is None and times is None:
-        leaves = source_leaves(split(data, reading, grow=blank.options.takes_gaps), blank, scheduler)
+        leaves = source_leaves(
+            split(data, reading, grow=blank.options.takes_gaps), blank, scheduler
+        )
     else:
         raise OptionError("a source takes its weights and times from weight_column and time_column")
-    return pca.merge(received(merged(leaves).compute(scheduler=scheduler)).pca)
+    return pca.merge(received(_compute(merged(leaves), scheduler)).pca)
 
 
 def refuse_unmergeable(options: Options, n_features: int = 0) -> None:
@@ -110,7 +114,7 @@ def received(learned: tasks.Learned) -> tasks.Learned:
 
 def source_leaves(parts: Sequence[Opener], blank: StreamingPCA, scheduler: Any) -> list[Delayed]:
     look = _task("columns", partial(tasks.first_columns, parts, tasks.PROCESS))
-    width, names = look.compute(scheduler=scheduler) or (0, None)
+    width, names = _compute(look, scheduler) or (0, None)
     refuse_unmergeable(blank.options, width)
     work = [partial(tasks.learn_part, blank, names, part, tasks.PROCESS) for part in parts]
     return [_task("learn", each) for each in work or [partial(tasks.Learned, blank)]]
@@ -122,6 +126,10 @@ def _task(name: str, function: Callable[..., Any], *arguments: Any) -> Delayed:
         *arguments, dask_key_name=f"pca-{name}-{uuid4().hex}"
     )
     return task
+
+
+def _compute(task: Any, scheduler: Any) -> Any:
+    return task.compute(scheduler=scheduler)
 
 
 def _array_leaves(array: Any, blank: StreamingPCA, weights: Any, times: Any) -> list[Delayed]:
@@ -143,7 +151,7 @@ def _runs(sizes: Sequence[float], least: int) -> Iterator[slice]:
     start, rows = 0, 0.0
     for stop, size in enumerate(sizes, 1):
         rows += size
-        if not rows < least or stop == len(sizes):
+        if not rows < least or stop in (start + _TASK_CHUNKS, len(sizes)):
             yield slice(start, stop)
             start, rows = stop, 0
 

@@ -52,7 +52,7 @@ def transform(data: Any, pca: StreamingPCA, **reading: Any) -> Any:
     parts = split(data, reading, needs=basis.feature_names)
     frames = [delayed(_project_part)(shared, delayed(part, traverse=False)) for part in parts]
     meta = pd.DataFrame(columns=basis.score_names, dtype=float)
-    return dd.from_delayed(frames, meta, verify_meta=False) if frames else dd.from_pandas(meta, 1)
+    return dd.from_delayed(frames or [delayed(meta)], meta, verify_meta=False)
 
 
 def _dtype(frame: Any) -> Any:

@@ -41,7 +41,10 @@ class Learned:
 
     def __sizeof__(self) -> int:
         """Dask places tasks, and spills results, by their size."""
-        return int(sizeof(self.pca.__getstate__()))
+        pca = self.pca
+        if pca.n_rows_seen_ and pca.method_ == "covariance" and pca.options.window is None:
+            return 8 * pca.n_features_in_**2  # known without the copy that taking its state makes
+        return int(sizeof(pca.__getstate__()))
 
     def counts(self) -> tuple[int, int, int]:
         """(rows learned, rows skipped, messages set aside)"""

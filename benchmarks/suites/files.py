@@ -28,7 +28,7 @@ from benchmarks.timing import Figure, race
 
 COMMAND = [str(Path(sys.executable).with_name("stream-pca")), "fit", "-k", "5", "--json"]
 CELLS = {"csv": 10**7, "csv.gz": 5 * 10**6, "jsonl": 3 * 10**6, "parquet": 2 * 10**7}
-CELLS |= {"npy": 4 * 10**7, "xlsx": 5 * 10**5}
+CELLS |= {"npy": 4 * 10**7, "xlsx": 3 * 10**5}
 
 
 def frame(cells, width):

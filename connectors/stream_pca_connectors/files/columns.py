@@ -81,6 +81,10 @@ class Columns:
                 self._decoder.restore(self._decoder_state)
         return self._decoder
 
+    def wanted(self, names: Iterable[str]) -> set[str]:
+        """Those that would be used if they held numbers."""
+        return set(self.selection.pick(dict.fromkeys(names), complete=False).used)
+
     def check_names(self) -> None:
         """At the end of the source: a JSON key that was asked for can no longer come."""
         if self._decoder:

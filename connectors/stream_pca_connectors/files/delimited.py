@@ -5,30 +5,22 @@ from __future__ import annotations
 import logging
 import math
 import sys
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stream_pca_connectors.cells import quoted
-from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.columns import EMPTY, listed, unnamed
+from stream_pca_connectors.files.columns import EMPTY
+from stream_pca_connectors.files.dialect import is_number
 from stream_pca_connectors.files.footer import cut_footer
 from stream_pca_connectors.files.header import Unclear
-from stream_pca_connectors.files.layout import Layout, find_layout, kind_of
-from stream_pca_connectors.files.reader import (
-    BOM,
-    Context,
-    LineReader,
-    State,
-    count,
-    too_long,
-    with_line_feeds,
-)
+from stream_pca_connectors.files.layout import Layout, kind_of
+from stream_pca_connectors.files.reader import Context, LineReader, State
 from stream_pca_connectors.files.stream import Stream
+from stream_pca_connectors.files.survey import Survey
 from stream_pca_connectors.files.table import Plan, Rows, parse_carefully
 from stream_pca_connectors.protocol import Batch, SourceError
 
@@ -37,174 +29,74 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-SAMPLE = 1 << 16
-"""Bytes by which a layout is judged. Less will do in later files, once the columns are chosen."""
-WORTH_IMPORTING = 1 << 19
+_WORTH_IMPORTING = 1 << 19
 """Files of fewer bytes in all are parsed in less time than importing polars takes."""
-_PATIENCE = 1.0
-"""Seconds for which a pipe's first few lines wait for more, before they are judged alone."""
 
 
 class DelimitedReader(LineReader):
+    _layout: Layout
+    _bulk: BulkParser | None
+
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         super().__init__(stream, context, state)
-        self._layout: Layout | None = None
-        self._kinds: dict[str, str | None] = {}
-        self._bulk: BulkParser | None = None
-        self._opened = time.monotonic()
+        self._survey = Survey(stream, context, vectors=self.state["format"] == "vectors")
         if "sample" in self.state:
-            self._settle(final=True)
+            with self._located():
+                self._layout = self._survey.again(self.state["sample"])
+            if "decimals" in self.state:
+                self._layout.decimals = list(self.state["decimals"])
+            self._admit(quiet=True)
+
+    def _settled(self, final: bool) -> bool:
+        """Find the layout and choose the columns. False while there are no rows to judge by."""
+        if "sample" not in self.state:
+            with self._located():
+                found = self._survey.first(final)
+            if found is None:
+                return False
+            self._layout, size, start = found
+            self.state |= {"sample": size, "offset": start, "line": self._layout.above}
+            self._admit(quiet=False)
+        return True
 
     def read(self, final: bool) -> Batch | None:
-        return super().read(final) if self._layout or self._settle(final) else None
+        return super().read(final) if self._settled(final) else None
 
     def unfinished(self) -> Batch | None:
-        if self._layout:
-            return super().unfinished()
         state = dict(self.state)  # what is concluded from half a line is not kept
         try:
-            if not self._settle(final=True):
+            if not self._settled(final=True):
                 return None
-            self.stream.advance(self.state["offset"])
+            self.stream.advance(self.state["offset"] - self.stream.offset)
             return super().unfinished()
         finally:
             self.state = state
 
     def parts(self) -> list[State]:
-        if not self._settle(final=True):
+        if not self._settled(final=True):
             return []
-        assert self._layout
         body = self.stream.peek(self.state["sample"])[self.state["offset"] :]
         # A cut could fall inside a quoted cell, which no part could tell by itself.
         return [{}] if self._layout.dialect.quotes and b'"' in body else super().parts()
 
     def whole(self, data: bytes) -> int:
-        assert self._layout
         return self._layout.dialect.whole(data)
 
     def extent(self) -> int:
-        return max(super().extent(), self.state.get("sample", 0) * self.stream.plain)
+        sample: int = self.state.get("sample", 0) if self.stream.plain else 0
+        return max(super().extent(), sample)
 
-    def _fault(self, error: Unclear) -> SourceError:
-        line, cause = error.args
-        return SourceError(
-            f"{self.where(line + 1)}{',' if cause[:7] == 'column ' else ':'} {cause}"
-        )
-
-    def _settle(self, final: bool) -> bool:
-        """Find the layout and choose the columns. False while there are no rows to judge by."""
-        known, size = self.state.get("sample"), SAMPLE // (8 if self.columns.used else 1)
-        while True:
-            data = with_line_feeds(self.stream.wait_for(known) if known else self.stream.peek(size))
-            over = self.stream.ended and final and not known
-            sample = data if over or known else data[: data.rfind(b"\n") + 1]
-            more = not known and len(data) == size and size < limits.MAX_LINE
-            lines = count(sample, b"\n") - sample.count(b"\n# ") - (self.options.skip_lines or 0)
-            if more and lines < 8:
-                size *= 2
-                continue
-            if not sample and len(data) >= limits.MAX_LINE:
-                raise too_long(self.where(1))
-            waiting = self.stream.pipe and not self.stream.ended and not known and not more
-            if waiting and time.monotonic() < self._opened + _PATIENCE:
-                return False
-            try:
-                layout = self._layout_of(sample)
-            except Unclear as error:
-                raise self._fault(error) from None
-            kinds = layout.kinds(self.columns.gaps)
-            if None in kinds.values() or not more or size >= limits.BLOCK // 8:
-                break
-            size *= 4  # perhaps a long preamble
-        if not any(layout.sample) or (
-            None not in kinds.values()
-            and not (over or more or known)
-            and len(layout.sample[0]) < 100
-        ):
-            if over and not self.columns.used and sample.strip():
-                log.warning("%s has no rows", self.label)
-            return False
-        if known and (decimals := self.state.get("decimals")):
-            layout.decimals = list(decimals)
-        self._layout, self._kinds = layout, kinds
-        if not known:
-            start = len(sample) - len(sample.split(b"\n", layout.above)[-1])
-            self.state |= {"sample": len(sample), "offset": start, "line": layout.above}
-            if layout.passed:
-                lines_passed = (
-                    f"line{'s' * (len(layout.passed) > 1)} {listed(map(str, layout.passed))}"
-                )
-                log.info("%s: passed over %s, as a title or units", self.label, lines_passed)
-            if not (self.columns.used or self.stream.ended):
-                self._look_ahead()
-            if (
-                not (over or more) and self.stream.pipe and len(layout.sample[0]) < 100
-            ):  # too early to say that NA is all it holds
-                for name, cells in zip(layout.names, layout.sample, strict=True):
-                    kinds[name] = None if kinds[name] == EMPTY and any(cells) else kinds[name]
-        self._admit(quiet=bool(known))
-        return True
-
-    def _layout_of(self, sample: bytes) -> Layout:
-        text = sample.removeprefix(BOM).rstrip(b"\x1a")
-        vectors, earlier = self.state["format"] == "vectors", self.columns.header
-        text += b"" if text.endswith(b"\n") else b"\n"
-        layout = find_layout(self.label, text, self.options, self.columns.gaps, vectors)
-        if not layout.header and not layout.words and earlier and any(layout.sample):
-            if len(earlier) != len(layout.names):
-                raise SourceError(
-                    f"{self.label}: it has no header, and {len(layout.names):,} columns where "
-                    f"the file before it has {len(earlier):,}"
-                )
-            layout.names = earlier
-        return layout
-
-    def _look_ahead(self) -> None:
-        """Search the rest of the file for the first values of columns that begin with gaps."""
-        layout = self._layout
-        assert layout
-        ends = len(layout.names) - 1
-        wanted = self.columns.selection.pick(dict.fromkeys(self._kinds), complete=False).used
-        blank = [
-            place
-            for place, name in enumerate(layout.names)
-            if self._kinds[name] == EMPTY
-            and name in wanted
-            and (
-                layout.header[place] if layout.header else place < ends or any(layout.sample[place])
-            )
-        ]
-        if not blank:
-            return
-        from stream_pca_connectors.files.bulk import first_cells
-
-        for block in self._blocks_ahead():
-            for place, cells in first_cells(layout, block, blank).items():
-                if (kind := self._kind(place, cells)) != EMPTY:
-                    self._kinds[layout.names[place]] = kind
-                    blank.remove(place)
-            if not blank:
-                return
-
-    def _blocks_ahead(self) -> Iterator[bytes]:
-        """The rest of a file, or as much of a pipe as has come, without passing it."""
-        if self.stream.pipe:
-            data = with_line_feeds(self.stream.peek(limits.BLOCK))[self.state["offset"] :]
-            yield data[: self.whole(data)]
-            return
-        with closing(self.stream.again()) as stream:
-            stream.advance(self.state["offset"])
-            while data := with_line_feeds(stream.peek(limits.BLOCK)):
-                yield (block := data[: self.whole(data) or len(data)])
-                stream.advance(len(block))
-
-    def _kind(self, place: int, cells: Sequence[str]) -> str | None:
-        assert self._layout
-        return kind_of(cells, self._layout.decimal(place), self.columns.gaps)
+    @contextmanager
+    def _located(self) -> Iterator[None]:
+        try:
+            yield
+        except Unclear as error:
+            above, cause = error.args
+            joint = "," if cause.startswith("column ") else ":"
+            raise SourceError(f"{self.where(above + 1)}{joint} {cause}") from None
 
     def _admit(self, quiet: bool) -> None:
         layout, columns, choice = self._layout, self.columns, self.columns.selection
-        assert layout
         places = {name: place for place, name in enumerate(layout.names)}
 
         def sample(name: str) -> list[float]:
@@ -212,77 +104,64 @@ class DelimitedReader(LineReader):
             values = (columns.gaps.number(cell, mark) for cell in cells)
             return [value for value in values if value is not None and not math.isnan(value)]
 
-        self._used = columns.admit(self.label, self._kinds, sample, quiet=quiet)
+        self._used = columns.admit(self.label, layout.kinds, sample, quiet=quiet)
         columns.header = layout.names
-        rest = [place for name, place in places.items() if name in columns.left_out]
-        wanted = set(choice.pick(dict.fromkeys(places), complete=False).used) if rest else set()
+        rest = {name: places[name] for name in columns.left_out if name in places}
+        wanted = columns.wanted(places) if rest else set()
         # An empty column, or one that has only said "off", may yet turn to numbers.
         self._watched = [
             place
-            for place in rest
-            if columns.left_out[name := layout.names[place]] in (EMPTY, "text")
-            and name in wanted
-            and (self._kinds[name] == EMPTY or len({*layout.sample[place]}) < 3)
+            for name, place in rest.items()
+            if name in wanted
+            and columns.left_out[name] in (EMPTY, "text")
+            and (layout.kinds[name] == EMPTY or len(set(layout.sample[place])) < 3)
         ]
-        self._carried = [
-            place
-            for place in (rest if choice.carry else ())
-            if self._kinds[layout.names[place]] != EMPTY or layout.names[place] != unnamed(place)
-        ]
+        self._carried = [p for p in rest.values() if choice.carry and not layout.is_margin(p)]
         numbers = [places[name] for name in (*self._used, choice.weight_column) if name is not None]
         clock = places[choice.time_column] if choice.time_column else None
         texts = sorted({*self._watched, *self._carried})
-        self._plan, self._bulk = (
-            Plan(layout, columns.gaps, numbers, clock, texts, choice.carry),
-            None,
-        )
+        self._plan = Plan(layout, columns.gaps, numbers, clock, texts, choice.carry)
+        self._bulk = None
 
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
         layout = self._layout
-        assert layout
         block = layout.dialect.tidy(block)
         body, cuts = cut_footer(layout, block, last)
         undecided = layout.decimals is None
-        try:
+        with self._located():
             pieces = self._pieces(body, line)
             while self._woke(pieces):
                 pieces = self._pieces(body, line)
-        except Unclear as error:
-            raise self._fault(error) from None
         if undecided and layout.decimals:
             self.state["decimals"] = "".join(layout.decimals)
         for offset, what in cuts:
-            log.warning(
-                "%s: left out as %s", self.where(line + block.count(b"\n", 0, offset) + 1), what
-            )
+            above = line + block.count(b"\n", 0, offset)
+            log.warning("%s: left out as %s", self.where(above + 1), what)
         return self._batch(pieces) if pieces else None
 
     def _pieces(self, block: bytes, line: int) -> list[Rows]:
-        if (
-            "polars" not in sys.modules
-            and len(block) * len(self.context.places()) < WORTH_IMPORTING
-        ):
-            pieces = [parse_carefully(self._plan, block, line)]
-        else:
+        if "polars" in sys.modules or len(block) * len(self.context.places()) > _WORTH_IMPORTING:
             from stream_pca_connectors.files.bulk import BulkParser
 
             self._bulk = self._bulk or BulkParser(self._plan)
             pieces = list(self._bulk.parse(block, line))
+        else:
+            pieces = [parse_carefully(self._plan, block, line)]
         return [piece for piece in pieces if len(piece.values)]
 
     def _woke(self, pieces: list[Rows]) -> bool:
         """Whether a column that was left out as empty has begun to hold numbers, and so joins."""
-        assert self._layout
+        layout = self._layout
         for place in self._watched:
-            name = self._layout.names[place]
+            name = layout.names[place]
             cells = [cell for piece in pieces for cell in _some(piece.texts[place])]
-            if self._kinds[name] == EMPTY and (kind := self._kind(place, cells)) != EMPTY:
-                self._kinds[name] = kind
-                self._layout.sample[place] = tuple(cells)
+            kind = kind_of(cells, layout.decimal(place), self.columns.gaps)
+            if layout.kinds[name] == EMPTY != kind:
+                layout.kinds[name], layout.sample[place] = kind, tuple(cells)
                 self._admit(quiet=True)
                 return True
-            if len(cells) > 4 and self._kind(place, cells) is None:
-                word = quoted(next(filter(None, self._layout.sample[place]), ""))
+            if kind is None and len(set(filter(is_number, cells))) > 1:
+                word = quoted(next(filter(None, layout.sample[place]), ""))
                 raise SourceError(
                     f"{self.label}: column {quoted(name)} begins with {word} and turns to numbers "
                     f"later; if that means missing use --na {word}, or --exclude the column"
@@ -293,7 +172,6 @@ class DelimitedReader(LineReader):
         def joined(arrays: list[Any]) -> Any:
             return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
-        assert self._layout
         values, weights, carried = joined([piece.values for piece in pieces]), None, None
         if self.columns.selection.weight_column:
             values, weights = values[:, :-1], values[:, -1]
@@ -301,13 +179,12 @@ class DelimitedReader(LineReader):
             import polars as pl
 
             carried = pl.DataFrame(
-                pl.concat(
-                    [
-                        pl.Series(self._layout.names[place], p.texts[place], pl.String)
-                        for p in pieces
-                    ]
-                )
-                for place in self._carried
+                {
+                    self._layout.names[place]: pl.concat(
+                        pl.Series(piece.texts[place], dtype=pl.String) for piece in pieces
+                    )
+                    for place in self._carried
+                }
             )
         numberings = [piece.lines for piece in pieces]
         lines = cache(lambda: joined([numbering() for numbering in numberings]))

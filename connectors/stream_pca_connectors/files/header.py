@@ -227,8 +227,8 @@ class Top:
                 f"{quoted(words[0])} is not a number, yet the line does not look like a header; "
                 f"{_SETTLE}, or use --na",
             )
-        index = [any_number(row[0]) or 0.0 for row in reversed(below)]
-        if corner and len(below) > 1 and (0 not in self.numeric or counts_up(index)):
+        firsts = [any_number(row[0]) or 0.0 for row in reversed(below)]
+        if corner and len(below) > 1 and (0 not in self.numeric or counts_up(firsts)):
             return True
         if not ordered or not rows:
             return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 
 from stream_pca_connectors.cells import Gaps, quoted, to_number
@@ -36,21 +36,25 @@ class Layout:
     """Each column's decimal mark, or None while all numbers have been whole."""
     words: bool
     """Whether each line is a word and its vector. A word may hold quotes and spaces."""
+    kinds: dict[str, str | None] = field(default_factory=dict)
+    """What each column holds, as `Selection.pick` takes it. `judge` fills it in."""
 
     def decimal(self, place: int) -> str:
         return self.decimals[place] if self.decimals else "."
 
-    def kinds(self, gaps: Gaps) -> dict[str, str | None]:
-        kinds = {
-            name: kind_of(cells, self.decimal(place), gaps)
-            for place, (name, cells) in enumerate(zip(self.names, self.sample, strict=True))
-        }
-        first = self.names[0]
+    def is_margin(self, place: int) -> bool:
+        """Whether a column is only a sheet's margin, or a separator at the end of each line."""
+        nameless = not self.header[place] if self.header else place == len(self.names) - 1
+        return nameless and not any(map(str.strip, self.sample[place]))
+
+    def judge(self, gaps: Gaps) -> None:
+        for place, name in enumerate(self.names):
+            self.kinds[name] = kind_of(self.sample[place], self.decimal(place), gaps)
+        first, cornered = self.names[0], self.header and not self.header[0] and len(self.names) > 1
         if self.words:
-            kinds[first] = "text"
-        elif self.header and not self.header[0] and kinds[first] != EMPTY and len(kinds) > 1:
-            kinds[first] = ROW_NAMES
-        return kinds
+            self.kinds[first] = "text"
+        elif cornered and self.kinds[first] != EMPTY:
+            self.kinds[first] = ROW_NAMES
 
 
 def find_layout(

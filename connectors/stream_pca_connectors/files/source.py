@@ -183,7 +183,9 @@ class FileSource:
             entry.inode = getattr(stream.stat(), "st_ino", None)
         if block is not None and entry.first_row is None:
             row = block.values[:1]
-            entry.first_row = zlib.crc32(np.ravel(row if isinstance(row, np.ndarray) else row.data))
+            entry.first_row = zlib.crc32(
+                (row if isinstance(row, np.ndarray) else row.data).tobytes()
+            )
         return block and self._columns.align(block), dict(reader.state)
 
     def _keep_unfinished(self, reader: Reader) -> None:

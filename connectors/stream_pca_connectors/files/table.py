@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stream_pca_connectors.cells import Gaps, quoted, to_seconds
+from stream_pca_connectors.cells import MISSING, Gaps, quoted, to_seconds
 from stream_pca_connectors.files.dialect import BadQuote, Record, is_number
 from stream_pca_connectors.files.header import Unclear, is_blank
 from stream_pca_connectors.files.layout import Layout, find_decimals
@@ -88,17 +88,15 @@ def _refitted(layout: Layout, cells: list[str]) -> list[str] | None:
         return [" ".join(cells[: extra + 1]), *cells[extra + 1 :]] if spaced else None
     if extra > 0:
         return cells[:width] if is_blank(cells[width:]) else None
-    unnamed = not layout.header or is_blank(layout.header[len(cells) :])
-    unused = unnamed and all(is_blank(list(column)) for column in layout.sample[len(cells) :])
-    return cells + [""] * -extra if unused else None
+    margin = all(map(layout.is_margin, range(len(cells), width)))
+    return cells + [""] * -extra if margin else None
 
 
 def _is_remark(layout: Layout, cells: list[str]) -> bool:
-    first = cells[0].lstrip()
-    error_value = first.split(" ")[0].upper() == "#N/A" or (
-        first.endswith(("!", "##")) and " " not in first
-    )
-    return first.startswith("#") and not layout.words and not (error_value and len(cells) > 1)
+    """Whether a line that is no good row is a comment. `#N/A` starts a row, and not a comment."""
+    first = cells[0].strip()
+    gap = first.lower() in MISSING
+    return first.startswith("#") and not gap and not layout.words
 
 
 def _repeats_header(layout: Layout, cells: list[str]) -> bool:

@@ -33,17 +33,20 @@ def check_capacity(method: str, n_features: int, options: Options) -> None:
     if need <= machine_bytes():
         advice = "use a shorter window, or a half_life, which keeps no rows"
     else:
-        k = options.n_components if isinstance(options.n_components, int) else 10
-        plain = Options(n_components=k)
-        lighter = [
-            name
-            for name in METHODS
-            if name != method
-            and summary_class(name).footprint(n_features, plain) <= machine_bytes()
-        ]
-        advice = f'method="{lighter[0]}" with n_components={k} would fit' if lighter else ""
+        advice = _lighter(n_features, options)
     raise StreamPCAError(
         f'method "{method}" needs {(need + 8 * window * n_features) / 2**30:,.1f} GiB for '
         f"{n_features:,} features, and there are {machine_bytes() / 2**30:,.1f} GiB; "
-        f"{advice or 'ask for fewer components'}"
+        f"{advice}"
     )
+
+
+def _lighter(n_features: int, options: Options) -> str:
+    """The first method that fits as many components, or else half as many, and so on."""
+    k = options.n_components if isinstance(options.n_components, int) else 10
+    while k:
+        for name in METHODS:
+            if summary_class(name).footprint(n_features, Options(k)) <= machine_bytes():
+                return f'method="{name}" with n_components={k} would fit'
+        k //= 2
+    return "use fewer features"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.products import shift_sparse
 from stream_pca.threads import map_rows
 
-_FEATURES = 2048
+_FEATURES = 512
 """Taken at a time, to stay in the cache."""
+_COLUMN_BYTES = 96
 _THREAD_WORK = 1 << 22
 """Sparse multiplications that repay waking a thread."""
 
@@ -81,7 +83,7 @@ class SparseStack:
         # With these, a product with M Mᵀ never touches the sketch.
         self._centre_pull = self._block @ self._centre
         self._centre_size = float(self._centre @ self._centre)
-        block = _multiply(self._block, self.sketch.T)
+        block = _multiply(self.sketch.T, self._block)
         block -= np.outer(self._roots, self.sketch @ self._centre)
         self.pulls = np.vstack([self.sketch @ self.sketch.T, block])
         """M sketchᵀ"""
@@ -91,12 +93,23 @@ class SparseStack:
         block = self._block @ direction - self._roots * (self._centre @ direction)
         return np.concatenate([self.sketch @ direction, block])
 
-    def gram_times(self, mix: Floats) -> Floats:
-        """M Mᵀ mix"""
+    @cached_property
+    def _peak(self) -> float:
+        return float(np.abs(self._block.data).max(initial=0)) or 1.0
+
+    @cached_property
+    def _narrow(self) -> list[Any]:
+        return [(part / self._peak).astype(FLOAT32) for part in (self._transposed, self._block)]
+
+    def gram_times(self, mix: Floats, *, roughly: bool = False) -> Floats:
+        """M Mᵀ mix, for columns of about unit length; `roughly` is in float32."""
         old = len(self.sketch)
         result, new = self.pulls @ mix[:old], mix[old:]
         result[:old] += self.pulls[old:].T @ new
-        result[old:] += _multiply(self._block, _multiply(self._transposed, new))
+        if roughly:
+            result[old:] += _multiply(new, *self._narrow) * self._peak**2
+        else:
+            result[old:] += _multiply(new, self._transposed, self._block)
         sides = np.array([self._roots, self._centre_pull])
         result[old:] += sides.T @ (np.array([[self._centre_size, -1], [-1, 0]]) @ (sides @ new))
         return result
@@ -104,11 +117,11 @@ class SparseStack:
     def mixed(self, mix: Floats) -> Floats:
         """mixᵀ M"""
         old = len(self.sketch)
-        result = _multiply(self._transposed, mix[old:])
-        weights = np.vstack([mix[:old], -self._roots @ mix[old:]])
+        result = _multiply(mix[old:], self._transposed)
+        weight = self._roots @ mix[old:]
         for start in range(0, len(result), _FEATURES):
             span = slice(start, start + _FEATURES)
-            result[span] += np.column_stack([self.sketch.T[span], self._centre[span]]) @ weights
+            result[span] += self.sketch.T[span] @ mix[:old] - np.outer(self._centre[span], weight)
         return result.T
 
 
@@ -119,16 +132,22 @@ def new_stack(sketch: Floats, new: Increment) -> Stack:
     return SparseStack(sketch, new) if is_sparse(new.rows) else DenseStack(sketch, new)
 
 
-def _multiply(sparse: Any, dense: Floats) -> Floats:
-    """sparse @ dense, which SciPy alone would do on one thread."""
-    dense = np.ascontiguousarray(dense)
-    n_rows = sparse.shape[0]
-    if dense.shape[1] < 8:
-        return np.asarray(sparse @ dense)
-    result = np.empty((n_rows, dense.shape[1]))
+def _multiply(dense: Floats, *sparse: Any) -> Floats:
+    """`dense` multiplied from the left by each sparse matrix in turn, in their type.
+
+    SciPy reads the dense rows in random order, on one thread. A few columns at a time stay in
+    the cache, and can be shared out.
+    """
+    result = np.empty((sparse[-1].shape[0], dense.shape[1]))
+    step = _COLUMN_BYTES // sparse[0].dtype.itemsize
 
     def work(start: int, stop: int) -> None:
-        result[start:stop] = sparse[start:stop] @ dense
+        for first in range(start, stop, step):
+            span = slice(first, min(first + step, stop))
+            product = np.ascontiguousarray(dense[:, span], sparse[0].dtype)
+            for matrix in sparse:
+                product = matrix @ product
+            result[:, span] = product
 
-    map_rows(work, n_rows, 1 + _THREAD_WORK * n_rows // (1 + sparse.nnz * dense.shape[1]))
+    map_rows(work, dense.shape[1], max(8, _THREAD_WORK // (1 + sparse[0].nnz)))
     return result

@@ -68,9 +68,11 @@ def left_pairs(rows: Floats, k: int, gram: Floats | None = None) -> tuple[Floats
 
 def iterate(stack: SparseStack, mix: Floats, passes: int) -> Floats:
     """An orthonormal mix nearer the top left singular vectors, by subspace iteration."""
-    for _ in range(passes):
+    least = most = 0.0
+    for turn in range(passes):
         mix = orthonormal(mix, roughly=True)
-        image = stack.gram_times(mix)
+        # One precise pass at the end makes the result exact, if the rank fits.
+        image = stack.gram_times(mix, roughly=turn + 1 < passes or least > 1e-5 * most)
         # The unwanted eigenvalues lie between 0 and about the least one here. Centring that
         # range on 0 damps them faster.
         least, most = np.linalg.eigvalsh(mix.T @ image)[[0, -1]]

@@ -72,9 +72,6 @@ class _Step(NamedTuple):
     """Whether the sketch is full, and outweighs what is outside, whose pull one step ignores."""
 
 
-_CALM = 1
-
-
 def _exact_step(stack: DenseStack, goal: Goal) -> _Step | None:
     """With what is outside the sketch formed outright, so that no spread of sizes hides it."""
     old = len(stack.sketch)
@@ -116,7 +113,7 @@ def _shifted_step(gram: Floats, old: int, goal: Goal) -> _Step | None:
 
 
 def _is_settled(sizes: Floats, outside: float, goal: Goal) -> bool:
-    return len(sizes) == goal.rank and bool(outside < _CALM * np.sort(sizes)[goal.spare])
+    return len(sizes) == goal.rank and bool(outside < np.sort(sizes)[goal.spare])
 
 
 def cut_sparse(
@@ -129,19 +126,19 @@ def cut_sparse(
     old = len(stack.sketch)
     probes = np.zeros((stack.height, goal.rank + max(4, goal.spare // 2) - old))
     probes[old:] = rng.standard_normal(probes[old:].shape)
-    start = np.hstack([stack.pulls, stack.gram_times(probes)])
+    start = np.hstack([stack.pulls, stack.gram_times(probes, roughly=True)])
     basis = iterate(stack, start, _SPARSE_PASSES)
-    if spared is None or not spared.any():
-        rows = stack.mixed(basis)
-        values, turn = left_pairs(rows, goal.k)
-    else:
-        along = stack.along(spared / np.linalg.norm(spared))
-        basis = orthonormal(np.column_stack([basis, along]))
-        rows = stack.mixed(basis)
-        values, turn = left_pairs(np.column_stack([rows, 30 * along @ basis]), goal.k)
+    along = None if spared is None else stack.along(spared / (np.abs(spared).max() or 1.0))
+    if along is not None:
+        basis = _extended(basis, along)
+    rows = stack.mixed(basis)
+    values, turn = left_pairs(rows, goal.k)
     dropped = float(values[goal.rank]) if len(values) > goal.rank else 0.0
     kept = _kept(values, goal, dropped if old and dropped > 2 * goal.kth else 0.0)
-    turn = turn[:, : len(kept)]
+    if along is not None and dropped:
+        kept = kept[: goal.rank - 1]
+        turn, kept = _extended(turn[:, : len(kept)], along @ basis), np.append(kept, 1.0)
+    turn, kept = turn[:, : len(kept)], kept[: turn.shape[1]]
     basis, taken = basis @ turn, (1 - np.sqrt(1 - kept))[:, None]
 
     def left_over(mix: Floats) -> Floats:
@@ -149,6 +146,16 @@ def cut_sparse(
 
     lost = sampled_norm(lambda mix: left_over(stack.gram_times(left_over(mix))), stack.height, rng)
     return (rows.T @ (turn * np.sqrt(kept))).T, lost
+
+
+def _extended(basis: Floats, vector: Floats) -> Floats:
+    """The orthonormal columns, and one more if their span lacks the vector."""
+    rest = vector
+    for _ in range(2):
+        rest = rest - basis @ (rest @ basis)
+    length = np.linalg.norm(rest)
+    lacking = length > 1e-10 * np.linalg.norm(vector)
+    return np.column_stack([basis, rest / length]) if lacking else basis
 
 
 def _kept(values: Floats, goal: Goal, shrink: float) -> Floats:

@@ -6,6 +6,7 @@ block is checked, and one that is in any doubt is narrowed down and left to `par
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -20,6 +21,7 @@ from stream_pca_connectors.files.reader import BOM, count
 from stream_pca_connectors.files.series import to_numbers, to_times
 from stream_pca_connectors.files.table import Plan, Rows, parse_carefully
 
+_COMMENT = re.compile(rb"\n# [^\n]*")
 _SMALLEST = 1 << 12
 _WIDE = 4000
 """From this many columns on, polars is faster reading all cells as one column."""
@@ -55,6 +57,8 @@ class BulkParser:
 
     def _attempt(self, block: bytes, above: int) -> Rows | None:
         quoted = self.dialect.quotes and b'"' in block
+        if b"#" in block and not quoted and not self.layout.words:
+            block = _COMMENT.sub(self._blanked, block)
         if quoted and not self.dialect.well_quoted(block):
             if block[:1] == b'"' or any(c + b'"' in block for c in (b"\n", self._mark, b" ")):
                 return None
@@ -70,6 +74,11 @@ class BulkParser:
         except pl.exceptions.PolarsError:
             return None
 
+    def _blanked(self, line: re.Match[bytes]) -> bytes:
+        """A line that starts with `# ` as a blank one, if it cannot be a row."""
+        numeric = self.plan.numbers[:1] == [0] and "#" not in self.plan.gaps.words
+        return b"\n" if numeric or (self._mark not in line[0] and self.width > 1) else line[0]
+
     def _as_table(self, block: bytes, above: int, quoted: bool) -> Rows | None:
         frame, typed = self._frame(block, quoted)
         columns = frame.get_columns()
@@ -82,7 +91,7 @@ class BulkParser:
         kept = self._filled_rows(block, values, quoted)
 
         def lines() -> NDArray[np.intp]:
-            starts = self._outside_quotes(block, 10, quoted)[:-1]
+            starts = self._record_ends(block, quoted)[:-1]
             feeds = np.flatnonzero(np.frombuffer(block, np.uint8) == 10)
             every = above + np.append(0, np.searchsorted(feeds, starts) + 1)
             return np.asarray(every if kept is None else every[kept])
@@ -172,27 +181,27 @@ class BulkParser:
                 return None
         return Rows(values, lines, times, {place: column(place) for place in plan.texts})
 
-    def _outside_quotes(self, block: bytes, code: int, quoted: bool) -> NDArray[np.intp]:
+    def _record_ends(self, block: bytes, quoted: bool) -> NDArray[np.intp]:
         codes = np.frombuffer(block, np.uint8)
-        places = np.flatnonzero(codes == code)
-        if quoted:
-            places = places[np.searchsorted(np.flatnonzero(codes == 34), places) % 2 == 0]
-        return places
+        ends = np.flatnonzero(codes == 10)
+        return ends[np.flatnonzero(codes == 34).searchsorted(ends) % 2 == 0] if quoted else ends
 
     def _lengths(self, block: bytes, quoted: bool) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Where each record starts, and its length without the line end."""
-        ends = self._outside_quotes(block, 10, quoted)
+        ends = self._record_ends(block, quoted)
         starts = np.append(0, ends[:-1] + 1)
         returns = (np.frombuffer(block, np.uint8)[ends - 1] == 13) & (ends > starts)
         return starts, ends - starts - returns
 
     def _has_short_row(self, block: bytes, rows: int, quoted: bool) -> bool:
         """Polars has refused any row that is too long, so the separators' total tells."""
-        marks = (
-            len(self._outside_quotes(block, self._mark[0], True))
-            if quoted
-            else count(block, self._mark)
-        )
+        marks = count(block, self._mark)
+        if quoted:
+            codes = np.frombuffer(block, np.uint8)
+            before = np.flatnonzero(codes == self._mark[0]).searchsorted(
+                np.flatnonzero(codes == 34)
+            )
+            marks -= int(before[1::2].sum() - before[::2].sum())
         if marks == rows * (self.width - 1):
             return False
         return bool(marks != np.count_nonzero(self._lengths(block, quoted)[1]) * (self.width - 1))

@@ -17,22 +17,22 @@ def to_numbers(
     cells: pl.Series, decimal: str, gaps: Gaps, spellings: set[str] | None = None
 ) -> tuple[NDArray[np.float64], int | None]:
     """The numbers, and the index of a cell that is none. Gaps' `spellings` are noted."""
-    plain = cells
-    if decimal == ",":  # a point must fail here, since it groups digits
-        plain = cells.str.replace_many([",", "."], [".", "!"])
+    if _is_common(cells, r"^\s|\s$"):
+        cells = cells.str.strip_chars()
+    group = "," if decimal == "." else "."
+    if marks := [mark for mark in group + GROUPING if _is_common(cells, f"[0-9][{mark}][0-9]")]:
+        plain = cells.zip_with(cells.str.contains(f"^{number_pattern(decimal)}$"), pl.Series([""]))
+        for mark in marks:
+            plain = plain.str.replace_all(mark, "", literal=True)
+    else:
+        plain = cells
+    if decimal == ",":  # a point that is left must fail here, since it groups digits
+        plain = plain.str.replace_many([",", "."], [".", "!"])
     numbers = plain.cast(pl.Float64, strict=False)
     odd = (numbers.is_null() & cells.is_not_null()).arg_true()
     if odd.is_empty():
         return numbers.to_numpy(), None
-    values, places = numbers.to_numpy(writable=True), odd.to_numpy()
-    rest = cells.gather(odd)
-    if len(rest) > 1000 and rest.head(200).n_unique() > 20:  # many, and not just gaps
-        text = rest.str.strip_chars()
-        marks = [*GROUPING, "," if decimal == "." else "."]
-        bare = text.str.replace_many([*marks, decimal], [""] * len(marks) + ["."])
-        regular = text.str.contains(f"^{number_pattern(decimal)}$")
-        values[places] = bare.cast(pl.Float64, strict=False).to_numpy()
-        places, rest = places[~regular.to_numpy()], rest.filter(~regular)
+    values, places, rest = numbers.to_numpy(writable=True), odd.to_numpy(), cells.gather(odd)
     meanings = {cell: gaps.number(cell, decimal) for cell in rest.unique().to_list()}
     found = rest.replace_strict(meanings, return_dtype=pl.Float64)
     if found.has_nulls():
@@ -41,6 +41,12 @@ def to_numbers(
     if spellings is not None and len(spellings) < 16:
         spellings.update([cell for cell, value in meanings.items() if value != value][:16])
     return values, None
+
+
+def _is_common(cells: pl.Series, pattern: str) -> bool:
+    """Whether enough cells have a form to repay treating them all at once, going by a sample."""
+    some = cells.gather_every(len(cells) // 499 + 1)
+    return 200 * int(some.str.contains(pattern).sum()) > len(some)
 
 
 def to_times(cells: pl.Series, decimal: str = ".") -> tuple[NDArray[np.float64], int | None]:

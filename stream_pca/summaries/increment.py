@@ -105,6 +105,7 @@ def of_block(
             return new
     after = before.copy()
     after.update(rows, Weights(tally, roots))
+    after.epsilon = max(after.epsilon, float(np.finfo(rows.dtype).eps))  # the rows' own rounding
     return increment(after, after.origin)
 
 

@@ -7,14 +7,16 @@ import numpy as np
 from stream_pca.arrays import Floats
 from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.sketch import Sketch
-from stream_pca.summaries.stacks import SparseStack, Stack
-from stream_pca.summaries.subspaces import iterate, left_pairs, orthonormal
+from stream_pca.summaries.stacks import DenseStack, SparseStack, Stack
+from stream_pca.summaries.subspaces import iterate, orthonormal
+from stream_pca.summaries.truncation import Goal, cut_dense
 
 _LARGE, _LARGE_SPARSE = 1.5, 0.3
 """A block is large if it adds this share to the rows so far. A sparse one has many more rows."""
 _OVERSHOOT = 0.5
 """A step longer than the average's by this share forgets the poor start sooner."""
 _JITTER = 0.003
+"""A trace of the block in a few spare directions lets them find one orthogonal to them all."""
 
 
 class Oja(Sketch):
@@ -31,45 +33,46 @@ class Oja(Sketch):
         return rank, max(96, 3 * rank)
 
     def _tolerates_float32(self) -> bool:
-        return self._kth_share > 1e-7
+        return len(self._sketch) == self._rank and self._kth_share > 1e-9
 
     def _reduce(self, stack: Stack, new: Increment) -> Floats:
-        old = len(stack.sketch)
-        # One step suits a block that is a small part of the whole.
-        small = 0 < new.growth < _LARGE and new.energy < 0.75 * new.total
-        if isinstance(stack, SparseStack):
-            mix, regained = self._step(stack, new)
-            if small and old == self._rank and new.growth < _LARGE_SPARSE:
-                return stack.mixed(orthonormal(mix) * regained)
-            return stack.mixed(iterate(stack, mix, 2 if old else 3))
-        if not small or len(stack.block) <= self._rank + 1:  # as in a merge: an SVD costs no more
-            values, mix = left_pairs(stack.rows, self._k)
-            return stack.mixed(mix[:, : np.count_nonzero(values[: self._rank])])
+        # One step suits a full sketch, and a block that is a small part of the whole.
+        large = _LARGE_SPARSE if isinstance(stack, SparseStack) else _LARGE
+        small = 0 < new.growth < large and new.energy < 0.75 * new.total
+        if not (small and self._tolerates_float32()):
+            return self._start(stack, new)
         mix, regained = self._step(stack, new)
+        mix = orthonormal(mix) * regained
+        if isinstance(stack, SparseStack):
+            return stack.mixed(mix)
         # No bound is at stake, so the sketch itself may be rounded.
-        return np.asarray((orthonormal(mix) * regained).T.astype(stack.rows.dtype) @ stack.rows)
+        return np.asarray(mix.T.astype(stack.rows.dtype) @ stack.rows)
+
+    def _start(self, stack: Stack, new: Increment) -> Floats:
+        """The top directions of the stack, solved outright."""
+        if isinstance(stack, DenseStack):
+            goal = Goal(self._k, self._rank, new.energy, self._kth_share * new.usual)
+            return cut_dense(stack, goal)[0]
+        old = len(stack.sketch)
+        probes = self._random().standard_normal((stack.height, self._rank - old))
+        return stack.mixed(iterate(stack, np.hstack([stack.pulls, probes]), self._k, 3))
 
     def _step(self, stack: Stack, new: Increment) -> tuple[Floats, Floats | float]:
         """(the mix of the stack's rows that each direction moves to, a factor on its length)"""
-        old, n_rows = len(stack.sketch), new.rows.shape[0]
-        mix = np.zeros((stack.height, self._rank))
-        mix[:, :old] = stack.pulls
-        sizes, pull = np.maximum(mix.diagonal()[:old], 1e-300), mix[old:, :old]
-        mix[:, :old] /= sizes
+        rank, n_rows, mix = self._rank, new.rows.shape[0], stack.pulls
+        sizes = mix.diagonal().copy()
+        mix = mix / sizes
+        pull = mix[rank:]
         gains = np.einsum("ij,ij->j", pull, pull)  # of each direction's scatter, as a share
         outside = new.energy - float(gains @ sizes)
-        regained: Floats | float = 1.0
-        if old == self._rank and outside > 1e-5 * new.energy:
-            np.fill_diagonal(mix, 1 - min(outside / n_rows, 0.9 * sizes.min()) / sizes)
-            overshoot = _OVERSHOOT * outside / new.energy
-            pull *= 1 + overshoot
-            # To overshoot is to keep less of the block, which the variance should not show.
-            regained = np.sqrt(
-                1 + overshoot**2 * gains / (1 + gains) / (1 + (1 + overshoot) ** 2 * gains)
-            )
-        # Random mixes start the directions that are missing. A trace of them in the spare ones
-        # lets those find a direction to which they are all orthogonal.
-        first = min(old, max(self._k, self._rank - 4))
-        trace = self._random().standard_normal((n_rows, self._rank - first))
-        mix[old:, first:] += _JITTER / n_rows**0.5 * trace
-        return mix, regained
+        if outside <= 1e-5 * new.energy:
+            return mix, 1.0
+        np.fill_diagonal(mix, 1 - min(outside / n_rows, 0.9 * sizes.min()) / sizes)
+        overshoot = _OVERSHOOT * outside / new.energy
+        pull *= 1 + overshoot
+        first = max(self._k, rank - 4)
+        jitter = self._random().standard_normal(pull[:, first:].shape)
+        pull[:, first:] += _JITTER / n_rows**0.5 * jitter
+        # To overshoot is to keep less of the block, which the variance should not show.
+        missed = overshoot**2 * gains / (1 + gains) / (1 + (1 + overshoot) ** 2 * gains)
+        return mix, np.sqrt(1 + missed)

@@ -16,6 +16,7 @@ from stream_pca.arrays import (
     namespace,
     stack,
     to_numpy,
+    work_dtype,
 )
 
 
@@ -59,7 +60,7 @@ class Pending:
             last_cell = int(rows.indptr[start]) + self._sparse_cells - self._cells
             stop = int(np.searchsorted(rows.indptr, last_cell))
             stop = min(stop, start + self._sparse_rows - self.size, rows.shape[0])
-            self._pieces = [*self._pieces, rows[start:stop, :].astype(FLOAT64)]
+            self._pieces = [*self._pieces, rows[start:stop, :].astype(work_dtype(rows))]
             self._cells += self._pieces[-1].nnz
         else:
             stop = min(start + self._dense_rows - self.size, rows.shape[0])

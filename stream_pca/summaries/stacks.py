@@ -83,15 +83,14 @@ class SparseStack:
         # With these, a product with M Mᵀ never touches the sketch.
         self._centre_pull = self._block @ self._centre
         self._centre_size = float(self._centre @ self._centre)
-        block = _multiply(self.sketch.T, self._block)
-        block -= np.outer(self._roots, self.sketch @ self._centre)
-        self.pulls = np.vstack([self.sketch @ self.sketch.T, block])
+        self.pulls = self.along(self.sketch.T)
         """M sketchᵀ"""
 
-    def along(self, direction: Floats) -> Floats:
-        """M direction"""
-        block = self._block @ direction - self._roots * (self._centre @ direction)
-        return np.concatenate([self.sketch @ direction, block])
+    def along(self, directions: Floats) -> Floats:
+        """M directions"""
+        block = _multiply(directions, self._block)
+        block -= np.outer(self._roots, self._centre @ directions)
+        return np.vstack([self.sketch @ directions, block])
 
     @cached_property
     def _peak(self) -> float:

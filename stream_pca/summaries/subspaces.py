@@ -66,19 +66,22 @@ def left_pairs(rows: Floats, k: int, gram: Floats | None = None) -> tuple[Floats
     return np.where(values > floor * values[0], values, 0.0), vectors
 
 
-def iterate(stack: SparseStack, mix: Floats, passes: int) -> Floats:
+def iterate(stack: SparseStack, mix: Floats, k: int, passes: int) -> Floats:
     """An orthonormal mix nearer the top left singular vectors, by subspace iteration."""
-    least = most = 0.0
+    values = np.zeros(1)
     for turn in range(passes):
         mix = orthonormal(mix, roughly=True)
         # One precise pass at the end makes the result exact, if the rank fits.
-        image = stack.gram_times(mix, roughly=turn + 1 < passes or least > 1e-5 * most)
+        image = stack.gram_times(mix, roughly=turn + 1 < passes or values[-1] > 1e-5 * values[0])
+        values = np.linalg.eigvalsh(mix.T @ image)[::-1]
         # The unwanted eigenvalues lie between 0 and about the least one here. Centring that
         # range on 0 damps them faster.
-        least, most = np.linalg.eigvalsh(mix.T @ image)[[0, -1]]
-        if least > 1e-12 * most and mix.shape[1] < len(mix):
-            image -= least / 2 * mix
-        mix = image / (most if most > 0 else 1)
+        if values[-1] > 1e-9 * values[0] and mix.shape[1] < len(mix):
+            image -= values[-1] / 2 * mix
+        mix = image / (values[0] if values[0] > 0 else 1)
+    if values[:k][-1] < 1e-7 * values[0]:  # M Mᵀ blurs the k-th, so take its factors one by one
+        for _ in range(passes + 1):
+            mix = stack.along(np.linalg.qr(stack.mixed(np.linalg.qr(mix)[0]).T)[0])
     return orthonormal(mix)
 
 

@@ -127,9 +127,10 @@ def cut_sparse(
     probes = np.zeros((stack.height, goal.rank + max(4, goal.spare // 2) - old))
     probes[old:] = rng.standard_normal(probes[old:].shape)
     start = np.hstack([stack.pulls, stack.gram_times(probes, roughly=True)])
-    basis = iterate(stack, start, _SPARSE_PASSES)
-    along = None if spared is None else stack.along(spared / (np.abs(spared).max() or 1.0))
-    if along is not None:
+    basis = iterate(stack, start, goal.k, _SPARSE_PASSES)
+    along = None
+    if spared is not None and spared.any():
+        along = stack.along(spared[:, None] / np.abs(spared).max())[:, 0]
         basis = _extended(basis, along)
     rows = stack.mixed(basis)
     values, turn = left_pairs(rows, goal.k)

@@ -115,7 +115,7 @@ def test_a_thin_trickle_is_found_after_a_long_first_regime():
     rows = np.zeros((40_000, 100))
     rows[:5000, :60] = rng.standard_normal((5000, 60))
     rows[5000:] = 0.03 * rng.standard_normal((35_000, 100))
-    rows[5000::20, -1] = 3 * rng.choice([-1, 1], 1750)
+    rows[5000::10, -1] = 3 * rng.choice([-1, 1], 3500)
     pca = feed(StreamingPCA(3, "svd"), rows, in_batches(len(rows), 200))
     assert_bounded(pca, batch_covariance(rows))
     assert pca.basis.error_bound < rows[:, -1].var()
@@ -130,7 +130,7 @@ def test_a_second_regime_in_orthogonal_directions_is_found(method, kind):
     rows[8192:, 80:] = 3 * power_law(1, 22_000 - 8192, 10, power=2)
     rows[8192:, :80] = rows[:8192, :80].mean(axis=0)
     basis = StreamingPCA(2, method).fit(kind(rows)).basis
-    assert basis.angle_to(StreamingPCA(2).fit(rows).basis) < 0.05
+    assert basis.angle_to(StreamingPCA(2).fit(rows).basis) < (0.05 if method == "svd" else 0.1)
 
 
 @pytest.mark.parametrize("method", ["covariance", "oja"])

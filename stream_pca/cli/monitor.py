@@ -96,7 +96,7 @@ def command(
     chosen = {name: start.settings[name] for name in INHERITED if name in start.settings}
     wanted = reading_for(pca, start, chosen | reading, sources) | {"carry": emit != "episodes"}
     if monitor.options.frozen:  # it learns no row twice, so it may score those that it knows
-        start = replace(start, position=None, earlier=start.positions)
+        start = replace(start, position=None, earlier=[])
         wanted |= {"needs": pca.basis.feature_names or ()}
     # A file that is replaced at the end would lose the records from before a restart.
     grows = bool(options.snapshots) or (options.follow and written in TEXT_FORMATS)
@@ -158,7 +158,12 @@ def _sum_up(monitor: Monitor, history: History) -> None:
         f"rows: {rows:,}; alarms: {alarms:,} ({alarms / (rows or 1):.1%}); "
         f"episodes: {monitor.n_episodes:,}"
     )
-    for episode in foremost(monitor.episodes, min(monitor.limit, 1e3), EPISODES_TOLD):
+    told = foremost(monitor.episodes, 1.0 if monitor.warming_up else monitor.limit, EPISODES_TOLD)
+    if told:
+        say(
+            f"false alarms allowed: {100 * monitor.options.false_alarm_rate:g}%; foremost episodes:"
+        )
+    for episode in told:
         blame = ", ".join(f"{name_of(name)} {share:.0%}" for name, share in episode.blame.items())
         still = " and going on" if episode.ongoing else ""
         say(f"  rows {episode.start:,} to {episode.end:,}{still}, peak {episode.peak:.3g}: {blame}")

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import copy
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
-from stream_pca.arrays import FLOAT64, Floats, State, is_sparse, to_numpy
+from stream_pca.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, to_numpy
 from stream_pca.block import Block
 from stream_pca.errors import NotFittedError
 from stream_pca.estimator import StreamingPCA
@@ -60,33 +59,35 @@ class Baseline:
         twin._smoother, twin._repeats = copy.copy(self._smoother), copy.copy(self._repeats)
         return twin
 
-    def score(self, rows: Any, *, sound: bool) -> Floats:
+    def score(self, rows: Rows, *, sound: bool) -> Floats:
         return self._assess(rows, sound=sound, warming=False)[0]
 
     def _assess(
-        self, rows: Any, *, sound: bool, warming: bool
-    ) -> tuple[Floats, Floats, Floats, Flags | None]:
+        self, rows: Rows, *, sound: bool, warming: bool
+    ) -> tuple[Floats, Floats, Rows, Flags | None]:
         """(scores, distances, the rows as they were measured, their certain faults)"""
-        distance, limit = self.distance, self.limit
+        distance, limit, certain = self.distance, self.limit, None
         assert distance is not None
-        values = rows if type(rows) is np.ndarray else to_numpy(rows)
-        values = values.astype(FLOAT64, copy=False)
-        gaps = None if sound or not (holes := np.isnan(values)).any() else holes
-        certain = None
-        if values is rows or not is_sparse(rows):  # there, long silences are the rule
-            certain = self._repeats.follow(values, gaps)
-            if not warming and (moved := distance.moved(values)) is not None:
-                certain = moved if certain is None else certain | moved
-        if gaps is not None and self._pca.options.missing == "zero":
-            values, gaps = zero_gaps(values), None
-        distances = distance.measure(values, gaps)
+        sparse = type(rows) is not np.ndarray and is_sparse(rows)
+        if sparse and sound:
+            distances = distance.measure_sparse(rows)
+        else:
+            rows = to_numpy(rows).astype(FLOAT64, copy=False)
+            gaps = None if sound or not (holes := np.isnan(rows)).any() else holes
+            if not sparse:  # there, long silences and first values are the rule
+                certain = self._repeats.follow(rows, gaps)
+                if not warming and (moved := distance.moved(rows)) is not None:
+                    certain = moved if certain is None else certain | moved
+            if gaps is not None and self._pca.options.missing == "zero":
+                rows, gaps = zero_gaps(rows), None
+            distances = distance.measure(rows, gaps)
         weight = self._options.smoothing
         cap = limit.cap(weight) if limit.is_set else first_cap(distance.freedom) * limit.median
         total = distances
         if certain is not None:
             total = distances + max(CERTAIN, 2 * cap / weight) * certain.any(axis=1)
         scores, self._smoother.recent = self._smoother.scores(total, cap)
-        return scores, distances, values, certain
+        return scores, distances, rows, certain
 
     def step(self, block: Block, first_row: int, *, sound: bool) -> tuple[Floats, Alarms | None]:
         """Judge and learn rows that fit in this stretch."""
@@ -102,7 +103,7 @@ class Baseline:
             self.limit.note(scores)
             alarmed = scores > self.limit.value
             if len(places := alarmed.nonzero()[0]):
-                cells = values.take(places, 0), None if certain is None else certain[places]
+                cells = to_numpy(values[places]), None if certain is None else certain[places]
                 alarms = Alarms(first_row, places, scores, cells)
             self._learn(block, (~alarmed).nonzero()[0] if alarms else None)
         else:
@@ -115,7 +116,7 @@ class Baseline:
         self.rows_left -= n_rows
         return scores, alarms
 
-    def _learn(self, block: Block, which: Any = None) -> None:
+    def _learn(self, block: Block, which: Indices | None = None) -> None:
         if self._options.frozen or self._paused:
             return
         rows, counts, times = block.rows, block.counts, block.times
@@ -158,7 +159,7 @@ class Baseline:
         is left to happen where the user wants a new normal to be accepted.
         """
         options = self._options
-        mostly = np.count_nonzero(alarms) > (0.4 + options.false_alarm_rate) * len(alarms)
+        mostly = np.count_nonzero(alarms) > (0.4 + 2 * options.false_alarm_rate) * len(alarms)
         if options.accept_after or not mostly:
             return False
         return self._paused or bool(np.count_nonzero(alarms[:-1] > alarms[1:]) >= 3)

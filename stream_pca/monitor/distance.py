@@ -8,7 +8,7 @@ from math import hypot
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import Floats
+from stream_pca.arrays import Floats, Rows, to_numpy
 from stream_pca.chunks import CACHE_BYTES
 from stream_pca.filler import Filler
 from stream_pca.solving import too_few_rows
@@ -23,6 +23,8 @@ LARGEST_DISTANCE = 1e200
 _ROWS_A_DIRECTION = 3
 """With fewer rows than this for each, the smallest variances are mostly sampling error."""
 _LEAST_VARIANCE = 1e-8
+_FARTHEST = 100
+"""A mean square of the means, in standard units, beyond which rows must be centred first."""
 _ROUNDING = 2.0**-22
 """A constant that has passed through float32 is still the same constant."""
 
@@ -66,7 +68,9 @@ class Distance:
         # rank (n + 1) / (n - rank - 2), near enough.
         fresh = max(1.0, n - rank - 2) / (n + 1)
         self._gain = fresh / rest / self.freedom
-        self._factor: Floats = axes * np.sqrt(np.maximum(0, 1 - rest / variances))
+        self._factor: Floats = np.multiply(
+            axes, np.sqrt(np.maximum(0, 1 - rest / variances)), order="C"
+        )
         self._whitener: Floats | None = None
         if known == width:  # then the distance is |(row - mean) @ whitener|², in fewer steps
             self._whitener = axes * np.sqrt(fresh / self.freedom / variances) * self._units[:, None]
@@ -77,6 +81,19 @@ class Distance:
             return self._measure(rows)
         share = np.minimum(1, (gaps @ (self._units > 0).astype(float)) / self.freedom)
         return np.asarray(self._measure(self._filler.fill(rows)) + share)
+
+    def measure_sparse(self, rows: Rows) -> Floats:
+        """The same for sparse rows without gaps, which stay sparse unless the means are far out."""
+        centre = self.mean * self._units
+        if centre @ centre > _FARTHEST * len(centre):
+            return self._measure(to_numpy(rows).astype(float))
+        standard = rows.astype(float)
+        with np.errstate(all="ignore"):
+            standard.data *= self._units[standard.indices]
+            known = standard @ self._factor - self._known_centre
+            lengths = standard.power(2).sum(axis=1) - 2 * (standard @ centre) + centre @ centre
+            squares = self._gain * abs(lengths - np.vecdot(known, known))
+        return np.asarray(np.fmin(squares, LARGEST_DISTANCE))
 
     def measure_one(self, row: Floats) -> float:
         """The short path, for one row without gaps."""
@@ -134,6 +151,10 @@ class Distance:
         if len(self._means) < len(rows):
             self._means = np.tile(self.mean, (len(rows), 1))
         return rows - self._means[: len(rows)]
+
+    @cached_property
+    def _known_centre(self) -> Floats:
+        return (self.mean * self._units) @ self._factor
 
     @cached_property
     def _leverage(self) -> Floats:

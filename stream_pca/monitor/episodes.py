@@ -17,13 +17,14 @@ from stream_pca.tables import Names
 Label = str | int
 """A feature's name or, where features have none, its column."""
 
-KEPT_EPISODES = 10_000
+LATEST_KEPT, GRAVEST_KEPT = 10_000, 100
 CULPRITS = 3
 _CLEAR = 8
 """Twelve rows that reach twice the limit, or four that reach eight times."""
 _WAITING_CELLS = 1 << 18
 _RECORD = np.dtype(
     [
+        ("number", "i8"),
         ("start", "i8"),
         ("end", "i8"),
         ("peak", "f8"),
@@ -137,7 +138,8 @@ class Ledger:
             np.add.accumulate(run, out=run)
         self._evidence = evidence[-1].copy()
         self._blame(records, evidence[lasts])
-        numbers = np.repeat(self.count + 1 + np.arange(len(firsts)), lasts - firsts + 1)
+        records["number"] = self.count + 1 + np.arange(len(firsts))
+        numbers = np.repeat(records["number"], lasts - firsts + 1)
         culprits, done = self._places[evidence.argmax(axis=1)], 0
         for alarms, size in zip(waiting, sizes, strict=True):
             part, done = slice(done, done + size), done + size
@@ -168,25 +170,34 @@ class Ledger:
             evidence[each, top] = -np.inf
 
     def trim(self) -> None:
-        """Forget all but the latest episodes, once many have gathered."""
+        """Forget what is no longer kept, once enough has gathered."""
         if len(self._records) > 64:
-            self._records = [np.concatenate(self._records)[-KEPT_EPISODES:]]
+            self._records = [self._kept()]
 
-    def since(self, number: int, latest_row: int) -> list[Episode]:
-        """Those that are kept, from this number on."""
+    def _kept(self) -> NDArray[Any]:
+        """The latest, and the gravest of the others, so that false alarms bury no fault."""
         self.settle()
-        wanted, parts = self.count - max(1, number) + 1, []
-        for records in reversed(self._records):
-            if wanted <= 0:
-                break
-            parts.append(records[-wanted:])
-            wanted -= len(records)
-        found = [record for part in reversed(parts) for record in part.tolist()]
+        records = np.concatenate(self._records)
+        older, latest = records[:-LATEST_KEPT], records[-LATEST_KEPT:]
+        gravity = (older["end"] - older["start"] + 1) * np.log1p(older["peak"])
+        gravest = np.sort(np.argsort(-gravity, kind="stable")[:GRAVEST_KEPT])
+        return np.concatenate((older[gravest], latest))
+
+    def episodes(self, latest_row: int, since: int | None = None) -> list[Episode]:
+        """Those that are kept, or all that are still here from the number `since` on."""
+        self.settle()
+        if since is None:
+            parts = [self._kept()]
+        else:
+            parts = [
+                records[np.searchsorted(records["number"], since) :]
+                for records in self._records
+                if len(records) and records["number"][-1] >= since
+            ]
         return [
             Episode(number, start, end, peak, self._named(culprits, shares), end == latest_row)
-            for number, (start, end, peak, culprits, shares) in enumerate(
-                found, self.count - len(found) + 1
-            )
+            for part in parts
+            for number, start, end, peak, culprits, shares in part.tolist()
         ]
 
     def _named(self, culprits: Indices, shares: Floats) -> dict[Label, float]:
@@ -195,8 +206,7 @@ class Ledger:
         return {self.labels[place]: share for place, share in (pairs[0], *notable)}
 
     def state(self) -> State:
-        self.settle()
-        records = np.concatenate(self._records)[-KEPT_EPISODES:]
+        records = self._kept()
         counts = {"labels": self.labels, "count": self.count}
         return {**counts, "records": records, "evidence": self._evidence}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Limit:
 
     def __init__(self, rate: float, *, frozen: bool) -> None:
         self._rate = rate
+        self._widening = max(1, NormalDist().inv_cdf(0.01) / NormalDist().inv_cdf(rate))
         self.needed = max(_FEWEST, math.ceil(_FIRST_ALARMS / rate))
         """Scores for a first limit."""
         # A frozen limit is final sooner, or it would creep along with a slow drift.
@@ -55,9 +57,14 @@ class Limit:
         """Whether it rests on as many scores as it ever will."""
         return self.is_set and self._normal.shape[1] >= self._capacity
 
+    @property
+    def _spread(self) -> float:
+        """From the median to the limit; or, where that is low, to where a limit of 1% would be."""
+        return (self.value - self.median) * self._widening
+
     def cap(self, smoothing: float) -> float:
         """How much of a distance to remember: a little more than raises an alarm by itself."""
-        return self.median + 1.5 * (self.value - self.median) / smoothing
+        return self.median + 1.2 * self._spread / smoothing
 
     def note(self, scores: Floats) -> None:
         self._fresh.append(scores)
@@ -75,7 +82,7 @@ class Limit:
             self.median = max(1.0, float(np.median(scores)))
         if not counts:
             return
-        spread = self.value - self.median
+        spread = self._spread
         taken = np.empty((3, len(scores)))
         # How far an alarm went says nothing of the quantile, and so the limit rises only by steps.
         np.log(np.clip(scores, _SMALLEST, self.value + spread / 2), out=taken[0])
@@ -108,33 +115,28 @@ class Limit:
         self._youth, self._unused = youth, 0
 
     def _sift(self) -> None:
-        waiting = self._waiting
-        if not (size := waiting.shape[1]):
+        """Admit the waiting scores that belong to no fault, and drop those that do."""
+        waiting, size = self._waiting, self._waiting.shape[1]
+        short, long = round(20 * self._memory), round(200 * self._memory)
+        if not size or (self._wary and size < long):
             return
-        reach = round(20 * self._memory)
-        # The fewer alarms the limit rests on, the further off it may itself be.
+        # The fewer scores the limit rests on, the further off it may itself be.
         doubt = 10 * self._memory / self._normal.shape[1]
-        share = min(3 * self._rate + doubt, (1 + self._rate) / 2)
+        share = min(3 * self._rate + doubt, 0.9)
+        alarms, self._waiting = waiting[2] > 0, waiting[:, :0]
         if self._wary:
-            if size < 10 * reach:
-                return
-            self._wary = bool((waiting[2, -10 * reach :] > 0).mean() > share / 2)
-            self._waiting = waiting[:, :0]
+            self._wary = bool(alarms[-long:].mean() > (share + self._rate) / 3)
             return
-        alarms = np.concatenate(([0], np.cumsum(waiting[2])))
-        normal = np.ones(size, bool)
-        for span in (min(size, reach), min(size, 10 * reach)):
-            dense = alarms[span:] - alarms[:-span] > share * span + 5 * self._memory
-            if dense.any():
-                normal &= ~_covered(dense, span)
-        if not normal.all():
-            if np.count_nonzero(waiting[2, ~normal]) > reach:
-                self._wary, self._waiting = True, waiting[:, :0]
-                return
-            waiting = waiting[:, normal]
-        ripe = int(normal[: max(0, size - reach)].sum())
-        self._admit(waiting[:, :ripe])
-        self._waiting = waiting[:, ripe:]
+        # Height tells a short fault from chance. Over a long window it would tell heavy tails.
+        faulty = np.zeros(size, bool)
+        for weights, span in ((waiting[2], min(size, short)), (alarms, min(size, long))):
+            faulty |= _crowded(weights, span, share * span + 5 * self._memory)
+        self._wary = bool(np.count_nonzero(alarms & faulty) > short + self._rate * size)
+        if not self._wary:
+            normal = waiting[:, ~faulty] if faulty.any() else waiting
+            ripe = np.count_nonzero(~faulty[: max(0, size - short)])
+            self._admit(normal[:, :ripe])
+            self._waiting = normal[:, ripe:].copy()
 
     def _admit(self, scores: Floats) -> None:
         self.count += scores.shape[1]
@@ -159,7 +161,7 @@ def _at_youth(logs: Floats, youths: Floats, *, now: float) -> Floats:
     typical = youths.mean()
     apart = youths - typical
     slope = (apart @ logs) / (apart @ apart + len(logs) * (0.05 * typical) ** 2)
-    return logs - slope * (youths - now)
+    return np.asarray(logs - slope * (youths - now))
 
 
 def _memory_of(series: Floats) -> float:
@@ -174,7 +176,11 @@ def _memory_of(series: Floats) -> float:
     return max(3.0, block * ratio / max(0.25, 1 - ratio))
 
 
-def _covered(starts: Flags, span: int) -> Flags:
-    """Which rows lie in a window of `span` rows that begins at one of the starts."""
+def _crowded(weights: Floats | Flags, span: int, most: float) -> Flags:
+    """Which rows lie in a window of `span` rows whose weights add up to more than `most`."""
+    totals = np.concatenate(([0], np.cumsum(weights)))
+    starts = totals[span:] - totals[:-span] > most
+    if not starts.any():
+        return np.zeros(len(weights), bool)
     begun = np.cumsum(np.concatenate((np.zeros(span, bool), starts, np.zeros(span - 1, bool))))
     return np.asarray(begun[span:] > begun[:-span])

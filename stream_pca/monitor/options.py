@@ -67,7 +67,7 @@ class MonitorOptions:
 
     def __post_init__(self) -> None:
         plain = {
-            "false_alarm_rate": _within("false_alarm_rate", self.false_alarm_rate, 1e-5, 0.5),
+            "false_alarm_rate": _within("false_alarm_rate", self.false_alarm_rate, 1e-5, 0.25),
             "smoothing": check_smoothing(self.smoothing),
             "warm_up": _rows("warm_up", self.warm_up, LEAST_WARM_UP),
             "frozen": bool(self.frozen),

@@ -41,6 +41,7 @@ class Report:
         self._ledger.settle()
         numbers = np.zeros(len(self.scores), np.intp)
         for alarms in self._found:
+            assert alarms.episodes is not None
             numbers[alarms.places + alarms.first_row - self.first_row] = alarms.episodes
         return numbers
 

@@ -16,7 +16,7 @@ from stream_pca.errors import NotFittedError, OptionError, SnapshotError
 from stream_pca.estimator import StreamingPCA, load_with_extra
 from stream_pca.features import Features, listed
 from stream_pca.monitor.baseline import Baseline
-from stream_pca.monitor.episodes import KEPT_EPISODES, Alarms, Episode, Ledger
+from stream_pca.monitor.episodes import Alarms, Episode, Ledger
 from stream_pca.monitor.options import SMOOTHING, MonitorOptions
 from stream_pca.monitor.report import Report
 from stream_pca.per_row import read_counts, read_times
@@ -96,12 +96,12 @@ class Monitor:
 
     @property
     def episodes(self) -> list[Episode]:
-        """The latest 10,000, oldest first."""
-        return self.episodes_since(self.n_episodes - KEPT_EPISODES + 1)
+        """Oldest first: the latest 10,000, and the 100 gravest before those."""
+        return self._ledger.episodes(self.n_rows_seen - 1)
 
     def episodes_since(self, number: int) -> list[Episode]:
         """The episodes from this number on. All those of the last batch are there, however many."""
-        return self._ledger.since(number, self.n_rows_seen - 1)
+        return self._ledger.episodes(self.n_rows_seen - 1, number)
 
     def score(self, X: Any, *, columns: Sequence[str] | None = None) -> Any:
         """A score for each row, as if the rows came next. Nothing is learned or remembered."""

@@ -51,8 +51,8 @@ def draw_chart(trace: Trace, episodes: Sequence[Episode], ax: Axes | None = None
     shown = np.where(scored, np.minimum(trace.scores, high), np.nan)
     alarmed = trace.scores > limits
     if warming.any():
-        band = {"transform": ax.get_xaxis_transform(), "linewidth": 0, "label": "warm-up"}
-        ax.fill_between(rows, 0, 1, where=warming.tolist(), color=GREY, alpha=0.16, **band)
+        band: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "label": "warm-up"}
+        ax.fill_between(rows, 0, 1, where=warming.tolist(), color=GREY, alpha=0.16, lw=0, **band)
     ax.plot(rows, shown, color=BLUE, linewidth=0.6, label="score")
     ax.plot(rows, np.where(warming, np.nan, limits), color=INK, linewidth=1, label="limit")
     ax.plot(rows[alarmed], shown[alarmed], ".", color=RED, markersize=2.5, label="alarm")

@@ -138,7 +138,7 @@ def scatter(basis: Basis, points: Floats, n_rows: int, ax: Axes | None) -> Figur
         ax.scatter(rows[shown], points[shown, 0], color=BLUE, **look)
         count_along(ax, "row")
     else:
-        dots = ax.scatter(*points[shown].T, c=rows[shown], cmap="viridis", **look)
+        dots = ax.scatter(points[shown, 0], points[shown, 1], c=rows[shown], cmap="viridis", **look)
         ax.set_xlabel(titles[0])
         bar = ax.figure.colorbar(dots, ax=ax, label="row", aspect=35, format="{x:,.0f}")
         bar.ax.tick_params(labelsize=8)

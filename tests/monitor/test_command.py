@@ -3,6 +3,7 @@
 import io
 import json
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -125,7 +126,7 @@ def test_it_does_not_resume_from_a_fit(cli, readings):
     ("flags", "said"),
     [
         ("--frozen", "--from"),
-        ("--false-alarm-rate 5", "from 1e-05 to 0.5"),
+        ("--false-alarm-rate 5", "from 1e-05 to 0.25"),
         ("--chart chart.gif", ".png"),
         ("-o out.npy", "csv"),
         ("-o in.csv", "also an input"),
@@ -174,7 +175,7 @@ def test_from_a_topic_to_a_topic_across_kill_9(broker, rows, tmp_path):
 
     topic, out, state = broker.create_topic(3), broker.create_topic(), tmp_path / "state"
     messages = [json.dumps(dict(zip("abcd", row, strict=True))).encode() for row in rows.tolist()]
-    times = 1.8e9 + np.arange(len(rows))
+    times = time.time() - 4000 + np.arange(len(rows))
     call = ("monitor", broker.url(topic), "--snapshots", state, "-o", broker.url(out))
     consumer, records = KafkaConsumer(bootstrap_servers=broker.address), []
     consumer.assign([TopicPartition(out, 0)])

@@ -165,6 +165,21 @@ def test_the_wide_methods_have_a_counterpart(method):
     assert monitor.episodes[-1].culprit == 123
 
 
+@pytest.mark.parametrize("method", [{}, *WIDE])
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_sparse_rows_score_as_dense_ones(method, offset):
+    rng = np.random.default_rng(12)
+    rows = rng.normal(size=(1500, 80)) * (rng.random((1500, 80)) < 0.2)
+    rows[:, 0] += offset
+    rows[1400:, 33] = 20
+    monitor = Monitor(StreamingPCA(3, **method).fit(rows[:500]))
+    stored = sparse.csr_array(rows[500:])
+    np.testing.assert_allclose(monitor.score(stored), monitor.score(rows[500:]), rtol=1e-9)
+    assert monitor.update(stored).alarms[900:].all()
+    assert monitor.episodes[-1].culprit == 33
+    assert (stored.toarray() == rows[500:]).all()
+
+
 def test_sparse_rows_may_be_silent_for_long_and_bring_new_columns():
     rng = np.random.default_rng(8)
     rows = rng.normal(size=(8000, 60)) * (rng.random((8000, 60)) < np.geomspace(0.5, 2e-4, 60))

@@ -21,7 +21,7 @@ def dicts(rows):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("params", AnomalyDetector._unit_test_params(), ids=str)
+@pytest.mark.parametrize("params", [*AnomalyDetector._unit_test_params()], ids=str)
 def test_it_passes_rivers_checks(params, monkeypatch):
     monkeypatch.setattr(datasets, "CreditCard", datasets.Shuttle)  # which needs no download
     checks.check_estimator(AnomalyDetector(**params))

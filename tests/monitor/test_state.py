@@ -182,12 +182,15 @@ def test_the_callers_rows_are_not_kept():
     assert monitor.episodes[-1].blame == pytest.approx(expected.episodes[-1].blame)
 
 
-def test_its_state_is_bounded():
+def test_its_state_is_bounded_and_an_early_fault_is_not_forgotten():
     rows, monitor, sizes = plant(48, 100_000, 2), Monitor(StreamingPCA(), 0.2), []
+    monitor.update(rows[:1000])
+    monitor.update(rows[1000:1200] + 1e6)
     for _ in range(6):
         monitor.update(rows)
         sizes.append(len(pickle.dumps(monitor)))
-    assert len(monitor.episodes) == 10_000 < monitor.n_episodes
+    assert len(monitor.episodes) == 10_100 < monitor.n_episodes
+    assert monitor.episodes[0].end >= 1199
     assert monitor.episodes[-1].number == monitor.n_episodes
     assert max(sizes) < 1_500_000
 

@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 from uuid import uuid4
 
@@ -31,8 +32,6 @@ FAN_IN = 8
 """Models that one task merges."""
 _TASK_CELLS = 1 << 19
 """Fewer values than this take less time to learn than a task takes to schedule."""
-_TASK_CHUNKS = 64
-"""Dask's work for a task grows with the square of its inputs."""
 
 
 def fit(
@@ -121,7 +120,10 @@ def source_leaves(parts: Sequence[Opener], blank: StreamingPCA, scheduler: Any) 
 
 
 def _task(name: str, function: Callable[..., Any], *arguments: Any) -> Delayed:
-    """Whatever is not a result of Dask goes inside `function`, where Dask does not search it."""
+    """Whatever is not a result of Dask goes inside `function`, where Dask does not search it.
+
+    Results must not be nested in tuples: for each of those, Dask would walk the whole graph.
+    """
     task: Delayed = delayed(function, name=f"pca-{name}", pure=False)(
         *arguments, dask_key_name=f"pca-{name}-{uuid4().hex}"
     )
@@ -141,7 +143,7 @@ def _array_leaves(array: Any, blank: StreamingPCA, weights: Any, times: Any) -> 
     # A summary is as large as `width` rows, and costs as much to merge as several times that.
     least = max(4 * min(width, 1024), _TASK_CELLS // (width or 1))
     return [
-        _task("learn", partial(tasks.learn_pieces, blank, places[run]), *pieces[run])
+        _task("learn", partial(tasks.learn_pieces, blank, places[run]), *chain(*pieces[run]))
         for run in _runs(array.chunks[0], least)
     ]
 
@@ -151,7 +153,7 @@ def _runs(sizes: Sequence[float], least: int) -> Iterator[slice]:
     start, rows = 0, 0.0
     for stop, size in enumerate(sizes, 1):
         rows += size
-        if not rows < least or stop in (start + _TASK_CHUNKS, len(sizes)):
+        if not rows < least or stop == len(sizes):
             yield slice(start, stop)
             start, rows = stop, 0
 
@@ -182,6 +184,6 @@ def _frame_leaves(frame: Any, blank: StreamingPCA, weights: Any, times: Any) -> 
             raise OptionError(f"{name} must be a Dask series, or name a column of the frame")
         labels.append(values)
     return [
-        _task("learn", partial(tasks.learn_pieces, blank, [partition_place(i)]), (rows, *labels))
+        _task("learn", partial(tasks.learn_pieces, blank, [partition_place(i)]), rows, *labels)
         for i, rows in enumerate(frame.to_delayed())
     ]

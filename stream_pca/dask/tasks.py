@@ -22,9 +22,6 @@ from stream_pca_connectors.protocol import Position
 PROCESS = uuid.uuid4().hex
 """Tells a task whether it runs in the process that asked for it."""
 
-Piece = tuple[Any, Any, Any]
-"""Rows, with their weights and their times: None, a value for each, or a frame's column."""
-
 
 @dataclass
 class Learned:
@@ -51,9 +48,11 @@ class Learned:
         return self.pca.n_rows_seen_, self.pca.n_skipped_rows_, self.set_aside
 
 
-def learn_pieces(blank: StreamingPCA, places: Sequence[Place], *pieces: Piece) -> Learned:
+def learn_pieces(blank: StreamingPCA, places: Sequence[Place], *pieces: Any) -> Learned:
+    """For each place: rows, their weights and their times, which may name a frame's columns."""
     pca = blank.fresh()
-    for place, (rows, weights, times) in zip(places, pieces, strict=True):
+    for index, place in enumerate(places):
+        rows, weights, times = pieces[3 * index : 3 * index + 3]
         if labels := [label for label in (weights, times) if isinstance(label, str)]:
             weights, times = (rows[v] if isinstance(v, str) else v for v in (weights, times))
             rows = rows.drop(columns=labels)

@@ -81,7 +81,7 @@ def test_small_chunks_share_a_task(rows, monkeypatch):
     calls, learn = [], tasks.learn_pieces
     monkeypatch.setattr(tasks, "learn_pieces", lambda *a: calls.append(1) or learn(*a))
     assert fit(da.from_array(rows, chunks=10)).n_rows_seen_ == 900
-    assert len(calls) == 2
+    assert len(calls) == 1
 
 
 def test_fit_forgets_and_partial_fit_adds(rows):

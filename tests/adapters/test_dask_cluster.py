@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -79,22 +80,20 @@ def test_arrays_and_frames_equal_one_machine(client, rows):
         fit(da.from_array(rows, chunks=70), scheduler=client)
 
 
-def test_rows_never_reach_the_client(client):
-    asker = os.getpid()
-
-    class Guarded(np.ndarray):
-        def __reduce_ex__(self, protocol):
-            return arrive, (np.asarray(self),)
-
-    def arrive(rows):
-        assert os.getpid() != asker
-        return rows
-
-    array = da.random.default_rng(0).normal(size=(400_000, 8), chunks=(70_000, 8))
-    guarded = array.map_blocks(lambda block: block.view(Guarded), meta=array._meta)
-    with client.as_current():
-        pca = fit(guarded, StreamingPCA(2))
-    assert_decomposes(pca.basis, batch_covariance(array.compute(scheduler="sync")))
+def test_rows_reach_neither_the_client_nor_the_scheduler(client):
+    """Both live in this process, whose memory never rises by as much as a chunk."""
+    array = da.random.default_rng(0).normal(size=(1_500_000, 8), chunks=(500_000, 8))
+    chunk = array.blocks[0].nbytes
+    tracemalloc.start()
+    try:
+        with client.as_current():
+            pca = fit(array, StreamingPCA(2))
+            assert tracemalloc.get_traced_memory()[1] < chunk / 2
+            rows = array.compute()
+            assert tracemalloc.get_traced_memory()[1] > chunk
+    finally:
+        tracemalloc.stop()
+    assert_decomposes(pca.basis, batch_covariance(rows))
 
 
 def test_a_worker_killed_mid_run_loses_and_repeats_no_row(client, tmp_path):
@@ -208,6 +207,32 @@ def test_local_workers_say_nothing_but_progress(folder, rows):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert_batch_pca(json.loads(done.stdout), complete(rows))
     assert [line for line in done.stderr.splitlines() if "of 12 parts" not in line] == []
+
+
+def test_ctrl_c_ends_the_workers_without_a_traceback(folder):
+    def started():
+        children = psutil.Process(process.pid).children()
+        return len(children) >= 3 and children  # two workers and the resource tracker
+
+    with subprocess.Popen(
+        [*COMMAND, "fit", str(folder), "--workers", "2"],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        children = wait_for(started, process)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.stderr.read() == "Error: interrupted\n"
+    assert process.returncode == 130
+    wait_for(lambda: not any(map(is_running, children)))
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def test_a_local_cluster_listens_on_loopback_alone_and_asks_for_a_certificate():

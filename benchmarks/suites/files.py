@@ -5,7 +5,7 @@ narrow is 10 columns and wide is 500. "IncrementalPCA" is the script that its ow
 a chunked pandas or pyarrow reader (NumPy's for .npy, pandas on calamine for .xlsx) feeding
 scikit-learn's `IncrementalPCA`, as a whole process against the whole of `stream-pca fit`. "Bare
 read" is the faster of polars and pyarrow (or NumPy, or calamine) reading the whole file, followed
-by `X.T @ X`, against the same command run inside this process, so start-up is set aside on both
+by `X.T @ X`, against the same command run inside one process, so start-up is set aside on both
 sides. Memory is the command's peak resident size.
 """
 
@@ -26,6 +26,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.timing import Figure, race
 
+ROOT = Path(__file__).parents[2]
 COMMAND = [str(Path(sys.executable).with_name("stream-pca")), "fit", "-k", "5", "--json"]
 CELLS = {"csv": 10**7, "csv.gz": 5 * 10**6, "jsonl": 3 * 10**6, "parquet": 2 * 10**7}
 CELLS |= {"npy": 4 * 10**7, "xlsx": 3 * 10**5}
@@ -138,12 +139,22 @@ def against_script(case, path):
 
 
 def against_bare(case, path):
+    """In a process of its own, since the command tunes OpenBLAS before NumPy is loaded."""
+    script = f"from benchmarks.suites.files import *; print(bare_ratio(Path({str(path)!r})))"
+    tuned = os.environ | {"OPENBLAS_THREAD_TIMEOUT": "18"}
+    ratio = subprocess.check_output([sys.executable, "-c", script], env=tuned, cwd=ROOT)
+    return Figure(case, "bare read", float(ratio), 0.8)
+
+
+def bare_ratio(path):
     def bare(read):
         return lambda: (X := read()).T @ X
 
     peers = {index: bare(read) for index, read in enumerate(bare_readers(path))}
-    times = race({"ours": in_process(path), **peers}, rounds=3, seconds=0.7)
-    return Figure(case, "bare read", min(times[index] for index in peers) / times["ours"], 0.8)
+    contenders = {"ours": in_process(path), **peers}
+    race(contenders, rounds=1)  # for the imports
+    times = race(contenders, rounds=3, seconds=0.6)
+    return min(times[index] for index in peers) / times["ours"]
 
 
 def untidy(folder):

@@ -122,6 +122,8 @@ class DelimitedReader(LineReader):
         texts = sorted({*self._watched, *self._carried})
         self._plan = Plan(layout, columns.gaps, numbers, clock, texts, choice.carry)
         self._bulk = None
+        # Polars reserves room by the column, so wide blocks cost more memory than their bytes.
+        self.block_share = 0.5 if len(places) > 700 else 1
 
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
         layout = self._layout

@@ -77,6 +77,8 @@ class Place:
             reason = getattr(error, "strerror", None) or str(error.__cause__ or error)
             if isinstance(error, FileNotFoundError) and not error.__cause__:
                 reason = "no such file"
+            if isinstance(missing := error.__cause__ or error, ModuleNotFoundError):
+                reason = f"it needs the package {missing.name}, which is not installed"
             reason = _SECRETS.sub("", reason.strip().partition("\n")[0])[:300]
             shown = "".join(filter(str.isprintable, reason)) or type(error).__name__
             raise SourceError(f"{self.label}: cannot be read: {shown}") from None

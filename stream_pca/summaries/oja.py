@@ -7,9 +7,9 @@ import numpy as np
 from stream_pca.arrays import Floats
 from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.sketch import Sketch
-from stream_pca.summaries.stacks import DenseStack, SparseStack, Stack
-from stream_pca.summaries.subspaces import iterate, orthonormal
-from stream_pca.summaries.truncation import Goal, cut_dense
+from stream_pca.summaries.stacks import SparseStack, Stack
+from stream_pca.summaries.subspaces import orthonormal
+from stream_pca.summaries.truncation import cut_dense, cut_sparse
 
 _LARGE, _LARGE_SPARSE = 1.5, 0.3
 """A block is large if it adds this share to the rows so far. A sparse one has many more rows."""
@@ -24,6 +24,7 @@ class Oja(Sketch):
 
     The step's divisor a is the scatter gathered along v so far, less the part that is noise. So
     there is no rate to tune, the scale of the data cancels, and a also estimates the variance.
+    The directions start from an SVD of the first block, and again after a sudden change.
     """
 
     @staticmethod
@@ -33,32 +34,32 @@ class Oja(Sketch):
         return rank, max(96, 3 * rank)
 
     def _tolerates_float32(self) -> bool:
-        return len(self._sketch) == self._rank and self._kth_share > 1e-9
+        # Not while the rank fits, nor where its rounding would hide a direction.
+        overflows = self._rank < self._sketch.shape[1] and self._share(self._rank) > 1e-12
+        return overflows and self._share(self._k) > 1e-9
 
     def _reduce(self, stack: Stack, new: Increment) -> Floats:
-        # One step suits a full sketch, and a block that is a small part of the whole.
-        large = _LARGE_SPARSE if isinstance(stack, SparseStack) else _LARGE
-        small = 0 < new.growth < large and new.energy < 0.75 * new.total
-        if not (small and self._tolerates_float32()):
-            return self._start(stack, new)
-        mix, regained = self._step(stack, new)
+        if (step := self._step(stack, new)) is None:
+            if isinstance(stack, SparseStack):
+                return cut_sparse(stack, self._goal(new), self._random()).sketch
+            return cut_dense(stack, self._goal(new))[0]
+        mix, regained = step
         mix = orthonormal(mix) * regained
         if isinstance(stack, SparseStack):
             return stack.mixed(mix)
         # No bound is at stake, so the sketch itself may be rounded.
         return np.asarray(mix.T.astype(stack.rows.dtype) @ stack.rows)
 
-    def _start(self, stack: Stack, new: Increment) -> Floats:
-        """The top directions of the stack, solved outright."""
-        if isinstance(stack, DenseStack):
-            goal = Goal(self._k, self._rank, new.energy, self._kth_share * new.usual)
-            return cut_dense(stack, goal)[0]
-        old = len(stack.sketch)
-        probes = self._random().standard_normal((stack.height, self._rank - old))
-        return stack.mixed(iterate(stack, np.hstack([stack.pulls, probes]), self._k, 3))
+    def _step(self, stack: Stack, new: Increment) -> tuple[Floats, Floats | float] | None:
+        """(the mix of the stack's rows that each direction moves to, a factor on its length)
 
-    def _step(self, stack: Stack, new: Increment) -> tuple[Floats, Floats | float]:
-        """(the mix of the stack's rows that each direction moves to, a factor on its length)"""
+        None where one step would not do: at the start, and for a block that is much of the whole
+        or unlike the rows before it.
+        """
+        large = _LARGE_SPARSE if isinstance(stack, SparseStack) else _LARGE
+        small = 0 < new.growth < large and new.energy < 0.75 * new.total
+        if not (small and len(stack.sketch) == self._rank and self._tolerates_float32()):
+            return None
         rank, n_rows, mix = self._rank, new.rows.shape[0], stack.pulls
         sizes = mix.diagonal().copy()
         mix = mix / sizes
@@ -67,6 +68,8 @@ class Oja(Sketch):
         outside = new.energy - float(gains @ sizes)
         if outside <= 1e-5 * new.energy:
             return mix, 1.0
+        if outside > (3 * (1 - self._shares.sum()) + 2 * self._share(self._k)) * new.usual:
+            return None
         np.fill_diagonal(mix, 1 - min(outside / n_rows, 0.9 * sizes.min()) / sizes)
         overshoot = _OVERSHOOT * outside / new.energy
         pull *= 1 + overshoot

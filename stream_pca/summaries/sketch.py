@@ -15,6 +15,7 @@ from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.pending import Pending
 from stream_pca.summaries.protocol import Spectrum
 from stream_pca.summaries.stacks import Stack, new_stack
+from stream_pca.summaries.truncation import Goal
 from stream_pca.summaries.weights import Tally, Weights
 
 
@@ -33,8 +34,8 @@ class Sketch(ABC):
         self._fade = 1.0
         """A factor on the sketch's scatter, not yet applied."""
         self._blocks = 0
-        self._kth_share = 0.0
-        """The k-th variance's share of the total, after the last block."""
+        self._shares = np.zeros(0)
+        """Each row's share of the total scatter after the last block, falling."""
         self._size_for(n_features)
 
     @staticmethod
@@ -107,19 +108,26 @@ class Sketch(ABC):
     def _faded(self) -> Floats:
         if self._fade == 1:
             return self._sketch
-        return np.multiply(self._sketch, self._fade**0.5, dtype=FLOAT64)
+        return np.asarray(np.multiply(self._sketch, self._fade**0.5, dtype=FLOAT64))
 
     def _fold(self, new: Increment) -> None:
         sketch = self._faded() if new.factors is None else self._faded() * new.factors
         if new.narrow is None:
             sketch = _living(sketch.astype(FLOAT64, copy=False), new.total)[0]
         sketch, sizes = _living(self._reduce(new_stack(sketch, new), new), new.total)
-        k = min(self._k, self._rank)
-        self._kth_share = float(sizes[k - 1]) / new.total if len(sizes) >= k else 0.0
+        self._shares = sizes.astype(FLOAT64) / new.total
         if new.units is not None:
             sketch *= new.units
         self._sketch, self._fade = sketch, 1.0
         self._moments, self._blocks = new.after, self._blocks + 1
+
+    def _share(self, place: int) -> float:
+        """Of the row in this place, counted from 1, or of the last that the sketch can have."""
+        index = min(place, self._rank) - 1
+        return float(self._shares[index]) if index < len(self._shares) else 0.0
+
+    def _goal(self, new: Increment) -> Goal:
+        return Goal(self._k, self._rank, new.energy, self._share(self._k) * new.usual)
 
     def _random(self) -> np.random.Generator:
         return np.random.default_rng([self._options.random_state or 0, self._blocks])
@@ -168,14 +176,14 @@ class Sketch(ABC):
             "sketch": self._sketch,
             "fade": self._fade,
             "blocks": self._blocks,
-            "kth_share": self._kth_share,
+            "shares": self._shares,
             "pending": self._pending.state(),
         }
 
     def restore(self, state: State) -> None:
         self._moments, self._tally = Moments.from_state(state["moments"]), Tally(**state["tally"])
         self._sketch, self._fade, self._blocks = state["sketch"], state["fade"], state["blocks"]
-        self._kth_share = state["kth_share"]
+        self._shares = state["shares"]
         if self._sketch.shape[1:] != self._moments.origin.shape:
             raise TypeError("the sketch and the moments differ in shape")
         self._pending.restore(state["pending"], self._sketch.shape[1])
@@ -189,7 +197,7 @@ def _sparse_rows(n_features: int) -> int:
 def _living(rows: Floats, total: float) -> tuple[Floats, Floats]:
     """(the rows that are more than rounding, their squared lengths in falling order)"""
     sizes = np.einsum("ij,ij->i", rows, rows)
-    live = sizes > 1e-30 * total
+    live = sizes > np.float64(1e-30 * total)
     return rows if live.all() else rows[live], np.sort(sizes[live])[::-1]
 
 

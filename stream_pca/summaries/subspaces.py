@@ -26,7 +26,7 @@ def whitener(gram: Floats, condition: float = 30) -> Floats | None:
         lower = np.linalg.cholesky(gram / norms / norms[:, None])
     except np.linalg.LinAlgError:
         return None
-    inverse = _invert(lower)
+    inverse = _invert(np.asarray(lower, FLOAT64))
     return inverse / norms if np.abs(inverse).max(initial=0) < condition else None
 
 
@@ -61,19 +61,20 @@ def left_pairs(rows: Floats, k: int, gram: Floats | None = None) -> tuple[Floats
     values, vectors = np.linalg.eigh(np.asarray(rows @ rows.T if gram is None else gram, FLOAT64))
     values, vectors, floor = values[::-1], vectors[:, ::-1], 1e-13
     if rows.dtype != FLOAT32 and values[:k][-1] < 1e-6 * values[0]:
-        vectors, singular, _ = np.linalg.svd(np.linalg.qr(rows.T, "r").T, full_matrices=False)
+        triangle = np.asarray(np.linalg.qr(rows.T, "r"))
+        vectors, singular, _ = np.linalg.svd(triangle.T, full_matrices=False)
         values, floor = singular**2, 1e-29
     return np.where(values > floor * values[0], values, 0.0), vectors
 
 
 def iterate(stack: SparseStack, mix: Floats, k: int, passes: int) -> Floats:
     """An orthonormal mix nearer the top left singular vectors, by subspace iteration."""
-    values = np.zeros(1)
+    values: Floats = np.zeros(1)
     for turn in range(passes):
         mix = orthonormal(mix, roughly=True)
         # One precise pass at the end makes the result exact, if the rank fits.
         image = stack.gram_times(mix, roughly=turn + 1 < passes or values[-1] > 1e-5 * values[0])
-        values = np.linalg.eigvalsh(mix.T @ image)[::-1]
+        values = np.asarray(np.linalg.eigvalsh(mix.T @ image)[::-1], FLOAT64)
         # The unwanted eigenvalues lie between 0 and about the least one here. Centring that
         # range on 0 damps them faster.
         if values[-1] > 1e-9 * values[0] and mix.shape[1] < len(mix):
@@ -94,7 +95,7 @@ def norm_bound(symmetric: Floats) -> float:
     power = (symmetric / peak).astype(FLOAT32, copy=False)
     for _ in range(3):
         power = power.T @ power
-    return 1.0001 * peak * float(np.einsum("ij,ij", power, power, dtype=float)) ** (1 / 16)
+    return 1.0001 * peak * math.pow(np.einsum("ij,ij", power, power, dtype=float), 1 / 16)
 
 
 def sampled_norm(apply: Callable[[Floats], Floats], size: int, rng: np.random.Generator) -> float:

@@ -13,14 +13,14 @@ from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.protocol import Spectrum
 from stream_pca.summaries.sketch import Sketch
 from stream_pca.summaries.stacks import DenseStack, Stack
-from stream_pca.summaries.truncation import NARROW_ROUNDING, Goal, cut_dense, cut_sparse
+from stream_pca.summaries.truncation import NARROW_ROUNDING, cut_dense, cut_sparse
 
 
 class IncrementalSVD(Sketch):
     """Exact while the rank fits in the sketch.
 
-    Each block replaces the stack M of the sketch and the block by Uᵀ M, where no column mix of U
-    lengthens a vector. So the sketch never overstates a variance, and the norms of what each step
+    Each block replaces the stack M of the sketch and the block by Uᵀ M, for a U of norm at
+    most 1. So the sketch never overstates a variance, and the norms of what each step
     drops add up to a bound on what it understates, as in Frequent Directions (Ghashami, Liberty,
     Phillips and Woodruff, 2016).
     """
@@ -37,26 +37,27 @@ class IncrementalSVD(Sketch):
         # Each block adds about one row's energy outside the sketch to the bound. This many rows
         # hold that near the k-th variance where the i-th is i ** -0.8.
         outside = 5 * (n_features**0.2 - rank**0.2) * k**0.8
-        return rank, max(128, 2 * rank, round(0.65 * outside))
+        return rank, max(128, round(2.3 * rank), round(0.77 * outside))
 
     def _tolerates_float32(self) -> bool:
         # Not while the result is exact, nor where its rounding would hide the k-th component.
-        if self._kth_share < 2 * NARROW_ROUNDING:
+        if self._share(self._k) < 2 * NARROW_ROUNDING:
             return False
         squares = self._moments.squares
-        return bool(
-            (self._lost > 1e-10 * (squares if self._options.standardize else squares.sum())).any()
-        )
+        total = squares if self._options.standardize else squares.sum()
+        return bool((self._lost > 1e-10 * total).any())
 
     def _reduce(self, stack: Stack, new: Increment) -> Floats:
-        goal = Goal(self._k, self._rank, new.energy, self._kth_share * new.usual)
+        goal = self._goal(new)
         if isinstance(stack, DenseStack):
             sketch, lost = cut_dense(stack, goal)
         else:
             # Without centring the mean is near a leading component, though not one of the sketch.
             mean = new.after.mean * (1 if new.factors is None else new.factors)
             spared = None if self._options.center else mean
-            sketch, lost = cut_sparse(stack, goal, self._random(), spared)
+            rng = self._random()
+            cut = cut_sparse(stack, goal, rng, spared)
+            sketch, lost = cut.sketch, cut.loss(stack, rng)
         self._lost = self._lost + (lost if new.units is None else lost * new.units**2)
         return sketch
 

@@ -1,5 +1,4 @@
-"""Cutting a stack down to a sketch. Each way returns (the sketch, the most scatter that any
-direction lost)."""
+"""Cutting a stack down to a sketch. Its loss is the most scatter that any one direction lost."""
 
 from __future__ import annotations
 
@@ -43,7 +42,7 @@ class Goal(NamedTuple):
 
 
 def cut_dense(stack: DenseStack, goal: Goal) -> tuple[Floats, float]:
-    """By one step of subspace iteration if the block holds no news, and else by an SVD."""
+    """(sketch, loss), by one step of subspace iteration or, if the block holds news, an SVD."""
     gram = stack.gram() if stack.narrow else None
     step = (
         _exact_step(stack, goal) if gram is None else _shifted_step(gram, len(stack.sketch), goal)
@@ -96,6 +95,8 @@ def _shifted_step(gram: Floats, old: int, goal: Goal) -> _Step | None:
     """
     columns = gram[:, :old].astype(FLOAT64)
     sizes = columns.diagonal().copy()
+    if not sizes.all():
+        return None
     inside = np.einsum("ij,ij->j", columns[old:], columns[old:]) / sizes
     mean = max(0.0, float(gram.diagonal()[old:].sum() - inside.sum())) / (len(gram) - old)
     for shift in (min(mean, 0.9 * float(sizes.min())), 0.0):
@@ -116,9 +117,25 @@ def _is_settled(sizes: Floats, outside: float, goal: Goal) -> bool:
     return len(sizes) == goal.rank and bool(outside < np.sort(sizes)[goal.spare])
 
 
+class SparseCut(NamedTuple):
+    sketch: Floats
+    mix: Floats
+    """Orthonormal columns: the mixes of the stack's rows that stay."""
+    kept: Floats
+    """The share of each that does."""
+
+    def loss(self, stack: SparseStack, rng: np.random.Generator) -> float:
+        taken = (1 - np.sqrt(1 - self.kept))[:, None]
+
+        def rest(vectors: Floats) -> Floats:
+            return np.asarray(vectors - self.mix @ (taken * (self.mix.T @ vectors)))
+
+        return sampled_norm(lambda v: rest(stack.gram_times(rest(v))), stack.height, rng)
+
+
 def cut_sparse(
-    stack: SparseStack, goal: Goal, rng: np.random.Generator, spared: Floats | None
-) -> tuple[Floats, float]:
+    stack: SparseStack, goal: Goal, rng: np.random.Generator, spared: Floats | None = None
+) -> SparseCut:
     """By subspace iteration, from the sketch and some random mixes of the block's rows.
 
     Next to nothing is lost along the direction `spared`.
@@ -140,13 +157,7 @@ def cut_sparse(
         kept = kept[: goal.rank - 1]
         turn, kept = _extended(turn[:, : len(kept)], along @ basis), np.append(kept, 1.0)
     turn, kept = turn[:, : len(kept)], kept[: turn.shape[1]]
-    basis, taken = basis @ turn, (1 - np.sqrt(1 - kept))[:, None]
-
-    def left_over(mix: Floats) -> Floats:
-        return np.asarray(mix - basis @ (taken * (basis.T @ mix)))
-
-    lost = sampled_norm(lambda mix: left_over(stack.gram_times(left_over(mix))), stack.height, rng)
-    return (rows.T @ (turn * np.sqrt(kept))).T, lost
+    return SparseCut((rows.T @ (turn * np.sqrt(kept))).T, basis @ turn, kept)
 
 
 def _extended(basis: Floats, vector: Floats) -> Floats:

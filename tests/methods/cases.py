@@ -26,7 +26,7 @@ class Promise:
 PROMISES = {
     "covariance": Promise(1e-10, 1 - 1e-10, 1e-9, 1e-10),
     "svd": Promise(1e-10, 0.995, 0.05, 1e-5),
-    "oja": Promise(1e-4, 0.97, 0.15, 1e-4),
+    "oja": Promise(1e-10, 0.97, 0.15, 1e-4),
 }
 
 every_method = pytest.mark.parametrize("method", METHODS)

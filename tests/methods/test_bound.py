@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 
 from stream_pca import StreamingPCA
 from tests.methods.cases import both_kinds, eigenvalues, low_rank, modes, power_law
@@ -53,7 +54,7 @@ def assert_bounded(pca, matrix):
     assert np.abs(short).max() <= basis.error_bound
 
 
-@both_kinds
+@pytest.mark.parametrize("kind", [np.asarray, pytest.param(csr_array, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("stream", STREAMS)
 @settings(max_examples=4)
 @given(seed=seeds, mode=modes, half_life=st.sampled_from([None, 30, 1000]), weighted=st.booleans())
@@ -130,7 +131,7 @@ def test_a_second_regime_in_orthogonal_directions_is_found(method, kind):
     rows[8192:, 80:] = 3 * power_law(1, 22_000 - 8192, 10, power=2)
     rows[8192:, :80] = rows[:8192, :80].mean(axis=0)
     basis = StreamingPCA(2, method).fit(kind(rows)).basis
-    assert basis.angle_to(StreamingPCA(2).fit(rows).basis) < (0.05 if method == "svd" else 0.1)
+    assert basis.angle_to(StreamingPCA(2).fit(rows).basis) < 0.05
 
 
 @pytest.mark.parametrize("method", ["covariance", "oja"])

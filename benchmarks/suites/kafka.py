@@ -21,6 +21,7 @@ from pathlib import Path
 import confluent_kafka
 import numpy as np
 import orjson
+import polars as pl
 import psutil
 from kafka import KafkaConsumer, TopicPartition
 from sklearn.decomposition import IncrementalPCA
@@ -28,6 +29,8 @@ from sklearn.decomposition import IncrementalPCA
 from benchmarks.timing import Figure, race
 from scripts.broker import Broker
 from stream_pca import StreamingPCA, subscribe
+from stream_pca_connectors.kafka import open_topic_sink
+from stream_pca_connectors.kafka.options import KafkaOptions
 
 PARTITIONS, BATCH, DISTINCT = 3, 5000, 2000
 CASES = [
@@ -126,6 +129,23 @@ def throughput(broker, kind, width, count):
         yield Figure(case, name, best[name] / best["ours"], target)
 
 
+def writing(broker):
+    topic = broker.create_topic()
+    scores = pl.DataFrame(np.random.default_rng(0).normal(size=(50_000, 5)))
+
+    def sink():
+        with closing(open_topic_sink(broker.url(topic), KafkaOptions())) as opened:
+            opened.write(scores)
+
+    def producer():
+        with closing(broker.producer(batch_size=2**18)) as opened:
+            for row in scores.iter_rows(named=True):
+                opened.send(topic, orjson.dumps(row))
+
+    best = race({"ours": sink, "peer": producer}, 3, 2.5)
+    yield Figure("Writing 5 scores a row", "`KafkaProducer`, orjson", best["peer"] / best["ours"])
+
+
 @contextmanager
 def following(url, every):
     """A consumer's process, and a function that waits until it has saved so many rows."""
@@ -163,4 +183,5 @@ def figures():
     with Broker() as broker:
         for case in CASES:
             yield from throughput(broker, *case)
+        yield from writing(broker)
         yield from footprint(broker)

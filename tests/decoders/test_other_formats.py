@@ -44,6 +44,11 @@ def test_raw_vectors_have_the_usual_length_and_keep_their_type(dtype):
     assert_array_equal(rows.values, X)
 
 
+def test_text_does_not_pass_for_raw_vectors():
+    rows = RawDecoder(Selection(), "float32").decode([b'{"a": 1, "b": 2}'] * 3)
+    assert (len(rows.values), len(rows.faults)) == (0, 3)
+
+
 def test_raw_vectors_with_names_and_many_rows():
     decoder = RawDecoder(Selection(weight_column="w"), "float64", names=("a", "w", "b"))
     rows = decoder.decode([np.arange(6.0).tobytes(), np.arange(4.0).tobytes()])

@@ -132,6 +132,7 @@ def test_all_brokers_go_away_and_return(broker, caplog):
         numbers(source, 30)
         sink = open_topic_sink(url, KafkaOptions())
         sink.write(pl.DataFrame({"a": [30], "b": [0]}))
+        assert numbers(source, 1) == [30]
         broker.stop(gently=True)
         try:
             until(lambda: "cannot reach the Kafka brokers" in caplog.text, source.read)
@@ -143,7 +144,7 @@ def test_all_brokers_go_away_and_return(broker, caplog):
             broker.start()
         with closing(sink):
             sink.write(pl.DataFrame({"a": range(31, 40), "b": range(9)}))
-        assert numbers(source, 10) == list(range(30, 40))
+        assert numbers(source, 9) == list(range(31, 40))
     assert "are back" in caplog.text
 
 

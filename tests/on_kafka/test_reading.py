@@ -74,6 +74,14 @@ def test_records_of_every_size_with_keys_and_headers(broker):
     assert found[0].locate(1) == f"{topic}, partition 0, offset 1"
 
 
+def test_many_partitions_with_batches_larger_than_their_share_of_a_fetch(broker, monkeypatch):
+    monkeypatch.setattr("stream_pca_connectors.kafka.fetching.FETCH_BYTES", 2**16)
+    topic = broker.create_topic(12)
+    broker.flood(topic, numbered(range(4000)), 24, batch_bytes=2**18)
+    for ordered in (False, True):
+        assert sorted(read_all(broker.url(topic), ordered=ordered)) == sorted([*range(4000)] * 24)
+
+
 def test_the_brokers_timestamps_replace_the_producers(broker):
     topic = broker.create_topic(configs={"message.timestamp.type": "LogAppendTime"})
     began = time.time()

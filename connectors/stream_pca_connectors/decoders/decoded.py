@@ -106,8 +106,7 @@ def finish(
         column = cells[name] if name in cells else [None] * len(rows.origins)
         numbers = _times(column) if what == "time" else _weights(column, gaps)
         for row in np.flatnonzero(~np.isfinite(numbers)).tolist():
-            held = "no value, and it is the" if column[row] is None else None
-            held = held or f"{quoted(column[row])} is not a"
+            held = "there is no" if column[row] is None else f"{quoted(column[row])} is not a"
             faults[int(rows.origins[row])] = f"column {quoted(name)}: {held} {what}"
         return numbers
 

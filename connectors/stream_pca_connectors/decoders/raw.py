@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,9 @@ from stream_pca_connectors.decoders.decoded import (
     position_names,
 )
 from stream_pca_connectors.selection import Selection
+
+_TEXT = re.compile(rb"[ -~\s]{16,}")
+"""JSON or CSV of the right length would pass for floats. Real ones are never all printable."""
 
 
 class RawDecoder:
@@ -61,7 +65,8 @@ class RawDecoder:
         """The names were checked as soon as the width was known."""
 
     def _lengths(self, messages: Sequence[bytes]) -> list[int]:
-        lengths = (divmod(len(message), self._dtype.itemsize) for message in messages)
+        binary = (message for message in messages if not _TEXT.fullmatch(message))
+        lengths = (divmod(len(message), self._dtype.itemsize) for message in binary)
         return [length for length, rest in lengths if length and not rest]
 
     def undecided(self, messages: Sequence[bytes]) -> bool:

@@ -101,7 +101,7 @@ class Fetcher:
                     partition=lane.partition,
                     fetch_offset=lane.fetched,
                     last_fetched_epoch=lane.epoch,
-                    partition_max_bytes=share,
+                    partition_max_bytes=max(share, lane.batch_size),
                 )
             )
         # A trickle is gathered for a moment, or each message would cost a round trip.
@@ -168,6 +168,9 @@ class Fetcher:
             got = unpack(part.records, aborted, lane.index, lane.fetched, lane.stop, 4 * share)
         except UnreadableBatchError as error:
             raise SourceError(f"{lane}: {error}; begin after it with --start TIME") from None
+        lane.batch_size = got.last_batch_size
+        if got.next_offset == lane.fetched:  # only the beginning of a batch
+            return
         lane.held = Messages.join([lane.held, got.messages])
         lane.message_size = got.size / max(1, len(got.messages))
         lane.fetched, lane.epoch, lane.served = got.next_offset, got.leader_epoch, time.monotonic()

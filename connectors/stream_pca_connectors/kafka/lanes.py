@@ -32,6 +32,7 @@ class Lane:
     """The offset up to which the broker last said it has committed records."""
     held: Messages = NO_MESSAGES
     message_size: float = 0.0
+    batch_size: int = 0
     served: float = 0.0
     """When it last got records."""
 

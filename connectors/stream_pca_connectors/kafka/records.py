@@ -74,6 +74,8 @@ class Unpacked:
     leader_epoch: int
     size: int
     """Bytes, once decompressed."""
+    last_batch_size: int
+    """Bytes in the last batch seen, whole or cut short."""
 
 
 def unpack(
@@ -88,11 +90,12 @@ def unpack(
     batches, stretches = [], []
     inflated: list[bytes] = []
     tail = len(data)  # decompressed records will follow the response's own bytes
-    view, at, size, following, epoch = memoryview(data), 0, 0, start, -1
+    view, at, size, batch_size, following, epoch = memoryview(data), 0, 0, 0, start, -1
     while at + _HEADER.size <= len(data) and size < max_size and following < stop:
         header = _HEADER.unpack_from(data, at)
         base, length, leader, magic, crc, flags, last, first_time, max_time, producer = header[:10]
         count, end = header[12], at + _LENGTH_ENDS + length
+        batch_size = end - at
         if magic != 2:
             raise UnreadableBatchError(f"offset {base} is in a format older than Kafka 0.11")
         if end > len(data):  # the broker cuts a response at a byte count
@@ -118,7 +121,7 @@ def unpack(
         data = b"".join([data, *inflated]) if inflated else data
         starts = _record_starts(data, stretches)
         messages = _records(data, starts, np.array(batches), lane, range(start, stop))
-    return Unpacked(messages, min(following, stop), epoch, size)
+    return Unpacked(messages, min(following, stop), epoch, size, batch_size)
 
 
 def _records(

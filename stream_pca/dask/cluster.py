@@ -31,7 +31,7 @@ def local_client(n_workers: int) -> Iterator[Any]:
     Whoever can reach a scheduler can run code on it, and every user of a machine can reach
     loopback. So connections need a certificate, which is made here and never leaves the cluster.
     """
-    quiet = {
+    quiet: dict[str, Any] = {
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
     }

@@ -1,6 +1,6 @@
 """Three sensors of a plant's fifty fail in different ways. Each is caught and named.
 
-None of them leaves its usual range by much, so a limit on each sensor would see little.
+Most of their readings stay within the usual range, so a limit on each sensor would see little.
 `python scenarios/sensor_fault.py docs/images/control-chart.png` also draws the control chart.
 """
 
@@ -22,11 +22,11 @@ def plant():
     loads = rng.normal(size=(N_ROWS, 4)) @ rng.normal(size=(4, len(NAMES))) / 2
     rows = loads + 0.1 * rng.normal(size=loads.shape)
     faults = [
-        ("reactor_a_pressure", 1500, 1800, "reads high by one standard deviation"),
+        ("reactor_a_pressure", 1500, 1800, "reads high"),
         ("separator_b_level", 2700, 2900, "turns noisy"),
         ("boiler_a_flow", 3800, 4400, "drifts"),
     ]
-    errors = (np.ones(300), 2 * rng.normal(size=200), np.linspace(0.4, 2.5, 600))
+    errors = (np.full(300, 1.8), 2 * rng.normal(size=200), np.linspace(0.4, 2.5, 600))
     for (name, start, end, _), error in zip(faults, errors, strict=True):
         sensor = rows[:, NAMES.index(name)]
         sensor[start:end] += error * sensor.std()

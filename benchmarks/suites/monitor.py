@@ -2,11 +2,12 @@
 
 `Monitor.update`, which scores, raises alarms and learns, is set against `partial_fit` of the same
 batches. Both start from nothing, so the warm-up and every renewal of the model and the limit are
-inside the time, and so is reading the episodes. The river detectors each score and then learn
-every row of river's Shuttle data; `HalfSpaceTrees` has its default size and the `MinMaxScaler`
-that it needs, which is left out of its time. On the Tennessee Eastman data each statistic's limit
-is its tenth-highest value on the normal test run, as in Russell, Chiang and Braatz (2000). False
-alarm rates are of 30,000 simulated rows, the furthest from the asked-for 1% among three seeds.
+inside the time, and so is finding each episode's culprits. Long streams go round the same 40 MB of
+rows. The river detectors each score and then learn every row of river's Shuttle data;
+`HalfSpaceTrees` has its default size and the `MinMaxScaler` that it needs, which is left out of its
+time. On the Tennessee Eastman data each statistic's limit is its tenth-highest value on the normal
+test run, as in Russell, Chiang and Braatz (2000). False alarm rates are of 30,000 simulated rows,
+the furthest from the asked-for 1% among three seeds.
 """
 
 from pathlib import Path
@@ -38,7 +39,7 @@ def batch_speed(width, batch, n_batches, *, target=None, change=None, **options)
             monitor.update(rows)
         return monitor.episodes_since(monitor.n_episodes)
 
-    times = race({"learn": learn, "watch": watch})
+    times = race({"learn": learn, "watch": watch}, seconds=4)
     extras = "".join(f", {name}={value}" for name, value in options.items())
     case = f"{n_batches * batch:,} rows of {width:,} features, {batch:,} a batch{extras}"
     return Figure(case, "learning alone", times["learn"] / times["watch"], target)
@@ -77,7 +78,8 @@ def river_figures():
         {
             "ours": lambda: run("ours", AnomalyDetector(), rows),
             "trees": lambda: run("trees", anomaly.HalfSpaceTrees(seed=42), scaled),
-        }
+        },
+        seconds=4,
     )
     ours, trees = (roc_auc_score(labels, scores[name]) for name in ("ours", "trees"))
     yield Figure("river, Shuttle, a row", "HalfSpaceTrees", times["trees"] / times["ours"], 3)

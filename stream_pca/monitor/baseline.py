@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 
@@ -20,8 +20,10 @@ from stream_pca.monitor.smoothing import Smoother, first_cap
 from stream_pca.monitor.spikes import MOST_SPIKES, spike_distance, spikes_among
 from stream_pca.monitor.stuck import Repeats
 from stream_pca.screening import zero_gaps
+from stream_pca.threads import one_blas_thread
 
-SHORTEST_STRETCH, LONGEST_STRETCH = 32, 1 << 15
+SHORTEST_STRETCH, LONGEST_STRETCH = 32, 1 << 16
+_SMALL_WIDTH = 256
 _COUNTERS = ("seen", "rows_left", "_learned", "_spikes_left", "_paused")
 
 
@@ -101,11 +103,15 @@ class Baseline:
         elif self.limit.is_set:
             scores, _, values, certain = self._assess(block.rows, sound=sound, warming=False)
             self.limit.note(scores)
-            alarmed = scores > self.limit.value
-            if len(places := alarmed.nonzero()[0]):
-                cells = to_numpy(values[places]), None if certain is None else certain[places]
+            if len(places := (scores > self.limit.value).nonzero()[0]):
+                taken = (
+                    values.take(places, 0)
+                    if type(values) is np.ndarray
+                    else to_numpy(values[places])
+                )
+                cells = taken, None if certain is None else certain[places]
                 alarms = Alarms(first_row, places, scores, cells)
-            self._learn(block, (~alarmed).nonzero()[0] if alarms else None)
+            self._learn(block, (scores <= self.limit.value).nonzero()[0] if alarms else None)
         else:
             scores, distances, *_ = self._assess(block.rows, sound=sound, warming=True)
             spikes = np.flatnonzero(distances > spike_distance(self.distance))[: self._spikes_left]
@@ -131,6 +137,12 @@ class Baseline:
 
     def end_stretch(self, *, model_changed: bool = False) -> None:
         """Renew the model and the limit where that is due, and plan the next stretch."""
+        # BLAS threads gain nothing on a small model, and once woken they spin on the cores that
+        # learning needs.
+        with one_blas_thread() if self.features.width <= _SMALL_WIDTH else nullcontext():
+            self._end_stretch(model_changed)
+
+    def _end_stretch(self, model_changed: bool) -> None:
         limit, warm_up, frozen = self.limit, self._options.warm_up, self._options.frozen
         self._paused = self._is_flickering(limit.noted() > limit.value)
         if self.distance is not None:
@@ -187,7 +199,9 @@ class Baseline:
         options = self._pca.options
         if options.half_life or options.window:
             return 1 / 8
-        return 1 / 2 if self.limit.is_set else 1 / 4
+        if self.limit.count and not self.limit.is_set:  # several models, to show the trend
+            return 1 / 3
+        return 1 if self.limit.count > 10 * self.limit.needed else 1 / 2
 
     def _next_stretch(self) -> int:
         limit, warm_up, distance = self.limit, self._options.warm_up, self.distance

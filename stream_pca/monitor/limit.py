@@ -77,15 +77,17 @@ class Limit:
 
     def gather(self, model_rows: float, *, counts: bool) -> None:
         """Take in the noted scores: one model of so many rows gave them, under this limit."""
-        scores, self._fresh = self.noted(), []
+        # Earlier scores would be out of the history as soon as they were in it.
+        scores, self._fresh = self.noted()[-self._capacity * 5 // 4 :], []
         if not self.is_set and len(scores):
-            self.median = max(1.0, float(np.median(scores)))
+            self.median = max(1.0, float(np.sort(scores)[len(scores) // 2]))
         if not counts:
             return
         spread = self._spread
         taken = np.empty((3, len(scores)))
         # How far an alarm went says nothing of the quantile, and so the limit rises only by steps.
-        np.log(np.clip(scores, _SMALLEST, self.value + spread / 2), out=taken[0])
+        step = min(4, math.sqrt(1 + spread / self.median))
+        np.log(np.clip(scores, _SMALLEST, self.value * step), out=taken[0])
         taken[1] = 1 / model_rows
         taken[2] = (scores > self.value) + 2 * (scores > self.value + spread)
         self._unused += len(scores)

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Rows, State
+from stream_pca.arrays import Floats, State
 from stream_pca.block import Block
 from stream_pca.errors import NotFittedError, OptionError, SnapshotError
 from stream_pca.estimator import StreamingPCA, load_with_extra
 from stream_pca.features import Features, listed
 from stream_pca.monitor.baseline import Baseline
 from stream_pca.monitor.episodes import Alarms, Episode, Ledger
+from stream_pca.monitor.intake import checked, features_of, rows_at_once, same
 from stream_pca.monitor.options import SMOOTHING, MonitorOptions
 from stream_pca.monitor.report import Report
 from stream_pca.per_row import read_counts, read_times
-from stream_pca.screening import is_sound, refuse_faults
 from stream_pca.snapshot import PathLike
 from stream_pca.solving import too_few_rows
 from stream_pca.tables import Table, read_table
@@ -111,8 +111,8 @@ class Monitor:
         table = read_table(X, columns, baseline.features.places or None)
         if not table.rows.shape[0]:
             return np.empty(0)
-        rows, sound = self._checked(table, baseline.features)
-        ahead, step = baseline.preview(), _rows_at_once(rows)
+        rows, sound = checked(table, self.pca, baseline.features)
+        ahead, step = baseline.preview(), rows_at_once(rows)
         starts = range(0, rows.shape[0], step)
         parts = [ahead.score(Block(rows)[i : i + step].rows, sound=sound) for i in starts]
         scores: Floats = np.concatenate(parts)
@@ -121,8 +121,8 @@ class Monitor:
     def _previewed(self) -> Baseline:
         """A baseline of the model as it is now, made without touching the monitor's own."""
         if self._preview is None or self._preview[0] != self.pca.stamp:
-            features, baseline = self._model_features(), self._baseline
-            if baseline is None or not _same(baseline.features, features):
+            features, baseline = features_of(self.pca), self._baseline
+            if baseline is None or not same(baseline.features, features):
                 baseline = Baseline(self.pca, self.options, features)
             baseline = baseline.preview()
             baseline.measure_anew()
@@ -148,7 +148,7 @@ class Monitor:
         if not n_rows:
             return report
         features = self._features_for(table)
-        rows, sound = self._checked(table, features)
+        rows, sound = checked(table, self.pca, features)
         block = Block(rows)
         if sample_weight is not None:
             block.counts = read_counts(sample_weight, n_rows)
@@ -156,7 +156,7 @@ class Monitor:
             block.times = read_times(times, n_rows)
         self._catch_up(features)
         self._ledger.trim()
-        done, most = 0, _rows_at_once(rows)
+        done, most = 0, rows_at_once(rows)
         while done < n_rows:
             done += self._step(block, done, most, report, found, sound=sound)
         self._stamp, self._preview = self.pca.stamp, None
@@ -219,18 +219,6 @@ class Monitor:
             self._baseline.start_afresh()
             self._tell_ledger(self._baseline)
 
-    def _checked(self, table: Table, features: Features) -> tuple[Rows, bool]:
-        """(the rows with a column per feature, whether they surely have no gaps)"""
-        options = self.pca.options
-        rows = features.arrange(table, takes_gaps=options.takes_gaps)
-        if not (sound := is_sound(rows)):
-            refuse_faults(rows, features.names, gaps_too=options.missing == "raise")
-        return rows, sound
-
-    def _model_features(self) -> Features:
-        names = self.pca.feature_names_in_
-        return Features(self.pca.n_features_in_, None if names is None else tuple(names))
-
     def _features_for(self, table: Table) -> Features:
         """New columns join only while a model that began here is warming up."""
         baseline, pca = self._baseline, self.pca
@@ -238,12 +226,12 @@ class Monitor:
             features = baseline.features
         else:
             try:
-                features = self._model_features()
+                features = features_of(self.pca)
             except NotFittedError:
                 if self.options.frozen:
                     raise too_few_rows(0) from None
                 return Features(table.rows.shape[1], table.names)
-            if baseline is not None and _same(baseline.features, features):
+            if baseline is not None and same(baseline.features, features):
                 features = baseline.features
         if not (new := features.unknown(table.names)):
             return features
@@ -291,9 +279,7 @@ class Monitor:
     def _fits_model(self) -> bool:
         if self._stamp == self.pca.stamp or self._baseline is None:
             return True
-        return bool(self.pca.n_rows_seen_) and _same(
-            self._baseline.features, self._model_features()
-        )
+        return bool(self.pca.n_rows_seen_) and same(self._baseline.features, features_of(self.pca))
 
     @classmethod
     def from_state(cls, pca: StreamingPCA, state: State) -> Monitor:
@@ -321,13 +307,3 @@ class Monitor:
         if (state := (extra or {}).get("job", {}).get("monitor")) is None:
             raise SnapshotError(f"{path} holds a model but no monitor; use Monitor(load(path))")
         return cls.from_state(pca, state)
-
-
-def _same(ours: Features, theirs: Features) -> bool:
-    return (ours.width, ours.names) == (theirs.width, theirs.names)
-
-
-def _rows_at_once(rows: Rows) -> int:
-    """Few enough to stay in the cache or, if wide, enough to repay a pass over the model."""
-    width: int = rows.shape[1]
-    return max(1, (1 << 16) // width, min(256, (1 << 22) // width))

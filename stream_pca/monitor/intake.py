@@ -1,0 +1,35 @@
+"""Rows on their way into a monitor: matched to its features, checked, and cut to size."""
+
+from __future__ import annotations
+
+from stream_pca.arrays import Rows
+from stream_pca.estimator import StreamingPCA
+from stream_pca.features import Features
+from stream_pca.screening import is_sound, refuse_faults
+from stream_pca.tables import Table
+
+
+def features_of(pca: StreamingPCA) -> Features:
+    names = pca.feature_names_in_
+    return Features(pca.n_features_in_, None if names is None else tuple(names))
+
+
+def same(ours: Features, theirs: Features) -> bool:
+    return (ours.width, ours.names) == (theirs.width, theirs.names)
+
+
+def checked(table: Table, pca: StreamingPCA, features: Features) -> tuple[Rows, bool]:
+    """(the rows with a column per feature, whether they surely have no gaps)
+
+    A batch is learned in parts, so whatever the model would refuse is refused here, before any.
+    """
+    rows = features.arrange(table, takes_gaps=pca.options.takes_gaps)
+    if not (sound := is_sound(rows)):
+        refuse_faults(rows, features.names, gaps_too=pca.options.missing == "raise")
+    return rows, sound
+
+
+def rows_at_once(rows: Rows) -> int:
+    """Few enough to stay in the cache or, if wide, enough to repay a pass over the model."""
+    width: int = rows.shape[1]
+    return max(1, (1 << 16) // width, min(256, (1 << 22) // width))

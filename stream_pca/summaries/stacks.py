@@ -54,8 +54,7 @@ class DenseStack:
         old = len(self.sketch)
         if mix.shape[1] == old and mix.diagonal().mean() > 0.9:
             change = (mix - np.eye(*mix.shape)).T.astype(FLOAT32) @ self.rows
-            result = change.astype(FLOAT64)
-            result += self.sketch
+            result = self.sketch + change
         else:
             result = mix[:old].T @ self.sketch
             result += mix[old:].T.astype(FLOAT32) @ self.block

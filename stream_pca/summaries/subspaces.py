@@ -60,7 +60,7 @@ def left_pairs(rows: Floats, k: int, gram: Floats | None = None) -> tuple[Floats
     """
     values, vectors = np.linalg.eigh(np.asarray(rows @ rows.T if gram is None else gram, FLOAT64))
     values, vectors, floor = values[::-1], vectors[:, ::-1], 1e-13
-    if rows.dtype != FLOAT32 and values[:k][-1] < 1e-6 * values[0]:
+    if rows.dtype != FLOAT32 and values[:k][-1] < 1e-8 * values[0]:
         triangle = np.asarray(np.linalg.qr(rows.T, "r"))
         vectors, singular, _ = np.linalg.svd(triangle.T, full_matrices=False)
         values, floor = singular**2, 1e-29

@@ -82,7 +82,10 @@ def _exact_step(stack: DenseStack, goal: Goal) -> _Step | None:
     outside -= stack.block
     lost = energy = float(np.einsum("ij,ij", outside, outside))
     if lost > max(goal.negligible, goal.kth / 2):
-        lost = norm_bound(outside @ outside.T)
+        # With the large components gone, float32 can measure what is left.
+        outside *= energy**-0.5
+        narrow = outside.astype(FLOAT32)
+        lost = energy * (norm_bound(narrow @ narrow.T) + NARROW_ROUNDING)
     return _Step(scores, lost, energy / len(outside), _is_settled(products.diagonal(), lost, goal))
 
 

@@ -162,7 +162,7 @@ def _from_frame(data: Any, wanted: Collection[str] | None) -> Table:
     # pandas gives numbers only if every column holds them; polars would turn a date into one.
     if frame.implementation.is_pandas():
         rows = frame.to_native().to_numpy()
-    elif all(kind.is_float() or kind.is_integer() for kind in {*map(type, frame.schema.values())}):
+    elif all(dtype.is_float() or dtype.is_integer() for dtype in set(frame.schema.values())):
         rows = frame.to_numpy()
     else:
         rows = None

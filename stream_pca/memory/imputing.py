@@ -47,13 +47,14 @@ class Imputing(Memory):
             part = block[: min(most, self._rows_left or 1)]
             part = part.with_rows(to_numpy(part.rows))
             gaps = np.isnan(part.rows)
-            news = np.flatnonzero(~gaps[:, self._unseen].all(axis=1)) if self._unseen.any() else []
-            if len(news):
-                part = part[: news[0] or 1]
+            # A row with a feature's first value is a part by itself.
+            news = ~gaps[:, self._unseen].all(axis=1)
+            if news.any():
+                part = part[: int(news.argmax()) or 1]
                 gaps = gaps[: len(part)]
             holes = np.flatnonzero(gaps)
             self._gaps = self._gaps + np.bincount(holes % gaps.shape[1], minlength=gaps.shape[1])
-            if len(news) and news[0] == 0:
+            if news[0]:
                 self._unseen = self._unseen & gaps[0]
                 self._rows_left = min(SETTLING_ROWS, _MOST_HELD - sum(map(len, self._held)))
                 self._held = [*self._held, part.owned()]

@@ -30,8 +30,8 @@ class Oja(Sketch):
     @staticmethod
     def sizes(n_features: int, k: int) -> tuple[int, int]:
         # More features bring more noise to see through, and more time in which to do it.
-        rank = min(n_features, k + 8 + round(k * min(0.4, 0.04 + n_features / 125_000)))
-        return rank, max(96, 3 * rank)
+        rank = min(n_features, k + 8 + round(k * min(0.4, n_features / 150_000)))
+        return rank, max(96, 10 * rank // 3)
 
     def _tolerates_float32(self) -> bool:
         # Not while the rank fits, nor where its rounding would hide a direction.

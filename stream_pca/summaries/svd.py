@@ -19,10 +19,10 @@ from stream_pca.summaries.truncation import NARROW_ROUNDING, cut_dense, cut_spar
 class IncrementalSVD(Sketch):
     """Exact while the rank fits in the sketch.
 
-    Each block replaces the stack M of the sketch and the block by Uᵀ M, for a U of norm at
-    most 1. So the sketch never overstates a variance, and the norms of what each step
-    drops add up to a bound on what it understates, as in Frequent Directions (Ghashami, Liberty,
-    Phillips and Woodruff, 2016).
+    Each block replaces the stack M of the sketch and the block by Uᵀ M, for a U of norm at most 1.
+    So the sketch never overstates a variance, and the norms of what each step drops add up to a
+    bound on what it understates, as in Frequent Directions (Ghashami, Liberty, Phillips and
+    Woodruff, 2016).
     """
 
     def __init__(self, n_features: int, options: Options) -> None:

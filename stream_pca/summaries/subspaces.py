@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_pca.arrays import FLOAT32, FLOAT64, Floats
 from stream_pca.summaries.stacks import SparseStack
@@ -86,7 +87,7 @@ def iterate(stack: SparseStack, mix: Floats, k: int, passes: int) -> Floats:
     return orthonormal(mix)
 
 
-def norm_bound(symmetric: Floats) -> float:
+def norm_bound(symmetric: NDArray[np.floating]) -> float:
     """At least the largest eigenvalue, and a little more: the Schatten 16-norm."""
     peak = float(max(symmetric.max(), -symmetric.min()))
     if peak < np.finfo(symmetric.dtype).tiny:

@@ -26,7 +26,7 @@ def leading_eigenpairs(matrix: Floats, k: int, epsilon: float) -> tuple[Floats, 
     """
     size = len(matrix)
     spread = matrix.diagonal()
-    # Falling order is what lets the QR iteration keep small eigenvalues (LAPACK Working Note 3).
+    # Falling order is what lets the QR iteration keep small eigenvalues.
     # It also puts constant features last, to be left out.
     order = np.argsort(-spread, kind="stable")
     live = int(np.count_nonzero(spread > 0))

@@ -201,7 +201,7 @@ class Baseline:
             return 1 / 8
         if self.limit.count and not self.limit.is_set:  # several models, to show the trend
             return 1 / 3
-        return 1 if self.limit.count > 10 * self.limit.needed else 1 / 2
+        return 1 if self.limit.count > 40 * self.limit.needed else 1 / 2
 
     def _next_stretch(self) -> int:
         limit, warm_up, distance = self.limit, self._options.warm_up, self.distance

@@ -56,7 +56,7 @@ class Distance:
         self.directions = len(spectrum.variances)
         """How many the method keeps."""
         floor = max(_LEAST_VARIANCE, 64 * moments.epsilon)
-        known = int(min(self.directions, width, max(1, n / _ROWS_A_DIRECTION + 1e-6)))
+        known = int(min(self.directions, width, n / _ROWS_A_DIRECTION + 1e-6))
         variances = np.maximum(spectrum.variances[:known], floor)
         axes = spectrum.directions[:known].T * varies[:, None]
         left = (width - variances.sum()) / max(1, width - known)

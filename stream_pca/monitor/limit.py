@@ -18,6 +18,9 @@ _SMALLEST = 1e-6
 _TIE = 1e-9
 """A score that equals earlier ones is no alarm, however it rounds."""
 _BLOCK = 128
+_HEIGHTS = ((0, 1), (1, 2), (6, 4))
+"""An alarm that is so many spreads above the limit weighs so much more."""
+_SAVED = ("median", "count", "_memory", "_youth", "_unused", "_wary", "_waiting", "_normal")
 
 
 class Limit:
@@ -40,7 +43,7 @@ class Limit:
         self.median = 1.0
         self.count = 0
         """The scores that have been taken as normal."""
-        self._memory = 1.0  # the rows that are worth one independent score
+        self._memory = 6.0  # the rows that are worth one independent score
         self._youth = 0.0  # 1 / the rows of the model that the limit is for
         self._fresh: list[Floats] = []
         self._unused = 0
@@ -89,7 +92,11 @@ class Limit:
         step = min(4, math.sqrt(1 + spread / self.median))
         np.log(np.clip(scores, _SMALLEST, self.value * step), out=taken[0])
         taken[1] = 1 / model_rows
-        taken[2] = (scores > self.value) + 2 * (scores > self.value + spread)
+        taken[2] = (
+            sum(weight * (scores > self.value + far * spread) for far, weight in _HEIGHTS)
+            if self.is_set
+            else 0
+        )
         self._unused += len(scores)
         if self.is_set:
             self._waiting = np.hstack((self._waiting, taken))
@@ -105,14 +112,14 @@ class Limit:
         if self._wary:
             self._unused = 0
             return
-        logs = _at_youth(*self._normal, now=youth)
+        logs = _at_youth(*self._normal, now=youth, memory=self._memory)
         size = len(logs)
         high = min(size - 1, math.ceil((size + 1) * (1 - self._rate)) - 1)
         middle, top = (np.partition(logs, place)[place] for place in (size // 2, high))
         self._memory = _memory_of(np.minimum(logs, top))
         # A limit that is a little low costs more alarms than one as much too high saves, so it
         # leans up while it rests on few independent scores.
-        lean = min(0.15, 0.03 * self._memory / (self._rate * size)) * (top - middle)
+        lean = min(0.15, 0.02 * self._memory / (self._rate * size)) * (top - middle)
         self.median, self.value = math.exp(middle), math.exp(top + lean + _TIE)
         self._youth, self._unused = youth, 0
 
@@ -143,18 +150,19 @@ class Limit:
     def _admit(self, scores: Floats) -> None:
         self.count += scores.shape[1]
         # The first scores came from the poorest models, so they go early.
-        keep = min(self._capacity, max(2 * self.needed, 2 * self.count // 3))
+        keep = min(self._capacity, max(2 * self.needed, self.count // 2))
         self._normal = np.hstack((self._normal, scores[:2, -keep:]))[:, -keep:]
 
     def state(self) -> State:
-        limit, fresh = self.value if self.is_set else None, self.noted()
-        return {**vars(self), "value": limit, "_fresh": fresh}
+        kept = {name.lstrip("_"): getattr(self, name) for name in _SAVED}
+        return {**kept, "value": self.value if self.is_set else None, "fresh": self.noted()}
 
     def restore(self, state: State) -> None:
-        vars(self).update(state, value=state["value"] or math.inf, _fresh=[state["_fresh"]])
+        vars(self).update({name: state[name.lstrip("_")] for name in _SAVED})
+        self.value, self._fresh = state["value"] or math.inf, [state["fresh"]]
 
 
-def _at_youth(logs: Floats, youths: Floats, *, now: float) -> Floats:
+def _at_youth(logs: Floats, youths: Floats, *, now: float, memory: float) -> Floats:
     """Log scores as a model of this youth would have given them.
 
     A model of few rows misjudges every row, by a part that falls as 1 / rows. Its size
@@ -162,7 +170,9 @@ def _at_youth(logs: Floats, youths: Floats, *, now: float) -> Floats:
     """
     typical = youths.mean()
     apart = youths - typical
-    slope = (apart @ logs) / (apart @ apart + len(logs) * (0.05 * typical) ** 2)
+    leverage = apart @ apart + len(logs) * (0.05 * typical) ** 2
+    slope, error = (apart @ logs) / leverage, logs.var() * memory / leverage
+    slope *= slope**2 / (slope**2 + 4 * error + 1e-300)  # within two standard errors it is noise
     return np.asarray(logs - slope * (youths - now))
 
 

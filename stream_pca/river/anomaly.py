@@ -92,8 +92,9 @@ class AnomalyDetector(base.AnomalyDetector):
             as_sample(x)
             return 0.0
         distance, moved = self._measure(x, *self._scoring)
-        weight = self.smoothing
-        return weight * (distance + CERTAIN * moved) + (1 - weight) * self._remembered
+        if moved:  # after a few rows that is no surprise, and would mislead a running quantile
+            distance += min(CERTAIN, self._scoring[1].rows)
+        return self.smoothing * distance + (1 - self.smoothing) * self._remembered
 
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
         """Learn a row that counts `w` times. A half-life or window in time needs its time `t`."""

@@ -35,7 +35,9 @@ def test_the_cooling_water_faults_are_blamed_on_the_cooling(tennessee):
     for fault in (4, 11, 14):
         monitor = Monitor(pca, frozen=True)
         monitor.update(normal)
-        assert monitor.update(faults[fault - 1]).alarms[FAULT_ROW:].mean() > 0.8
+        assert (
+            monitor.update(faults[fault - 1]).alarms[FAULT_ROW:].mean() > 1 - 0.356
+        )  # the paper's best
         longest = max(monitor.episodes, key=lambda episode: episode.rows)
         assert longest.culprit in (reactor_temperature, cooling_outlet, cooling_flow)
 

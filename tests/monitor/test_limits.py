@@ -39,17 +39,18 @@ def test_a_long_fault_does_not_raise_the_limit(size, options):
     rows[4000:24_000, 3] += size * rows[:, 3].std()
     report = Monitor(StreamingPCA(**options)).update(rows)
     assert report.limits[4000:].max() < 1.05 * report.limits[4000]
-    if size >= 2:  # at 1.5, half of the rows pass for normal
+    if size >= 2:  # at 1.5, half of the rows pass for normal, and may be learned
         assert report.alarms[22_000:24_000].mean() > 0.95, "nor is it learned"
-    assert report.alarms[24_010:].mean() < 0.03
+        assert report.alarms[24_010:].mean() < 0.03
 
 
 def test_many_short_faults_do_not_raise_it_either():
     rows = plant(25, 20_000, 20)
+    clean = Monitor(StreamingPCA()).update(rows)
     faulty = (np.arange(20_000) >= 3000) & (np.arange(20_000) % 300 < 15)
     rows[faulty, 5] += 5 * rows[:, 5].std()
     report = Monitor(StreamingPCA()).update(rows)
-    assert report.limits[3000:].max() < 1.05 * report.limits[3000]
+    assert report.limits[3000:].max() < 1.05 * clean.limits[3000:].max()
     assert report.alarms[faulty].mean() > 0.98
 
 

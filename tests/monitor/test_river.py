@@ -70,12 +70,16 @@ def test_keys_may_come_and_go_and_a_constant_that_moves_stands_out():
     assert detector.score_one({**rows[0], "mode": 2}) > 100
 
 
-def test_it_works_inside_a_quantile_filter():
-    rows = plant(4, 1200, 5)
-    rows[1000:, 0] += 10 * rows[:, 0].std()
-    guarded = anomaly.QuantileFilter(AnomalyDetector(), q=0.99)
-    scores = prequential(guarded, dicts(rows[:1010]))
-    assert scores[1000:].min() > np.quantile(scores[100:1000], 0.999)
+@pytest.mark.parametrize(("seed", "width"), [(4, 2), (5, 20), (6, 60)])
+def test_its_first_scores_do_not_mislead_a_quantile_filter(seed, width):
+    rows = plant(seed, 3010, width)
+    rows[3000:, 0] += 10 * rows[:, 0].std()
+    guarded, alarms = anomaly.QuantileFilter(AnomalyDetector(), q=0.99), []
+    for row in dicts(rows):
+        alarms.append(guarded.classify(guarded.score_one(row)))
+        guarded.learn_one(row)
+    assert np.mean(alarms[1000:3000]) < 0.03
+    assert all(alarms[3000:])
 
 
 def test_bad_input_is_named():

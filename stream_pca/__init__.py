@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from stream_pca.estimator import StreamingPCA, load
     from stream_pca.monitor import Monitor
     from stream_pca.subscription import subscribe
+    from stream_pca_connectors.protocol import SourceError
 
 __all__ = [
     "Basis",
@@ -21,6 +22,7 @@ __all__ = [
     "OptionError",
     "RowError",
     "SnapshotError",
+    "SourceError",
     "StreamPCAError",
     "StreamingPCA",
     "load",
@@ -28,11 +30,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Basis": "basis",
-    "Monitor": "monitor",
-    "StreamingPCA": "estimator",
-    "load": "estimator",
-    "subscribe": "subscription",
+    "Basis": "stream_pca.basis",
+    "Monitor": "stream_pca.monitor",
+    "SourceError": "stream_pca_connectors.protocol",
+    "StreamingPCA": "stream_pca.estimator",
+    "load": "stream_pca.estimator",
+    "subscribe": "stream_pca.subscription",
 }
 _ADAPTERS = ("dask", "plot", "river", "sklearn")
 
@@ -41,7 +44,7 @@ def __getattr__(name: str) -> Any:
     if name in _ADAPTERS:
         return import_module(f"{__name__}.{name}")
     if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -130,6 +130,8 @@ class Basis:
 
     def angle_to(self, other: Basis) -> float:
         """The largest principal angle between the two subspaces, in radians."""
+        if not isinstance(other, Basis):
+            raise StreamPCAError(f"angle_to takes a basis, not {type(other).__name__}")
         ours, theirs = self._weighted(0), other._weighted(0)
         if self.feature_names and other.feature_names:
             every = self._features.extended(self._features.unknown(other.feature_names))

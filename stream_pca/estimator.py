@@ -134,7 +134,7 @@ class StreamingPCA:
                 and learner.buffer.take(X)
             ):
                 return self
-            table = read_table(X, columns)
+            table = read_table(X, columns, learner and learner.features.places, others=True)
             if table.rows.shape[0]:
                 learner = learner or Learner(
                     self.options, Features(table.rows.shape[1], table.names)
@@ -163,6 +163,8 @@ class StreamingPCA:
 
     def merge(self, other: StreamingPCA) -> Self:
         """Learn the rows that `other` has learned, leaving it as it is."""
+        if not isinstance(other, StreamingPCA):
+            raise StreamPCAError(f"merge takes a StreamingPCA, not {type(other).__name__}")
         if difference := self.options.difference(other.options):
             raise StreamPCAError(f"cannot merge models whose options differ: {difference}")
         if self.options.order_matters:

@@ -50,6 +50,10 @@ class Features:
 
     def arrange(self, table: Table, *, takes_gaps: bool) -> Rows:
         """The table's rows with a column per feature. Other named columns are passed over."""
+        if self.names is None and table.names and table.names[0].isdigit():
+            numbered = Features(self.width, tuple(map(str, range(self.width))))
+            if not numbered.unknown(table.names):  # a frame's default labels, in another order
+                return numbered.arrange(table, takes_gaps=takes_gaps)
         if table.names is None or self.match(table.names):
             if table.rows.shape[1] != self.width:
                 raise StreamPCAError(
@@ -58,6 +62,8 @@ class Features:
                 )
             return table.rows
         source = self.source(table.names)
+        if source.max() < 0:
+            raise StreamPCAError(f"the batch has none of the model's {listed(self.names or ())}")
         if not takes_gaps and source.min() < 0:
             absent = [name for name, place in zip(self.places, source, strict=True) if place < 0]
             raise StreamPCAError(

@@ -6,7 +6,7 @@ import copy
 
 import numpy as np
 
-from stream_pca.arrays import Indices, Rows, State, take_columns
+from stream_pca.arrays import Indices, Rows, State, is_sparse, take_columns
 from stream_pca.block import Block
 from stream_pca.buffer import Buffer, kind_of, new_buffer
 from stream_pca.capacity import check_capacity
@@ -20,6 +20,9 @@ from stream_pca.screening import count_gaps, is_sound, refuse_faults, zero_gaps
 from stream_pca.summaries import new_summary, summary_class
 from stream_pca.summaries.protocol import Summary
 from stream_pca.tables import Names, Table
+
+_MENDED_CELLS = 1 << 21
+"""Dropping or filling rows copies them, so it takes this many cells at a time."""
 
 
 class Learner:
@@ -82,24 +85,32 @@ class Learner:
             block.counts = read_counts(sample_weight, len(block))
         elif features is self.features and self._offer(block):
             return
-        gaps, skipped = None, 0
         sound = is_sound(block.rows)
         if not sound:
             self._refuse_faults(block, features.names)
-        if block.counts is not None and not block.counts.all():
-            block = block[np.flatnonzero(block.counts)]
-        if not sound and options.missing != "impute":
-            incomplete, gaps = count_gaps(block.rows)
-            if options.missing == "zero":
-                block = block.with_rows(zero_gaps(block.rows))
-            elif skipped := int(incomplete.sum()):
-                block = block[np.flatnonzero(~incomplete)]
         # Nothing has changed so far, and nothing below refuses.
         self._adopt(features)
-        if gaps is not None:
-            self._gaps, self.n_skipped = self._gaps + gaps, self.n_skipped + skipped
-        if len(block):
+        mend = not sound and options.missing != "impute"
+        if not mend and (block.counts is None or block.counts.all()):
             self._push(block)
+            return
+        step = len(block) if is_sparse(block.rows) else max(1024, _MENDED_CELLS // features.width)
+        for start in range(0, len(block), step):
+            if len(part := self._usable(block[start : start + step], mend=mend)):
+                self._push(part)
+
+    def _usable(self, block: Block, *, mend: bool) -> Block:
+        """The rows that have weight, with their gaps skipped or zeroed."""
+        if block.counts is not None and not block.counts.all():
+            block = block[np.flatnonzero(block.counts)]
+        if not mend:
+            return block
+        incomplete, gaps = count_gaps(block.rows)
+        self._gaps = self._gaps + gaps
+        if self.options.missing == "zero":
+            return block.with_rows(zero_gaps(block.rows))
+        self.n_skipped += int(incomplete.sum())
+        return block[np.flatnonzero(~incomplete)]
 
     def _refuse_faults(self, block: Block, names: Names | None) -> None:
         try:

@@ -27,7 +27,7 @@ def read_counts(sample_weight: Any, n_rows: int) -> Floats:
 
 
 def read_times(times: Any, n_rows: int) -> Floats:
-    """Seconds since the epoch. A number is taken as that, and a date without a zone as UTC."""
+    """Seconds since the epoch. A date without a zone is in UTC."""
     if times is None:
         raise StreamPCAError(
             "a half_life or window in time needs each row's time: pass times= (--time-column), "
@@ -42,13 +42,24 @@ def read_times(times: Any, n_rows: int) -> Floats:
     elif given.dtype.kind == "m":
         seconds = given / np.timedelta64(1, "s")
     elif given.dtype.kind in "fiu":
-        seconds = given.astype(float, copy=False)
+        seconds = _from_epoch(given.astype(float, copy=False))
     else:
-        seconds = np.array([_seconds(time) for time in given])
+        seconds = _from_epoch(np.array([_seconds(time) for time in given]))
     if not (sound := np.isfinite(seconds)).all():
         bad = np.flatnonzero(~sound).tolist()
         raise RowError({i: f'time "{given[i]}" is not a date or a number of seconds' for i in bad})
     return seconds
+
+
+def _from_epoch(numbers: Floats) -> Floats:
+    """Numbers are seconds, unless they are a date from 2005 to 2096 in a finer unit."""
+    if numbers.max() < 1.1e12:
+        return numbers
+    for unit in (1e3, 1e6, 1e9):
+        numbers = np.where(
+            (numbers >= 1.1e9 * unit) & (numbers < 4e9 * unit), numbers / unit, numbers
+        )
+    return numbers
 
 
 def _seconds(time: Any) -> float:

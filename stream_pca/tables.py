@@ -42,14 +42,25 @@ def column_label(names: Names | None, column: int) -> str:
 
 
 def read_table(
-    data: Any, columns: Sequence[str] | None = None, wanted: Collection[str] | None = None
+    data: Any,
+    columns: Sequence[str] | None = None,
+    wanted: Collection[str] | None = None,
+    *,
+    others: bool = False,
 ) -> Table:
-    """Rows of real numbers, NaN for a gap. Of a frame, only the `wanted` columns are looked at."""
-    names = columns if columns is None or type(columns) is tuple else tuple(map(str, columns))
+    """Rows of real numbers, NaN for a gap.
+
+    Of a frame, only the `wanted` columns are looked at, unless the `others` are asked for too.
+    """
+    names = None if columns is None else tuple(columns)
+    if names and type(names[0]) is not str:
+        names = tuple(map(str, names))
+    if isinstance(data, list) and data and _has_labels(data[0]):
+        data = sys.modules["pandas"].DataFrame(data)
     if is_sparse(data):
         table = Table(_canonical(data), names)
     elif hasattr(type(data), "columns"):
-        table = _from_frame(data, wanted)
+        table = _from_frame(data, wanted or (), others)
     elif of_library(data):
         table = Table(from_library(data), names, data)
     else:
@@ -97,16 +108,21 @@ def _from_cells(data: Any, names: Names | None) -> Table:
         faults = {row: f"{n} values instead of {width}" for row, n in sizes.items() if n != width}
         raise RowError(faults or {0: "a cell holds several values"}) from None
     if cells.dtype.names:
-        columns = [_numbers(cells[name].reshape(-1, 1), (name,)) for name in cells.dtype.names]
-        return Table(np.hstack(columns), cells.dtype.names)
+        return _side_by_side(
+            [_from_values(cells.ravel()[name], name) for name in cells.dtype.names]
+        )
     if cells.dtype.kind in "US" and not isinstance(data, np.ndarray):
         cells = np.asarray(data, object)  # or one word would turn the numbers to text as well
-    labels = getattr(data, "index", None)  # a pandas Series is a row with names
-    if cells.ndim == 1 and getattr(labels, "inferred_type", None) == "string":
-        names = tuple(labels)  # type: ignore[arg-type]
+    if _has_labels(data):
+        names = tuple(data.index)
     if cells.ndim == 1 and cells.dtype == object and cells.size and np.ndim(cells[0]) == 1:
         return _from_cells(list(cells), names)
     return Table(_numbers(cells, names) if cells.ndim in (1, 2) else cells, names)
+
+
+def _has_labels(data: Any) -> bool:
+    """Whether it is a pandas Series that stands for a row with names."""
+    return getattr(getattr(data, "index", None), "inferred_type", None) == "string"
 
 
 def _numbers(cells: NDArray[Any], names: Names | None) -> NDArray[Any]:
@@ -119,8 +135,11 @@ def _numbers(cells: NDArray[Any], names: Names | None) -> NDArray[Any]:
     quoted: dict[int, str] = {}
     for (row, column), cell in np.ndenumerate(grid):
         if isinstance(cell, Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64):
-            values[row, column] = float(cell) if abs(cell) < 10**308 or cell != cell else np.inf  # type: ignore[operator]
-        elif cell is None or type(cell).__name__ == "NAType":
+            try:
+                values[row, column] = float(cell)
+            except OverflowError:
+                values[row, column] = np.inf
+        elif _is_gap(cell):
             values[row, column] = np.nan
         elif row not in faults:
             where = f'{column_label(names, column)}: "{str(cell)[:60]}"'
@@ -135,7 +154,7 @@ def _numbers(cells: NDArray[Any], names: Names | None) -> NDArray[Any]:
     return values.reshape(cells.shape)
 
 
-def _from_frame(data: Any, wanted: Collection[str] | None) -> Table:
+def _from_frame(data: Any, wanted: Collection[str], others: bool) -> Table:
     import narwhals as nw
 
     if type(data).__name__ == "RecordBatch":
@@ -151,8 +170,9 @@ def _from_frame(data: Any, wanted: Collection[str] | None) -> Table:
             "batches one at a time"
         ) from None
     labels = frame.columns
-    unnamed = bool(labels) and labels[0] == 0 and labels == list(range(len(labels)))
-    if wanted is not None and not unnamed:
+    # pandas numbers the columns that it has no names for.
+    unnamed = labels[:1] == [0] and "0" not in wanted and labels == list(range(len(labels)))
+    if wanted and not others and not unnamed:
         kept = [name for name in labels if str(name) in wanted or f"{name}[0]" in wanted]
         if kept and len(kept) < len(labels):
             frame, labels = frame[:, [labels.index(name) for name in kept]], kept
@@ -162,28 +182,52 @@ def _from_frame(data: Any, wanted: Collection[str] | None) -> Table:
     # pandas gives numbers only if every column holds them; polars would turn a date into one.
     if frame.implementation.is_pandas():
         rows = frame.to_native().to_numpy()
-    elif all(dtype.is_float() or dtype.is_integer() for dtype in set(frame.schema.values())):
+    elif all(_is_plain(dtype) for dtype in set(frame.schema.values())):
         rows = frame.to_numpy()
     else:
         rows = None
     if rows is None or rows.dtype.kind not in "fiub":
-        parts = [_from_column(frame.get_column(label)) for label in labels]
-        rows = parts[0].rows if len(parts) == 1 else np.hstack([part.rows for part in parts])
-        names = tuple(name for part in parts for name in part.names or ())
+        parts = [_from_column(frame[:, place], name) for place, name in enumerate(names)]
+        rows, spread, *_ = _side_by_side(parts)
+        names = spread or ()
     return Table(rows, None if unnamed and len(names) == len(labels) else names, frame)
 
 
-def _from_column(column: Any) -> Table:
+def _is_plain(dtype: Any) -> bool:
+    return bool(dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype)))
+
+
+def _from_column(column: Any, name: str) -> Table:
+    import narwhals as nw
+
+    dtype = column.dtype
+    if dtype.is_nested() and column.is_null().all():  # no vector, so no width either
+        return Table(np.empty((len(column), 0)), ())
+    if dtype.is_integer() and not _is_plain(dtype):
+        column = column.cast(nw.Float64)
+    return _from_values(column.to_numpy(), name)
+
+
+def _from_values(cells: Any, name: str) -> Table:
     """A column of numbers, or one of vectors as `name[0]`, `name[1]` and so on."""
-    name, cells = str(column.name), column.to_numpy()
-    present: Any = next((cell for cell in cells if cell is not None), None)
-    if np.ndim(present) != 1:
+    if cells.ndim == 1 and cells.dtype == object:
+        present: Any = next((cell for cell in cells if not _is_gap(cell)), None)
+        if np.ndim(present) == 1:
+            gap = np.full(len(present), np.nan, np.float32)
+            cells = [gap if _is_gap(cell) else cell for cell in cells]
+    if not isinstance(cells, list) and cells.ndim == 1:
         return Table(_numbers(cells[:, None], (name,)), (name,))
-    names = tuple(f"{name}[{i}]" for i in range(np.size(present)))
-    if cells.ndim == 1:
-        gap = np.full(len(names), np.nan, np.float32)
-        cells = [gap if cell is None else cell for cell in cells]
-    return _from_cells(cells, names)
+    width = max(map(len, cells)) if isinstance(cells, list) else cells.shape[1]
+    return _from_cells(cells, tuple(f"{name}[{i}]" for i in range(width)))
+
+
+def _is_gap(cell: Any) -> bool:
+    return cell is None or type(cell).__name__ == "NAType" or (type(cell) is float and cell != cell)
+
+
+def _side_by_side(parts: list[Table]) -> Table:
+    rows = parts[0].rows if len(parts) == 1 else np.hstack([part.rows for part in parts])
+    return Table(rows, tuple(name for part in parts for name in part.names or ()))
 
 
 def repeated_name(names: Names) -> StreamPCAError:

@@ -7,17 +7,18 @@ import math
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_pca.arrays import Floats, Indices, State, take_columns, to_numpy
 from stream_pca.block import Block
 from stream_pca.filler import Filler
 from stream_pca.memory.protocol import Memory, Shiftable
+from stream_pca.memory.settling import observed_means, settle, spikes
 from stream_pca.summaries.protocol import Summary
 
 SETTLING_ROWS = 512
 """Rows that are held, and filled together, once a feature shows its first value."""
 _MOST_HELD = 8 * SETTLING_ROWS
+_LATEST = 32
 _STEP_CELLS = 1 << 20
 
 
@@ -37,6 +38,7 @@ class Imputing(Memory):
         self._unsettled = self._unseen
         self._gaps = np.zeros(len(self._unseen), np.intp)
         self._held: list[Block] = []
+        self._latest = np.empty((0, len(self._unseen)))
         self._n_rows, self._count = 0, 0.0
         self._rows_left = 0
         """Until the held rows settle or, with none held, until the filler is renewed."""
@@ -64,6 +66,8 @@ class Imputing(Memory):
                 self._inner.add(part.with_rows(self._filler.fill(part.rows, holes)))
             else:
                 self._inner.add(part)
+            if self._rows_left - len(part) < _LATEST:  # only a renewal looks at them
+                self._latest = np.vstack([self._latest, part.rows[-_LATEST:]])[-_LATEST:]
             self._n_rows, self._count = self._n_rows + len(part), self._count + part.count
             self._rows_left = max(0, self._rows_left - len(part))
             if not self._rows_left:
@@ -71,25 +75,31 @@ class Imputing(Memory):
             block = block[len(part) :]
 
     def _renew(self) -> None:
-        self._inner, self._held, self._unsettled = self._settled(), [], self._unseen
-        self._filler = Filler(self._inner.summary())
+        if self._held:
+            self._inner, summary = self._settled()
+            self._filler, self._held, self._unsettled = Filler(summary), [], self._unseen
+        elif not self._is_spiked(summary := self._inner.summary()):
+            self._filler = Filler(summary)
         # Without forgetting, the model moves ever more slowly. With it, the model is renewed
         # several times over the rows that it stands for, but no oftener than solving can afford.
-        weight = self._filler.summary.moments.tally.weight
+        weight = summary.moments.tally.weight
         rows = min(self._n_rows, weight * self._n_rows / self._count) if self._count else 0
         share = 0.25 if self._forgets else 1.0
         least = max(32, 2 * min(1024, int(np.count_nonzero(~self._unseen))))
         # A power of two, so that the last bits of a sum cannot move a row number.
         self._rows_left = max(least, 2 ** round(math.log2(1 + share * rows)))
 
-    def _settled(self) -> Shiftable:
-        """The inner memory with the held rows added, leaving this one as it is."""
-        if not self._held:
-            return self._inner
+    def _settled(self) -> tuple[Shiftable, Summary]:
+        """The inner memory with the held rows added, and a summary of it without their spikes.
+
+        This memory stays as it is.
+        """
         self._held = [Block.join(self._held)]
         block = self._held[0]
-        gaps = np.isnan(block.rows)
-        means = np.where(gaps.all(axis=0), self._filler.summary.moments.mean, _means(block, gaps))
+        wild = spikes(block.rows)
+        gaps = np.isnan(block.rows) | wild
+        means = observed_means(block, gaps)
+        means = np.where(np.isnan(means), self._filler.summary.moments.mean, means)
         before = self._inner.copy()
         before.shift(np.where(self._unsettled & ~self._unseen, means, 0.0))
 
@@ -98,15 +108,29 @@ class Imputing(Memory):
             memory.add(block.with_rows(rows))
             return memory
 
-        memory = learn(np.where(gaps, means, block.rows) if gaps.any() else block.rows)
-        # Each round shrinks the error by about the share of cells that are missing.
-        share = gaps[:, ~self._unseen].mean() if not self._unseen.all() else 0.0
-        for _ in range(min(8, math.ceil(math.log(1e-4, share)) - 1) if 0 < share < 1 else 0):
-            memory = learn(Filler(memory.summary()).fill(block.rows))
-        return memory
+        rows = block.rows
+        if gaps.any():
+            rows = settle(rows, gaps, means, lambda filled: learn(filled).summary())
+        tame = learn(rows)
+        return learn(np.where(wild, block.rows, rows)) if wild.any() else tame, tame.summary()
+
+    def _is_spiked(self, summary: Summary) -> bool:
+        """Whether a feature's variance has leapt, although its latest values are as they were.
+
+        Gaps filled from such a model would keep a trace of the spike after it is forgotten.
+        """
+        old, new = self._filler.summary.moments, summary.moments
+        if min(old.tally.freedom, new.tally.freedom) <= 0:
+            return False
+        before = old.variances(center=True)
+        leapt = (new.variances(center=True) > 25 * before) & (before > 0)
+        if not leapt.any():
+            return False
+        strays = np.abs(self._latest[:, leapt] - old.mean[leapt]) / np.sqrt(before[leapt])
+        return bool(((strays > 3).sum(axis=0) < 0.25 * (strays >= 0).sum(axis=0)).all())
 
     def summary(self) -> Summary:
-        return self._settled().summary()
+        return (self._settled()[0] if self._held else self._inner).summary()
 
     def gaps(self) -> Indices:
         return self._gaps
@@ -121,6 +145,7 @@ class Imputing(Memory):
         self._inner.merge(other._inner)
         self._unseen, self._gaps = self._unseen & other._unseen, self._gaps + other._gaps
         self._n_rows, self._count = self._n_rows + other._n_rows, self._count + other._count
+        self._filler = Filler(self._inner.summary())
         self._renew()
 
     def rearrange(self, source: Indices) -> None:
@@ -129,6 +154,7 @@ class Imputing(Memory):
         summary.rearrange(source)
         self._filler = Filler(summary)
         self._held = [block.rearranged(source, np.nan) for block in self._held]
+        self._latest = take_columns(self._latest, source, np.nan)
         self._gaps = take_columns(self._gaps, source).astype(np.intp)
         self._unseen = take_columns(self._unseen, source, 1.0).astype(bool)
         self._unsettled = take_columns(self._unsettled, source, 1.0).astype(bool)
@@ -145,6 +171,7 @@ class Imputing(Memory):
             "unseen": self._unseen,
             "unsettled": self._unsettled,
             "held": [Block.join(self._held).state()] if self._held else [],
+            "latest": self._latest,
             "rows": self._n_rows,
             "count": self._count,
             "rows_left": self._rows_left,
@@ -158,16 +185,5 @@ class Imputing(Memory):
         summary.restore(own["filler"])
         self._filler = Filler(summary)
         self._gaps, self._unseen, self._unsettled = own["gaps"], own["unseen"], own["unsettled"]
-        self._held = [Block(**block) for block in own["held"]]
+        self._held, self._latest = [Block(**block) for block in own["held"]], own["latest"]
         self._n_rows, self._count, self._rows_left = own["rows"], own["count"], own["rows_left"]
-
-
-def _means(block: Block, gaps: NDArray[np.bool_]) -> Floats:
-    """The mean of each column's values, exact for a constant one; 0 where it has none."""
-    first = np.nan_to_num(block.rows[gaps.argmin(axis=0), np.arange(gaps.shape[1])]).astype(float)
-    counts = np.ones(len(block)) if block.counts is None else block.counts
-    weights = counts @ ~gaps
-    means: Floats = first + counts @ np.where(gaps, 0, block.rows - first) / (
-        weights + (weights == 0)
-    )
-    return means

@@ -153,3 +153,33 @@ def test_models_with_different_features_merge(missing):
     frame.loc[:999, "c"] = frame.loc[1000:, "a"] = np.nan
     filled = frame.fillna(0 if missing == "zero" else frame.mean())
     assert_decomposes(pca.basis, batch_covariance(filled))
+
+
+@pytest.mark.parametrize("place", [100, 1000])
+@pytest.mark.parametrize("share", [0.01, 0.2])
+def test_a_spike_leaves_no_trace_in_filled_gaps(place, share):
+    rows = low_rank(9, place + 600, 12, 3)
+    holed = with_gaps(rows, share)
+    holed[place, 0] = 1e12
+    pca = StreamingPCA(3, missing="impute", window=500).fit(holed[: place + 400])
+    assert pca.explained_variance_[0] > 1e20
+    expected = np.linalg.eigvalsh(np.cov(rows[-500:].T))[::-1][:3]
+    pca.partial_fit(holed[place + 400 :])
+    np.testing.assert_allclose(pca.explained_variance_, expected, rtol=0.02)
+
+
+@pytest.mark.parametrize("every", [5, 10, 20])
+@pytest.mark.parametrize("seed", range(3))
+def test_sensors_that_report_slowly(every, seed):
+    rows = low_rank(seed, 20_000, 12, 3)
+    holed = rows.copy()
+    holed[np.arange(20_000) % every > 0, 8:] = np.nan
+    expected = np.linalg.eigvalsh(np.cov(rows.T))[::-1][:3]
+    found = StreamingPCA(3, missing="impute").fit(holed).explained_variance_
+    np.testing.assert_allclose(found, expected, rtol=0.05)
+
+
+def test_a_frame_with_none_of_the_features_is_not_all_gaps():
+    frame = pd.DataFrame(make_rows(10, 20, 2), columns=["a", "b"])
+    with pytest.raises(StreamPCAError, match='none of the model\'s columns "a", "b"'):
+        StreamingPCA(missing="impute").fit(frame).transform(frame.rename(columns=str.upper))

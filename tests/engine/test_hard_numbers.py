@@ -79,16 +79,18 @@ def test_any_real_type(dtype, n_rows):
     np.testing.assert_allclose(basis.transform(rows), exact, atol=1e-9 * np.abs(exact).max())
 
 
-def test_a_memory_map_is_not_copied(tmp_path):
-    rows = np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", "f2", (400_000, 40))
-    rows[:] = np.tile(make_rows(6, 4000, 40), (100, 1))
-    StreamingPCA(3).fit(rows[:50_000])  # imports and threads are not the input's cost
+@pytest.mark.parametrize("missing", ["raise", "zero"])
+def test_a_memory_map_is_not_copied(tmp_path, missing):
+    rows = np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", "f2", (1_000_000, 40))
+    rows[:] = np.tile(make_rows(6, 4000, 40), (250, 1))
+    rows[9, 9] = np.nan if missing == "zero" else 0
+    StreamingPCA(3).fit(rows[10:50_000])  # imports and threads are not the input's cost
     tracemalloc.start()
-    pca = StreamingPCA(3).fit(rows)
+    pca = StreamingPCA(3, missing=missing).fit(rows)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < rows.nbytes / 2
-    assert_decomposes(pca.basis, batch_covariance(rows))
+    assert_decomposes(pca.basis, batch_covariance(np.nan_to_num(rows)))
 
 
 def test_memory_does_not_grow_with_the_rows():
@@ -112,7 +114,7 @@ def test_ratios_never_exceed_one_and_no_variance_is_negative(seed, n_rows, width
 
 @pytest.mark.parametrize("standardize", [False, True])
 def test_identical_rows(standardize):
-    rows = np.tile([518.67, 0.1, -3], (100, 1))
+    rows = np.tile([518.67, 0.1, -3], (250, 1))
     *_, basis = read_each(StreamingPCA(2, standardize=standardize, whiten=True), rows, 7)
     assert not basis.explained_variance.any()
     assert not basis.explained_variance_ratio.any()

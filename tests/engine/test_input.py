@@ -221,3 +221,35 @@ def test_models_that_differ_do_not_merge():
             pca.merge(other)
     pca.merge(StreamingPCA(2).fit(ROWS[:, ::-1], columns=[*"cba"]))
     assert_decomposes(pca.basis, batch_covariance(np.vstack([ROWS, ROWS])))
+
+
+@pytest.mark.parametrize(("first", "second"), [([0, 1, 2], [2, 0, 1]), ([2, 0, 1], [0, 1, 2])])
+def test_numbered_columns_are_matched_by_number(first, second):
+    frame = pd.DataFrame(ROWS)
+    pca = StreamingPCA().fit(frame[first][:20]).partial_fit(frame[second][20:])
+    assert_decomposes(pca.basis, batch_covariance(ROWS[:, first]))
+    np.testing.assert_allclose(pca.transform(frame[second]), pca.transform(ROWS[:, first]))
+
+
+def test_rows_of_a_frame_of_mixed_types_keep_their_names():
+    frame = pd.DataFrame({"a": np.float32([1, 2, 4]), "b": [True, False, True]})
+    pca = StreamingPCA(1).fit(frame)
+    rows = [frame.iloc[0], frame.iloc[1][::-1], frame.iloc[2]]
+    np.testing.assert_allclose(pca.transform(rows), pca.transform(frame), rtol=1e-6)
+    np.testing.assert_allclose(pca.transform(rows[1]), pca.transform(frame).iloc[1], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame({"v": [np.nan, [1, 2], [3, 5], [4, 4]], "c": [0, 1, 2, 7]}),
+        pl.DataFrame({"v": [None, [1, 2], [3, 5], [4, 4]], "c": [0, 1, 2, 7]}).cast(
+            {"v": pl.Array(pl.Float32, 2), "c": pl.Int128}
+        ),
+        np.array([([1, 2], 1), ([3, 5], 2), ([4, 4], 7)], [("v", "f8", 2), ("c", "i1")]),
+    ],
+)
+def test_vectors_with_gaps_and_empty_tables_of_them(table):
+    pca = StreamingPCA(missing="skip").partial_fit(table[:0]).partial_fit(table)
+    assert list(pca.feature_names_in_) == ["v[0]", "v[1]", "c"]
+    assert_decomposes(pca.basis, batch_covariance([[1, 2, 1], [3, 5, 2], [4, 4, 7]]))

@@ -137,7 +137,7 @@ def test_a_long_silence(memory, size):
 @pytest.mark.parametrize("memory", ["window", "half_life"])
 @pytest.mark.parametrize("size", [1, 64, 300])
 @pytest.mark.parametrize("place", [0, 63, 299])
-@pytest.mark.parametrize("absurd", [0, EPOCH + 3600, EPOCH * 1000, 1e300])
+@pytest.mark.parametrize("absurd", [0, EPOCH + 3600, EPOCH * 10, 1e300])
 def test_one_absurd_timestamp_changes_nothing_else(memory, size, place, absurd):
     rows, times = make_rows(5, 300, 3), EPOCH + np.arange(300)
     times[place] = absurd
@@ -153,6 +153,8 @@ def test_one_absurd_timestamp_changes_nothing_else(memory, size, place, absurd):
     [
         lambda t: t,
         lambda t: t.to_series(),
+        lambda t: t.as_unit("ms").asi8,
+        lambda t: t.as_unit("ns").asi8,
         lambda t: t.tz_convert("Asia/Kolkata"),
         lambda t: t.tz_localize(None).to_numpy("datetime64[ms]"),
         lambda t: list(t.tz_convert("America/Lima").to_pydatetime()),
@@ -215,3 +217,42 @@ def test_a_memory_in_time_needs_times():
     with pytest.raises(RowError, match='row 2, time "soon"'):
         pca.partial_fit(np.eye(3), times=["2027-01-01", "2027-01-02", "soon"])
     assert pca.n_samples_seen_ == 3
+
+
+def assert_follows(pca, memory, rows, times, span=100):
+    ages = times.max() - times
+    fade = 0.5 ** (ages / span) if memory == "half_life" else 1.0 * (ages < span)
+    assert_decomposes(pca.basis, batch_covariance(rows[fade > 0], fade=fade[fade > 0]))
+
+
+@pytest.mark.parametrize("memory", ["window", "half_life"])
+@pytest.mark.parametrize("size", [1, 10, 7000])
+def test_a_batch_with_one_absurd_time_counts_only_until_the_stream_goes_on(memory, size):
+    rows, times = make_rows(10, 700, 3), EPOCH + np.arange(700) // 10
+    times[50:60] = times[200:210] = 9e10
+    times[400:410] = 8e10
+    pca = feed_reading(StreamingPCA(**{memory: "100s"}), rows, in_batches(700, size), times=times)
+    assert_follows(pca, memory, rows[times < 2e9], times[times < 2e9])
+
+
+@pytest.mark.parametrize("memory", ["window", "half_life"])
+@pytest.mark.parametrize("n_rows", [5, 25_000])
+def test_batches_far_apart_with_one_time_each(memory, n_rows):
+    pca = StreamingPCA(**{memory: "100s"})
+    for day in range(3):
+        rows = make_rows(day, n_rows, 3)
+        feed(pca, rows, in_batches(n_rows, 3000), times=np.full(n_rows, EPOCH + 86400 * day))
+        assert_decomposes(pca.basis, batch_covariance(rows))
+
+
+@pytest.mark.parametrize("memory", ["window", "half_life"])
+@pytest.mark.parametrize("disorder", ["1970", "an hour behind", "shuffled"])
+@given(seed=seeds)
+def test_disorder_does_not_stall_the_clock(memory, disorder, seed):
+    rows, times = make_rows(seed, 3000, 3), EPOCH + np.arange(3000.0)
+    if disorder == "shuffled":
+        np.random.default_rng(seed).shuffle(times)
+    else:
+        times[1::2] = 0 if disorder == "1970" else times[1::2] - 3600
+    pca = feed_reading(StreamingPCA(**{memory: "30s"}), rows, cuts(seed, 3000), times=times)
+    assert_follows(pca, memory, rows, times, 30)

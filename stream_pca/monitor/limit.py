@@ -18,6 +18,8 @@ _SMALLEST = 1e-6
 _TIE = 1e-9
 """A score that equals earlier ones is no alarm, however it rounds."""
 _BLOCK = 128
+_PLAIN_MEMORY = 6.0
+"""That of independent rows under the default smoothing."""
 _HEIGHTS = ((0, 1), (1, 2), (6, 4))
 """An alarm that is so many spreads above the limit weighs so much more."""
 _SAVED = ("median", "count", "_memory", "_youth", "_unused", "_wary", "_waiting", "_normal")
@@ -43,7 +45,7 @@ class Limit:
         self.median = 1.0
         self.count = 0
         """The scores that have been taken as normal."""
-        self._memory = 6.0  # the rows that are worth one independent score
+        self._memory = _PLAIN_MEMORY  # the rows that are worth one independent score
         self._youth = 0.0  # 1 / the rows of the model that the limit is for
         self._fresh: list[Floats] = []
         self._unused = 0
@@ -172,7 +174,10 @@ def _at_youth(logs: Floats, youths: Floats, *, now: float, memory: float) -> Flo
     apart = youths - typical
     leverage = apart @ apart + len(logs) * (0.05 * typical) ** 2
     slope, error = (apart @ logs) / leverage, logs.var() * memory / leverage
-    slope *= slope**2 / (slope**2 + 4 * error + 1e-300)  # within two standard errors it is noise
+    # For independent rows the distance has allowed for it already, so there a slope within two
+    # standard errors is noise. The longer the memory, the surer it is that there is one.
+    doubt = 4 * error * min(1, _PLAIN_MEMORY / memory) ** 3
+    slope *= slope**2 / (slope**2 + doubt + 1e-300)
     return np.asarray(logs - slope * (youths - now))
 
 

@@ -72,7 +72,7 @@ def settings(options: Mapping[str, Any]) -> dict[str, Any]:
         for group in groups
         for item in fields(group)
         if (value := getattr(group, item.name)) != item.default
-        and item.name not in ("carry", "features")
+        and item.name not in ("carry", "every_row", "features")
     }
 
 

@@ -13,8 +13,8 @@ Sample = Callable[[str], Sequence[float]]
 """A column's name -> its first values, gaps left out."""
 
 _COUNTER = re.compile(
-    r"(.* )?(id|uuid|guid)|id .*|index|idx|rowid|rownames?|unnamed 0|level 0|index level \d+"
-    r"|seq|seqno|(row|line|record|seq|sequence|serial) (n|no|nr|num|number|index|idx)"
+    r"(.* )?(id|uuid|guid)|id .*|index|idx|rowid|rownames?|level 0|index level \d+"
+    r"|unnamed 0( \d+)*|seq|seqno|(row|line|record|seq|sequence|serial) (n|no|nr|num|number|index|idx)"
 )
 _CLOCK = re.compile(
     r"(.* )?(timestamp|time stamp|datetime|unixtime)( .*)?|date|date time|ts( (s|ms|us|ns))?"
@@ -67,6 +67,8 @@ class Selection:
     )
     carry: bool = False
     """Whether batches bring the columns left out along."""
+    every_row: bool = False
+    """Whether a line of bare separators, unless it is among the last, is a row of gaps."""
     features: tuple[str, ...] = ()
     """The exact names that a model needs. If any is present, they replace the usual choice."""
 

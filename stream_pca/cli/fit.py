@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,10 +12,15 @@ from stream_pca.cli.flags import Given
 from stream_pca.cli.messages import say
 from stream_pca.cli.running import build_model, check_output, drive, reading_for
 from stream_pca.cli.scaling import Scaling, fit_on_cluster, scaling_flags
+from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.service.options import RunOptions
+
+if TYPE_CHECKING:
+    from stream_pca.estimator import StreamingPCA
 
 INHERITED = ("columns", "exclude", "time_column", "weight_column")
 """The choices that a model passes on to a run that starts from it."""
+NOT_MODELS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".npy", ".xlsx", ".onnx")
 
 
 @click.command("fit", cls=flags.Command)
@@ -52,6 +58,11 @@ def command(
         Scaling(**scaling).check(running, has_start=start_from is not None)
     if output:
         check_output(output, sources)
+        if output.suffix.lower() in NOT_MODELS:
+            raise OptionError(
+                f"-o saves a model, not a {output.suffix} file; name it {output.stem}.npz, then "
+                "write scores with stream-pca transform, or loadings with stream-pca export"
+            )
     if options.publish:
         check_output(options.publish, sources)
     pca, start = build_model(model, start_from)
@@ -69,9 +80,18 @@ def command(
         with Run(sources, job, options, reading, start=start) as run:
             drive(run)
             history, stopped = run.history(), run.stop.signal
+    if not stopped:
+        _check_result(pca)
     if output:
         pca.save(output, extra=history.as_extra())
     if stopped and basis_if_any(pca) is None:
         say("stopped before there were enough rows for a result")
     else:
         print_result(pca, history, as_json=as_json)
+
+
+def _check_result(pca: StreamingPCA) -> None:
+    """Fail before saving, so that a source with nothing to learn cannot replace a good model."""
+    if not pca.n_rows_seen_ and not pca.n_skipped_rows_:
+        raise StreamPCAError("the source has no rows")
+    _ = pca.basis

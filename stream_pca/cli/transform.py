@@ -48,7 +48,7 @@ def command(
     with writing(output, output_format, reading, append=grows) as sink:
         job = Projection(pca, sink, inverse=inverse, written=written)
         wanted = reading if inverse else reading_for(pca, history, reading, sources)
-        wanted = wanted | {"needs": job.needs, "carry": written != "npy"}
+        wanted = wanted | {"needs": job.needs, "carry": written != "npy", "every_row": True}
         with Run(sources, job, options, wanted) as run:
             drive(run, prints_rows=output == "-")
             status = run.source.status()

@@ -59,7 +59,8 @@ def test_every_option_is_a_flag(cli):
     text = cli("fit", "--help").out
     for group in (Options, RunOptions, Selection, FileOptions, KafkaOptions):
         for item in fields(group):
-            assert item.name == "carry" or f"{flag(item.name)} " in text.replace("\n", " ")
+            internal = item.name in ("carry", "every_row")
+            assert internal or f"{flag(item.name)} " in text.replace("\n", " ")
 
 
 def test_flags_reach_the_estimator(cli, tmp_path, rows):
@@ -187,3 +188,19 @@ def test_says_which_method_ran(cli, tmp_path, method):
     if method == "svd":
         error = np.abs(result["explained_variance"] - variances(rows)[:2]).max()
         assert error <= result["error_bound"] + 1e-12
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [("", "no rows"), ("a,b\n", "no rows"), ("a,b\n1,2\n", "no variance")]
+)
+def test_too_few_rows_leave_the_old_model(cli, tmp_path, content, cause):
+    (tmp_path / "few.csv").write_text(content)
+    (tmp_path / "m.npz").write_text("the old model")
+    assert cause in cli("fit", "few.csv", "-o", "m.npz", status=1).err
+    assert (tmp_path / "m.npz").read_bytes() == b"the old model"
+
+
+def test_a_model_is_not_saved_under_the_name_of_a_table(cli, tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\n1,2\n3,5\n")
+    assert "transform" in cli("fit", "a.csv", "-o", "scores.csv", status=2).err
+    assert not (tmp_path / "scores.csv").exists()

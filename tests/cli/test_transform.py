@@ -214,3 +214,20 @@ def test_follows_a_file_into_a_growing_one(table, rows):
         wait_for(lambda: out.read_text().count("\n") == 7, process)
         process.terminate()
         assert process.wait() == 0
+
+
+def test_a_row_of_nothing_but_gaps_keeps_its_place(cli, table, rows):
+    changes = pd.DataFrame(rows, columns=list("abcd")).diff()
+    changes.iloc[300] = np.nan
+    changes.to_csv("changes.csv", index=False)
+    cli("transform", "m.npz", "changes.csv", "-o", "o.npy")
+    np.testing.assert_allclose(np.load("o.npy"), load("m.npz").transform(changes), atol=1e-12)
+
+
+def test_a_table_or_a_model_without_names_goes_by_position(cli, table, rows):
+    np.savetxt("bare.txt", rows)
+    table.select(*"abcd").write_csv("named.csv")
+    cli("fit", "bare.txt", "-k", 2, "-o", "bare.npz")
+    for model, source in ("m.npz", "bare.txt"), ("bare.npz", "named.csv"):
+        cli("transform", model, source, "-o", "o.npy")
+        np.testing.assert_allclose(np.load("o.npy"), load("m.npz").transform(rows), atol=1e-10)

@@ -225,3 +225,73 @@ def test_a_symmetric_matrix_and_a_stray_comma(save):
 def test_a_key_that_never_comes_is_an_error(save):
     with pytest.raises(SourceError, match='no column matches "typo"'):
         read(save('{"a":1}\n{"a":2}\n', "a.jsonl"), columns=("a", "typo"))
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.jsonl.gz"])
+def test_a_key_that_begins_with_nulls_is_there_from_the_start(tmp_path, small_blocks, name):
+    frame = pd.DataFrame({"a": 1.5, "spät": [NAN] * 500 + [7] * 3, "never": NAN, "b": 2.5})
+    frame.to_json(tmp_path / name, orient="records", lines="jsonl" in name)
+    table = read(tmp_path / name)
+    assert table.batches[0].columns == ("a", "b", "spät")
+    assert_array_equal(table.values, frame[["a", "b", "spät"]])
+    assert list(table.left_out) == ["never"]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "records", "split", "table", "values"])
+def test_json_as_pandas_writes_it(tmp_path, orient):
+    pd.DataFrame(X, columns=list("abcd")).to_json(tmp_path / "a.json", orient=orient)
+    assert_array_equal(read(tmp_path / "a.json").values, X)
+
+
+def test_json_with_names_both_ways_is_not_guessed_at(save):
+    with pytest.raises(SourceError, match="outer or its inner keys"):
+        read(save('{"a": {"x": 1, "y": 2}, "b": {"x": 3, "y": 5}}', "a.json"))
+
+
+def test_a_counter_in_json_is_pointed_out(save, caplog):
+    read(save(text([f'{{"Messung": {i}, "a": {i % 3}}}' for i in range(20)]), "a.jsonl"))
+    assert '"Messung" rises like a counter' in caplog.text
+
+
+def test_numbers_saved_as_text_are_pointed_out(parquet):
+    table = read(parquet(a=[1.0, 2, 3], b=["1.5", "off", "2.5"], zip=["01", "02", "03"]))
+    assert table.left_out == {
+        "b": "numbers saved as text; --columns takes it by name",
+        "zip": "text",
+    }
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+def test_an_index_of_two_levels_stays_out(tmp_path, name):
+    frame = pd.DataFrame(X[:30], pd.MultiIndex.from_product([range(3), range(10)]), list("abcd"))
+    (frame.to_csv if name == "a.csv" else frame.to_excel)(tmp_path / name)
+    assert_array_equal(read(tmp_path / name).values, X[:30])
+
+
+def test_an_index_that_pandas_saved_again_and_again_stays_out(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    for _ in range(4):
+        frame.to_csv(tmp_path / "a.csv")
+        frame = pd.read_csv(tmp_path / "a.csv")
+    assert read(tmp_path / "a.csv").columns == tuple("abcd")
+
+
+def test_the_commas_of_a_list_in_a_cell_are_not_the_separator(tmp_path):
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "v": np.tile(X, 8).tolist()})
+    frame.to_csv(tmp_path / "a.tsv", sep="\t", index=False)
+    assert_array_equal(read(tmp_path / "a.tsv").values, X[:, :2])
+
+
+def test_grouped_digits_as_text_in_a_workbook(tmp_path):
+    cells = {"a": ["1,234.5", "12,000.25", 7.125, "987"], "b": ["2,345", 1.234, "15,000", 3]}
+    pd.DataFrame(cells).to_excel(tmp_path / "a.xlsx", index=False)
+    expected = [[1234.5, 12000.25, 7.125, 987], [2345, 1.234, 15000, 3]]
+    assert_array_equal(read(tmp_path / "a.xlsx").values.T, expected)
+
+
+@pytest.mark.parametrize("banner", ["%%MatrixMarket\xa0matrix", "\x1b[1m%%MatrixMarket matrix"])
+def test_a_damaged_banner_is_not_read_as_a_table(save, banner):
+    body = " coordinate real general\n3 3 4\n1 1 1.5\n2 2 2.5\n3 3 4.5\n3 1 1\n"
+    assert read(save("%%MatrixMarket matrix" + body, "a.mtx")).values[2].tolist() == [1, 0, 4.5]
+    with pytest.raises(SourceError, match="banner"):
+        read(save(banner + body, "a.mtx"))

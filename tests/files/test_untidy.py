@@ -215,3 +215,12 @@ def test_words_may_hold_anything(save):
     table = read(path, carry=True)
     assert_array_equal(table.values, vectors)
     assert table.carried() == [(word,) for word in words]
+
+
+def test_bare_separators_are_rows_of_gaps_where_every_row_counts(save, parser):
+    values = matrix(200)
+    values[[0, 1, 90, 91]] = np.nan
+    rows = [line.replace("nan", "") for line in lines(values)]
+    path = save(text("a,b,c", rows[:50], "", rows[50:], [",,"] * 40))
+    assert_array_equal(read(path, every_row=True).values, values)
+    assert len(read(path).values) == 196

@@ -147,7 +147,8 @@ class BulkParser:
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n")
         written = block.split(b"\n")[:-1]
-        kept = [i for i, line in enumerate(written) if line.strip(b" \t" + self._mark)]
+        blanks = b" \t" if plan.every_row else b" \t" + self._mark
+        kept = [i for i, line in enumerate(written) if line.strip(blanks)]
         if any(count(written[i], self._mark) != width - 1 for i in kept):
             return None
         if len(kept) < len(written):
@@ -212,6 +213,8 @@ class BulkParser:
         if not len(void := void[np.isnan(values[void]).all(axis=1)]):
             return None
         starts, lengths = self._lengths(block, quoted)
+        if self.plan.every_row:
+            return lengths > 0
         kept, blanks = lengths >= self.width, b" \t" + self._mark + b'"' * quoted
         for row in void[kept[void]].tolist():
             kept[row] = bool(block[starts[row] : starts[row] + lengths[row]].strip(blanks))

@@ -118,8 +118,8 @@ class Columns:
         self.join(
             label, [n for n in pick.used if self.left_out.get(n, EMPTY) == EMPTY], pick.left_out
         )
-        if first and len(pick.used) <= 500 and not self.selection.features:
-            self._point_out(label, sample)
+        if first:
+            self.point_out(label, sample)
         return tuple(name for name in self.used if name in kinds) if absent else self.used
 
     def join(self, label: str, names: Iterable[str], left_out: Mapping[str, str]) -> None:
@@ -135,8 +135,10 @@ class Columns:
         }
         self.left_out = {name: why for name, why in reasons.items() if name not in known}
 
-    def _point_out(self, label: str, sample: Sample) -> None:
+    def point_out(self, label: str, sample: Sample) -> None:
         """Say which columns are used although they may well spoil the result."""
+        if len(self.used) > 500 or self.selection.features:
+            return
         rising, codes = [], {}
         for name in self.used:
             if len(values := sample(name)) < 10:

@@ -15,7 +15,7 @@ import numpy as np
 from stream_pca_connectors.cells import quoted
 from stream_pca_connectors.files.columns import EMPTY
 from stream_pca_connectors.files.dialect import is_number
-from stream_pca_connectors.files.footer import cut_footer
+from stream_pca_connectors.files.footer import cut_footer, without_blank_end
 from stream_pca_connectors.files.header import Unclear
 from stream_pca_connectors.files.layout import Layout, kind_of
 from stream_pca_connectors.files.reader import Context, LineReader, State
@@ -120,7 +120,9 @@ class DelimitedReader(LineReader):
         numbers = [places[name] for name in (*self._used, choice.weight_column) if name is not None]
         clock = places[choice.time_column] if choice.time_column else None
         texts = sorted({*self._watched, *self._carried})
-        self._plan = Plan(layout, columns.gaps, numbers, clock, texts, choice.carry)
+        self._plan = Plan(
+            layout, columns.gaps, numbers, clock, texts, choice.carry, choice.every_row
+        )
         self._bulk = None
         # Polars reserves room by the column, so wide blocks cost more memory than their bytes.
         self.block_share = 0.5 if len(places) > 700 else 1
@@ -129,6 +131,8 @@ class DelimitedReader(LineReader):
         layout = self._layout
         block = layout.dialect.tidy(block)
         body, cuts = cut_footer(layout, block, last)
+        if last and self._plan.every_row:
+            body = without_blank_end(layout, body)
         undecided = layout.decimals is None
         with self._located():
             pieces = self._pieces(body, line)

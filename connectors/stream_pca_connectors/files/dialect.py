@@ -24,6 +24,8 @@ Record = tuple[int, list[str]]
 
 _SEPARATORS = "\t,;| "
 _JUDGED_CELLS = 1500
+_LIST = re.compile(rb"\[[-+.,0-9eE\s]++\]")
+"""A list or an array in one cell, as Python prints it. Its separators are not the table's."""
 
 
 class BadQuote(Exception):
@@ -109,6 +111,8 @@ def sniff(sample: bytes, separator: str | None) -> tuple[Dialect, int, list[Reco
     The best dialect finds the most digits in whole numbers, in rows of one width. That holds up
     under titles and decimal commas, where counting separators (as `csv.Sniffer` does) fails.
     """
+    if not separator and (masked := _LIST.sub(b"list", sample)) != sample:
+        separator = sniff(masked, None)[0].separator
     present = [mark for mark in _SEPARATORS if mark.encode() in sample] or [","]
     trials = [_trial(Dialect(mark), sample) for mark in ([separator] if separator else present)]
     _, dialect, width, records = max(trials, key=lambda trial: trial[0])

@@ -40,6 +40,12 @@ def cut_footer(layout: Layout, block: bytes, last: bool) -> tuple[bytes, list[tu
     return (block[: cuts[-1][0]], cuts[::-1]) if cuts else (block, cuts)
 
 
+def without_blank_end(layout: Layout, block: bytes) -> bytes:
+    """The block without the lines of bare separators that spreadsheets leave under a table."""
+    filled = len(block.rstrip(b" \t\r\n" + layout.dialect.separator.encode()))
+    return block[: block.find(b"\n", filled) + 1] if filled else b""
+
+
 def _only_once(layout: Layout, block: bytes, start: int, label: str) -> bool:
     """A label that other rows have too is a category, whose rows are data."""
     earlier = re.compile(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from stream_pca_connectors.cells import quoted
 from stream_pca_connectors.files.columns import EMPTY, ROW_NAMES, Columns, check_width
+from stream_pca_connectors.files.dialect import is_number
 from stream_pca_connectors.files.table import not_a_time
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import Selection
@@ -44,7 +45,7 @@ class FramePlan:
             else:
                 owners[name] = name, None
                 kinds[name] = (
-                    ROW_NAMES if name in indexes else EMPTY if name in empty else _kind(cells.type)
+                    ROW_NAMES if name in indexes else EMPTY if name in empty else _holds(cells)
                 )
 
         def sample(name: str) -> list[float]:
@@ -168,6 +169,17 @@ def _kind(kind: Any) -> str | None:
     if types.is_boolean(kind):
         return "true or false"
     return EMPTY if types.is_null(kind) else "lists or other data"
+
+
+def _holds(cells: Any) -> str | None:
+    """One odd cell is enough for a library to have saved a column of numbers as text."""
+    if (kind := _kind(cells.type)) == "text":
+        some = [cell for cell in cells.slice(0, _SAMPLE).to_pylist() if cell]
+        numbers = list(filter(is_number, some))
+        # Whole numbers that are saved as text are codes, more often than not.
+        if 2 * len(numbers) > len(some) and any("." in cell for cell in numbers):
+            return "numbers saved as text; --columns takes it by name"
+    return kind
 
 
 def _vector_length(cells: Any) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from functools import cache
 from typing import Any
 
@@ -11,8 +12,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_pca_connectors.decoders.fields import EMPTY
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.columns import Columns
 from stream_pca_connectors.files.reader import (
     BOM,
     Context,
@@ -37,43 +38,76 @@ _PADDING = re.compile(rb"(?:%b)?(?:\s|```\w*)*+" % BOM)
 _REMARKS = (b"```", b"#", b"//")
 
 
-def _decoded(
-    label: str, columns: Columns, records: Sequence[bytes], where: Callable[[int], str]
-) -> Batch | None:
-    decoder = columns.decoder
-    try:
-        rows = decoder.decode(records)
-    except SourceError as error:
-        raise SourceError(f"{label}: {error}") from None
-    if faults := [i for i in rows.faults if not records[i].lstrip().startswith(_REMARKS)]:
-        raise SourceError(f"{where(min(faults))}: {rows.faults[min(faults)]}")
-    if not len(rows.origins):
-        return None
-    if rows.columns is None:
-        columns.bare(label, rows.values.shape[1])
-    else:
-        columns.join(label, rows.columns, {})
-        columns.left_out = {n: why for n, why in decoder.left_out.items() if n not in columns.used}
-    origins = rows.origins
-    return Batch(
-        rows.values,
-        rows.columns,
-        lambda row: where(int(origins[row])),
-        times=rows.times,
-        weights=rows.weights,
-        carried=rows.carried,
-    )
+class _JsonReader(Reader):
+    _sought: re.Pattern[bytes] | None = None
+    """In a reader that only looks ahead, what the records that it decodes must hold."""
+
+    def _decoded(self, records: Sequence[bytes], where: Callable[[int], str]) -> Batch | None:
+        columns, decoder = self.columns, self.columns.decoder
+        if self._sought:
+            if not self._sought.search(b"".join(records)):
+                return None
+            records = list(filter(self._sought.search, records))
+        try:
+            rows = decoder.decode(records)
+        except SourceError as error:
+            raise SourceError(f"{self.label}: {error}") from None
+        if faults := [i for i in rows.faults if not records[i].lstrip().startswith(_REMARKS)]:
+            raise SourceError(f"{where(min(faults))}: {rows.faults[min(faults)]}")
+        if not len(rows.origins):
+            return None
+        if (names := rows.columns) is None:
+            columns.bare(self.label, rows.values.shape[1])
+        else:
+            first = not columns.used
+            columns.join(self.label, names, {})
+            columns.left_out = {n: w for n, w in decoder.left_out.items() if n not in columns.used}
+            if first and not self._sought:
+                columns.point_out(self.label, lambda n: _filled(rows.values[:100, names.index(n)]))
+                self._look_ahead()
+        origins = rows.origins
+        return Batch(
+            rows.values,
+            rows.columns,
+            lambda row: where(int(origins[row])),
+            times=rows.times,
+            weights=rows.weights,
+            carried=rows.carried,
+        )
+
+    def _look_ahead(self) -> None:
+        """Search the rest of the file for the first values of keys that begin with nulls."""
+        if self.stream.pipe or self.stream.ended or not (sought := self._value_of_blank_key()):
+            return
+        # A fault is left for the reading proper to name.
+        with closing(self.stream.again()) as stream, suppress(SourceError):
+            scout = type(self)(stream, self.context, self.state)
+            scout._sought = sought
+            while scout._sought and scout.read(final=True):
+                scout._sought = self._value_of_blank_key()
+
+    def _value_of_blank_key(self) -> re.Pattern[bytes] | None:
+        columns = self.columns
+        wanted = columns.wanted([*columns.used, *columns.left_out])
+        blank = [name for name, why in columns.left_out.items() if why == EMPTY and name in wanted]
+        # Only the end of a name is sure to be written as it reads, without nesting or escapes.
+        ends = "|".join({re.split(r"\W", name, flags=re.ASCII)[-1] for name in blank})
+        return re.compile(rb'(?:%b)"\s*:(?!\s*(?:null|NaN|""))' % ends.encode()) if blank else None
 
 
-class JsonLinesReader(LineReader):
+def _filled(cells: NDArray[Any]) -> list[float]:
+    return list(map(float, cells[~np.isnan(cells)]))
+
+
+class JsonLinesReader(LineReader, _JsonReader):
     block_share = _BLOCK_SHARE
 
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
         records = block.split(b"\n")[:-1]
-        return _decoded(self.label, self.columns, records, lambda i: self.where(line + i + 1))
+        return self._decoded(records, lambda i: self.where(line + i + 1))
 
 
-class JsonArrayReader(Reader):
+class JsonArrayReader(_JsonReader):
     """Reads an array of records, an object around one, or records that each span lines."""
 
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
@@ -147,7 +181,7 @@ class JsonArrayReader(Reader):
         first = self.state.get("records", 0)
         alone = not first and self.stream.ended and self.state["inside"] == "nothing"
         if alone and len(records) == 1:
-            records = _unfolded(records[0])
+            records = _unfolded(label, records[0], self.columns.selection.features)
             starts = starts[:1] * len(records)
 
         feeds = cache(lambda: np.flatnonzero(np.frombuffer(data, np.uint8) == 10))
@@ -156,31 +190,41 @@ class JsonArrayReader(Reader):
             above = line + int(feeds().searchsorted(starts[index]))
             return f"{label}, line {above + 1}, record {first + index + 1}"
 
-        batch = _decoded(label, self.columns, records, where)
+        batch = self._decoded(records, where)
         self._pass(data[: ends[-1]])
         self.state["records"] = first + len(records)
         return batch
 
 
-def _unfolded(document: bytes) -> list[bytes]:
+def _unfolded(label: str, document: bytes, features: Sequence[str] = ()) -> list[bytes]:
     """The records of a table that is one object, as pandas writes by default, or just `document`.
 
-    >>> _unfolded(b'{"a": {"0": 1, "1": 2}}'), _unfolded(b'{"columns": ["a"], "data": [[1]]}')
-    ([b'{"a":1}', b'{"a":2}'], [b'{"a":1}'])
+    >>> _unfolded("a.json", b'{"a": {"0": 1, "1": 2}}')
+    [b'{"a":1}', b'{"a":2}']
     """
     try:
         table = msgspec.json.decode(document, type=dict[str, dict[str, Any] | list[Any]])
     except (msgspec.DecodeError, ValueError, RecursionError):
         return [document]
     parts = list(table.values())
+    rows: list[Any]
     if isinstance(table.get("columns"), list) and isinstance(table.get("data"), list):
         rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    elif table.keys() == {"schema", "data"}:
+        rows = list(table["data"])
     elif all(isinstance(part, list) for part in parts) and len(set(map(len, parts))) == 1:
         rows = [dict(zip(table, row, strict=True)) for row in zip(*parts, strict=True)]
     elif all(isinstance(part, dict) and "".join(part).isdecimal() for part in parts):
         cells: Any = table
         index = dict.fromkeys(key for part in parts for key in part)
         rows = [{name: cells[name].get(key) for name in table} for key in index]
+    elif "".join(table).isdecimal():
+        rows = parts
+    elif not features and len(parts) > 1 and all(list(part) == list(parts[0]) for part in parts):
+        raise SourceError(
+            f"{label}: either its outer or its inner keys may name the rows; write a list of "
+            'records, as pandas does with orient="records"'
+        )
     else:
         return [document]
     return [msgspec.json.encode(row) for row in rows] or [document]

@@ -50,11 +50,13 @@ class Layout:
     def judge(self, gaps: Gaps) -> None:
         for place, name in enumerate(self.names):
             self.kinds[name] = kind_of(self.sample[place], self.decimal(place), gaps)
-        first, cornered = self.names[0], self.header and not self.header[0] and len(self.names) > 1
         if self.words:
-            self.kinds[first] = "text"
-        elif cornered and self.kinds[first] != EMPTY:
-            self.kinds[first] = ROW_NAMES
+            self.kinds[self.names[0]] = "text"
+        # An index may have several levels. After a margin, a nameless column is no sign of one.
+        for name in self.names[: next((p for p, cell in enumerate(self.header or ()) if cell), 0)]:
+            if self.kinds[name] == EMPTY:
+                break
+            self.kinds[name] = ROW_NAMES
 
 
 def find_layout(
@@ -106,12 +108,14 @@ def find_layout(
         dialect, names = Dialect(" ", False), ["word", *(f"vector[{i}]" for i in range(width - 1))]
     else:
         names = _distinct(header or [""] * width)
-    end = skipped + sample.count(b"\n")
+    end, first = skipped + sample.count(b"\n"), start.first
+    while first and len(above := records[first - 1][1]) == width and is_blank(above):
+        first -= 1  # it may be a row of gaps
     return Layout(
         dialect,
         names,
         header,
-        above=records[start.first][0] if start.first < len(records) else end,
+        above=records[first][0] if first < len(records) else end,
         passed=[
             line + 1
             for line, cells in records[: start.first]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.columns import EMPTY, listed
+from stream_pca_connectors.files.columns import EMPTY, listed, unnamed
 from stream_pca_connectors.files.layout import Layout, find_layout, kind_of
 from stream_pca_connectors.files.reader import BOM, Context, count, too_long, with_line_feeds
 from stream_pca_connectors.files.stream import Stream
@@ -88,8 +88,17 @@ class Survey:
                     f"file before it has {len(earlier):,}"
                 )
             layout.names = earlier
+        elif not layout.words and (features := self._by_position(layout)):
+            layout.names = features
         layout.judge(self._columns.gaps)
         return layout
+
+    def _by_position(self, layout: Layout) -> list[str] | None:
+        """A model's columns, if the table has as many and one of the two has no names."""
+        features = list(self._columns.selection.features)
+        nameless = not layout.header or features == list(map(unnamed, range(len(features))))
+        alike = len(features) == len(layout.names) and set(features).isdisjoint(layout.names)
+        return features if nameless and alike else None
 
     def _look_ahead(self, layout: Layout, start: int) -> None:
         """Search the rest of the file for the first values of columns that begin with gaps."""

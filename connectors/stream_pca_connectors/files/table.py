@@ -29,6 +29,8 @@ class Plan:
     texts: list[int]
     carry: bool
     """Whether the texts must be just as written."""
+    every_row: bool
+    """Whether a line of bare separators is a row of gaps, as pandas writes one."""
 
 
 @dataclass
@@ -57,7 +59,7 @@ def parse_carefully(plan: Plan, block: bytes, above: int) -> Rows:
     number = plan.gaps.number
     lines, rows, values = [], [], []
     for line, written in records:
-        if is_blank(written):
+        if is_blank(written) and not (plan.every_row and len(written) == width):
             continue
         cells = written if len(written) == width else _refitted(layout, written)
         numbers = [number(cells[place], mark) for place, mark in marks] if cells else [None]

@@ -36,8 +36,7 @@ def test_links_between_pages_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-@pytest.mark.parametrize(
-    "name", ["regime_change", pytest.param("embeddings", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["regime_change", "embeddings"])
 def test_a_scenario(name):
     assert run("-m", f"scenarios.{name}", cwd=ROOT)

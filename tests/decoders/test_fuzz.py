@@ -22,8 +22,17 @@ SCHEMA = record_schema(
     v={"type": "array", "items": "float"},
     o=record_schema("O", b="int"),
 )
+
+
+def scattered(selection, grow):
+    decoder = JsonDecoder(selection, grow=grow)
+    decoder._scattered = True
+    return decoder
+
+
 FORMATS = {
     "object": (JsonDecoder, json.dumps(RECORD).encode()),
+    "scattered": (scattered, json.dumps(RECORD).encode()),
     "array": (JsonDecoder, b"[1.5, 2, 3, 4]"),
     "csv": (CsvDecoder, b"1.5,x,2,3,4"),
     "avro": (lambda s, grow: AvroDecoder(s, fastavro.parse_schema(SCHEMA), grow=grow), None),

@@ -1,6 +1,7 @@
 import datetime
 import io
 import json
+from types import SimpleNamespace
 
 import fastavro
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_array_equal
 
+from stream_pca_connectors.decoders import registry
 from stream_pca_connectors.decoders.avro import AvroDecoder, read_schema
 from stream_pca_connectors.decoders.csv import CsvDecoder
 from stream_pca_connectors.decoders.decoded import NotNowError
@@ -44,9 +46,21 @@ def test_raw_vectors_have_the_usual_length_and_keep_their_type(dtype):
     assert_array_equal(rows.values, X)
 
 
-def test_text_does_not_pass_for_raw_vectors():
-    rows = RawDecoder(Selection(), "float32").decode([b'{"a": 1, "b": 2}'] * 3)
+@pytest.mark.parametrize("width", [None, 2])
+@pytest.mark.parametrize("text", [b'{"a": 1, "b": 2}', b"1.25,2.25,-3.25\n"])
+def test_text_does_not_pass_for_raw_vectors(text, width):
+    rows = RawDecoder(Selection(), "float32", width).decode([text] * 3)
     assert (len(rows.values), len(rows.faults)) == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [(b"1,5;2,5;-3,5", "semicolons"), (b"x\t1,5\t2\r\n", "tabs"), (b"[1, 2, 3, 4]", "JSON")],
+)
+def test_other_text_does_not_pass_for_csv(line, cause):
+    rows = CsvDecoder(Selection(), grow=False).decode([line] * 3)
+    assert (len(rows.values), cause in rows.faults[0]) == (0, True)
+    assert CsvDecoder(Selection()).decode([b"[x],1,2,a;b"] * 3).values.tolist() == [[1, 2]] * 3
 
 
 def test_raw_vectors_with_names_and_many_rows():
@@ -83,7 +97,8 @@ def test_a_broken_schema_file(tmp_path, text):
         read_schema(tmp_path / "s.avsc")
 
 
-def test_a_registry_with_an_evolving_schema_and_references():
+def test_a_registry_with_an_evolving_schema_and_references(monkeypatch):
+    monkeypatch.setattr(registry, "time", SimpleNamespace(monotonic=lambda: 0))
     wider = record_schema("Wider", c="float", old="Reading")
     reference = {"name": "Reading", "subject": "a/b", "version": 3}
     answers = {
@@ -104,6 +119,20 @@ def test_a_registry_with_an_evolving_schema_and_references():
     assert ("not Avro" in rows.faults[2], "no schema 9" in rows.faults[3]) == (True, True)
     assert_array_equal(later.values, [[nan, nan, 5, 6, 7]])
     assert len(server.asked) == len(set(server.asked))
+
+
+def test_a_schema_that_the_registry_gets_late_is_used_from_then_on(monkeypatch):
+    answers, message = {}, [avro(READING, {"a": 1, "b": 2}, 1)]
+    with serve_registry(answers) as server:
+        decoder = AvroDecoder(Selection(), Registry(server.url, None, None))
+        monkeypatch.setattr(registry, "time", SimpleNamespace(monotonic=lambda: 5))
+        assert "no schema 1" in decoder.decode(message).faults[0]
+        answers["/schemas/ids/1"] = {"schema": json.dumps(READING)}
+        monkeypatch.setattr(registry, "time", SimpleNamespace(monotonic=lambda: 6))
+        assert decoder.decode(message).values.tolist() == [[1, 2]]
+        server.down = True
+        monkeypatch.setattr(registry, "time", SimpleNamespace(monotonic=lambda: 7))
+        assert decoder.decode(message).values.tolist() == [[1, 2]]
 
 
 def test_a_registry_that_refuses_or_is_down_makes_no_message_bad():

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from typing import Any
 
 import msgspec
 
 from stream_pca_connectors.decoders.decoded import BadMessageError
 from stream_pca_connectors.decoders.records import Parser, RecordDecoder
+
+_CELL = rb"(?:[-+]?\d+,\d+|[^,;\t\r\n]*+)"
+_MISTAKEN = {
+    re.compile(rb"\s*[\[{][^\n]*[\]}]\s*\Z"): "it is JSON, not CSV",
+    re.compile(rb"%s(?:[;\t]%s)++\r?$" % (_CELL, _CELL), re.MULTILINE): (
+        "its values are separated by semicolons or tabs, not commas"
+    ),
+}
+"""Split at their commas, these would leave some pieces that pass for numbers."""
 
 
 class CsvDecoder(RecordDecoder):
@@ -38,6 +48,10 @@ class CsvDecoder(RecordDecoder):
         return one, many
 
     def _documents(self, message: bytes) -> list[Any]:
+        if not self._layout.settled:
+            for pattern, reason in _MISTAKEN.items():
+                if pattern.match(message):
+                    raise BadMessageError(reason)
         try:
             lines = io.StringIO(message.decode("utf-8-sig"), newline="")
             return [row for row in csv.reader(lines, skipinitialspace=True, strict=True) if row]

@@ -103,13 +103,14 @@ def kind_of(value: Any, gaps: Gaps) -> Kind:
     return EMPTY if value is None or value != value else NUMBER
 
 
-def rows_of(document: Any, names: Sequence[str]) -> list[Row]:
-    """An object or an array is a row, and an array of those is many. `names` are for arrays."""
+def records_of(document: Any) -> list[Any]:
+    """An object or an array is a record, and an array of those is many."""
     many = isinstance(document, list) and (not document or isinstance(document[0], dict | list))
-    return [_row(record, names) for record in (document if many else [document])]
+    return document if many else [document]
 
 
-def _row(record: Any, names: Sequence[str]) -> Row:
+def row_of(record: Any, names: Sequence[str]) -> Row:
+    """`names` are for the values of an array."""
     cells: dict[str, tuple[Path, Any]] = {}
     if isinstance(record, dict):
         _flatten(((key, key, value) for key, value in record.items()), (), cells)

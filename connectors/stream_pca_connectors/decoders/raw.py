@@ -20,7 +20,8 @@ from stream_pca_connectors.decoders.decoded import (
 from stream_pca_connectors.selection import Selection
 
 _TEXT = re.compile(rb"[ -~\s]{16,}")
-"""JSON or CSV of the right length would pass for floats. Real ones are never all printable."""
+"""JSON or CSV of the right length would pass for floats, which are seldom all printable."""
+_SURELY_TEXT = re.compile(rb"\s*[\[{][ -~\s]{14,}[\]}]\s*|[-+\d.,;eE\s]{16,}")
 
 
 class RawDecoder:
@@ -84,9 +85,14 @@ class RawDecoder:
             index: f"its {sizes[index]:,} bytes are not {expected} values"
             for index in np.flatnonzero(bad).tolist()
         }
+        if messages and _SURELY_TEXT.fullmatch(messages[0]):  # to look at all would be slow
+            texts = [
+                index for index, message in enumerate(messages) if _SURELY_TEXT.fullmatch(message)
+            ]
+            faults |= dict.fromkeys(texts, f"it is text, not {self._dtype.name} values")
         if faults:
             messages = [message for index, message in enumerate(messages) if index not in faults]
-            counts[bad] = 0
+            counts[list(faults)] = 0
         table = np.frombuffer(b"".join(messages), self._dtype).reshape(-1, width)
         others = {name: table[:, self._places[name]] for name in self.left_out}
         carried = None

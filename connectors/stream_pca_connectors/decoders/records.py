@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from stream_pca_connectors.decoders.decoded import (
     lacks_majority,
     position_names,
 )
-from stream_pca_connectors.decoders.fields import TOO_DEEP, Row, kind_of, rows_of
+from stream_pca_connectors.decoders.fields import TOO_DEEP, Row, kind_of, records_of, row_of
 from stream_pca_connectors.decoders.layout import Layout
 from stream_pca_connectors.decoders.shape import Shape, tree_of
 from stream_pca_connectors.selection import Selection
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Parser = Callable[[bytes], Any]
-MISFITS = (msgspec.MsgspecError, ValueError, RecursionError, OverflowError)
+MISFITS = (BadMessageError, msgspec.MsgspecError, ValueError, RecursionError, OverflowError)
 SURVEY_CELLS = 20_000
 """How much is read field by field, to learn about new fields, before the fast path tries again."""
 CHUNK_CELLS = 8192
@@ -54,6 +55,8 @@ class RecordDecoder:
     def __init__(self, selection: Selection, *, grow: bool = True, names: Sequence[str] = ()):
         self._layout, self._names = Layout(selection, grow=grow), tuple(names)
         self._state: Any = None
+        self._scattered = False
+        """Whether wide objects have been seen with their keys in changing order."""
 
     def _documents(self, message: bytes) -> list[Any]:
         """The plain values in a message, or a `BadMessageError`."""
@@ -122,6 +125,9 @@ class RecordDecoder:
         if self._layout.settled:
             self._layout.check_names()
 
+    def _records(self, message: bytes) -> list[Any]:
+        return [record for each in self._documents(bytes(message)) for record in records_of(each)]
+
     def _read(
         self, messages: Sequence[bytes], indexes: Iterable[int]
     ) -> tuple[dict[int, list[Row]], dict[int, str]]:
@@ -129,8 +135,7 @@ class RecordDecoder:
         rows, faults = {}, {}
         for index in indexes:
             try:
-                documents = self._documents(bytes(messages[index]))
-                if found := [row for each in documents for row in rows_of(each, self._names)]:
+                if found := [row_of(each, self._names) for each in self._records(messages[index])]:
                     rows[index] = found
             except BadMessageError as error:
                 faults[index] = str(error)
@@ -181,22 +186,42 @@ class RecordDecoder:
             self._columns = None if bare else layout.columns
         self._state = layout.state()
 
+    def _parsers_for(self, messages: Sequence[bytes]) -> tuple[Parser, Parser]:
+        shape = self._shape
+        if messages and shape.is_wide and not self._scattered:
+            with contextlib.suppress(*MISFITS):
+                sample = self._records(messages[len(messages) // 2])
+                self._scattered = any(map(shape.is_scattered, sample[-1:]))
+        if not self._scattered:
+            return self._parse, self._parse_many
+
+        def many(message: bytes) -> list[Any]:
+            records = map(shape.in_order, self._records(message))
+            return [msgspec.convert(record, shape.type, strict=False) for record in records]
+
+        def one(message: bytes) -> Any:
+            [record] = many(message)
+            return record
+
+        return one, many
+
     def _fast(self, messages: Sequence[bytes]) -> _Pass:
         width = len(self._layout.columns)
         step = max(8, CHUNK_CELLS // max(1, width, len(self._layout.fields)))
         cells: dict[str, list[Any]] = {name: [] for name in self._kept}
         counts, misfits, blocks = np.ones(len(messages), np.int64), [], [np.empty((0, width))]
+        parse, parse_many = self._parsers_for(messages)
         for start in range(0, len(messages), step):
             chunk = messages[start : start + step]
             records: list[Any] = []
-            parsed, surplus = map(self._parse, chunk), 0
+            parsed, surplus = map(parse, chunk), 0
             while len(records) - surplus < len(chunk):
                 try:
                     records.extend(parsed)  # keeps what it has taken when it fails
                 except MISFITS:
                     index = start + len(records) - surplus
                     try:
-                        several = self._parse_many(messages[index])
+                        several = parse_many(messages[index])
                     except MISFITS:
                         several = []
                         misfits.append(index)

@@ -8,6 +8,7 @@ import functools
 import http.client
 import json
 import ssl
+import time
 import urllib.error
 import urllib.request
 from typing import Any
@@ -40,15 +41,19 @@ class Registry:
             raise SourceError(f"cannot load the truststore {authority}: {error}") from None
         except ValueError:
             raise SourceError("--schema-registry takes a URL such as https://host:8081") from None
-        self._cached = functools.lru_cache(maxsize=10_000)(self._look_up)
+        self._schemas: dict[int, Any] = {}
+        # A miss holds for a second only: a registry's replica may not have a new schema yet.
+        self._recent = functools.lru_cache(maxsize=10_000)(self._look_up)
 
     def schema(self, number: int) -> Any:
-        schema, fault = self._cached(number)
-        if fault:
-            raise BadMessageError(fault)
-        return schema
+        if number not in self._schemas:
+            schema, fault = self._recent(number, int(time.monotonic()))
+            if fault:
+                raise BadMessageError(fault)
+            self._schemas[number] = schema
+        return self._schemas[number]
 
-    def _look_up(self, number: int) -> tuple[Any, str | None]:
+    def _look_up(self, number: int, _second: int) -> tuple[Any, str | None]:
         answer = self._get(f"/schemas/ids/{number}")
         if answer is None:
             return None, f"the registry has no schema {number}"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from itertools import starmap
+from itertools import pairwise, starmap
 from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Tree = dict[str | int, "Field | Tree"]
+MOST_HOPS = 128
+"""msgspec looks for a key by going round the fields from the one before. Past so many steps a
+key, it is quicker to parse to a dict and put that in order."""
 _TEXT = str | list[str | bool | None] | None
 _NOTHING = Annotated[str, Meta(max_length=0)] | Annotated[list[None], Meta(max_length=0)] | None
 
@@ -78,17 +81,18 @@ class Shape:
             places = next(n for n in range(len(tree) + 1) if n not in tree)
             entries = [(place, tree[place]) for place in range(places)]
         else:
-            entries = sorted(tree.items(), key=lambda entry: not _is_scalar_column(entry[1]))
-            entries = [entry for entry in entries if _is_plain(str(entry[0]))]
-        self._children: list[tuple[Any, Shape]] = []
+            entries = [entry for entry in tree.items() if _is_plain(str(entry[0]))]
+        self._slots = {key: slot for slot, (key, _) in enumerate(entries)}
+        self._absent: dict[str | int, Any] = {}
+        self._children: dict[str | int, Shape] = {}
         self._vectors: list[tuple[Any, Field, Any, Any]] = []
         self._others: list[tuple[Any, Field, bool]] = []
         specs, slots, columns = [], [], []
-        for slot, (_, entry) in enumerate(entries):
+        for slot, (key, entry) in enumerate(entries):
             get = attrgetter(f"f{slot}")
             if isinstance(entry, dict):
-                self._children.append((get, Shape(entry, kept)))
-                kind, absent = self._children[-1][1].type | None, None
+                self._children[key] = Shape(entry, kept)
+                kind, absent = self._children[key].type | None, None
             else:
                 kind, absent = _leaf(entry)
                 if _is_scalar_column(entry):
@@ -98,6 +102,7 @@ class Shape:
                     self._vectors.append((get, entry, _index(entry.elements), _index(entry.places)))
                 if entry.name in kept or (entry.kind == TEXT and not entry.places):
                     self._others.append((get, entry, entry.name in kept))
+            self._absent[key] = absent
             specs.append((f"f{slot}", kind) if exact else (f"f{slot}", kind, absent))
         self.type: Any = msgspec.defstruct(
             "Record",
@@ -112,6 +117,31 @@ class Shape:
         if 0 < len(slots) < len(entries):
             run = _index(slots)
             self._pick = itemgetter(run) if isinstance(run, slice) else itemgetter(*run)
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self._slots) > MOST_HOPS or any(c.is_wide for c in self._children.values())
+
+    def is_scattered(self, record: Any) -> bool:
+        """Whether a plain record's keys are so far out of order that parsing it is quadratic."""
+        if isinstance(record, dict):
+            slots = [self._slots[key] for key in record if key in self._slots]
+            hops = sum((b - a) % len(self._slots) for a, b in pairwise(slots))
+            if hops > max(MOST_HOPS * len(slots), 2 * len(self._slots)):
+                return True
+        return any(child.is_scattered(record[key]) for key, child in self._present(record))
+
+    def in_order(self, record: Any) -> Any:
+        """A plain record, which this uses up, with its keys in the order of the fields."""
+        for key, child in self._present(record):
+            record[key] = child.in_order(record[key])
+        return self._absent | record if isinstance(record, dict) else record
+
+    def _present(self, record: Any) -> list[tuple[Any, Shape]]:
+        if not isinstance(record, dict | list):
+            return []
+        keys = range(len(record)) if isinstance(record, list) else record
+        return [(key, child) for key, child in self._children.items() if key in keys]
 
     def extract(
         self, records: list[Any], values: NDArray[np.float64], cells: dict[str, list[Any]]
@@ -134,8 +164,8 @@ class Shape:
                 each.votes[TEXT] += len(column) - column.count(None)
             if keep:
                 cells[each.name] += column
-        for get, child in self._children:
-            absent = child.type()
+        for key, child in self._children.items():
+            get, absent = attrgetter(f"f{self._slots[key]}"), child.type()
             child.extract([absent if r is None else r for r in map(get, records)], values, cells)
 
 

@@ -20,6 +20,7 @@ from stream_pca.service.progress import Gauge, Watcher
 from stream_pca.service.signals import Stop, WaitEndedError
 from stream_pca.service.ticks import Ticks
 from stream_pca_connectors import opening
+from stream_pca_connectors.kafka.positions import LostRecordsError
 from stream_pca_connectors.protocol import Batch, Position, Source, SourceError
 
 if TYPE_CHECKING:
@@ -180,6 +181,8 @@ class Run:
         """Skip what the starting model has read of this source, if it has read any."""
         try:
             self.source.seek(position)
+        except LostRecordsError:
+            raise
         except SourceError as error:
             cause = str(error).partition(";")[0]
             log.info("reading from the start, as the model's position does not apply: %s", cause)
@@ -272,6 +275,8 @@ class Run:
             if self._publisher:
                 self._publisher.publish(self.options.publish_key or self._name(), result)
             self._exported = rows
+        elif self._publisher:
+            self._publisher.retry()
 
     def _name(self) -> str:
         names = (PurePosixPath(urlsplit(source).path).name for source in self._sources)

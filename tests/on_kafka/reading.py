@@ -18,6 +18,10 @@ def numbered(numbers):
     return [json.dumps({"a": number, "b": number % 7}).encode() for number in numbers]
 
 
+def objects(rows):
+    return [json.dumps(dict(zip("abcd", row, strict=True))).encode() for row in rows.tolist()]
+
+
 def filled(broker, count, partitions=1):
     topic = broker.create_topic(partitions)
     broker.produce(topic, numbered(range(count)))

@@ -39,13 +39,30 @@ def test_a_message_met_again_after_a_kill_is_kept_and_counted_once(broker, tmp_p
     assert position["set_aside"] == 10
 
 
-def test_a_half_written_letter_does_not_spoil_the_next(broker, tmp_path):
+@pytest.mark.parametrize(
+    ("before", "left"), [('{"topic":"t', []), ('a note\n{"to', ["a note"]), ("a note", ["a note"])]
+)
+def test_a_half_written_letter_is_removed_and_nothing_else(broker, tmp_path, before, left):
     topic, path = filled(broker, 5), tmp_path / "bad.jsonl"
     broker.produce(topic, [b"x"])
-    path.write_text('{"topic": "t')
+    path.write_text(before)
     with opened(broker.url(topic), dead_letters=str(path)) as source:
         numbers(source)
-    assert json.loads(path.read_text().splitlines()[1])["value"] == "x"
+    *others, letter = path.read_text().splitlines()
+    assert (others, json.loads(letter)["value"]) == (left, "x")
+
+
+def test_a_letter_too_large_for_its_topic_is_cut_and_the_stream_goes_on(broker):
+    topic, dead = filled(broker, 30), broker.create_topic(configs={"max.message.bytes": "1000"})
+    broker.produce(topic, [b"a", b"x" * 2400, b"b", *numbered([30])])
+    with opened(broker.url(topic), dead_letters=broker.url(dead)) as source:
+        assert numbers(source) == list(range(31))
+    kept = consumed(broker, dead, 3)
+    assert [(each.value, dict(each.headers).get("cut_from_bytes")) for each in kept] == [
+        (b"a", None),
+        (b"x" * 600, b"2400"),
+        (b"b", None),
+    ]
 
 
 def test_dead_letters_in_a_topic(broker):

@@ -11,16 +11,12 @@ from numpy.testing import assert_allclose
 
 from scripts.soak import Soak
 from stream_pca import StreamingPCA, load, subscribe
-from tests.on_kafka.reading import consumed
+from tests.on_kafka.reading import consumed, objects
 from tests.reference import make_rows
 from tests.service.programs import assert_batch_pca, latest_rows, running, variances, wait_for
 
 ROWS = make_rows(0, 900, 4)
 TIMES = 1.7e9 + np.arange(900.0)
-
-
-def objects(rows):
-    return [json.dumps(dict(zip("abcd", row, strict=True))).encode() for row in rows.tolist()]
 
 
 @pytest.fixture(scope="module")

@@ -100,6 +100,15 @@ def test_retention_deleted_the_saved_offset(broker, caplog):
     assert "42 records are lost" in caplog.text
 
 
+def test_retention_deleted_what_follows_a_starting_model(broker, cli):
+    topic = filled(broker, 30)
+    cli("fit", broker.url(topic), "--columns", "a,b", "-o", "model.npz")
+    broker.produce(topic, numbered(range(30, 100)))
+    delete_records(broker, topic, 72)
+    outcome = cli("fit", broker.url(topic), "--from", "model.npz", status=1)
+    assert "42 records are lost" in outcome.err
+
+
 def test_retention_overtakes_a_running_reader(broker):
     topic = filled(broker, 100)
     with opened(broker.url(topic), follow=True) as source:

@@ -4,12 +4,13 @@ import traceback
 
 import polars as pl
 import pytest
+from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 
-from scripts.broker import PASSWORD, USER
+from scripts.kafka_node import PASSWORD, USER
 from stream_pca_connectors.kafka import open_topic_sink
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.protocol import SourceError
-from tests.on_kafka.reading import filled, numbers, opened, read_all
+from tests.on_kafka.reading import filled, numbered, numbers, opened, read_all, until
 
 
 @pytest.fixture(scope="module")
@@ -19,12 +20,12 @@ def topic(broker):
 
 @pytest.fixture
 def config(broker, tmp_path):
-    def write(protocol, mechanism="PLAIN", password=PASSWORD, more=""):
+    def write(protocol, mechanism="PLAIN", password=PASSWORD, more="", user=USER):
         (tmp_path / "client.properties").write_text(
             f"# as Java's tools take it\nsecurity.protocol = {protocol}\n"
             f"sasl.mechanism: {mechanism}\r\n"
             "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\\n"
-            f'    username="{USER}" \\\n    password="{password}";\n'
+            f'    username="{user}" \\\n    password="{password}";\n'
             f"ssl.truststore.type=PEM\nssl.truststore.location={broker.certificate}\n{more}"
         )
         return str(tmp_path / "client.properties")
@@ -95,3 +96,28 @@ def test_writing_logs_in_too(broker, config, caplog):
     with opened(broker.url(topic)) as source:
         assert numbers(source) == [1, 2]
     assert PASSWORD not in caplog.text
+
+
+@pytest.mark.slow
+def test_a_login_is_renewed_and_a_follower_stops_once_it_is_revoked(broker, config, caplog):
+    def set_password(password):
+        account = UserScramCredentialUpsertion("guest", ScramMechanism.SCRAM_SHA_256, password)
+        with broker.admin() as admin:
+            admin.alter_user_scram_credentials([account])
+
+    set_password("first")
+    caplog.set_level(logging.INFO)
+    topic = filled(broker, 30)
+    url, login = (
+        broker.url(topic, "SASL_PLAINTEXT"),
+        config("SASL_PLAINTEXT", "SCRAM-SHA-256", "first", user="guest"),
+    )
+    with opened(url, follow=True, kafka_config=login, broker_timeout=4) as source:
+        numbers(source, 30)
+        caplog.clear()
+        until(lambda: caplog.text.count("Authenticated as guest") >= 4, source.read)
+        broker.produce(topic, numbered(range(30, 40)))
+        assert numbers(source, 10) == list(range(30, 40))
+        set_password("second")
+        with pytest.raises(SourceError, match="refused the login"):
+            numbers(source, 1)

@@ -90,3 +90,9 @@ def test_bad_properties(tmp_path, text, cause):
     with pytest.raises(SourceError, match=cause) as refusal:
         settings(tmp_path, text)
     assert "secret" not in str(refusal.value)
+
+
+def test_dead_letters_at_another_kind_of_url_are_refused_without_showing_it():
+    with pytest.raises(ValueError, match="a local file") as refusal:
+        KafkaOptions(dead_letters="kafka+ssl://me:secret@broker/letters")
+    assert "secret" not in str(refusal.value)

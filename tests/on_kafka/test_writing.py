@@ -1,14 +1,23 @@
+import itertools
 import json
 from contextlib import closing
+from types import SimpleNamespace
 
+import numpy as np
 import polars as pl
 import pytest
 from kafka.errors import KafkaConnectionError
+from kafka.protocol.admin import AlterClientQuotasRequest
 from kafka.protocol.producer import ProduceRequest
+from kafka.record import default_records
 
+from stream_pca import StreamingPCA, subscribe
 from stream_pca_connectors.kafka import open_publisher, open_topic_sink
+from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.cluster import Cluster
 from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.properties import Properties
+from stream_pca_connectors.kafka.writer import TopicWriter
 from stream_pca_connectors.protocol import SourceError
 from tests.on_kafka.reading import consumed, read_all
 
@@ -38,15 +47,18 @@ def test_a_batch_whose_answer_is_lost_is_stored_once(broker, monkeypatch):
         answer = ask(cluster, request, node)
         if isinstance(request, ProduceRequest) and not lost:
             lost.append(answer)
+            # A slower clock would make longer records, and fewer would fit in the retry.
+            ticking = SimpleNamespace(time=itertools.count(1.7e9).__next__)
+            monkeypatch.setattr(default_records, "time", ticking)
             raise KafkaConnectionError
         return answer
 
     monkeypatch.setattr(Cluster, "ask", lose_the_first_answer)
     url = broker.url("made-by-the-sink")
     with closing(open_topic_sink(url, KafkaOptions())) as sink:
-        sink.write(pl.DataFrame({"a": [1, 2]}))
-        sink.write(pl.DataFrame({"a": [3]}))
-    assert (len(lost), read_all(url)) == (1, [1, 2, 3])
+        sink.write(pl.DataFrame({"a": range(40_000)}))
+        sink.write(pl.DataFrame({"a": [40_000]}))
+    assert (len(lost), read_all(url)) == (1, list(range(40_001)))
 
 
 def test_publishing_is_keyed_and_survives_a_refusal(broker, caplog):
@@ -57,3 +69,45 @@ def test_publishing_is_keyed_and_survives_a_refusal(broker, caplog):
     published = [(record.key, record.value) for record in consumed(broker, topic, 2)]
     assert published == [(b"model", b"1"), (b"model", b"2")]
     assert "too large" in caplog.text
+
+
+def test_a_result_that_could_not_be_published_goes_out_while_the_source_idles(broker, monkeypatch):
+    topic, send = broker.create_topic(), TopicWriter.send
+
+    def fail_once(*_):
+        monkeypatch.setattr(TopicWriter, "send", send)
+        raise SourceError("away")
+
+    monkeypatch.setattr(TopicWriter, "send", fail_once)
+    batches = itertools.chain([np.eye(3)], itertools.repeat(None))
+    options = {"every": "0.01s", "follow": True, "publish": broker.url(topic)}
+    with closing(subscribe(batches, StreamingPCA(), **options)) as bases:
+        next(bases), next(bases)
+        assert json.loads(consumed(broker, topic, 1)[0].value)["rows"] == 3
+
+
+def test_a_compacted_topic_says_why_it_refuses_rows(broker):
+    url = broker.url(broker.create_topic(configs={"cleanup.policy": "compact"}))
+    with (
+        closing(open_topic_sink(url, KafkaOptions())) as sink,
+        pytest.raises(SourceError, match="without key"),
+    ):
+        sink.write(pl.DataFrame({"a": [1]}))
+
+
+@pytest.mark.slow
+def test_a_quota_slows_reading_and_writing_but_is_no_outage(broker, monkeypatch, caplog):
+    topic, count = broker.create_topic(), 4
+    rates = [("producer_byte_rate", 30_000.0, False), ("consumer_byte_rate", 50_000.0, False)]
+    quota = AlterClientQuotasRequest(entries=[([("client-id", topic)], rates)], validate_only=False)
+    with closing(Cluster(Address.parse([broker.url(topic)]), Properties(None), 60)) as cluster:
+        assert not cluster.ask(quota).entries[0].error_code
+    monkeypatch.setenv("KAFKA_CLIENT_ID", topic)
+    with closing(open_topic_sink(broker.url(topic), KafkaOptions(broker_timeout=4))) as sink:
+        for number in range(count):  # no reader ever gets a batch above ten seconds' quota
+            sink.write(pl.DataFrame({"a": [number], "text": ["x" * 150_000]}))
+    assert read_all(broker.url(topic), broker_timeout=4) == list(range(count))
+    assert "ProduceResponse throttled" in caplog.text
+    assert "FetchResponse throttled" in caplog.text
+    assert "is slowing this run" in caplog.text
+    assert "cannot reach" not in caplog.text

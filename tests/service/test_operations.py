@@ -67,7 +67,7 @@ def test_a_signal_ends_a_follower_with_a_snapshot_and_the_result(tmp_path, numbe
 
 def test_a_follower_may_be_stopped_before_any_row(tmp_path):
     with running("fit", tmp_path, "--follow", "--every", "10ms") as process:
-        assert "0 rows" in process.stderr.readline()
+        assert any("0 rows" in line for line in process.stderr)
         process.terminate()
         assert "before there were enough rows" in process.stderr.read()
         assert process.wait() == 0

@@ -12,6 +12,7 @@ from kafka import errors
 from stream_pca_connectors.kafka.cluster import GRACE, RETRY_PAUSE, Cluster, Key, check
 from stream_pca_connectors.kafka.lanes import Lane
 from stream_pca_connectors.kafka.options import EARLIEST, LATEST, KafkaOptions
+from stream_pca_connectors.kafka.positions import LostRecordsError
 from stream_pca_connectors.protocol import Position, SourceError
 
 log = logging.getLogger(__name__)
@@ -103,23 +104,27 @@ class Assignment:
                 "which were already read"
             )
         if lost and not self._options.accept_data_loss:
-            raise SourceError(f"{what}. Use --accept-data-loss to go on from offset {offset}")
+            raise LostRecordsError(f"{what}. Use --accept-data-loss to go on from offset {offset}")
         if lost:
             log.warning("%s. Going on from offset %d", what, offset)
             lane.earlier.append([lane.first, lane.fetched])
             lane.first = lane.fetched = offset
-        lane.epoch = -1
+        if lost < 0 and not self.follow:
+            lane.stop = offset  # the end that it had at the start is gone too
+        lane.epochs = {}
 
     def position(self, unread: Mapping[int, int]) -> Position:
         """`unread` maps a lane to the first offset that was taken from it but not handed on."""
         topics: dict[str, Any] = {
-            name: {"id": topic_id and str(topic_id), "read": {}}
+            name: {"id": topic_id and str(topic_id), "read": {}, "epochs": {}}
             for name, topic_id in self.topic_ids.items()
         }
         for lane in self.lanes:
             following = int(lane.held.offsets[0]) if lane.held else lane.fetched
-            spans = [*lane.earlier, [lane.first, unread.get(lane.index, following)]]
-            topics[lane.topic]["read"][str(lane.partition)] = spans
+            following = unread.get(lane.index, following)
+            topic, partition = topics[lane.topic], str(lane.partition)
+            topic["read"][partition] = [*lane.earlier, [lane.first, following]]
+            topic["epochs"][partition] = lane.epoch_before(following)
         return {
             "kind": "kafka",
             "cluster": self._cluster_id,
@@ -151,8 +156,9 @@ class Assignment:
                     f"give the same --partitions. {_AFRESH}"
                 )
         for lane in self.lanes:
-            spans = topics[lane.topic]["read"].get(str(lane.partition), [[0, 0]])
-            *lane.earlier, (lane.first, lane.fetched) = spans
+            saved, partition = topics[lane.topic], str(lane.partition)
+            *lane.earlier, (lane.first, lane.fetched) = saved["read"].get(partition, [[0, 0]])
+            lane.epochs = {saved["epochs"].get(partition, -1): lane.fetched - 1}
         # Find out now, before more is learned, whether the saved offsets are still there.
         firsts = self.cluster.offsets_at([lane.key for lane in self.lanes], EARLIEST)
         for lane in self.lanes:

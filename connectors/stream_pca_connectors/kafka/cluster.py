@@ -7,6 +7,7 @@ from the old one. There is no thread here. The network moves only inside `Cluste
 
 from __future__ import annotations
 
+import functools
 import itertools
 import logging
 import time
@@ -20,7 +21,7 @@ from kafka.protocol.consumer import ListOffsetsRequest
 from kafka.protocol.metadata import MetadataRequest
 
 from stream_pca_connectors.kafka.address import Address
-from stream_pca_connectors.kafka.frames import MAX_RESPONSE, receive_whole_frames
+from stream_pca_connectors.kafka.frames import MAX_RESPONSE, is_throttled, receive_whole_frames
 from stream_pca_connectors.kafka.properties import Properties
 from stream_pca_connectors.kafka.security import client_settings
 from stream_pca_connectors.protocol import SourceError
@@ -35,6 +36,7 @@ RETRY_PAUSE = 0.25
 GRACE = 2.0
 """Seconds of failure that pass without a word: about what an election takes."""
 REQUEST_TIMEOUT = 15.0
+QUIET_STEP = 0.05
 
 
 class Cluster:
@@ -51,31 +53,52 @@ class Cluster:
             receive_message_max_bytes=MAX_RESPONSE,
             **settings,
         )
-        self._turn = 0
+        self._passed_over: dict[int | str, float] = {}
+        """Node -> when it last failed, or had had its turn."""
+        self._said_throttled = False
         self.id: str | None = None
         self.topics: dict[str, Any] = {}
         """Name -> the topic's entry in the last metadata response."""
         self.leaders: dict[Key, int] = {}
+        self.epochs: dict[Key, int] = {}
+        """Each leader's epoch. A request names it, so that a broker of another mind refuses."""
 
-    def send(self, request: Any, node: int | None = None) -> Any:
+    def send(self, request: Any, node: int | str | None = None) -> Any:
         """A future of the response. With no `node`, any broker will do."""
-        known = self._manager.cluster
-        nodes = [each.node_id for each in (*known.brokers(), *known.bootstrap_brokers())]
+        node = self._any_node() if node is None else node
         try:
-            connection = self._manager.get_connection(
-                nodes[self._turn % len(nodes)] if node is None else node,
-                refresh_metadata_on_err=False,
-            )
+            connection = self._manager.get_connection(node, refresh_metadata_on_err=False)
             receive_whole_frames(connection)
-            future = connection.send_request(request)
+            if connection.paused:
+                future = self.spawn(functools.partial(self._send_later, connection, request))
+            else:
+                future = connection.send_request(request)
         except errors.KafkaError as error:
             future = Future().failure(error)
-        if node is None:
-            future.add_errback(self._try_another)
-        return future
+        future.add_callback(self._note_throttle)
+        return future.add_errback(lambda _: self.pass_over(node))
 
-    def _try_another(self, _: Exception) -> None:
-        self._turn += 1
+    def _note_throttle(self, response: Any) -> None:
+        if getattr(response, "throttle_time_ms", 0) > GRACE * 1000 and not self._said_throttled:
+            log.warning(
+                "a quota of the Kafka brokers at %s is slowing this run", self.address.brokers
+            )
+            self._said_throttled = True
+
+    async def _send_later(self, connection: Any, request: Any) -> Any:
+        """A broker that enforces a quota has told us how long to keep quiet."""
+        while connection.paused and not connection.closed:
+            await self.sleep(QUIET_STEP)
+        return await connection.send_request(request)
+
+    def _any_node(self) -> int | str:
+        known = self._manager.cluster
+        nodes: list[int | str] = [n.node_id for n in (*known.brokers(), *known.bootstrap_brokers())]
+        return min(nodes, key=lambda node: self._passed_over.get(node, 0))
+
+    def pass_over(self, node: int | str | None = None) -> None:
+        """Where any broker will do, turn to all the others before this one, or the present one."""
+        self._passed_over[self._any_node() if node is None else node] = time.monotonic()
 
     def wait(self, futures: Iterable[Any], seconds: float) -> None:
         """Run the network until one of the futures is done, or for so long."""
@@ -89,18 +112,24 @@ class Cluster:
                 return
             self._net.poll(timeout_ms=left * 1000)
 
-    def spawn(self, task: Callable[[], Awaitable[None]]) -> Any:
+    def spawn(self, task: Callable[[], Awaitable[Any]]) -> Any:
         """Have `wait` also run a coroutine, which may await `send` and `sleep`."""
         return self._manager.call_soon(task)
 
     def sleep(self, seconds: float) -> Any:
         return self._net.sleep(seconds)
 
-    def ask(self, request: Any, node: int | None = None) -> Any:
+    def ask(self, request: Any, node: int | str | None = None) -> Any:
+        """The response. One silent broker does not use up the time that the others need."""
+        node = self._any_node() if node is None else node
+        while is_throttled(self._manager, node):
+            self.wait([], QUIET_STEP)
         future = self.send(request, node)
-        self.wait([future], min(self.timeout, REQUEST_TIMEOUT))
+        shares = 2 if len(self._manager.cluster.brokers() or self.address.servers) > 1 else 1
+        self.wait([future], min(self.timeout / shares, REQUEST_TIMEOUT))
         if not future.is_done:
-            self._turn += 1
+            self._manager.close(node)
+            self.pass_over(node)
             raise errors.RequestTimedOutError("no answer")
         if future.failed():
             raise future.exception
@@ -116,8 +145,10 @@ class Cluster:
                 if cause is None or not isinstance(error, errors.NodeNotReadyError):
                     cause = error  # waiting to reconnect says nothing about why
             waited = time.monotonic() - began
-            if _is_final(cause) or waited >= self.timeout:
+            if is_final(cause) or waited >= self.timeout:
                 raise SourceError(self.explain(cause))
+            if isinstance(cause, errors.InvalidMetadataError) and _is_answer(cause):
+                self.pass_over()  # what it says of the leaders may be stale
             if waited > GRACE and not said:
                 log.warning("%s. Trying for %g s", self.explain(cause), self.timeout)
                 said = True
@@ -129,8 +160,7 @@ class Cluster:
             return f"{where} refused the login; check the user name, password and sasl.mechanism"
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             return f"{where} have a certificate that is not trusted ({error}); see ssl.ca.location"
-        timed_out = isinstance(error, errors.RequestTimedOutError)
-        if isinstance(error, errors.BrokerResponseError) and not timed_out:
+        if _is_answer(error):
             return f"{where} answered {error}"
         return (
             f"cannot reach {where} ({error}); check the address, that they are running, "
@@ -146,12 +176,16 @@ class Cluster:
             raise errors.BrokerNotAvailableError("the cluster is still starting")
         self._manager.cluster.update_metadata(response)
         self.id = response.cluster_id
-        self.topics = {topic.name: topic for topic in response.topics}
-        self.leaders = {
-            (topic.name, partition.partition_index): partition.leader_id
-            for topic in response.topics
-            for partition in topic.partitions
-        }
+        for topic in response.topics:
+            before = self.topics.get(topic.name, topic)
+            if topic.topic_id and topic.topic_id != before.topic_id:  # its epochs may begin anew
+                for key in [key for key in self.leaders if key[0] == topic.name]:
+                    del self.leaders[key], self.epochs[key]
+            self.topics[topic.name] = topic
+            for partition in topic.partitions:
+                key, epoch = (topic.name, partition.partition_index), partition.leader_epoch
+                if not 0 <= epoch < self.epochs.get(key, -1):  # else this broker is behind
+                    self.leaders[key], self.epochs[key] = partition.leader_id, epoch
 
     def refresh(self) -> None:
         self.note_metadata(self.ask(self.metadata_request()))
@@ -175,8 +209,12 @@ class Cluster:
                     topic_type(
                         name=name,
                         partitions=[
-                            topic_type.ListOffsetsPartition(partition_index=n, timestamp=timestamp)
-                            for _, n in group
+                            topic_type.ListOffsetsPartition(
+                                partition_index=key[1],
+                                current_leader_epoch=self.epochs[key],
+                                timestamp=timestamp,
+                            )
+                            for key in group
                         ],
                     )
                     for name, group in itertools.groupby(own, key=lambda key: key[0])
@@ -202,7 +240,12 @@ def check(error_code: int, subject: str) -> None:
         raise errors.for_code(error_code)(subject)
 
 
-def _is_final(error: BaseException) -> bool:
+def _is_answer(error: BaseException) -> bool:
+    silence = isinstance(error, errors.RequestTimedOutError)
+    return isinstance(error, errors.BrokerResponseError) and not silence
+
+
+def is_final(error: BaseException) -> bool:
     refusals = (errors.BrokerResponseError, errors.IncompatibleBrokerVersion)
     refused = isinstance(error, refusals) and not isinstance(error, errors.RetriableError)
     return refused or "CERTIFICATE_VERIFY_FAILED" in str(error)

@@ -17,8 +17,12 @@ import msgspec
 
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.positions import next_offsets
-from stream_pca_connectors.kafka.writer import TopicWriter
+from stream_pca_connectors.kafka.writer import TooLargeError, TopicWriter
 from stream_pca_connectors.protocol import Position, SourceError
+
+Identity = tuple[str, int, int, int]
+_OPENING = b'{"topic":"'
+"""How each of our lines begins."""
 
 
 class Letter(msgspec.Struct, omit_defaults=True):
@@ -43,16 +47,22 @@ class Letter(msgspec.Struct, omit_defaults=True):
         return (self.value or "").encode() or base64.b64decode(self.value_base64 or "")
 
     @property
-    def identity(self) -> tuple[str, int, int, int]:
+    def identity(self) -> Identity:
         return self.topic, self.partition, self.offset, self.timestamp
 
 
+def _identity(line: bytes) -> Identity | None:
+    with contextlib.suppress(ValueError, msgspec.DecodeError):
+        return msgspec.json.decode(line, type=Letter).identity
+    return None
+
+
 class LetterFile:
-    """Appends, and never removes anything."""
+    """Appends, and removes nothing but a letter that a kill or a full disk cut short."""
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._kept: set[tuple[str, int, int, int]] | None = None
+        self._kept: set[Identity] | None = None
         self._synced = 0
         self._dirty = True
         with self._explained():
@@ -69,7 +79,7 @@ class LetterFile:
     def resume(self, mark: int) -> None:
         self._synced = mark
 
-    def _recover(self) -> set[tuple[str, int, int, int]]:
+    def _recover(self) -> set[Identity]:
         """The letters written after the mark, by a run that was killed."""
         kept, line = set(), b"\n"
         if self._regular:
@@ -77,10 +87,13 @@ class LetterFile:
                 size = os.fstat(file.fileno()).st_size
                 file.seek(max(0, self._synced - 1) if self._synced <= size else 0)
                 for line in file:
-                    with contextlib.suppress(ValueError, msgspec.DecodeError):
-                        kept.add(msgspec.json.decode(line, type=Letter).identity)
+                    if identity := _identity(line):
+                        kept.add(identity)
         if not line.endswith(b"\n"):
-            self._file.write(b"\n")
+            if _OPENING.startswith(line[: len(_OPENING)]) and _identity(line) is None:
+                self._file.truncate(size - len(line))
+            else:
+                self._file.write(b"\n")
         return kept
 
     def write(self, letters: Sequence[Letter]) -> None:
@@ -122,7 +135,17 @@ class LetterTopic:
     def write(self, letters: Sequence[Letter]) -> None:
         names = ("topic", "partition", "offset", "timestamp", "reason")
         headers = [[(n, str(getattr(each, n)).encode()) for n in names] for each in letters]
-        self._writer.send([letter.message for letter in letters], headers=headers)
+        values, sent = [letter.message for letter in letters], 0
+        while True:
+            try:
+                return self._writer.send(values[sent:], headers=headers[sent:])
+            except TooLargeError as error:  # its beginning is kept, so that the stream can go on
+                sent += error.index
+                if not values[sent]:
+                    raise
+                if len(headers[sent]) == len(names):
+                    headers[sent].append(("cut_from_bytes", b"%d" % len(values[sent])))
+                values[sent] = values[sent][: len(values[sent]) // 2]
 
     def sync(self, read: Position) -> int:
         return 0

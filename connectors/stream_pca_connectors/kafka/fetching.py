@@ -11,8 +11,8 @@ from kafka import errors
 from kafka.protocol.consumer import FetchRequest
 
 from stream_pca_connectors.kafka.assignment import Assignment
-from stream_pca_connectors.kafka.cluster import GRACE, READ_COMMITTED, RETRY_PAUSE, check
-from stream_pca_connectors.kafka.lanes import Lane, take_all, take_by_time
+from stream_pca_connectors.kafka.cluster import GRACE, READ_COMMITTED, RETRY_PAUSE, check, is_final
+from stream_pca_connectors.kafka.lanes import NO_END, Lane, take_all, take_by_time
 from stream_pca_connectors.kafka.options import EARLIEST, LATEST
 from stream_pca_connectors.kafka.records import Messages, UnreadableBatchError, unpack
 from stream_pca_connectors.protocol import SourceError
@@ -23,6 +23,8 @@ FETCH_BYTES = 2**22
 """Shared among the partitions. It fits a socket's buffer, so it arrives while we decode."""
 MIN_PARTITION_BYTES = 2**16
 METADATA_EVERY = 2.0
+SECOND_OPINION = 10
+"""Every so many times another broker is asked: one cut off from the rest believes it leads."""
 IDLE_WAIT_MS, TRICKLE_WAIT_MS = 500, 25
 
 
@@ -36,6 +38,7 @@ class Fetcher:
         self._fetches: dict[int, tuple[Any, list[Lane]]] = {}
         self._metadata: Any = None
         self._metadata_due = time.monotonic() + METADATA_EVERY
+        self._asked = 0
         self._retry_at: dict[int, float] = {}
         self._failing: dict[int, Exception] = {}
         """Lane -> why its last fetch failed."""
@@ -71,6 +74,9 @@ class Fetcher:
     def _send(self) -> None:
         now, share = time.monotonic(), self._share
         if self._metadata is None and now >= self._metadata_due:
+            self._asked += 1
+            if self._failing or self._asked % SECOND_OPINION == 0:
+                self._cluster.pass_over()
             self._metadata = self._cluster.send(self._cluster.metadata_request())
         in_flight = {lane.index for _, lanes in self._fetches.values() for lane in lanes}
         wanted = defaultdict(list)
@@ -100,7 +106,8 @@ class Fetcher:
                 FetchRequest.FetchTopic.FetchPartition(
                     partition=lane.partition,
                     fetch_offset=lane.fetched,
-                    last_fetched_epoch=lane.epoch,
+                    current_leader_epoch=self._cluster.epochs[lane.key],
+                    last_fetched_epoch=lane.epoch_before(lane.fetched),
                     partition_max_bytes=max(share, lane.batch_size),
                 )
             )
@@ -147,7 +154,7 @@ class Fetcher:
                 try:
                     check(part.error_code, str(lane))
                 except errors.OffsetOutOfRangeError:
-                    self._out_of_range(lane)
+                    self._out_of_range(node, lane)
                 except errors.AuthorizationError as error:
                     raise SourceError(self._cluster.explain(error)) from None
                 except errors.KafkaError as error:
@@ -155,10 +162,14 @@ class Fetcher:
                 else:
                     self._failing.pop(lane.index, None)
                     self._fill(lane, part, share)
+                    if lane.available <= lane.fetched < lane.stop < NO_END:
+                        shrunk = f"{lane} no longer reaches offset {lane.stop}"
+                        self._fail(node, [lane], errors.OffsetNotAvailableError(shrunk))
 
     def _fill(self, lane: Lane, part: Any, share: int) -> None:
         if part.diverging_epoch is not None and part.diverging_epoch.end_offset >= 0:
-            self._assignment.move(lane, min(lane.fetched, part.diverging_epoch.end_offset))
+            if not lane.held:
+                self._assignment.move(lane, min(lane.fetched, part.diverging_epoch.end_offset))
             return
         lane.available = part.last_stable_offset
         if not part.records:
@@ -173,17 +184,19 @@ class Fetcher:
             return
         lane.held = Messages.join([lane.held, got.messages])
         lane.message_size = got.size / max(1, len(got.messages))
-        lane.fetched, lane.epoch, lane.served = got.next_offset, got.leader_epoch, time.monotonic()
+        lane.epochs = got.epochs | lane.epochs
+        lane.fetched, lane.served = got.next_offset, time.monotonic()
         self._flowing = True
 
-    def _out_of_range(self, lane: Lane) -> None:
+    def _out_of_range(self, node: int, lane: Lane) -> None:
         if lane.held:  # what was fetched before the loss is read first
             return
         first = self._cluster.offsets_at([lane.key], EARLIEST)[lane.key]
         last = self._cluster.offsets_at([lane.key], LATEST)[lane.key]
         self._assignment.review()
-        if not first <= lane.fetched <= last:
-            self._assignment.move(lane, first if lane.fetched < first else last)
+        if first <= lane.fetched <= last:  # then it is the epoch that the broker does not know
+            self._retry_at[node] = time.monotonic() + RETRY_PAUSE
+        self._assignment.move(lane, min(max(first, lane.fetched), last))
 
     def _fail(self, node: int, lanes: list[Lane], error: Exception) -> None:
         now = time.monotonic()
@@ -200,8 +213,10 @@ class Fetcher:
             self._said_gone, self._failing_for = False, 0.0
             return
         cause, waited = next(iter(self._failing.values())), self._failing_for
-        if waited > self._cluster.timeout and not self._assignment.follow:
-            raise SourceError(self._cluster.explain(cause))
+        refusal = next(filter(is_final, self._failing.values()), None)
+        # A broker that is still starting may refuse a login that it will take a moment later.
+        if waited > self._cluster.timeout and (refusal or not self._assignment.follow):
+            raise SourceError(self._cluster.explain(refusal or cause))
         if waited > GRACE and not self._said_gone:
             log.warning("%s. Waiting for them", self._cluster.explain(cause))
             self._said_gone = True

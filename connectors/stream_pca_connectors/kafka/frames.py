@@ -62,6 +62,12 @@ class _Receiver:
         return complete, None if complete else failure
 
 
+def is_throttled(manager: Any, node: int | str) -> bool:
+    """Whether this broker has asked for a pause, under a quota, that has not yet passed."""
+    connection = manager._conns.get(node)
+    return connection is not None and "throttle" in connection.paused
+
+
 def receive_whole_frames(connection: Any) -> None:
     """Have a connection read in this way from the moment it is made."""
     made = connection.connection_made

@@ -9,12 +9,12 @@ from kafka import errors
 from kafka.protocol.consumer import OffsetCommitRequest
 from kafka.protocol.metadata import FindCoordinatorRequest
 
-from stream_pca_connectors.kafka.cluster import RETRY_PAUSE, Cluster, check
+from stream_pca_connectors.kafka.cluster import RETRY_PAUSE, Cluster, check, is_final
 from stream_pca_connectors.protocol import Position
 
 log = logging.getLogger(__name__)
-ATTEMPTS = 20
-"""A cluster's first commit has to wait until its offsets topic is made."""
+QUIET_ATTEMPTS = 60
+"""A commit has to wait for a new coordinator, and a cluster's first for its offsets topic."""
 
 
 class Group:
@@ -45,12 +45,14 @@ class Group:
                 await self._send(position)
             except (errors.KafkaError, OSError) as error:
                 failures += 1
-                if failures == ATTEMPTS or not getattr(error, "retriable", True):
+                if is_final(error):
                     self._warn(error)
                     return
+                if failures == QUIET_ATTEMPTS:
+                    self._warn(error)
                 await self._cluster.sleep(RETRY_PAUSE)
             else:
-                self._warned = False
+                self._warned, failures = False, 0
                 if self._next is position:
                     self._next = None
 

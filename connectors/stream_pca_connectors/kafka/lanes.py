@@ -25,10 +25,10 @@ class Lane:
     """Where the present unbroken stretch of reading began."""
     earlier: list[list[int]] = field(default_factory=list)
     """The [first, next) stretches before it: a data loss or a merge lies between them."""
-    epoch: int = -1
-    """The leader epoch of the last batch, by which a broker can tell that its log differs."""
+    epochs: dict[int, int] = field(default_factory=dict)
+    """Leader epoch -> an offset of it: the first that was fetched, or the last before a resume."""
     stop: int = NO_END
-    available: int = NO_END
+    available: int = 0
     """The offset up to which the broker last said it has committed records."""
     held: Messages = NO_MESSAGES
     message_size: float = 0.0
@@ -46,6 +46,10 @@ class Lane:
     @property
     def behind(self) -> int:
         return max(0, min(self.available, self.stop) - self.fetched)
+
+    def epoch_before(self, offset: int) -> int:
+        """The epoch of the last record before `offset`. By it a broker sees if its log differs."""
+        return max((epoch for epoch, first in self.epochs.items() if first < offset), default=-1)
 
     def take(self, count: int) -> Messages:
         taken, self.held = self.held[:count], self.held[count:]

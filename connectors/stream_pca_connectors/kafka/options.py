@@ -75,6 +75,8 @@ class KafkaOptions:
                 raise ValueError("--vector-length must be positive, and match --message-fields")
         if len(set(self.message_fields)) < len(self.message_fields):
             raise ValueError("--message-fields holds a name twice")
+        if re.match(r"(?!kafka://)[\w+.-]+://", str(self.dead_letters)):  # may hold a password
+            raise ValueError("--dead-letters takes a local file, or kafka://host:port/topic")
         if not 0 < self.broker_timeout <= 86400:
             raise ValueError("--broker-timeout must be above 0, and at most 86400 seconds")
         self.chosen_partitions()

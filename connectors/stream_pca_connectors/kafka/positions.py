@@ -12,6 +12,10 @@ from collections.abc import Iterator, Mapping
 from stream_pca_connectors.protocol import Position, SourceError
 
 
+class LostRecordsError(SourceError):
+    """A position is of this topic, but the records at it are gone."""
+
+
 def _spans(position: Position) -> Iterator[tuple[str, str, list[list[int]]]]:
     for name, topic in position["topics"].items():
         for partition, spans in topic["read"].items():
@@ -60,11 +64,14 @@ def join_positions(positions: Mapping[str, Position]) -> Position | None:
         if any(position[key] != joined[key] for key in ("cluster", "format")):
             return None
         for name, partition, spans in _spans(position):
-            joined["topics"].setdefault(name, {"id": position["topics"][name]["id"], "read": {}})
+            theirs = position["topics"][name]
+            ours = joined["topics"].setdefault(name, theirs | {"read": {}, "epochs": {}})
             if not _comparable(position, joined, name):
                 return None
-            read = joined["topics"][name]["read"]
+            read, epochs = ours["read"], ours["epochs"]
             read[partition] = sorted(read.get(partition, []) + spans, key=lambda span: span[1])
+            if read[partition][-1] is spans[-1]:
+                epochs[partition] = theirs["epochs"][partition]
         for count in ("messages", "set_aside"):
             joined[count] += position[count]
         joined["all_partitions"] &= position["all_partitions"]

@@ -71,7 +71,8 @@ class Unpacked:
     messages: Messages
     next_offset: int
     """Past the last whole batch, whether or not that offset holds a record."""
-    leader_epoch: int
+    epochs: dict[int, int]
+    """Leader epoch -> its first offset here."""
     size: int
     """Bytes, once decompressed."""
     last_batch_size: int
@@ -90,7 +91,8 @@ def unpack(
     batches, stretches = [], []
     inflated: list[bytes] = []
     tail = len(data)  # decompressed records will follow the response's own bytes
-    view, at, size, batch_size, following, epoch = memoryview(data), 0, 0, 0, start, -1
+    epochs: dict[int, int] = {}
+    view, at, size, batch_size, following = memoryview(data), 0, 0, 0, start
     while at + _HEADER.size <= len(data) and size < max_size and following < stop:
         header = _HEADER.unpack_from(data, at)
         base, length, leader, magic, crc, flags, last, first_time, max_time, producer = header[:10]
@@ -103,7 +105,8 @@ def unpack(
         if crc32c(view[at + _CHECKED_FROM : end]) != crc:
             raise UnreadableBatchError(f"the batch at offset {base} fails its checksum")
         begin = at + _HEADER.size
-        at, following, epoch = end, max(following, base + last + 1), leader
+        at, following = end, max(following, base + last + 1)
+        epochs.setdefault(leader, base)
         while beginnings and beginnings[-1][0] <= base + last:
             aborting.add(beginnings.pop()[1])
         if flags & _CONTROL:
@@ -121,7 +124,7 @@ def unpack(
         data = b"".join([data, *inflated]) if inflated else data
         starts = _record_starts(data, stretches)
         messages = _records(data, starts, np.array(batches), lane, range(start, stop))
-    return Unpacked(messages, min(following, stop), epoch, size, batch_size)
+    return Unpacked(messages, min(following, stop), epochs, size, batch_size)
 
 
 def _records(

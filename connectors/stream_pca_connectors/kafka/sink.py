@@ -53,7 +53,11 @@ class Publisher:
         else:
             self._unsent = None
 
-    def close(self) -> None:
+    def retry(self) -> None:
+        """Send the latest message, if that failed before."""
         if self._unsent:
             self.publish(*self._unsent)
+
+    def close(self) -> None:
+        self.retry()
         self._writer.close()

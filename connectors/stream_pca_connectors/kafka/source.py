@@ -173,7 +173,7 @@ class TopicSource:
     def _set_aside(self, faults: Mapping[int, str]) -> None:
         messages, letters = self._messages, []
         for index in sorted(faults):
-            lane: Lane = self._lanes[messages.lanes[index]]
+            lane = self._lanes[messages.lanes[index]]
             offset, timestamp = int(messages.offsets[index]), int(messages.timestamps[index])
             letter = Letter(lane.topic, lane.partition, offset, timestamp, faults[index])
             letters.append(letter.holding(messages.values[index]))
@@ -216,7 +216,7 @@ class TopicSource:
 
     def _part(self, lane: Lane, start: Position) -> Callable[[], Source]:
         topic, partition = start["topics"][lane.topic], str(lane.partition)
-        own = {lane.topic: {"id": topic["id"], "read": {partition: topic["read"][partition]}}}
+        own = {lane.topic: topic | {"read": {partition: topic["read"][partition]}}}
         position = start | {"topics": own, "all_partitions": False, "messages": 0, "set_aside": 0}
         url = f"kafka://{self._cluster.address.brokers}/{lane.topic}"
         options = dataclasses.replace(self._options, partitions=(partition,), group=None)

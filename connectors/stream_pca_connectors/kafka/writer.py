@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,16 @@ from stream_pca_connectors.protocol import SourceError
 
 Headers = list[tuple[str, bytes]]
 BATCH_BYTES = 2**19
-_ALL_REPLICAS, _TOO_LARGE = -1, errors.MessageSizeTooLargeError.errno
+_ALL_REPLICAS = -1
+_TOO_LARGE = (errors.MessageSizeTooLargeError.errno, errors.RecordListTooLargeError.errno)
+
+
+class TooLargeError(SourceError):
+    """The topic refuses the value at `index`. Those before it are stored."""
+
+    def __init__(self, message: str, index: int = 0) -> None:
+        super().__init__(message)
+        self.index = index
 
 
 class TopicWriter:
@@ -34,6 +44,7 @@ class TopicWriter:
         self._producer: Any = None
         self._sequences: dict[int, int] = {}
         self._batch_bytes = BATCH_BYTES
+        self._stale = False
         with contextlib.ExitStack() as stack:
             stack.callback(self.close)
             self.cluster.persist(self._look_up)
@@ -44,22 +55,23 @@ class TopicWriter:
         cluster = self.cluster
         cluster.note_metadata(cluster.ask(cluster.metadata_request(create=True)))
         check(cluster.topics[self.topic].error_code, f'for topic "{self.topic}"')
+        self._partitions = len(cluster.topics[self.topic].partitions)
 
     def send(
         self, values: Sequence[bytes], key: bytes | None = None, headers: Sequence[Headers] = ()
     ) -> None:
         """Without a key all go to partition 0, the only way for a topic to keep their order."""
-        partition = 0 if key is None else (murmur2(key) & 0x7FFFFFFF) % len(self.cluster.leaders)
-        sent = 0
+        partition = 0 if key is None else (murmur2(key) & 0x7FFFFFFF) % self._partitions
+        # One time for all tries: it affects how many records fit, and a retry must hold the same.
+        sent, now = 0, round(time.time() * 1000)
 
         def attempt() -> None:
             nonlocal sent
-            try:
-                sent += self._send_batch(partition, key, values, headers, sent)
-            except errors.KafkaError:
-                with contextlib.suppress(errors.KafkaError, OSError):
-                    self._look_up()
-                raise
+            if self._stale:
+                self._look_up()
+            self._stale = True  # unless this succeeds, the leader may have changed
+            sent += self._send_batch(partition, key, values, headers, sent, now)
+            self._stale = False
 
         try:
             while sent < len(values):
@@ -75,6 +87,7 @@ class TopicWriter:
         values: Sequence[bytes],
         headers: Sequence[Headers],
         start: int,
+        timestamp: int,
     ) -> int:
         """Send as many values from `start` on as fit in a batch. Returns how many were stored."""
         if self._producer is None:
@@ -95,7 +108,7 @@ class TopicWriter:
         count = 0
         for index in range(start, len(values)):
             if not builder.append(
-                count, None, key, values[index], headers[index] if headers else []
+                count, timestamp, key, values[index], headers[index] if headers else []
             ):
                 break
             count += 1
@@ -108,19 +121,26 @@ class TopicWriter:
             max_version=9,
         )
         answer = self.cluster.ask(request, self.cluster.leader((self.topic, partition)))
-        code = answer.responses[0].partition_responses[0].error_code
-        if code == _TOO_LARGE and count == 1:
-            raise SourceError(
+        outcome = answer.responses[0].partition_responses[0]
+        code = outcome.error_code
+        if code in _TOO_LARGE and count == 1:
+            raise TooLargeError(
                 f'a message of {len(values[start]):,} bytes is too large for topic "{self.topic}"; '
-                "raise its max.message.bytes"
+                "raise its max.message.bytes",
+                start,
             )
-        if code == _TOO_LARGE:
+        if code in _TOO_LARGE:
             self._batch_bytes = len(batch) // 2
             return 0
-        if code == errors.UnknownProducerIdError.errno:  # forgotten after a long silence
+        if (
+            code == errors.UnknownProducerIdError.errno and sequence
+        ):  # forgotten after a long silence
             self._producer = None
             return 0
-        check(code, f'for topic "{self.topic}"')
+        if code == errors.OutOfOrderSequenceNumberError.errno:
+            raise SourceError(f'the brokers have lost messages written to topic "{self.topic}"')
+        if code != errors.DuplicateSequenceNumberError.errno:  # which means: stored before
+            check(code, f'for topic "{self.topic}". {outcome.error_message or ""}'.rstrip(". "))
         self._sequences[partition] = (sequence + count) % 2**31
         return count
 

@@ -14,7 +14,8 @@ Sample = Callable[[str], Sequence[float]]
 
 _COUNTER = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|index|idx|rowid|rownames?|level 0|index level \d+"
-    r"|unnamed 0( \d+)*|seq|seqno|(row|line|record|seq|sequence|serial) (n|no|nr|num|number|index|idx)"
+    r"|unnamed 0( \d+)*|seq|seqno"
+    r"|(row|line|record|seq|sequence|serial) (n|no|nr|num|number|index|idx)"
 )
 _CLOCK = re.compile(
     r"(.* )?(timestamp|time stamp|datetime|unixtime)( .*)?|date|date time|ts( (s|ms|us|ns))?"

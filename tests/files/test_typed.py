@@ -6,16 +6,13 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
 from stream_pca_connectors.files import columnar
-from stream_pca_connectors.files.frames import FrameReader
 from stream_pca_connectors.protocol import SourceError
-from stream_pca_connectors.selection import Selection
 from tests.files.formats import X, workbook, written
 from tests.files.reading import read, text
 
@@ -76,17 +73,11 @@ def test_a_pandas_index_stays_out(tmp_path):
     assert read(tmp_path / "a").left_out == {"key": "row names or an index"}
 
 
-def test_a_row_group_too_wide_to_decode_at_once(tmp_path, small_blocks, monkeypatch):
+@pytest.mark.parametrize("room", [0, 5000, 1 << 20])
+def test_a_row_group_too_wide_to_decode_at_once(tmp_path, small_blocks, monkeypatch, room):
+    monkeypatch.setattr(columnar, "_PUT_BY", room)
     monkeypatch.setattr(columnar, "_DECODING", 1000)
     assert_array_equal(read(written(tmp_path, "a.parquet")).values, X)
-
-
-def test_frames_in_memory():
-    reader = FrameReader(Selection())
-    first = reader.read(pl.DataFrame({"id": [1], "a": [2.0], "b": [3]}))
-    second = reader.read(pl.DataFrame({"b": [5.0], "a": [4.0]}), first_row=1)
-    assert (first.values.tolist(), second.values.tolist()) == ([[2, 3]], [[4, 5]])
-    assert (second.locate(0), reader.left_out) == ("row 2", {"id": "a counter"})
 
 
 @pytest.mark.parametrize(
@@ -295,3 +286,9 @@ def test_a_damaged_banner_is_not_read_as_a_table(save, banner):
     assert read(save("%%MatrixMarket matrix" + body, "a.mtx")).values[2].tolist() == [1, 0, 4.5]
     with pytest.raises(SourceError, match="banner"):
         read(save(banner + body, "a.mtx"))
+
+
+def test_an_index_is_not_learned_for_want_of_other_numbers(tmp_path):
+    pd.DataFrame({"v": X.tolist()}).to_csv(tmp_path / "a.csv")
+    with pytest.raises(SourceError, match=r'no numeric column.*"v" \(text\)'):
+        read(tmp_path / "a.csv")

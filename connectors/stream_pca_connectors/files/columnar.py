@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import accumulate, chain
 from typing import Any
@@ -21,6 +21,8 @@ _PAGES = 2 << 20
 """What a column being decoded holds, as Parquet is usually written: a dictionary and a page."""
 _DECODING = 96 << 20
 """What all the columns being decoded may hold together."""
+_PUT_BY = 32 << 20
+"""How much of a wide row group may be held in memory."""
 _STRIPES = 128
 """About the most temporary files to have open."""
 
@@ -85,6 +87,7 @@ class ParquetReader(_TableReader):
                 self._plan = FramePlan(self.label, self.columns, first, self._empty(first))
                 same = len(self._plan.needed) == first.num_columns
                 blocks = chain([first], blocks) if same else self._group(index)
+                del first
             for block in blocks:
                 yield block.slice(min(len(block), max(0, row - start)))
                 start += len(block)
@@ -109,34 +112,52 @@ class ParquetReader(_TableReader):
         sizes = [chunk.total_uncompressed_size for chunk in chunks]
         decoded = max(sum(sizes), 8 * sum(chunk.num_values for chunk in chunks))
         rows = _block_rows(decoded / group.num_rows)
-        held = sum(min(size, _PAGES) for size in sizes) * len(names) / len(self._file.schema_arrow)
-
-        def blocks(columns: list[str]) -> Any:
-            return self._file.iter_batches(rows, [index], columns)
+        # A small chunk is held several times over: as read, as unpacked, and as a dictionary.
+        held = sum(min(4 * size, _PAGES) for size in sizes)
+        held *= len(names) / len(self._file.schema_arrow)
 
         if held <= _DECODING:
-            yield from blocks(names)
+            yield from self._file.iter_batches(rows, [index], names)
             return
-        # Too many columns to decode side by side: a few at a time go to temporary files.
         step = max(1, len(names) // _STRIPES, int(len(names) * _DECODING / held / 4))
+        yield from self._in_stripes(index, names, step, rows)
+
+    def _in_stripes(self, index: int, names: list[str], step: int, rows: int) -> Iterator[Any]:
+        """A row group with too many columns to decode side by side, `step` of them at a time.
+
+        Each stripe is put by in memory while there is room, and after that in a temporary file.
+        """
+        room, height = _PUT_BY, self._groups[index].num_rows
         with ExitStack() as closing:
-            folder, spilled = closing.enter_context(tempfile.TemporaryDirectory()), []
+            folder = closing.enter_context(tempfile.TemporaryDirectory())
+            stripes, fields = [], []
             for start in range(0, len(names), step):
-                first = next(stripe := blocks(names[start : start + step]))
-                with (
-                    pa.OSFile(f"{folder}/{start}", "w") as file,
-                    pa.ipc.new_stream(file, first.schema) as writer,
-                ):
-                    for block in chain([first], stripe):
-                        writer.write_batch(block)
-                spilled.append(
-                    pa.ipc.open_stream(closing.enter_context(pa.OSFile(f"{folder}/{start}")))
-                )
+                batches = self._file.iter_batches(4 * rows, [index], names[start : start + step])
+                first = next(batches)
+                fields += first.schema
+                blocks = _cut(chain([first], batches), rows)
+                room -= first.get_total_buffer_size() * height // len(first)
+                if room > 0:
+                    stripes.append(iter(list(blocks)))
+                else:
+                    file = _spilled(blocks, first.schema, f"{folder}/{start}")
+                    stripes.append(pa.ipc.open_stream(closing.enter_context(file)))
             pa.default_memory_pool().release_unused()
-            fields = [field for stripe in spilled for field in stripe.schema]
             schema = pa.schema(fields, self._file.schema_arrow.metadata)
-            for stripes in zip(*spilled, strict=True):
-                yield pa.record_batch([c for stripe in stripes for c in stripe.columns], schema)
+            for parts in zip(*stripes, strict=True):
+                yield pa.record_batch([cells for part in parts for cells in part.columns], schema)
+
+
+def _cut(batches: Iterable[Any], rows: int) -> Iterator[Any]:
+    return (batch.slice(at, rows) for batch in batches for at in range(0, len(batch), rows))
+
+
+def _spilled(blocks: Iterable[Any], schema: Any, path: str) -> Any:
+    """A file of these blocks. Without a buffer, each column of each would be a system call."""
+    with pa.output_stream(path, None, 1 << 20) as file, pa.ipc.new_stream(file, schema) as writer:
+        for block in blocks:
+            writer.write_batch(block)
+    return pa.OSFile(path)
 
 
 class ArrowReader(_TableReader):

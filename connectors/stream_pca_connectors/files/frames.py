@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -15,7 +15,6 @@ from stream_pca_connectors.files.columns import EMPTY, ROW_NAMES, Columns, check
 from stream_pca_connectors.files.dialect import is_number
 from stream_pca_connectors.files.table import not_a_time
 from stream_pca_connectors.protocol import Batch, SourceError
-from stream_pca_connectors.selection import Selection
 
 Locate = Callable[[int], str]
 _SAMPLE = 100
@@ -64,8 +63,16 @@ class FramePlan:
         wanted = {*taken, *self._carried, *roles}
         self.needed = list(dict.fromkeys(tops[name] for name in fields if name in wanted))
         """The table's own columns that must be read."""
+        self._plain = wanted == {*self.used} and all(
+            tops.get(name) == name and first.schema.field(name).type.id in _NATIVE
+            for name in self.used
+        )
+        """Whether just columns of numbers are wanted, which need no look at each in turn."""
 
     def batch(self, rows: Any, locate: Locate) -> Batch:
+        if self._plain:
+            rows = rows.select(self.used)
+            return Batch(_tensor(rows, _dtype(rows.schema.types)), self.used, locate)
         fields = {name: cells for _, name, cells in _fields(rows)}
         blocks = []
         for vector, members in self._runs:
@@ -116,25 +123,6 @@ class FramePlan:
                 f"{locate(0)}, column {quoted(name)}: it holds {_kind(kind)}, not numbers"
             )
         return _widened(cells)
-
-
-class FrameReader:
-    """Batches of tables in memory: anything that Arrow can make a table of."""
-
-    def __init__(self, selection: Selection) -> None:
-        self._columns = Columns(selection)
-        self._schema = None
-
-    @property
-    def left_out(self) -> Mapping[str, str]:
-        return self._columns.left_out
-
-    def read(self, frame: Any, first_row: int = 0) -> Batch:
-        table = pa.table(frame)
-        rows = pa.record_batch([column.combine_chunks() for column in table.columns], table.schema)
-        if rows.schema != self._schema:
-            self._plan, self._schema = FramePlan("the table", self._columns, rows), rows.schema
-        return self._columns.align(self._plan.batch(rows, lambda row: f"row {first_row + row + 1}"))
 
 
 _NATIVE = {
@@ -227,12 +215,19 @@ def _widened(cells: Any) -> Any:
 
 def _floats(arrays: list[Any]) -> NDArray[Any]:
     """Arrays side by side. (Their own `to_numpy` would import pandas.)"""
-    single = pa.float32().id
-    dtype = np.float32 if all(cells.type.id == single for cells in arrays) else np.float64
+    dtype = _dtype(cells.type for cells in arrays)
     if len(arrays) == 1 and not arrays[0].null_count:
         return np.from_dlpack(arrays[0]).astype(dtype, copy=False)[:, None]
-    table = pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
-    return np.asarray(table.to_tensor(null_to_nan=True, row_major=False), dtype)
+    return _tensor(pa.RecordBatch.from_arrays(arrays, [""] * len(arrays)), dtype)
+
+
+def _dtype(kinds: Iterable[Any]) -> type[np.floating[Any]]:
+    single = pa.float32().id
+    return np.float32 if all(kind.id == single for kind in kinds) else np.float64
+
+
+def _tensor(rows: Any, dtype: type[np.floating[Any]]) -> NDArray[Any]:
+    return np.asarray(rows.to_tensor(null_to_nan=True, row_major=False), dtype)
 
 
 def _series(cells: Any) -> Any:

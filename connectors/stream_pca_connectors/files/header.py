@@ -167,6 +167,8 @@ class Top:
     def _names_columns(self, cells: list[str]) -> bool:
         if (names := self._fitted(cells)) is None or self._is_filler(cells):
             return False
+        if self.numeric == [0] and self.width > 1 and not names[0] and all(names[1:]):
+            return self._indexed()  # its only numbers are the index
         numbers, words = self._measured(names)
         return words >= max(1, numbers) and 2 * (numbers + words) > len(self.numeric)
 

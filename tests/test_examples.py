@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from scripts.broker import unavailable
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- not run: [^\n]*-->\n)?```python\n(.*?)```", re.DOTALL)
 
@@ -37,6 +39,8 @@ def test_links_between_pages_lead_somewhere():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["regime_change", "embeddings"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("scenarios/*.py")))
 def test_a_scenario(name):
+    if "kafka" in name and (reason := unavailable()):
+        pytest.skip(reason)
     assert run("-m", f"scenarios.{name}", cwd=ROOT)

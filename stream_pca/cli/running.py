@@ -78,7 +78,9 @@ def check_output(
     from stream_pca_connectors.files.listing import expand
 
     files = [source for source in sources if source != "-" and not is_topic(source)]
-    inputs: list[Any] = [name.removeprefix("file://") for name in (expand(files) if files else ())]
+    # A chained URL, such as zip://a.csv::b.zip, is stored in its last link.
+    stores = [source.rpartition("::")[2] for source in files]
+    inputs: list[Any] = [name.removeprefix("file://") for name in (expand(stores) if files else ())]
     for other in others:
         inputs += other.glob("snapshot-*.npz") if other.is_dir() else [other]
     for name in [*inputs, *([0] if "-" in sources else [])]:

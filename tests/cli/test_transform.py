@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import subprocess
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -172,6 +173,14 @@ def test_never_overwrites_its_input(cli, table, call):
     Path("link.csv").symlink_to("in.csv")
     assert "also an input" in cli("transform", "m.npz", *call.split(), status=2).err
     assert pl.read_csv("in.csv").equals(table)
+
+
+def test_never_overwrites_the_archive_of_its_input(cli, table):
+    with zipfile.ZipFile("in.zip", "w") as archive:
+        archive.write("in.csv")
+    call = ["m.npz", "zip://in.csv::in.zip", "-o", "in.zip", "--output-format", "csv"]
+    assert "also an input" in cli("transform", *call, status=2).err
+    assert zipfile.is_zipfile("in.zip")
 
 
 def test_never_overwrites_a_redirected_input(table):

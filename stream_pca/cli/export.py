@@ -30,7 +30,7 @@ def command(model: Path, output: Path, dtype: str) -> None:
     The ending of FILE decides what: the loadings (.csv), the basis (.json, .npz) or the
     projection (.onnx).
     """
-    from stream_pca import export
+    from stream_pca.service import export
 
     check_output(output, (), model)
     pca, history = load_model(model)

@@ -13,7 +13,7 @@ import numpy as np
 from stream_pca.basis import Basis
 from stream_pca.cli.messages import printable
 from stream_pca.estimator import StreamingPCA
-from stream_pca.export import result_json
+from stream_pca.service.export import result_json
 from stream_pca.service.history import History
 from stream_pca.service.job import column_labels, gaps_by_column
 

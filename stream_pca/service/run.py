@@ -267,7 +267,7 @@ class Run:
         if self._folder and self._saved and history.position is not None:
             self.source.commit(history.position)
         if basis is not None and self._exported != rows:
-            from stream_pca.export import result_json
+            from stream_pca.service.export import result_json
 
             result = result_json(self.job.pca, history)
             if self._folder:

@@ -24,7 +24,13 @@ from stream_pca.threads import one_blas_thread
 
 SHORTEST_STRETCH, LONGEST_STRETCH = 32, 1 << 16
 _SMALL_WIDTH = 256
-_COUNTERS = ("seen", "rows_left", "_learned", "_spikes_left", "_paused")
+_FEWEST_TO_SETTLE = 100
+_LATEST_ROWS = 400
+_GOOD_FIT = 1.1
+"""The median score of a model that more rows would hardly improve."""
+_TRIAL_ROWS, _POOR_FIT = 64, 1.5
+"""A model that came fitted is trusted to know a gross fault, unless the first rows score high."""
+_COUNTERS = ("seen", "rows_left", "_learned", "_spikes_left", "_paused", "_trusted")
 
 
 class Baseline:
@@ -44,6 +50,7 @@ class Baseline:
         self._learned = 0  # since the distance was made
         self._spikes_left = MOST_SPIKES
         self._paused = False
+        self._trusted = pca.n_rows_seen_ >= _FEWEST_TO_SETTLE and not options.warm_up
         self._opening: list[Block] = []  # a new model's first rows, until they can be compared
 
     def measure_anew(self) -> None:
@@ -117,10 +124,18 @@ class Baseline:
             spikes = np.flatnonzero(distances > spike_distance(self.distance))[: self._spikes_left]
             self._spikes_left -= len(spikes)
             self.limit.note(np.delete(scores, spikes))
-            self._learn(block, np.delete(np.arange(n_rows), spikes) if len(spikes) else None)
+            normal = scores <= self._fault_level(self.distance)
+            normal[spikes] = False
+            self._learn(block, None if normal.all() else np.flatnonzero(normal))
         self.seen += n_rows
         self.rows_left -= n_rows
         return scores, alarms
+
+    def _fault_level(self, distance: Distance) -> float:
+        """The score above which even a row of the warm-up is not taken as normal."""
+        if not self._trusted or self.limit.count < _TRIAL_ROWS:
+            return np.inf
+        return first_cap(distance.freedom) / 2
 
     def _learn(self, block: Block, which: Indices | None = None) -> None:
         if self._options.frozen or self._paused:
@@ -144,9 +159,19 @@ class Baseline:
 
     def _end_stretch(self, model_changed: bool) -> None:
         limit, warm_up, frozen = self.limit, self._options.warm_up, self._options.frozen
-        self._paused = self._is_flickering(limit.noted() > limit.value)
+        alarms = limit.noted() > limit.value
+        # A fault that began late in a long stretch has taught the model through its dips already.
+        # One that forgets or still fits poorly is renewed even so: it may be the one at fault.
+        mature = not self._forgets and limit.median < _GOOD_FIT
+        spoiled = mature and self._is_flickering(alarms[-_LATEST_ROWS:])
+        self._paused = spoiled or self._is_flickering(alarms)
         if self.distance is not None:
+            on_trial = limit.count < _TRIAL_ROWS
+            if limit.count and not limit.is_set:
+                limit.pass_over(self._fault_level(self.distance), MOST_SPIKES - self._spikes_left)
             limit.gather(self.distance.rows, counts=self._scores_count(self.distance))
+            if on_trial and limit.median > _POOR_FIT:
+                self._trusted = False
         self._screen_opening()
         arming = not limit.is_set and (
             self.seen >= warm_up and limit.count > 0 if warm_up else limit.count >= limit.needed
@@ -154,7 +179,7 @@ class Baseline:
         with suppress(NotFittedError):  # every row so far may have been skipped
             if model_changed or self.distance is None or (arming and self._learned):
                 self.measure_anew()
-            elif (
+            elif not spoiled and (
                 self._learned >= max(self._pace * self.distance.rows, self.distance.directions) / 2
             ):
                 self._renew(self.distance)
@@ -194,10 +219,13 @@ class Baseline:
         return half_way or self.limit.is_set or distance.rows_seen >= _rows_to_settle(distance)
 
     @property
+    def _forgets(self) -> bool:
+        return bool(self._pca.options.half_life or self._pca.options.window)
+
+    @property
     def _pace(self) -> float:
         """The length of a stretch, as a share of the rows that the model is worth."""
-        options = self._pca.options
-        if options.half_life or options.window:
+        if self._forgets:
             return 1 / 8
         if self.limit.count and not self.limit.is_set:  # several models, to show the trend
             return 1 / 3
@@ -251,4 +279,4 @@ class Baseline:
 
 
 def _rows_to_settle(distance: Distance) -> int:
-    return max(100, 4 * distance.directions)
+    return max(_FEWEST_TO_SETTLE, 4 * distance.directions)

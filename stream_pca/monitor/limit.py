@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from stream_pca.arrays import Floats, State
-from stream_pca.monitor.distance import Flags
+from stream_pca.monitor.series import PLAIN_MEMORY, at_youth, crowded, memory_of, runs_with
 
 _FIRST_ALARMS, _KEPT_ALARMS = 5, 200
 """The first limit rests on scores enough for this many false alarms, and later ones on this."""
@@ -17,11 +17,12 @@ _SMALLEST = 1e-6
 """Where nothing varies, every score is rounding."""
 _TIE = 1e-9
 """A score that equals earlier ones is no alarm, however it rounds."""
-_BLOCK = 128
-_PLAIN_MEMORY = 6.0
-"""That of independent rows under the default smoothing."""
 _HEIGHTS = ((0, 1), (1, 2), (6, 4))
 """An alarm that is so many spreads above the limit weighs so much more."""
+_HIGHEST = sum(weight for _, weight in _HEIGHTS)
+_GROSS_ROWS = 4
+"""So many of the highest alarms in one episode are a fault, however rough the limit is."""
+_LASTING_ROWS = 12
 _SAVED = ("median", "count", "_memory", "_youth", "_unused", "_wary", "_waiting", "_normal")
 
 
@@ -44,8 +45,8 @@ class Limit:
         self.value = math.inf
         self.median = 1.0
         self.count = 0
-        """The scores that have been taken as normal."""
-        self._memory = _PLAIN_MEMORY  # the rows that are worth one independent score
+        """The scores that have been taken as normal, and those passed over in the warm-up."""
+        self._memory = PLAIN_MEMORY  # the rows that are worth one independent score
         self._youth = 0.0  # 1 / the rows of the model that the limit is for
         self._fresh: list[Floats] = []
         self._unused = 0
@@ -79,6 +80,23 @@ class Limit:
         if len(self._fresh) != 1:
             self._fresh = [np.concatenate([[], *self._fresh])]
         return self._fresh[0]
+
+    def pass_over(self, level: float, n_spikes: int) -> None:
+        """Drop the noted scores of a lasting fault above this level.
+
+        They count towards the warm-up, as spikes do, or a fault would keep it from ending.
+        """
+        self.count += n_spikes
+        scores = self.noted()
+        far = scores > level
+        if not far.any():
+            return
+        edges = np.zeros(len(scores), bool)
+        edges[[0, -1]] = True  # a run there may go on in another stretch
+        lasting = runs_with(far, far, _LASTING_ROWS) | runs_with(far, edges, 1)
+        faulty = crowded(lasting, min(len(scores), _LASTING_ROWS), 0)  # with its rise and fall
+        self._fresh = [scores[~faulty]]
+        self.count += int(np.count_nonzero(faulty))
 
     def gather(self, model_rows: float, *, counts: bool) -> None:
         """Take in the noted scores: one model of so many rows gave them, under this limit."""
@@ -114,11 +132,11 @@ class Limit:
         if self._wary:
             self._unused = 0
             return
-        logs = _at_youth(*self._normal, now=youth, memory=self._memory)
+        logs = at_youth(*self._normal, now=youth, memory=self._memory)
         size = len(logs)
         high = min(size - 1, math.ceil((size + 1) * (1 - self._rate)) - 1)
         middle, top = (np.partition(logs, place)[place] for place in (size // 2, high))
-        self._memory = _memory_of(np.minimum(logs, top))
+        self._memory = memory_of(np.minimum(logs, top))
         # A limit that is a little low costs more alarms than one as much too high saves, so it
         # leans up while it rests on few independent scores.
         lean = min(0.15, 0.02 * self._memory / (self._rate * size)) * (top - middle)
@@ -137,17 +155,41 @@ class Limit:
         alarms, self._waiting = waiting[2] > 0, waiting[:, :0]
         if self._wary:
             self._wary = bool(alarms[-long:].mean() > (share + self._rate) / 3)
+            if self._wary and self._was_set_too_soon(waiting):
+                self._wary = False
+                self._admit(waiting)
             return
         # Height tells a short fault from chance. Over a long window it would tell heavy tails.
         faulty = np.zeros(size, bool)
         for weights, span in ((waiting[2], min(size, short)), (alarms, min(size, long))):
-            faulty |= _crowded(weights, span, share * span + 5 * self._memory)
+            faulty |= crowded(weights, span, share * span + 5 * self._memory)
+        if np.count_nonzero(highest := waiting[2] == _HIGHEST) >= _GROSS_ROWS:
+            faulty |= runs_with(alarms, highest, _GROSS_ROWS)
         self._wary = bool(np.count_nonzero(alarms & faulty) > short + self._rate * size)
         if not self._wary:
             normal = waiting[:, ~faulty] if faulty.any() else waiting
             ripe = np.count_nonzero(~faulty[: max(0, size - short)])
             self._admit(normal[:, :ripe])
             self._waiting = normal[:, ripe:].copy()
+
+    def _was_set_too_soon(self, waiting: Floats) -> bool:
+        """Whether the scores wander so slowly that the limit's few could not show their range.
+
+        Their alarms then come and go throughout, and stay low. Taken for a fault, they would hold
+        the limit down for good.
+        """
+        parts = np.array_split(waiting, 4, axis=1)
+        shares = [np.mean(part[2] > 0) for part in parts]
+        if min(shares) <= self._rate or max(shares) > 0.6:
+            return False
+        # Between faults that come and go, the quiet scores have no more memory than before.
+        quiet = np.median([memory_of(part[0, part[2] == 0]) for part in parts])
+        memory = np.median([memory_of(part[0]) for part in parts])
+        return bool(
+            quiet > 2 * PLAIN_MEMORY
+            and max(shares) < 3 * self._rate + 10 * memory / self._normal.shape[1]
+            and np.mean(waiting[2] == _HIGHEST) < np.mean(shares) / 20
+        )
 
     def _admit(self, scores: Floats) -> None:
         self.count += scores.shape[1]
@@ -162,42 +204,3 @@ class Limit:
     def restore(self, state: State) -> None:
         vars(self).update({name: state[name.lstrip("_")] for name in _SAVED})
         self.value, self._fresh = state["value"] or math.inf, [state["fresh"]]
-
-
-def _at_youth(logs: Floats, youths: Floats, *, now: float, memory: float) -> Floats:
-    """Log scores as a model of this youth would have given them.
-
-    A model of few rows misjudges every row, by a part that falls as 1 / rows. Its size
-    depends on the autocorrelation and the method, so it is fitted.
-    """
-    typical = youths.mean()
-    apart = youths - typical
-    leverage = apart @ apart + len(logs) * (0.05 * typical) ** 2
-    slope, error = (apart @ logs) / leverage, logs.var() * memory / leverage
-    # For independent rows the distance has allowed for it already, so there a slope within two
-    # standard errors is noise. The longer the memory, the surer it is that there is one.
-    doubt = 4 * error * min(1, _PLAIN_MEMORY / memory) ** 3
-    slope *= slope**2 / (slope**2 + doubt + 1e-300)
-    return np.asarray(logs - slope * (youths - now))
-
-
-def _memory_of(series: Floats) -> float:
-    """The integrated autocorrelation time, by batch means; at least 3."""
-    block = min(_BLOCK, len(series) // 8)
-    variance = float(series.var())
-    if block < 2 or variance < 1e-18:
-        return 3.0
-    means = series[len(series) % block :].reshape(-1, block).mean(axis=1)
-    ratio = float(means.var()) / variance
-    # Where a block is not much longer than the memory, its mean understates it.
-    return max(3.0, block * ratio / max(0.25, 1 - ratio))
-
-
-def _crowded(weights: Floats | Flags, span: int, most: float) -> Flags:
-    """Which rows lie in a window of `span` rows whose weights add up to more than `most`."""
-    totals = np.concatenate(([0], np.cumsum(weights)))
-    starts = totals[span:] - totals[:-span] > most
-    if not starts.any():
-        return np.zeros(len(weights), bool)
-    begun = np.cumsum(np.concatenate((np.zeros(span, bool), starts, np.zeros(span - 1, bool))))
-    return np.asarray(begun[span:] > begun[:-span])

@@ -1,6 +1,7 @@
 """Simulated plants, and the Tennessee Eastman files."""
 
 import numpy as np
+from scipy.signal import lfilter
 
 FAULT_ROW = 160
 
@@ -23,6 +24,15 @@ def plant(seed, n_rows, width=50, *, tails=None, memory=0.0, noise=0.3):
         for row in range(1, n_rows):
             rows[row] += memory * rows[row - 1]
     return (rows + levels) * units
+
+
+def wandering(seed, n_rows, width):
+    """Common causes that change slowly, under sensor noise that does not."""
+    rng, causes = np.random.default_rng(seed), max(2, width // 6)
+    mixing = rng.normal(size=(causes, width))
+    shocks = rng.normal(size=(n_rows + 500, causes + width))
+    slow = lfilter([np.sqrt(1 - 0.98**2)], [1, -0.98], shocks[:, :causes], axis=0)
+    return (slow @ mixing + 0.5 * shocks[:, causes:])[500:]
 
 
 def drifting(rows, seed, *, per_thousand):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stream_pca import Monitor, StreamingPCA
-from tests.monitor.streams import alarm_rate, drifting, plant, with_gaps
+from tests.monitor.streams import alarm_rate, drifting, eastman, plant, wandering, with_gaps
 
 STEADY = [{}, {"tails": 3}, {"memory": 0.9}, {"tails": 4, "memory": 0.8}]
 
@@ -42,6 +42,55 @@ def test_a_long_fault_does_not_raise_the_limit(size, options):
     if size >= 2:  # at 1.5, half of the rows pass for normal, and may be learned
         assert report.alarms[22_000:24_000].mean() > 0.95, "nor is it learned"
         assert report.alarms[24_010:].mean() < 0.03
+
+
+@pytest.mark.parametrize("start", [3800, 6000])
+def test_a_fault_that_flickers_is_not_learned(start):
+    rows = plant(35, 20_000, 20)
+    rows[start:, 3] += 0.9 * rows[:, 3].std()
+    alarms = Monitor(StreamingPCA()).update(rows).alarms
+    assert 0.4 < alarms[start : start + 1000].mean() < 0.7
+    assert alarms[-2000:].mean() > 0.4
+
+
+@pytest.mark.parametrize("length", [5, 25])
+def test_a_gross_fault_does_not_raise_a_young_limit(length):
+    rows = plant(36, 4000, 10, memory=0.9)
+    clean = Monitor(StreamingPCA()).update(rows)
+    rows[700 : 700 + length, 3] += 1000 * rows[:, 3].std()
+    assert Monitor(StreamingPCA()).update(rows).limits[700:].max() < 1.1 * clean.limits[700:].max()
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("end", [300, 3000])
+def test_a_fitted_model_does_not_take_a_fault_in_the_warm_up_as_normal(frozen, end):
+    rows = plant(37, 4000, 10)
+    pca, rows = StreamingPCA().fit(rows[:1000]), rows[1000:]
+    rows[160:end, 3] += 10 * rows[:, 3].std()
+    rows[2900:, 5] += 4 * rows[:, 5].std()
+    report = Monitor(pca, frozen=frozen).update(rows)
+    assert not report.alarms[:500].any()
+    assert report.alarms[500:end].all()
+    assert report.alarms[2902:].all()
+    assert report.limits[500:].max() < 2.5
+
+
+@pytest.mark.parametrize("fault", [1, 2, 6, 7])
+def test_nor_one_of_tennessee_eastman(fault, data):
+    training, _, faults = eastman(data)
+    assert Monitor(StreamingPCA().fit(training)).update(faults[fault - 1]).alarms[500:].all()
+
+
+def test_a_limit_that_was_set_too_soon_is_not_held_down_for_good():
+    for seed in range(4):
+        alarms = Monitor(StreamingPCA(), 0.05).update(wandering(seed, 22_000, 5)).alarms
+        assert 0.025 < alarms[10_000:].mean() < 0.1
+
+
+def test_the_wandering_of_early_scores_is_not_taken_for_a_trend():
+    rows = wandering(0, 14_000, 200)
+    report = Monitor(StreamingPCA().fit(rows[:2000]), 0.05).update(rows[2000:])
+    assert 0.025 < alarm_rate(report) < 0.1
 
 
 def test_many_short_faults_do_not_raise_it_either():

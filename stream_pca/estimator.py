@@ -134,7 +134,8 @@ class StreamingPCA:
                 and learner.buffer.take(X)
             ):
                 return self
-            table = read_table(X, columns, learner and learner.features.places, others=True)
+            known = learner.features.places if learner else None
+            table = read_table(X, columns, known, others=True)
             if table.rows.shape[0]:
                 learner = learner or Learner(
                     self.options, Features(table.rows.shape[1], table.names)

@@ -112,7 +112,8 @@ class Imputing(Memory):
         if gaps.any():
             rows = settle(rows, gaps, means, lambda filled: learn(filled).summary())
         tame = learn(rows)
-        return learn(np.where(wild, block.rows, rows)) if wild.any() else tame, tame.summary()
+        whole = learn(np.asarray(np.where(wild, block.rows, rows))) if wild.any() else tame
+        return whole, tame.summary()
 
     def _is_spiked(self, summary: Summary) -> bool:
         """Whether a feature's variance has leapt, although its latest values are as they were.

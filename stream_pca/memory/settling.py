@@ -25,7 +25,7 @@ def spikes(rows: Floats) -> Mask:
     trim, columns = np.where(counts >= 8, 1 + counts // 50, 0), np.arange(rows.shape[1])
     low, high = (ordered[i, columns].astype(float) for i in (trim, counts - 1 - trim))
     reach = np.where(high > low, WILD * (high - low), np.inf)
-    return (rows < low - reach) | (rows > high + reach)
+    return np.asarray((rows < low - reach) | (rows > high + reach))
 
 
 def observed_means(block: Block, gaps: Mask) -> Floats:

@@ -26,12 +26,13 @@ def at_youth(logs: Floats, youths: Floats, *, now: float, memory: float) -> Floa
     # standard errors is noise. The longer the memory, the surer it is that there is one.
     doubt = 4 * error * min(1, PLAIN_MEMORY / memory) ** 3
     slope *= slope**2 / (slope**2 + doubt + 1e-300)
-    # With age a model brings the mean score to 1, which gives a second estimate. A fit that is much
-    # steeper is the stream's own wandering, and would sink the limit among the normal scores.
-    expected = max(0, logs.mean() + variance) / typical
+    # With age a model brings the scores to about 1, which gives a second estimate. A fit that is
+    # much steeper is the stream's own wandering, and would sink the limit among the normal scores.
+    level = logs.mean()
     if memory > 1.5 * PLAIN_MEMORY:
-        slope = (slope + min(expected, 1 / typical)) / 2
-    return np.asarray(logs - min(slope, 1.3 * expected) * (youths - now))
+        slope = (slope + np.clip(level, 0, 1) / typical) / 2
+    steepest = 1.3 * max(0, level + variance) / typical
+    return np.asarray(logs - min(slope, steepest) * (youths - now))
 
 
 def memory_of(series: Floats) -> float:

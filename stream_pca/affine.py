@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca.arrays import (
+from stream_pca.rows.arrays import (
     FLOAT32,
     FLOAT64,
     Floats,
@@ -20,10 +20,10 @@ from stream_pca.arrays import (
     stack,
     work_dtype,
 )
-from stream_pca.chunks import CACHE_BYTES, centred_chunks
-from stream_pca.screening import DOT_CELLS, SOUND, is_sound
+from stream_pca.rows.chunks import CACHE_BYTES, centred_chunks
+from stream_pca.rows.screening import DOT_CELLS, SOUND, is_sound
+from stream_pca.rows.threads import map_rows
 from stream_pca.summaries.products import shift_sparse
-from stream_pca.threads import map_rows
 
 _THREAD_WORK = 1 << 23
 _vdot = np.vdot

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from stream_pca.affine import Affine
-from stream_pca.arrays import Floats, Rows, State, beside, namespace, to_numpy
 from stream_pca.errors import StreamPCAError
-from stream_pca.features import Features
 from stream_pca.filler import Filler
 from stream_pca.notebook import summary_html
-from stream_pca.screening import is_sound, refuse_faults, zero_gaps
-from stream_pca.tables import Names, Table, read_table
+from stream_pca.rows.arrays import Floats, Rows, State, beside, namespace, to_numpy
+from stream_pca.rows.features import Features
+from stream_pca.rows.screening import is_sound, refuse_faults, zero_gaps
+from stream_pca.rows.tables import Names, Table, read_table
 
 Columns = Sequence[str] | None
 

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca import snapshot
-from stream_pca.arrays import Floats, State
 from stream_pca.basis import Basis
 from stream_pca.errors import (
     NewerSnapshotError,
@@ -21,14 +20,15 @@ from stream_pca.errors import (
     SnapshotError,
     StreamPCAError,
 )
-from stream_pca.features import Features
 from stream_pca.filler import Filler
 from stream_pca.learner import Learner
 from stream_pca.options import Options, Span
+from stream_pca.rows.arrays import Floats, State
+from stream_pca.rows.features import Features
+from stream_pca.rows.tables import read_table
 from stream_pca.snapshot import PathLike
 from stream_pca.solving import lone_feature_warning, plain_number, solve, too_few_rows
 from stream_pca.summaries.protocol import Summary
-from stream_pca.tables import read_table
 
 log = logging.getLogger("stream_pca")
 _ndarray = np.ndarray

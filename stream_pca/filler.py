@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import Floats, Indices, work_dtype
+from stream_pca.rows.arrays import Floats, Indices, work_dtype
 from stream_pca.summaries.protocol import Summary
 
 _CELLS = 1 << 18

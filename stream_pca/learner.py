@@ -6,20 +6,20 @@ import copy
 
 import numpy as np
 
-from stream_pca.arrays import Indices, Rows, State, is_sparse, take_columns
-from stream_pca.block import Block
-from stream_pca.buffer import Buffer, kind_of, new_buffer
 from stream_pca.capacity import check_capacity
 from stream_pca.errors import RowError, StreamPCAError
-from stream_pca.features import Features, listed
 from stream_pca.memory import new_memory
 from stream_pca.methods import METHODS
 from stream_pca.options import Options
-from stream_pca.per_row import read_counts, read_times
-from stream_pca.screening import count_gaps, is_sound, refuse_faults, zero_gaps
+from stream_pca.rows.arrays import Indices, Rows, State, is_sparse, take_columns
+from stream_pca.rows.block import Block
+from stream_pca.rows.buffer import Buffer, kind_of, new_buffer
+from stream_pca.rows.features import Features, listed
+from stream_pca.rows.per_row import read_counts, read_times
+from stream_pca.rows.screening import count_gaps, is_sound, refuse_faults, zero_gaps
+from stream_pca.rows.tables import Names, Table
 from stream_pca.summaries import new_summary, summary_class
 from stream_pca.summaries.protocol import Summary
-from stream_pca.tables import Names, Table
 
 _MENDED_CELLS = 1 << 21
 """Dropping or filling rows copies them, so it takes this many cells at a time."""

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Rows
 from stream_pca.basis import Basis
 from stream_pca.errors import OptionError, StreamPCAError, needs_extra
 from stream_pca.estimator import StreamingPCA
 from stream_pca.options import Options, Span
-from stream_pca.tables import Names, read_table
+from stream_pca.rows.arrays import Floats, Rows
+from stream_pca.rows.tables import Names, read_table
 
 with needs_extra("sklearn"):
     from sklearn import decomposition

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import State
 from stream_pca.errors import NewerSnapshotError, SnapshotError
+from stream_pca.rows.arrays import State
 from stream_pca_connectors.atomic import atomic_write
 
 FORMAT_VERSION = 1

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from stream_pca.arrays import Floats
 from stream_pca.basis import Basis
 from stream_pca.errors import NotFittedError
 from stream_pca.filler import Filler
 from stream_pca.options import Options
+from stream_pca.rows.arrays import Floats
+from stream_pca.rows.tables import Names, column_label
 from stream_pca.summaries.protocol import Summary
-from stream_pca.tables import Names, column_label
 
 
 def solve(

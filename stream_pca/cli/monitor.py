@@ -149,9 +149,9 @@ def _now_and_then(work: Callable[[], None]) -> Callable[[], None]:
 
 
 def _sum_up(monitor: Monitor, history: History) -> None:
-    from stream_pca.features import listed
     from stream_pca.monitor.episodes import foremost
     from stream_pca.monitor.job import name_of
+    from stream_pca.rows.features import listed
 
     rows, alarms = monitor.n_rows_seen, monitor.n_alarms
     say(

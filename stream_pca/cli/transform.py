@@ -40,7 +40,7 @@ def command(
     check_output(output, sources, model, follow=options.follow)
     pca, history = load_model(model)
 
-    from stream_pca.features import listed
+    from stream_pca.rows.features import listed
     from stream_pca.service.projecting import Projection
     from stream_pca.service.run import Run
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from dask.delayed import delayed
 
-from stream_pca.arrays import work_dtype
 from stream_pca.basis import Basis
 from stream_pca.dask.inputs import (
     Opener,
@@ -23,6 +22,7 @@ from stream_pca.dask.inputs import (
 )
 from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
+from stream_pca.rows.arrays import work_dtype
 from stream_pca.service.job import Job
 from stream_pca_connectors.protocol import Batch
 

@@ -15,8 +15,8 @@ from dask.sizeof import sizeof
 
 from stream_pca.dask.inputs import Opener, Place
 from stream_pca.estimator import StreamingPCA
+from stream_pca.rows.tables import Names
 from stream_pca.service.job import Job
-from stream_pca.tables import Names
 from stream_pca_connectors.protocol import Position
 
 PROCESS = uuid.uuid4().hex

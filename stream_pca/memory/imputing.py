@@ -8,11 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Indices, State, take_columns, to_numpy
-from stream_pca.block import Block
 from stream_pca.filler import Filler
 from stream_pca.memory.protocol import Memory, Shiftable
 from stream_pca.memory.settling import observed_means, settle, spikes
+from stream_pca.rows.arrays import Floats, Indices, State, take_columns, to_numpy
+from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 
 SETTLING_ROWS = 512

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Protocol, Self
 
-from stream_pca.arrays import Floats, Indices, Rows, State
-from stream_pca.block import Block
+from stream_pca.rows.arrays import Floats, Indices, Rows, State
+from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 
 

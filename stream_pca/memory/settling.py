@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import Floats
-from stream_pca.block import Block
 from stream_pca.filler import Filler
+from stream_pca.rows.arrays import Floats
+from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 
 WILD = 100.0

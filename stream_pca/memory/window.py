@@ -11,9 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Indices, State
-from stream_pca.block import Block
 from stream_pca.memory.protocol import Shiftable
+from stream_pca.rows.arrays import Floats, Indices, State
+from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 from stream_pca.summaries.weights import weigh
 

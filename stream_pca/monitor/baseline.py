@@ -7,11 +7,8 @@ from contextlib import nullcontext, suppress
 
 import numpy as np
 
-from stream_pca.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, to_numpy
-from stream_pca.block import Block
 from stream_pca.errors import NotFittedError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.features import Features
 from stream_pca.monitor.distance import CERTAIN, Distance, Flags
 from stream_pca.monitor.episodes import Alarms
 from stream_pca.monitor.limit import Limit
@@ -19,8 +16,11 @@ from stream_pca.monitor.options import MonitorOptions
 from stream_pca.monitor.smoothing import Smoother, first_cap
 from stream_pca.monitor.spikes import MOST_SPIKES, spike_distance, spikes_among
 from stream_pca.monitor.stuck import Repeats
-from stream_pca.screening import zero_gaps
-from stream_pca.threads import one_blas_thread
+from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, to_numpy
+from stream_pca.rows.block import Block
+from stream_pca.rows.features import Features
+from stream_pca.rows.screening import zero_gaps
+from stream_pca.rows.threads import one_blas_thread
 
 SHORTEST_STRETCH, LONGEST_STRETCH = 32, 1 << 16
 _SMALL_WIDTH = 256

@@ -8,9 +8,9 @@ from math import hypot
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import Floats, Rows, to_numpy
-from stream_pca.chunks import CACHE_BYTES
 from stream_pca.filler import Filler
+from stream_pca.rows.arrays import Floats, Rows, to_numpy
+from stream_pca.rows.chunks import CACHE_BYTES
 from stream_pca.solving import too_few_rows
 from stream_pca.summaries.protocol import Summary
 

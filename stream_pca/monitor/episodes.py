@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import Floats, Indices, State
 from stream_pca.monitor.distance import CERTAIN, Distance, Flags
-from stream_pca.tables import Names
+from stream_pca.rows.arrays import Floats, Indices, State
+from stream_pca.rows.tables import Names
 
 Label = str | int
 """A feature's name or, where features have none, its column."""

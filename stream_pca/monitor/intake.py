@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from stream_pca.arrays import Rows
 from stream_pca.estimator import StreamingPCA
-from stream_pca.features import Features
-from stream_pca.screening import is_sound, refuse_faults
-from stream_pca.tables import Table
+from stream_pca.rows.arrays import Rows
+from stream_pca.rows.features import Features
+from stream_pca.rows.screening import is_sound, refuse_faults
+from stream_pca.rows.tables import Table
 
 
 def features_of(pca: StreamingPCA) -> Features:

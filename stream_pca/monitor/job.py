@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_pca.arrays import Indices
 from stream_pca.errors import StreamPCAError
 from stream_pca.monitor.episodes import Episode, Label
 from stream_pca.monitor.report import Report
 from stream_pca.monitor.trace import Trace
 from stream_pca.monitor.watching import Monitor
+from stream_pca.rows.arrays import Indices
 from stream_pca.service.history import changed_setting
 from stream_pca.service.job import Job
 from stream_pca.service.projecting import beside

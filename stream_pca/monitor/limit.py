@@ -7,8 +7,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from stream_pca.arrays import Floats, State
 from stream_pca.monitor.series import PLAIN_MEMORY, at_youth, crowded, memory_of, runs_with
+from stream_pca.rows.arrays import Floats, State
 
 _FIRST_ALARMS, _KEPT_ALARMS = 5, 200
 """The first limit rests on scores enough for this many false alarms, and later ones on this."""

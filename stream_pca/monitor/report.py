@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import Floats, Indices
 from stream_pca.monitor.distance import Flags
 from stream_pca.monitor.episodes import Alarms, Label, Ledger
+from stream_pca.rows.arrays import Floats, Indices
 
 
 class Report:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from stream_pca.arrays import Floats
 from stream_pca.monitor.distance import Flags
+from stream_pca.rows.arrays import Floats
 
 PLAIN_MEMORY = 6.0
 """That of independent rows under the default smoothing."""

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from stream_pca.arrays import Floats
+from stream_pca.rows.arrays import Floats
 
 _NEGLIGIBLE = 1e-5
 

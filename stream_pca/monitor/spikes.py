@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Indices
 from stream_pca.monitor.distance import Distance
+from stream_pca.rows.arrays import Floats, Indices
 
 MOST_SPIKES = 3
 """Between two looks at the model. More are a part of how the stream behaves."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Indices, State
 from stream_pca.monitor.distance import Flags
+from stream_pca.rows.arrays import Floats, Indices, State
 
 _count = np.count_nonzero  # a third of the cost of `any`
 

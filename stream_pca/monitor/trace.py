@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Indices
 from stream_pca.monitor.report import Report
+from stream_pca.rows.arrays import Floats, Indices
 
 _MOST_POINTS = 6000
 

@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca.arrays import Floats, State
-from stream_pca.block import Block
 from stream_pca.errors import NotFittedError, OptionError, SnapshotError
 from stream_pca.estimator import StreamingPCA, load_with_extra
-from stream_pca.features import Features, listed
 from stream_pca.monitor.baseline import Baseline
 from stream_pca.monitor.episodes import Alarms, Episode, Ledger
 from stream_pca.monitor.intake import checked, features_of, rows_at_once, same
 from stream_pca.monitor.options import SMOOTHING, MonitorOptions
 from stream_pca.monitor.report import Report
-from stream_pca.per_row import read_counts, read_times
+from stream_pca.rows.arrays import Floats, State
+from stream_pca.rows.block import Block
+from stream_pca.rows.features import Features, listed
+from stream_pca.rows.per_row import read_counts, read_times
+from stream_pca.rows.tables import Table, read_table
 from stream_pca.snapshot import PathLike
 from stream_pca.solving import too_few_rows
-from stream_pca.tables import Table, read_table
 
 log = logging.getLogger("stream_pca")
 

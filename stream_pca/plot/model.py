@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from stream_pca.arrays import Floats, to_numpy
 from stream_pca.basis import Basis
 from stream_pca.errors import OptionError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.plot.canvas import BLUE, GREY, INK, SERIES, count_along, figure_of, labels, panel
-from stream_pca.tables import read_table
+from stream_pca.rows.arrays import Floats, to_numpy
+from stream_pca.rows.tables import read_table
 
 Model = StreamingPCA | Basis
 

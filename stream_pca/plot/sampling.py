@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from stream_pca.arrays import Floats, to_numpy
 from stream_pca.estimator import StreamingPCA
 from stream_pca.plot.model import MOST_POINTS
+from stream_pca.rows.arrays import Floats, to_numpy
 from stream_pca.service.job import Job
 from stream_pca_connectors.protocol import Batch
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca.arrays import Rows
 from stream_pca.basis import Basis
 from stream_pca.estimator import StreamingPCA
-from stream_pca.per_row import MAX_WEIGHT, read_counts, read_times
 from stream_pca.river.keys import Keys, Sample, as_frame, as_sample
 from stream_pca.river.schedule import Schedule
+from stream_pca.rows.arrays import Rows
+from stream_pca.rows.per_row import MAX_WEIGHT, read_counts, read_times
 
 _QUEUE_CELLS = 1 << 15
 """Few enough to stay in the cache, and enough to repay a call to the engine."""

@@ -13,10 +13,10 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from stream_pca.arrays import LARGEST, Floats, Rows, take_columns
 from stream_pca.errors import StreamPCAError
-from stream_pca.screening import refuse_faults
-from stream_pca.tables import Names, read_table
+from stream_pca.rows.arrays import LARGEST, Floats, Rows, take_columns
+from stream_pca.rows.screening import refuse_faults
+from stream_pca.rows.tables import Names, read_table
 
 Sample = Mapping[Any, Any]
 

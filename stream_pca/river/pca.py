@@ -11,14 +11,14 @@ import numpy as np
 from river import base
 from river.utils.dataframe import to_native_frame
 
-from stream_pca.arrays import Floats
 from stream_pca.basis import Basis
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.options import Span
 from stream_pca.river.feed import Feed
 from stream_pca.river.keys import Keys, Sample, as_frame, as_sample
-from stream_pca.screening import refuse_faults, zero_gaps
+from stream_pca.rows.arrays import Floats
+from stream_pca.rows.screening import refuse_faults, zero_gaps
 
 _frombuffer = np.frombuffer
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca.arrays import to_numpy
 from stream_pca.errors import OptionError, StreamPCAError
-from stream_pca.per_row import read_times
+from stream_pca.rows.arrays import to_numpy
+from stream_pca.rows.per_row import read_times
+from stream_pca.rows.tables import read_table
 from stream_pca.service.job import rows_of
-from stream_pca.tables import read_table
 from stream_pca_connectors.cells import Gaps
 from stream_pca_connectors.protocol import Batch, Position, SourceError, Status
 from stream_pca_connectors.selection import Selection

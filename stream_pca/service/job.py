@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Indices, take_columns, take_rows
 from stream_pca.errors import OptionError, RowError, StreamPCAError
-from stream_pca.features import listed
+from stream_pca.rows.arrays import Floats, Indices, take_columns, take_rows
+from stream_pca.rows.features import listed
 from stream_pca_connectors.protocol import Batch, Source
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_pca.arrays import to_numpy
 from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.features import listed
+from stream_pca.rows.arrays import to_numpy
+from stream_pca.rows.features import listed
 from stream_pca.service.job import Job, column_labels
 from stream_pca_connectors.cells import MISSING
 from stream_pca_connectors.protocol import Batch, Sink, Source

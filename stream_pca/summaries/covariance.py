@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 from typing import Self
 
-from stream_pca.arrays import Floats, Indices, Rows, State, on_device
 from stream_pca.options import Options
+from stream_pca.rows.arrays import Floats, Indices, Rows, State, on_device
 from stream_pca.summaries.eigen import leading_eigenpairs
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.protocol import Spectrum

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from stream_pca.arrays import Floats
-from stream_pca.threads import one_blas_thread
+from stream_pca.rows.arrays import Floats
+from stream_pca.rows.threads import one_blas_thread
 
 _EPSILON = 2.0**-52
 _SUBSET_FEATURES = 200

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import FLOAT32, FLOAT64, Floats, Rows
-from stream_pca.chunks import centred_chunks
+from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats, Rows
+from stream_pca.rows.chunks import centred_chunks
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.weights import Tally, Weights
 

@@ -7,7 +7,7 @@ from itertools import permutations
 
 import numpy as np
 
-from stream_pca.arrays import (
+from stream_pca.rows.arrays import (
     FLOAT32,
     FLOAT64,
     LARGEST,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stream_pca.arrays import Floats
+from stream_pca.rows.arrays import Floats
 from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.sketch import Sketch
 from stream_pca.summaries.stacks import SparseStack, Stack

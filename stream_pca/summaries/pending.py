@@ -6,7 +6,7 @@ import copy
 
 import numpy as np
 
-from stream_pca.arrays import (
+from stream_pca.rows.arrays import (
     FLOAT32,
     FLOAT64,
     Floats,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_pca.arrays import (
+from stream_pca.rows.arrays import (
     FLOAT32,
     FLOAT64,
     Floats,
@@ -21,8 +21,8 @@ from stream_pca.arrays import (
     to_numpy,
     work_dtype,
 )
-from stream_pca.chunks import CACHE_BYTES, centred_chunks
-from stream_pca.threads import map_rows
+from stream_pca.rows.chunks import CACHE_BYTES, centred_chunks
+from stream_pca.rows.threads import map_rows
 
 _THREAD_WORK = 1 << 23
 """Multiplications that repay waking a thread."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol, Self
 
-from stream_pca.arrays import Floats, Indices, Rows, State
 from stream_pca.options import Options
+from stream_pca.rows.arrays import Floats, Indices, Rows, State
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.weights import Weights
 

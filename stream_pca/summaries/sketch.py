@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from stream_pca.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, take_columns
 from stream_pca.options import Options
+from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, take_columns
 from stream_pca.summaries.increment import Increment, of_block, of_sketch
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.pending import Pending

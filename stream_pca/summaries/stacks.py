@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca.arrays import FLOAT32, FLOAT64, Floats, is_sparse
+from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats, is_sparse
+from stream_pca.rows.threads import map_rows
 from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.products import shift_sparse
-from stream_pca.threads import map_rows
 
 _FEATURES = 512
 """Taken at a time, to stay in the cache."""

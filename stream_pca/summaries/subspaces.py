@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import FLOAT32, FLOAT64, Floats
+from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats
 from stream_pca.summaries.stacks import SparseStack
 
 _DOUBT = 1e-12

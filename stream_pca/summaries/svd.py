@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Indices, State, take_columns
 from stream_pca.options import Options
+from stream_pca.rows.arrays import Floats, Indices, State, take_columns
 from stream_pca.summaries.increment import Increment
 from stream_pca.summaries.protocol import Spectrum
 from stream_pca.summaries.sketch import Sketch

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_pca.arrays import FLOAT32, FLOAT64, Floats
+from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats
 from stream_pca.summaries.stacks import DenseStack, SparseStack
 from stream_pca.summaries.subspaces import (
     iterate,

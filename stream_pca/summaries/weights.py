@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_pca.arrays import Floats
+from stream_pca.rows.arrays import Floats
 
 
 class Tally(NamedTuple):

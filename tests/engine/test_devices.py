@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_pca import RowError, StreamingPCA, load
-from stream_pca.arrays import to_numpy
+from stream_pca.rows.arrays import to_numpy
 from tests.reference import assert_decomposes, batch_covariance, cuts, make_rows, seeds
 
 gpu = pytest.mark.gpu

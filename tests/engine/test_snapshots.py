@@ -5,7 +5,6 @@ import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,8 +12,6 @@ import pytest
 from stream_pca import SnapshotError, StreamingPCA, load
 from stream_pca.estimator import load_with_extra
 from tests.reference import assert_same_state, feed, in_batches, make_rows
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture

@@ -7,8 +7,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Indices, Rows, State, stack, take_columns, take_rows, to_numpy
-from stream_pca.threads import map_rows
+from stream_pca.rows.arrays import (
+    Floats,
+    Indices,
+    Rows,
+    State,
+    stack,
+    take_columns,
+    take_rows,
+    to_numpy,
+)
+from stream_pca.rows.threads import map_rows
 
 _THREAD_BYTES = 1 << 19
 

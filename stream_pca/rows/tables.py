@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import Rows, from_library, is_sparse, namespace, of_library
 from stream_pca.errors import RowError, StreamPCAError
+from stream_pca.rows.arrays import Rows, from_library, is_sparse, namespace, of_library
 
 Names = tuple[str, ...]
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import Rows, beside
+from stream_pca.rows.arrays import Rows, beside
 
 CACHE_BYTES = 1 << 18
 _DEVICE_CELLS = 1 << 26

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import Floats, from_library, of_library, to_numpy
 from stream_pca.errors import RowError, StreamPCAError
+from stream_pca.rows.arrays import Floats, from_library, of_library, to_numpy
 
 MAX_WEIGHT = 1e15
 

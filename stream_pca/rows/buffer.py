@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca.arrays import Floats, Rows, is_sparse, namespace, work_dtype
-from stream_pca.block import Block
-from stream_pca.screening import DOT_CELLS, SOUND, is_sound
+from stream_pca.rows.arrays import Floats, Rows, is_sparse, namespace, work_dtype
+from stream_pca.rows.block import Block
+from stream_pca.rows.screening import DOT_CELLS, SOUND, is_sound
 
 _vdot = np.vdot
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.arrays import (
+from stream_pca.errors import RowError
+from stream_pca.rows.arrays import (
     LARGEST,
     Rows,
     is_sparse,
@@ -15,8 +16,7 @@ from stream_pca.arrays import (
     on_device,
     to_numpy,
 )
-from stream_pca.errors import RowError
-from stream_pca.tables import Names, column_label
+from stream_pca.rows.tables import Names, column_label
 
 SOUND = LARGEST**2
 """A sum of squares below this proves that no value is NaN, infinite or too large."""

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_pca.arrays import Indices, Rows, take_columns
 from stream_pca.errors import StreamPCAError
-from stream_pca.tables import Names, Table, repeated_name
+from stream_pca.rows.arrays import Indices, Rows, take_columns
+from stream_pca.rows.tables import Names, Table, repeated_name
 
 
 class Features:

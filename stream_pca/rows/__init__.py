@@ -1,0 +1,1 @@
+"""Rows on their way in and out: their kinds, names, checks and buffers."""

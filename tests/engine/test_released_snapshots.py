@@ -1,0 +1,57 @@
+"""A snapshot written by a release opens, whole, in every later one.
+
+The files in tests/fixtures/version-1 were made from the rows below, and are never
+written again.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from stream_pca import Monitor, StreamingPCA, load
+from stream_pca.service.history import load_model
+
+FOLDER = Path(__file__).parents[1] / "fixtures" / "version-1"
+SAVED = 600
+CASES = {
+    "exact": {"standardize": True},
+    "fading": {"half_life": "2m", "align": "rotate", "whiten": True},
+    "window": {"window": 150, "missing": "impute"},
+    "svd": {"method": "svd"},
+    "oja": {"method": "oja", "half_life": 400},
+}
+STEPS = np.arange(800.0)
+ROWS = np.sin(np.outer(STEPS, [0.37, 1.1, 2.3])) @ np.cos(np.arange(15.0).reshape(3, 5) ** 2) + 7
+
+
+def learn(pca, part):
+    rows = ROWS.copy()
+    if pca.options.takes_gaps:
+        rows[::9, 1] = np.nan
+    return pca.partial_fit(rows[part], times=STEPS[part], columns=[*"abcde"])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_model_opens_and_goes_on_learning(name):
+    old = load(FOLDER / f"{name}.npz")
+    new = learn(StreamingPCA(3, **CASES[name]), slice(SAVED))
+    assert old.options == new.options
+    assert list(old.feature_names_in_) == [*"abcde"]
+    for part in (slice(0), slice(SAVED, None)):
+        scores = [learn(pca, part).transform(ROWS) for pca in (old, new)]
+        np.testing.assert_allclose(*scores, atol=1e-6)
+        assert old.n_samples_seen_ == new.n_samples_seen_
+
+
+def test_a_service_snapshot_keeps_its_position():
+    pca, history = load_model(FOLDER / "service.npz")
+    assert history.position
+    np.testing.assert_allclose(pca.explained_variance_, np.linalg.eigvalsh(np.cov(ROWS.T))[:1:-1])
+
+
+def test_a_monitor_opens_and_raises_alarms():
+    monitor = Monitor.load(FOLDER / "monitor.npz")
+    assert monitor.n_rows_seen == len(ROWS)
+    report = monitor.update(ROWS[:1] + np.array([0, 0, 5, 0, 0]))
+    assert report.alarms.tolist() == [True]

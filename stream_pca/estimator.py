@@ -125,13 +125,12 @@ class StreamingPCA:
             if (
                 type(X) is _ndarray
                 and learner is not None
-                and sample_weight is None
-                and self._untimed
+                and (self._untimed or times is not None)
                 and (
                     columns is None
                     or (type(columns) is tuple and columns == learner.features.names)
                 )
-                and learner.buffer.take(X)
+                and learner.buffer.take(X, sample_weight, None if self._untimed else times)
             ):
                 return self
             known = learner.features.places if learner else None

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.rows.arrays import Floats, Indices, work_dtype
+from stream_pca.rows.threads import threads_for
 from stream_pca.summaries.protocol import Summary
 
 _CELLS = 1 << 18
@@ -39,7 +40,8 @@ class Filler:
         if moments.second.ndim == 2:
             identity = np.eye(width)
             correlation = moments.scatter(center=True, scale=scale * freedom**0.5)
-            return scale, identity - np.linalg.inv(identity + correlation / ridge), True
+            with threads_for(width):
+                return scale, identity - np.linalg.inv(identity + correlation / ridge), True
         spectrum = self.summary.copy().solve(None, center=True, scale=scale)
         live = spectrum.variances > 0
         variances = spectrum.variances[live]
@@ -65,7 +67,8 @@ class Filler:
             step = max(1, _CELLS // (width + size * (size if whole else matrix.shape[1])))
             for start in range(0, len(which), step):
                 index, cells = which[start : start + step], holes[start : start + step]
-                filled[index[:, None], cells] = self._expect(filled[index], cells)
+                with threads_for(width):
+                    filled[index[:, None], cells] = self._expect(filled[index], cells)
         return filled
 
     @cached_property

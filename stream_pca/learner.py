@@ -152,7 +152,8 @@ class Learner:
         """Make room for the rows in the buffer, or say that they are a block of their own."""
         if self.buffer.kind != kind_of(rows):
             self.flush()
-            self.buffer = new_buffer(rows, self._block_rows(rows, self.options))
+            capacity = self._block_rows(rows, self.options)
+            self.buffer = new_buffer(rows, capacity, holds_gaps=self.options.missing == "impute")
         large = rows.shape[0] >= self.buffer.large
         if large or self.buffer.size + rows.shape[0] > self.buffer.capacity:
             self.flush()
@@ -181,7 +182,7 @@ class Learner:
 
     def flush(self) -> None:
         if self.buffer.size:
-            block = self.buffer.contents()
+            block = self.buffer.contents(to_keep=self.options.window is not None)
             self._memory.add(block)
             self._tally(block)
             self.buffer.clear()

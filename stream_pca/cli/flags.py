@@ -110,7 +110,8 @@ def _components(text: str) -> int | float | None:
             return None if float(text[:-1]) == 100 else float(text[:-1]) / 100
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        raise ValueError(f"{text!r} is not a count, a share such as 0.95 or 95%, or all") from None
+        why = f"{text!r} is not a count, a share such as 0.95 or 95%, or all"
+        raise click.BadParameter(why) from None
 
 
 model_flags = _group(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Block:
     counts: Floats | None = None
     """Each row's positive weight; None is 1 for all."""
     times: Floats | None = None
+    borrowed: bool = True
 
     def __len__(self) -> int:
         return int(self.rows.shape[0])
@@ -39,19 +40,22 @@ class Block:
             rows = self.rows[slice(*index.indices(len(self))), :]
         else:
             rows = take_rows(self.rows, index)
-        return Block(rows, *(None if a is None else a[index] for a in (self.counts, self.times)))
+        counts, times = (None if a is None else a[index] for a in (self.counts, self.times))
+        return Block(rows, counts, times, self.borrowed)
 
     @property
     def count(self) -> float:
         return len(self) if self.counts is None else float(self.counts.sum())
 
     def with_rows(self, rows: Rows) -> Block:
-        return replace(self, rows=rows)
+        return Block(rows, self.counts, self.times)
 
     def owned(self, rows: Rows = None) -> Block:
         """A copy, dense and in main memory unless the caller brings its own copy of the rows."""
-        extras = (None if a is None else a.copy() for a in (self.counts, self.times))
-        return Block(_copied(self.rows) if rows is None else rows, *extras)
+        if rows is None and not self.borrowed:
+            return self
+        counts, times = (None if a is None else a.copy() for a in (self.counts, self.times))
+        return Block(_copied(self.rows) if rows is None else rows, counts, times)
 
     def rearranged(self, source: Indices, fill: float = 0.0) -> Block:
         return self.with_rows(take_columns(self.rows, source, fill))

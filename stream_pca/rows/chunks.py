@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stream_pca.rows.arrays import Rows, beside
 
-CACHE_BYTES = 1 << 18
+CACHE_BYTES = 1 << 19
 _DEVICE_CELLS = 1 << 26
 _SPARE_BYTES = 1 << 25
 

@@ -9,9 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.errors import RowError, StreamPCAError
-from stream_pca.rows.arrays import Floats, from_library, of_library, to_numpy
+from stream_pca.rows.arrays import FLOAT64, Floats, from_library, of_library, to_numpy
 
 MAX_WEIGHT = 1e15
+_FINER_UNITS = 1.1e12
+
+
+def are_plain(counts: Any, times: Any, n_rows: int) -> bool:
+    """A quick proof that each is None, or positive weights or seconds that need no reading."""
+    for values, most in ((counts, MAX_WEIGHT), (times, _FINER_UNITS)):
+        if values is not None and not (
+            type(values) is np.ndarray
+            and values.dtype == FLOAT64
+            and values.shape == (n_rows,)
+            and np.vdot(values, values) < most * most
+        ):
+            return False
+    return counts is None or bool(counts.min(initial=1) > 0)
 
 
 def read_counts(sample_weight: Any, n_rows: int) -> Floats:
@@ -53,7 +67,7 @@ def read_times(times: Any, n_rows: int) -> Floats:
 
 def _from_epoch(numbers: Floats) -> Floats:
     """Numbers are seconds, unless they are a date from 2005 to 2096 in a finer unit."""
-    if numbers.max() < 1.1e12:
+    if numbers.max() < _FINER_UNITS:
         return numbers
     for unit in (1e3, 1e6, 1e9):
         numbers = np.where(

@@ -49,12 +49,14 @@ def is_sound(rows: Rows) -> bool:
     return float(values.min()) > -LARGEST and float(values.max()) < LARGEST
 
 
+def is_sound_but_for_gaps(values: NDArray[Any]) -> bool:
+    return not (np.fmax.reduce(values, None) > _LIMIT or np.fmin.reduce(values, None) < -_LIMIT)
+
+
 def refuse_faults(rows: Rows, names: Names | None, *, gaps_too: bool) -> None:
     """Raise a `RowError` if a value is infinite or too large or, with `gaps_too`, NaN."""
     values = rows.data if is_sparse(rows) else to_numpy(rows)
-    if not gaps_too and not (
-        np.fmax.reduce(values, None) > _LIMIT or np.fmin.reduce(values, None) < -_LIMIT
-    ):
+    if not gaps_too and is_sound_but_for_gaps(values):
         return
     faults: dict[int, str] = {}
     step = max(1, _CELLS * len(values) // values.size)

@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -59,6 +59,15 @@ def one_blas_thread() -> Iterator[int]:
         for library, threads in allowed.items():
             library.set_num_threads(threads)
         _busy.release()
+
+
+def threads_for(size: int) -> AbstractContextManager[object]:
+    """Where to work on a matrix of this size: on one BLAS thread, unless it is tiny or large.
+
+    BLAS threads gain little on it, and once woken they spin for a tenth of a second, on the cores
+    that the next rows need.
+    """
+    return one_blas_thread() if 24 < size < 1024 else nullcontext()
 
 
 def map_rows(work: Callable[[int, int], T], n_rows: int, least: int) -> list[T]:

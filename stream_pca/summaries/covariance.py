@@ -29,7 +29,7 @@ class Covariance:
         width: int = rows.shape[1]
         if on_device(rows):  # each block ends with a wait for the device
             return max(8192, (1 << 26) // width)
-        return max(8192, (1 << 19) // width)
+        return max(8192, (1 << 20) // width)
 
     def update(self, rows: Rows, weights: Weights) -> None:
         self.moments.update(rows, weights)

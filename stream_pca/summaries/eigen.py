@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
-
 import numpy as np
 
 from stream_pca.rows.arrays import Floats
-from stream_pca.rows.threads import one_blas_thread
+from stream_pca.rows.threads import threads_for
 
 _EPSILON = 2.0**-52
 _SUBSET_FEATURES = 200
 """From here, solving for a few pairs saves more than importing SciPy costs over a stream."""
 _KRYLOV_FEATURES = 640
 """From here, a few products with the matrix cost less than LAPACK's reduction of it."""
-_THREADED_FEATURES = 1024
 _QR_FEATURES = 25
 """Up to here NumPy's divide-and-conquer driver is itself the QR iteration."""
 
@@ -59,23 +56,19 @@ def leading_eigenpairs(matrix: Floats, k: int, epsilon: float) -> tuple[Floats, 
 def _solve(matrix: Floats, k: int, *, by_qr: bool = False) -> tuple[Floats, Floats]:
     size = len(matrix)
     if not by_qr and (size < _SUBSET_FEATURES or k > size // 4):
-        values, vectors = np.linalg.eigh(matrix)
+        with threads_for(size):
+            values, vectors = np.linalg.eigh(matrix)
         return values[::-1][:k], vectors.T[::-1][:k]
     if not by_qr and size >= max(_KRYLOV_FEATURES, 48 * k):
-        with _threads_for(size):
+        with threads_for(size):
             if found := _krylov(matrix, k):
                 return found
     from scipy.linalg import eigh
 
     how = {"driver": "ev"} if by_qr else {"subset_by_index": (size - k, size - 1)}
-    with _threads_for(size):
+    with threads_for(size):
         values, vectors = eigh(matrix.T, check_finite=False, **how)
     return values[::-1][:k], vectors.T[::-1][:k]
-
-
-def _threads_for(size: int) -> AbstractContextManager[object]:
-    """Small steps lose by threads, and SciPy's stall beside NumPy's, which spin after a product."""
-    return one_blas_thread() if size < _THREADED_FEATURES else nullcontext()
 
 
 def _krylov(matrix: Floats, k: int) -> tuple[Floats, Floats] | None:

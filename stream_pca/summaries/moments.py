@@ -21,6 +21,7 @@ from stream_pca.rows.arrays import (
     take_columns,
     to_numpy,
 )
+from stream_pca.rows.threads import threads_for
 from stream_pca.summaries.products import diagonal, products
 from stream_pca.summaries.weights import Tally, Weights, weigh
 
@@ -150,7 +151,8 @@ class Moments:
         halfway = self.sums + self.tally.weight / 2 * step
         if self.second.ndim == 2:
             left, right = (beside(self.second, np.array(p)) for p in permutations((step, halfway)))
-            self.second += left.T @ right
+            with threads_for(len(step)):
+                self.second += left.T @ right
         else:
             self.second += 2 * step * halfway
         self.origin, self.sums = origin, self.sums + self.tally.weight * step

@@ -22,7 +22,7 @@ from stream_pca.rows.arrays import (
     work_dtype,
 )
 from stream_pca.rows.chunks import CACHE_BYTES, centred_chunks
-from stream_pca.rows.threads import map_rows
+from stream_pca.rows.threads import map_rows, threads_for
 
 _THREAD_WORK = 1 << 23
 """Multiplications that repay waking a thread."""
@@ -77,7 +77,7 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
         origin = origin.astype(FLOAT32).astype(FLOAT64)
     factors = None if roots is None else beside(rows, roots, dtype)
     # Each product ends with a pass over its result, which a chunk must be tall enough to repay.
-    least = min(width * width // 32, _TALLEST) if full else 8
+    least = min(16 * width, _TALLEST) if full else 8
 
     def fold(start: int, stop: int) -> tuple[Any, Any]:
         sums = second = None
@@ -92,11 +92,14 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
                 sums, second = terms if sums is None else map(added, (sums, second), terms)
         return sums, second
 
+    share = max(least // 8, _THREAD_WORK // (width * (width * full + 48)))
     if on_device(rows) or (full and width > _SPLIT_FEATURES):
         parts = [fold(0, n_rows)]
+    elif n_rows >= 2 * share:
+        parts = map_rows(fold, n_rows, share)
     else:
-        work = width * (width * full + 48)
-        parts = map_rows(fold, n_rows, max(least // 8, _THREAD_WORK // work))
+        with threads_for(width if full and n_rows * width > _TALLEST else 0):
+            parts = [fold(0, n_rows)]
     sums, second = to_numpy(parts[0][0]), parts[0][1]
     if narrow or not full:  # a float64 matrix may stay on its device until it is read
         second = to_numpy(second)

@@ -22,14 +22,14 @@ class Covariance:
     @staticmethod
     def footprint(n_features: int, options: Options) -> int:
         # The scatter, the copy that is solved, the covariance, and LAPACK's copy and workspace.
-        return 8 * n_features * (6 * n_features + 3 * 4096)
+        return 8 * n_features * (6 * n_features + 2 * 12_288)
 
     @staticmethod
     def block_rows(rows: Rows, options: Options) -> int:
         width: int = rows.shape[1]
         if on_device(rows):  # each block ends with a wait for the device
             return max(8192, (1 << 26) // width)
-        return max(8192, (1 << 20) // width)
+        return max(8192 if width <= 1024 else 12_288, (1 << 20) // width)
 
     def update(self, rows: Rows, weights: Weights) -> None:
         self.moments.update(rows, weights)

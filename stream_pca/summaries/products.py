@@ -77,7 +77,7 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
         origin = origin.astype(FLOAT32).astype(FLOAT64)
     factors = None if roots is None else beside(rows, roots, dtype)
     # Each product ends with a pass over its result, which a chunk must be tall enough to repay.
-    least = min(16 * width, _TALLEST) if full else 8
+    least = min(16 * width, _TALLEST * (1 if width <= _SPLIT_FEATURES else 3)) if full else 8
 
     def fold(start: int, stop: int) -> tuple[Any, Any]:
         sums = second = None

@@ -23,6 +23,7 @@ import polars as pl
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet as pq
+from pyarrow import feather
 
 from benchmarks.timing import Figure, race
 
@@ -51,6 +52,19 @@ def write(table, path):
             np.save(path, table.to_numpy(order="c"))
         case ".xlsx":
             table.to_pandas().to_excel(path, index=False)
+        case ".zst":
+            table.write_csv(path, compression="zstd")
+        case ".json":
+            table.write_json(path)
+        case ".arrow":
+            feather.write_feather(table.to_arrow(), path)
+        case ".fvecs":
+            values = np.insert(table.to_numpy().astype("<f4"), 0, 0, axis=1)
+            values.view("<i4")[:, 0] = table.width
+            values.tofile(path)
+        case ".txt":
+            words = pl.format("w{}", pl.int_range(pl.len())).alias("word")
+            table.select(words, pl.all()).write_csv(path, separator=" ", include_header=False)
     return path
 
 
@@ -59,20 +73,33 @@ def owners_script(path):
     from sklearn.decomposition import IncrementalPCA
 
     rows, pca = 10_000, IncrementalPCA(5)
-    if path.endswith(".npy"):
+    if path.endswith((".npy", ".fvecs")):
         import numpy as np
 
-        whole = np.load(path, mmap_mode="r")
+        if path.endswith(".npy"):
+            whole = np.load(path, mmap_mode="r")
+        else:
+            whole = np.memmap(path, "<f4", "r").reshape(-1, 1 + np.fromfile(path, "<i4", 1)[0])
+            whole = whole[:, 1:]
         chunks = (whole[start : start + rows] for start in range(0, len(whole), rows))
     elif path.endswith(".parquet"):
         from pyarrow.parquet import ParquetFile
 
         chunks = (batch.to_pandas() for batch in ParquetFile(path).iter_batches(rows))
+    elif path.endswith(".arrow"):
+        from pyarrow.ipc import open_file
+
+        file = open_file(path)
+        chunks = (file.get_batch(i).to_pandas() for i in range(file.num_record_batches))
     else:
         import pandas as pd
 
         if path.endswith(".xlsx"):
             chunks = [pd.read_excel(path, engine="calamine")]
+        elif path.endswith(".json"):
+            chunks = [pd.read_json(path)]
+        elif path.endswith(".txt"):
+            chunks = pd.read_csv(path, sep=" ", header=None, index_col=0, chunksize=rows)
         elif path.endswith(".jsonl"):
             chunks = pd.read_json(path, lines=True, chunksize=rows)
         else:
@@ -96,6 +123,13 @@ def bare_readers(path):
     def polars(read):
         return lambda: read(path).to_numpy()
 
+    def fvecs():
+        values = np.fromfile(path, "<f4")
+        return values.reshape(-1, 1 + values.view("<i4")[0])[:, 1:]
+
+    def glove(path):
+        return pl.read_csv(path, separator=" ", has_header=False)[:, 1:]
+
     csv = [polars(pl.read_csv), arrow(pyarrow.csv.read_csv)]
     return {
         ".csv": csv,
@@ -104,6 +138,11 @@ def bare_readers(path):
         ".parquet": [polars(pl.read_parquet), arrow(pq.read_table)],
         ".npy": [lambda: np.load(path)],
         ".xlsx": [sheet],
+        ".zst": csv,
+        ".json": [polars(pl.read_json)],
+        ".arrow": [polars(pl.read_ipc), arrow(feather.read_table)],
+        ".fvecs": [fvecs],
+        ".txt": [polars(glove)],
     }[path.suffix]
 
 
@@ -157,6 +196,16 @@ def bare_ratio(path):
     return min(times[index] for index in peers) / times["ours"]
 
 
+def formats(sizes, folder):
+    for kind, cells in sizes.items():
+        for shape, width in (("narrow", 10), ("wide", 500)):
+            path = write(frame(cells, width), folder / f"a.{kind}")
+            case = f"{kind}, {shape}, {path.stat().st_size / 1e6:.0f} MB"
+            yield against_script(case, path)
+            yield against_bare(case, path)
+            path.unlink()
+
+
 def untidy(folder):
     table = frame(CELLS["csv"], 10)
     every = pl.int_range(pl.len()) % 50 == 7
@@ -203,12 +252,6 @@ def figures():
         yield Figure(
             "time: 50 rows", "`import numpy`", times["ours"] / times["numpy"], 5, at_most=True
         )
-        for kind, cells in CELLS.items():
-            for shape, width in (("narrow", 10), ("wide", 500)):
-                path = write(frame(cells, width), folder / f"a.{kind}")
-                case = f"{kind}, {shape}, {path.stat().st_size / 1e6:.0f} MB"
-                yield against_script(case, path)
-                yield against_bare(case, path)
-                path.unlink()
+        yield from formats(CELLS, folder)
         yield from untidy(folder)
         yield from memory(folder)

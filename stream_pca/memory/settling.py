@@ -34,7 +34,7 @@ def observed_means(block: Block, gaps: Mask) -> Floats:
     counts = np.ones(len(block)) if block.counts is None else block.counts
     weights = counts @ ~gaps
     sums = counts @ np.where(gaps, 0, block.rows - first)
-    return np.where(weights > 0, first + sums / (weights + (weights == 0)), np.nan)
+    return np.asarray(np.where(weights > 0, first + sums / (weights + (weights == 0)), np.nan))
 
 
 def settle(rows: Floats, gaps: Mask, means: Floats, learn: Callable[[Floats], Summary]) -> Floats:

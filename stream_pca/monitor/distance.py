@@ -154,7 +154,7 @@ class Distance:
 
     @cached_property
     def _known_centre(self) -> Floats:
-        return (self.mean * self._units) @ self._factor
+        return np.asarray((self.mean * self._units) @ self._factor)
 
     @cached_property
     def _leverage(self) -> Floats:

@@ -144,10 +144,10 @@ def _fits_float32(new: Increment) -> bool:
     """Whether the squares are in its range, and no spike drowns the other rows in its rounding."""
     if new.standardize:
         squares = new.after.squares
-        in_range = ((squares == 0) | ((squares > _LEAST) & (squares < _MOST))).all()
+        in_range = bool(((squares == 0) | ((squares > _LEAST) & (squares < _MOST))).all())
     else:
         in_range = new.units is None
-    return bool(in_range) and new.energy < 100 * new.usual
+    return in_range and new.energy < 100 * new.usual
 
 
 def _gap(a: Moments, b: Moments) -> Floats:

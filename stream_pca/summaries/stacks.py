@@ -110,7 +110,7 @@ class SparseStack:
             result[old:] += _multiply(new, self._transposed, self._block)
         sides = np.array([self._roots, self._centre_pull])
         result[old:] += sides.T @ (np.array([[self._centre_size, -1], [-1, 0]]) @ (sides @ new))
-        return result
+        return np.asarray(result)
 
     def mixed(self, mix: Floats) -> Floats:
         """mixᵀ M"""

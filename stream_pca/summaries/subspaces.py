@@ -49,7 +49,7 @@ def orthonormal(columns: Floats, *, roughly: bool = False) -> Floats:
         return np.linalg.qr(columns)[0]
     # Cholesky's error grows with the square of the condition, which a second round takes out.
     if roughly or np.abs(mix * np.sqrt(gram.diagonal())).max(initial=0) < 30:
-        return columns @ mix.T
+        return np.asarray(columns @ mix.T)
     return orthonormal(columns @ mix.T, roughly=True)
 
 

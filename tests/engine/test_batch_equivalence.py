@@ -106,6 +106,7 @@ def test_published_deviations_of_us_arrests(data):
     pca = feed(StreamingPCA(standardize=True), rows, in_batches(50, 7))
     published = [1.5748783, 0.9948694, 0.5971291, 0.4164494]
     np.testing.assert_allclose(np.sqrt(pca.explained_variance_), published, atol=5e-8)
+    np.testing.assert_allclose(pca.scale_, rows.std(axis=0, ddof=1))
 
 
 @pytest.mark.parametrize("size", [1, 7, 2000])

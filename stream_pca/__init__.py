@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from stream_pca.errors import NotFittedError, OptionError, RowError, SnapshotError, StreamPCAError
 
 if TYPE_CHECKING:
-    from stream_pca.basis import Basis
+    from stream_pca.basis.basis import Basis
     from stream_pca.estimator import StreamingPCA, load
     from stream_pca.monitor import Monitor
     from stream_pca.subscription import subscribe
@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Basis": "stream_pca.basis",
+    "Basis": "stream_pca.basis.basis",
     "Monitor": "stream_pca.monitor",
     "SourceError": "stream_pca_connectors.protocol",
     "StreamingPCA": "stream_pca.estimator",

@@ -14,6 +14,16 @@ class OptionError(StreamPCAError):
     """An option has a wrong value, or options do not go together."""
 
 
+class OptionsChangedError(StreamPCAError):
+    """A snapshot cannot be resumed as it is asked to be. `args[0]` says what differs."""
+
+    def __str__(self) -> str:
+        return (
+            f"it was made with other options: {self.args[0]}. "
+            "Give the same options, or use another folder to start again"
+        )
+
+
 class RowError(StreamPCAError):
     """Rows cannot be used. `faults` maps each one's index in its batch to the reason."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,21 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca import snapshot
-from stream_pca.basis import Basis
+from stream_pca.basis.basis import Basis
+from stream_pca.basis.solving import lone_feature_warning, plain_number, solve, too_few_rows
 from stream_pca.errors import (
-    NewerSnapshotError,
     NotFittedError,
     SnapshotError,
     StreamPCAError,
 )
-from stream_pca.filler import Filler
+from stream_pca.gaps.filler import Filler
 from stream_pca.learner import Learner
 from stream_pca.options import Options, Span
 from stream_pca.rows.arrays import Floats, State
 from stream_pca.rows.features import Features
 from stream_pca.rows.tables import read_table
 from stream_pca.snapshot import PathLike
-from stream_pca.solving import lone_feature_warning, plain_number, solve, too_few_rows
 from stream_pca.summaries.protocol import Summary
 
 log = logging.getLogger("stream_pca")
@@ -287,9 +287,9 @@ class StreamingPCA:
         return self._fitted.method
 
     @property
-    def room_for_features(self) -> int:
-        """How many new named features may still join."""
-        return self._fitted.room
+    def features(self) -> Features | None:
+        """None before the first row."""
+        return self._learner.features if self._learner else None
 
     @property
     def stamp(self) -> object:
@@ -321,14 +321,22 @@ class StreamingPCA:
 
     def save(self, path: PathLike, extra: State | None = None) -> None:
         """Write a snapshot atomically. `extra` holds plain values and arrays to keep with it."""
+        snapshot.write(path, {**self.state(), "extra": extra})
+
+    def state(self) -> State:
+        """What a snapshot holds of the model, with the current basis if there is one."""
         with self._solving:
             twin = self.copy()
-            try:
+            with suppress(NotFittedError):
                 _ = twin.basis
                 self._solved = twin._solved
-            except NotFittedError:
-                pass
-        snapshot.write(path, {**twin.__getstate__(), "extra": extra})
+        return twin.__getstate__()
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        pca = cls.__new__(cls)
+        pca.__setstate__(state)
+        return pca
 
     def __getstate__(self) -> State:
         twin = self.copy()
@@ -360,22 +368,16 @@ def load(path: PathLike) -> StreamingPCA:
 
 def load_with_extra(path: PathLike) -> tuple[StreamingPCA, State | None]:
     """As `load`, with what was given to `save` as `extra`."""
-    if Path(path).is_dir():
-        candidates = snapshot.newest_first(path)
-        if not candidates:
-            raise SnapshotError(f"there is no snapshot (*.npz) in {path}")
-        for candidate in candidates[:-1]:
-            try:
-                return load_with_extra(candidate)
-            except NewerSnapshotError:
-                raise
-            except SnapshotError as error:
-                log.warning("%s; falling back to the one before", error)
-        path = candidates[-1]
-    state = snapshot.read(path)
-    pca = StreamingPCA.__new__(StreamingPCA)
-    try:
-        pca.__setstate__(state)
-        return pca, state["extra"]
-    except (LookupError, TypeError, AttributeError) as error:
-        raise snapshot.damaged(path, error) from error
+
+    def opened(file: PathLike) -> tuple[StreamingPCA, State | None]:
+        state = snapshot.read(file)
+        try:
+            return StreamingPCA.from_state(state), state["extra"]
+        except (LookupError, TypeError, AttributeError) as error:
+            raise snapshot.damaged(file, error) from error
+
+    if not Path(path).is_dir():
+        return opened(path)
+    if not (newest := snapshot.open_newest(snapshot.newest_first(path), opened)):
+        raise SnapshotError(f"there is no snapshot (*.npz) in {path}")
+    return newest[1]

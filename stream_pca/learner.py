@@ -8,14 +8,16 @@ import numpy as np
 
 from stream_pca.capacity import check_capacity
 from stream_pca.errors import RowError, StreamPCAError
+from stream_pca.gaps.imputing import Imputing
 from stream_pca.memory import new_memory
+from stream_pca.memory.protocol import Memory
 from stream_pca.methods import METHODS
 from stream_pca.options import Options
 from stream_pca.rows.arrays import Indices, Rows, State, is_sparse, take_columns
 from stream_pca.rows.block import Block
-from stream_pca.rows.buffer import Buffer, kind_of, new_buffer
-from stream_pca.rows.features import Features, listed
-from stream_pca.rows.per_row import read_counts, read_times
+from stream_pca.rows.buffer import Buffer, new_buffer, storage_of
+from stream_pca.rows.features import Features, columns_named
+from stream_pca.rows.per_row import read_counts, read_times, refuse_compact_dates
 from stream_pca.rows.screening import count_gaps, is_sound, refuse_faults, zero_gaps
 from stream_pca.rows.tables import Names, Table
 from stream_pca.summaries import new_summary, summary_class
@@ -39,7 +41,10 @@ class Learner:
         check_capacity(self.method, features.width, options)
         empty = new_summary(self.method, features.width, options)
         self._block_rows = summary_class(self.method).block_rows
-        self._memory = new_memory(empty, options)
+        memory = new_memory(empty, options)
+        self._memory: Memory = memory
+        if options.missing == "impute":
+            self._memory = Imputing(memory, forgets=bool(options.half_life or options.window))
         self.buffer = Buffer()
         self._n_rows, self._count = 0, 0.0  # without the buffer's
         self.n_skipped = 0
@@ -67,13 +72,6 @@ class Learner:
             self.flush()
         return self._gaps + self._memory.gaps()
 
-    @property
-    def room(self) -> int:
-        """How many new named features may still join."""
-        if not self.options.takes_gaps or self.features.names is None:
-            return 0
-        return max(0, METHODS[self.method].max_features - self.features.width)
-
     def learn(self, table: Table, sample_weight: object, times: object) -> None:
         """Learn all the rows or, raising, none of them."""
         options = self.options
@@ -81,6 +79,8 @@ class Learner:
         block = Block(features.arrange(table, takes_gaps=options.takes_gaps))
         if options.timed:
             block.times = read_times(times, len(block))
+            if not self.n_rows:
+                refuse_compact_dates(block.times)
         if sample_weight is not None:
             block.counts = read_counts(sample_weight, len(block))
         elif features is self.features and self._offer(block):
@@ -122,21 +122,21 @@ class Learner:
                 raise RowError(faults) from None
 
     def _with_features(self, names: Names | None) -> Features:
-        new = self.features.unknown(names)
-        if not new:
+        if self.features.match(names):
             return self.features
-        if not self.options.takes_gaps:
+        features, refused = self.features.joined(names, self.options.room(self.features.width))
+        if refused and not self.options.takes_gaps:
             raise StreamPCAError(
-                f'the model does not have {listed(new)}; use missing="impute" or "zero" to let '
-                "new features join"
+                f'the model does not have {columns_named(refused)}; use missing="impute" or "zero" '
+                "to let new features join"
             )
-        if len(new) > self.room:
+        if refused:
             raise StreamPCAError(
-                f'{listed(new)} cannot join: method "{self.method}" takes new features only up '
-                f"to {METHODS[self.method].max_features:,} in all"
+                f'{columns_named(refused)} cannot join: method "{self.method}" takes new features '
+                f"only up to {METHODS[self.method].max_features:,} in all"
             )
-        check_capacity(self.method, self.features.width + len(new), self.options)
-        return self.features.extended(new)
+        check_capacity(self.method, features.width, self.options)
+        return features
 
     def _adopt(self, features: Features) -> None:
         """Take on these features, which include all of ours."""
@@ -150,7 +150,7 @@ class Learner:
 
     def _buffers(self, rows: Rows) -> bool:
         """Make room for the rows in the buffer, or say that they are a block of their own."""
-        if self.buffer.kind != kind_of(rows):
+        if self.buffer.storage != storage_of(rows):
             self.flush()
             capacity = self._block_rows(rows, self.options)
             self.buffer = new_buffer(rows, capacity, holds_gaps=self.options.missing == "impute")

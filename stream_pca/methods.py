@@ -19,14 +19,14 @@ ABILITIES = {
 @dataclass(frozen=True)
 class Method:
     summary: str
-    """The class in the module of the method's name, under `stream_pca.summaries`."""
+    """Its class, under `stream_pca.summaries`."""
     abilities: frozenset[str]
     max_features: int
     """New named features may join until the model has this many."""
 
 
 METHODS = {
-    "covariance": Method("Covariance", frozenset(ABILITIES), EXACT_FEATURES),
-    "svd": Method("IncrementalSVD", frozenset({"window", "impute", "merge"}), 1_000_000),
-    "oja": Method("Oja", frozenset({"impute"}), 1_000_000),
+    "covariance": Method("covariance.Covariance", frozenset(ABILITIES), EXACT_FEATURES),
+    "svd": Method("sketch.svd.IncrementalSVD", frozenset({"window", "impute", "merge"}), 10**6),
+    "oja": Method("sketch.oja.Oja", frozenset({"impute"}), 10**6),
 }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import asdict, dataclass, fields
 from datetime import timedelta
 from numbers import Integral, Real
@@ -11,23 +10,10 @@ from typing import Any
 
 from stream_pca.errors import OptionError
 from stream_pca.methods import ABILITIES, EXACT_FEATURES, METHODS
+from stream_pca_connectors.times import parse_duration
 
 Span = int | float | timedelta
 """A stretch of a stream: a number of rows, or a time."""
-
-_SECONDS = {
-    spelling: seconds
-    for seconds, spellings in {
-        0.001: "ms millisecond milliseconds",
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-        604800: "w week weeks",
-    }.items()
-    for spelling in spellings.split()
-}
-_TERM = r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*"
 
 
 def parse_span(span: Any, name: str = "a span") -> Span:
@@ -37,28 +23,19 @@ def parse_span(span: Any, name: str = "a span") -> Span:
     (100000, datetime.timedelta(seconds=5400))
     """
     try:
-        value: Any = _read_span(span.strip()) if isinstance(span, str) else span
+        value: Any = parse_duration(span) or float(span) if isinstance(span, str) else span
         if getattr(getattr(value, "dtype", None), "kind", None) == "m":  # numpy.timedelta64
             value = value.astype("timedelta64[us]").item()
         if isinstance(value, timedelta) and value > timedelta(0):
             return timedelta(seconds=value.total_seconds())
         if isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf:
             return int(float(value)) if float(value).is_integer() else float(value)
-    except (ValueError, KeyError, OverflowError):
+    except (ValueError, OverflowError):
         pass
     raise OptionError(
         f"{name} must be a positive number of rows, or a time such as 30s, 10m, 2h or 7d; "
         f"got {span!r}"
     )
-
-
-def _read_span(text: str) -> Span:
-    # A capital M could be minutes, months or millions, so it is left to fail.
-    text = text if text.endswith("M") else text.lower()
-    if not re.fullmatch(f"(?:{_TERM})+", text):
-        return float(text)
-    terms = re.findall(_TERM, text)
-    return timedelta(seconds=sum(float(size) * _SECONDS[unit] for size, unit in terms))
 
 
 def _is_whole(value: Any) -> bool:
@@ -103,8 +80,8 @@ class Options:
     def _choose(self, name: str, choices: tuple[Any, ...]) -> None:
         value = getattr(self, name)
         if value not in choices:
-            listed = ", ".join(map(repr, choices))
-            raise OptionError(f"{name} must be one of {listed}; got {value!r}")
+            allowed = ", ".join(map(repr, choices))
+            raise OptionError(f"{name} must be one of {allowed}; got {value!r}")
         self._set(name, choices[choices.index(value)])
 
     def _check_numbers(self) -> None:
@@ -153,6 +130,12 @@ class Options:
         if self.missing == "impute":
             self.require(method, "impute")
         return method
+
+    def room(self, n_features: int) -> int:
+        """How many named features may join a model that has so many."""
+        if not self.takes_gaps:
+            return 0
+        return max(0, METHODS[self.method_for(n_features)].max_features - n_features)
 
     def require(self, method: str, ability: str) -> None:
         if ability in METHODS[method].abilities:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from stream_pca.basis import Basis
+from stream_pca.basis.basis import Basis
 from stream_pca.errors import OptionError, StreamPCAError, needs_extra
 from stream_pca.estimator import StreamingPCA
 from stream_pca.options import Options, Span

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
+import re
 import zipfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +18,11 @@ from stream_pca.errors import NewerSnapshotError, SnapshotError
 from stream_pca.rows.arrays import State
 from stream_pca_connectors.atomic import atomic_write
 
+log = logging.getLogger("stream_pca")
+T = TypeVar("T")
+
 FORMAT_VERSION = 1
+_NUMBERED = re.compile(r"snapshot-([0-9]+).*\.npz")
 _ARRAY = "$array"
 
 PathLike = str | os.PathLike[str]
@@ -71,8 +78,34 @@ def damaged(path: PathLike, cause: Exception) -> SnapshotError:
     return SnapshotError(f"{path} is truncated, corrupt or not a stream-pca snapshot ({cause})")
 
 
+def numbered(folder: PathLike) -> list[tuple[int, Path]]:
+    """A folder's periodic snapshots, the highest number first."""
+    matches = ((_NUMBERED.fullmatch(path.name), path) for path in Path(folder).glob("*.npz"))
+    return sorted(((int(match[1]), path) for match, path in matches if match), reverse=True)
+
+
 def newest_first(folder: PathLike) -> list[Path]:
-    """A folder's periodic snapshots, by number; failing those, any `.npz`, by time of writing."""
-    numbered = sorted(Path(folder).glob("snapshot-[0-9]*.npz"), reverse=True)
+    """A folder's periodic snapshots; failing those, any `.npz`, by time of writing."""
     others = Path(folder).glob("*.npz")
-    return numbered or sorted(others, key=lambda path: (path.stat().st_mtime, path), reverse=True)
+    return [path for _, path in numbered(folder)] or sorted(
+        others, key=lambda path: (path.stat().st_mtime, path), reverse=True
+    )
+
+
+def open_newest(paths: Sequence[Path], open: Callable[[Path], T]) -> tuple[Path, T] | None:
+    """The first of these that is not damaged, opened. None if there are no paths."""
+    faults: list[SnapshotError] = []
+    for path in paths:
+        try:
+            opened = open(path)
+        except NewerSnapshotError:
+            raise
+        except SnapshotError as error:
+            faults.append(error)
+        else:
+            for fault in faults:
+                log.warning("%s; falling back to %s", fault, path.name)
+            return path, opened
+    if faults:
+        raise SnapshotError(f"no snapshot in {paths[0].parent} can be opened: {faults[0]}")
+    return None

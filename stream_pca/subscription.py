@@ -8,14 +8,14 @@ from dataclasses import fields
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from stream_pca.service.job import Job
+from stream_pca.jobs.learning import Learning
 from stream_pca.service.options import RunOptions
 from stream_pca.service.run import Run
 from stream_pca.service.ticks import DEFAULT_EVERY
 from stream_pca_connectors.opening import is_topic
 
 if TYPE_CHECKING:
-    from stream_pca.basis import Basis
+    from stream_pca.basis.basis import Basis
     from stream_pca.estimator import StreamingPCA
 
 
@@ -54,7 +54,7 @@ def subscribe(
         item.name: options.pop(item.name) for item in fields(RunOptions) if item.name in options
     }
     run_options = RunOptions(follow=follow, snapshots=snapshots, every=every, **plan)
-    return _bases(Run(sources, Job(pca), run_options, options, batches=batches))
+    return _bases(Run(sources, Learning(pca), run_options, options, batches=batches))
 
 
 def _bases(run: Run) -> Generator[Basis, None, None]:
@@ -66,7 +66,7 @@ def _bases(run: Run) -> Generator[Basis, None, None]:
             with run.stop.listening():
                 basis = run.advance()
             if run.stop.signal:
-                break
+                continue
             if basis is not None and not (run.ended and yielded == run.gauge.rows_read):
                 yielded = run.gauge.rows_read
                 yield basis

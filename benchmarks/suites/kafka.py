@@ -29,8 +29,8 @@ from sklearn.decomposition import IncrementalPCA
 from benchmarks.timing import Figure, race
 from scripts.broker import Broker
 from stream_pca import StreamingPCA, subscribe
-from stream_pca_connectors.kafka import open_topic_sink
 from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.sink import TopicSink
 
 PARTITIONS, BATCH, DISTINCT = 3, 5000, 2000
 CASES = [
@@ -134,7 +134,7 @@ def writing(broker):
     scores = pl.DataFrame(np.random.default_rng(0).normal(size=(50_000, 5)))
 
     def sink():
-        with closing(open_topic_sink(broker.url(topic), KafkaOptions())) as opened:
+        with closing(TopicSink(broker.url(topic), KafkaOptions())) as opened:
             opened.write(scores)
 
     def producer():

@@ -1,17 +1,15 @@
-"""What one cell means: a number as people write it, a gap, or a time."""
+"""What one cell means: a number as people write it, or a gap."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Iterable, Sequence
-from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from stream_pca_connectors.names import unnamed
 
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "nan", "null", "none", "nil", "missing", "<na>", "(null)"}
@@ -75,14 +73,23 @@ def to_number(text: str, decimal: str = ".") -> float | None:
     return None
 
 
-def quoted(text: object) -> str:
-    """Somebody's text, short and harmless enough for a message."""
-    shown = str(text)
-    shown = shown if len(shown) <= 60 else shown[:57] + "..."
-    return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in shown) + '"'
+def to_boolean(cell: str) -> float | None:
+    """1 for true and 0 for false, in any letter case."""
+    return {"true": 1.0, "false": 0.0}.get(cell.strip().lower())
 
 
-class Gaps:
+def any_number(cell: str) -> float | None:
+    """The number in a cell whose decimal mark is not yet known."""
+    value = to_number(cell)
+    return to_number(cell, ",") if value is None and ("," in cell or "." in cell) else value
+
+
+def is_number(cell: str) -> bool:
+    value = any_number(cell)
+    return value is not None and not math.isnan(value)
+
+
+class GapCodes:
     """The user's own codes for a missing value: words, numbers, or `COLUMN=NUMBER`.
 
     A number matches by value, so -200 also finds `-200,0` and `-2e2`.
@@ -93,10 +100,7 @@ class Gaps:
         self.numbers: list[tuple[str | None, float]] = []
         for code in codes:
             column, _, text = code.rpartition("=")
-            value = to_number(text)
-            if value is None:
-                value = to_number(text, ",")
-            if value is None or math.isnan(value):
+            if (value := any_number(text)) is None or math.isnan(value):
                 self.words.add(code.strip().lower())
             else:
                 self.numbers.append((column or None, value))
@@ -111,45 +115,24 @@ class Gaps:
         value = self.number(text)
         return value is None or not math.isnan(value)
 
-    def blank(self, values: NDArray[Any], columns: Sequence[str] | None) -> NDArray[Any]:
-        """(rows, columns) `values` with NaN for the numeric codes. The input is not changed."""
+    def blank(self, values: Any, columns: Sequence[str] | None) -> Any:
+        """Dense or CSR rows with NaN for the numeric codes. The input is not changed."""
+        if not self.numbers:
+            return values
+        dense = isinstance(values, np.ndarray)
+        cells = values if dense else values.data
+        hits = np.zeros(cells.shape, bool)
         for column, code in self.numbers:
-            with np.errstate(over="ignore"):
-                hit = values == values.dtype.type(code)
+            with np.errstate(over="ignore"):  # floats hold the code as they would round it
+                hit = cells == (cells.dtype.type(code) if cells.dtype.kind == "f" else code)
             if column is not None:
-                hit &= np.array([name == column for name in columns]) if columns else False
-            if hit.any():
-                values = np.where(hit, np.nan, values)
-        return values
-
-
-def epoch_seconds(numbers: Any) -> NDArray[np.float64]:
-    """Epoch numbers as seconds. Each one's size tells s, ms, µs and ns apart, from 1973 to 5138."""
-    values = np.asarray(numbers, dtype=np.float64)
-    unit = np.searchsorted([1e11, 1e14, 1e17], np.abs(values), side="right")
-    return np.asarray(values / 1000.0**unit)
-
-
-def to_seconds(value: object, decimal: str = ".") -> float | None:
-    """An ISO date (UTC unless it names a zone) or an epoch number as seconds since the epoch.
-
-    NaN for a gap, and None for anything else.
-
-    >>> to_seconds("1970-01-01T01:00:30+01:00"), to_seconds(1_700_000_000_500)
-    (30.0, 1700000000.5)
-    """
-    if isinstance(value, str):
-        text = value.strip()
-        if (value := to_number(text, decimal)) is None:
-            try:
-                value = datetime.fromisoformat(re.sub(r" ?(UTC|GMT|z)$", "Z", text))
-            except ValueError:
-                return None
-    if value is None:
-        return math.nan
-    if isinstance(value, date):
-        moment = value if isinstance(value, datetime) else datetime(*value.timetuple()[:3])
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    if isinstance(value, int | float) and not isinstance(value, bool) and not abs(value) > 1e300:
-        return float(epoch_seconds(value))
-    return None
+                names = columns or map(unnamed, range(values.shape[1]))
+                chosen = np.array([name == column for name in names], bool)
+                hit &= chosen if dense else chosen[values.indices]
+            hits |= hit
+        if not hits.any():
+            return values
+        cells = np.where(hits, np.nan, cells)
+        return (
+            cells if dense else type(values)((cells, values.indices, values.indptr), values.shape)
+        )

@@ -3,110 +3,74 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.kafka.options import KafkaOptions
-from stream_pca_connectors.protocol import Sink, Source, SourceError
-from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.options import CallError, build, flag, options_of
+from stream_pca_connectors.protocol import Sink, Source
+from stream_pca_connectors.selection import Demand, Selection
+from stream_pca_connectors.sources import module_for, source_modules
 
 if TYPE_CHECKING:
     from stream_pca_connectors.kafka.sink import Publisher
-
-Group = TypeVar("Group", Selection, FileOptions, KafkaOptions)
 
 OUTPUT_FORMATS = ("csv", "tsv", "jsonl", "parquet", "npy")
 TEXT_FORMATS = ("csv", "tsv", "jsonl")
 SPELLINGS = {"ndjson": "jsonl", "pq": "parquet"}
 CONNECTION = frozenset({"kafka_config", "broker_timeout"})
 """The Kafka options that matter for writing too, and so go with any source."""
-NEEDS = "needs"
-"""The option that sets `Selection.features`, since `features` is an option of files."""
-
-
-class CallError(SourceError, ValueError):
-    """An option has a wrong value, or does not go with the source or the target."""
 
 
 def is_topic(name: str) -> bool:
     return name.startswith("kafka://")
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _names(group: type[Group]) -> set[str]:
-    return {item.name for item in fields(group)}
-
-
-def _group(group: type[Group], options: Mapping[str, Any]) -> Group:
-    known = {NEEDS, *_names(Selection), *_names(FileOptions), *_names(KafkaOptions)}
-    if unknown := options.keys() - known:
+def selection(options: Mapping[str, Any], demand: Demand | None = None) -> Selection:
+    groups = Selection, *(module.Options for module in source_modules().values())
+    if unknown := set(options).difference(*map(options_of, groups)):
         raise CallError(f"there is no option named {', '.join(sorted(unknown))}")
-    values: dict[str, Any] = {}
-    for item in fields(group):
-        if (value := options.get(item.name)) is not None:
-            if isinstance(item.default, tuple):  # a lone string must not be taken letter by letter
-                several = [value] if isinstance(value, str | int | float) else value
-                value = tuple(map(str, several))
-            values[item.name] = value
-    try:
-        return group(**values)
-    except ValueError as error:
-        raise CallError(str(error)) from error
-
-
-def selection(options: Mapping[str, Any]) -> Selection:
-    return _group(Selection, {**options, "features": options.get(NEEDS)})
+    return replace(build(Selection, options), **vars(demand or Demand()))
 
 
 def settings(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that decide which numbers are read, as plain JSON without the defaults."""
-    groups = selection(options), _group(FileOptions, options)
     return {
-        item.name: list(value) if isinstance(value, tuple) else value
-        for group in groups
-        for item in fields(group)
-        if (value := getattr(group, item.name)) != item.default
-        and item.name not in ("carry", "every_row", "features")
+        name: list(value) if isinstance(value, tuple) else value
+        for group in (selection(options), build(FileOptions, options))
+        for name, item in options_of(group).items()
+        if (value := getattr(group, name)) != item.default
     }
 
 
 def open_source(
     specs: Sequence[str],
+    demand: Demand | None = None,
     *,
     follow: bool = False,
     resumable: bool = False,
-    ordered: bool = False,
-    grow: bool = True,
     **options: Any,
 ) -> Source:
-    """Open files or topics. `options` are the fields of the three groups of options.
-
-    `resumable`: a snapshot will hold the position. `ordered`: merge partitions by time.
-    `grow`: fields that come late may join the columns.
-    """
-    topics = [is_topic(spec) for spec in specs]
-    if any(topics) and not all(topics):
-        raise CallError("files and topics cannot be read in one run; fit each, then merge")
-    foreign = _names(FileOptions) if any(topics) else _names(KafkaOptions) - CONNECTION
-    if wrong := sorted(name for name in foreign if options.get(name) is not None):
-        kind = "files" if any(topics) else "Kafka topics"
-        raise CallError(f"{flag(wrong[0])} is for {kind}, and does not go with this source")
-    chosen = selection(options)
-    if any(topics):
-        from stream_pca_connectors.kafka import open_topics
-
-        kafka = _group(KafkaOptions, options)
-        return open_topics(specs, chosen, kafka, follow=follow, ordered=ordered, grow=grow)
-    from stream_pca_connectors.files import open_files
-
-    files = _group(FileOptions, options)
-    return open_files(specs, chosen, files, follow=follow, resumable=resumable)
+    """Open paths or URLs of one kind. `options` are those of `Selection` and of that kind."""
+    module, *others = dict.fromkeys(map(module_for, specs))
+    if others:
+        raise CallError(
+            f"{module.TITLE} and {others[0].TITLE} cannot be read in one run; fit each, then merge"
+        )
+    chosen = selection(options, demand)
+    for other in source_modules().values():
+        for name in sorted(
+            options_of(other.Options).keys() - options_of(module.Options) - CONNECTION
+        ):
+            if options.get(name) is not None:
+                raise CallError(
+                    f"{flag(name)} is for {other.TITLE}, and does not go with this source"
+                )
+    own = build(module.Options, options)
+    return module.open_source(specs, chosen, own, follow=follow, resumable=resumable)
 
 
 def would_read(specs: Sequence[str], file: Path) -> bool:
@@ -141,9 +105,9 @@ def open_sink(
     A file appears whole when the sink closes. With `append` it grows instead, across restarts.
     """
     if is_topic(target):
-        from stream_pca_connectors.kafka import open_topic_sink
+        from stream_pca_connectors.kafka.sink import TopicSink
 
-        return open_topic_sink(target, _group(KafkaOptions, options))
+        return TopicSink(target, build(KafkaOptions, options))
     chosen = format_of(target, output_format)
     if chosen not in TEXT_FORMATS and (append or target == "-"):
         raise CallError(f"{chosen} cannot be written as a stream; use csv, tsv or jsonl")
@@ -153,6 +117,6 @@ def open_sink(
 
 
 def open_publisher(url: str, **options: Any) -> Publisher:
-    from stream_pca_connectors import kafka
+    from stream_pca_connectors.kafka.sink import Publisher
 
-    return kafka.open_publisher(url, _group(KafkaOptions, options))
+    return Publisher(url, build(KafkaOptions, options))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 if TYPE_CHECKING:
     import numpy as np
@@ -12,11 +12,19 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Position = dict[str, Any]
-"""Where a source stands, as plain JSON. It names the source too, and holds no secret."""
+"""Where a source stands, as plain JSON that holds no secret. Its `kind` names the source, and
+only that source reads the rest: others ask `sources.overlap` and `sources.join`."""
 
 
 class SourceError(Exception):
     """Input or a service failed. The message says what, where, and what to do."""
+
+
+class OtherDataError(SourceError):
+    """A position is not in the data that the source holds. `args[0]` says how they differ."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}; to start afresh, use another snapshot folder"
 
 
 @dataclass(frozen=True)
@@ -24,22 +32,41 @@ class Batch:
     """Rows in the order of their source. A batch of no rows means that the source is idle."""
 
     values: Any
-    """(rows, columns) float32 or float64, NaN for a gap: an array or a SciPy CSR array."""
+    """(rows, columns) of numbers, NaN for a gap: an array or a SciPy CSR array."""
     columns: tuple[str, ...] | None
     """Names, or None for bare vectors. Element 3 of a vector `v` is `v[3]`. Later batches may
     bring more names."""
-    locate: Callable[[int], str]
+    locate: Callable[[int], str] = "row {}".format
     """Where a row came from: `a.csv, line 7`, or `sensors, partition 0, offset 41`."""
     times: NDArray[np.float64] | None = None
     """Seconds since the epoch, from the time column or else the source's own timestamps."""
     weights: NDArray[np.float64] | None = None
     carried: pl.DataFrame | None = None
     """The columns left out, row for row, where the source was asked to carry them."""
+    keys: NDArray[Any] | None = None
+    """What each row is about, such as a device."""
     provisional: bool = False
     """The rows may be half written. They come last, and the source's position stays before them."""
 
+    PER_ROW: ClassVar[tuple[str, ...]] = ("times", "weights", "carried", "keys")
+
     def __len__(self) -> int:
         return int(self.values.shape[0])
+
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> Self:
+        """Those rows, with all that belongs to them."""
+        places = range(len(self))[rows] if isinstance(rows, slice) else rows
+        if isinstance(places, range):
+            if len(places) == len(self) and places.step == 1:
+                return self
+            rows = slice(places.start, places.stop, places.step)
+        parts = {name: getattr(self, name) for name in self.PER_ROW}
+        return replace(
+            self,
+            values=self.values[rows, :],
+            locate=lambda row: self.locate(int(places[row])),
+            **{name: part[rows] for name, part in parts.items() if part is not None},
+        )
 
 
 @dataclass(frozen=True)
@@ -57,10 +84,7 @@ class Status:
 
 
 class Source(Protocol):
-    """Yields batches, and a position from which it can resume."""
-
-    def seek(self, position: Position) -> None:
-        """Resume, before the first read. A position in other data is a `SourceError`."""
+    """Yields batches, and a position from which it can resume. Only the first three are a must."""
 
     def read(self, limit: int | None = None) -> Batch | None:
         """The next batch, or None at the end. When idle it returns within half a second.
@@ -71,22 +95,38 @@ class Source(Protocol):
     def position(self) -> Position:
         """The position after the last batch read."""
 
+    def seek(self, position: Position) -> None:
+        """Resume from a position of this kind, before the first read, or raise `OtherDataError`."""
+
+    starts_now: bool = False
+    """Whether it would begin at a later row if it were opened later."""
+
     def reject(self, batch: Batch, faults: Mapping[int, str]) -> Sequence[int]:
         """Hear that rows of the last batch (row -> reason) cannot be used.
 
         A stream sets their messages aside and returns all the rows of those messages, to be
-        dropped. A file raises a `SourceError` that names the line.
+        dropped. Any other source stops.
         """
+        row = min(faults)
+        raise SourceError(f"{batch.locate(row)}, {faults[row]}")
 
     def commit(self, position: Position) -> None:
         """Hear that everything up to `position` is safely stored."""
+        return
 
-    def status(self) -> Status: ...
+    def status(self) -> Status:
+        return Status()
 
     def split(self) -> Sequence[Callable[[], Source]]:
         """Picklable openers of disjoint parts, which together are the source to its present end."""
+        raise SourceError("this source cannot be shared among workers")
 
-    def close(self) -> None: ...
+    def position_after(self, ends: Sequence[Position]) -> Position | None:
+        """Where it would stand had it read what its parts have, if it can tell."""
+        return None
+
+    def close(self) -> None:
+        return
 
 
 class Sink(Protocol):

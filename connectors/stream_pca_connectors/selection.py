@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from enum import StrEnum
 from itertools import pairwise
 
+from stream_pca_connectors.options import option
 from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.wording import listed, quoted
 
+SAMPLE_ROWS = 100
 Sample = Callable[[str], Sequence[float]]
-"""A column's name -> its first values, gaps left out."""
+"""A column's name -> its values in the first `SAMPLE_ROWS` rows, gaps left out."""
 
 _COUNTER = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|index|idx|rowid|rownames?|level 0|index level \d+"
@@ -30,71 +34,106 @@ _MAYBE_CLOCK = re.compile(r"(.* )?(time|ts|epoch|clock|date|at)( .*)?|t")
 _PLAIN_CLOCK = re.compile(r"time( (s|sec|seconds|ms|us|ns))?|clock")
 
 
+class Kind(StrEnum):
+    """What a column holds. Snapshots store these values; people are told `_REASONS`."""
+
+    NUMBER = "numbers"
+    EMPTY = "no values so far"
+    TEXT = "text"
+    BOOLEAN = "true or false"
+    TIME = "time"
+    ROW_NAMES = "row names"
+    MIXED = "mixed"
+    NUMERIC_TEXT = "numeric text"
+    OTHER = "other"
+
+
+_REASONS = {
+    Kind.EMPTY: "empty",
+    Kind.TEXT: "text",
+    Kind.BOOLEAN: "true or false",
+    Kind.TIME: "dates or times",
+    Kind.ROW_NAMES: "row names or an index",
+    Kind.MIXED: "text among numbers; --na names a code for a gap",
+    Kind.NUMERIC_TEXT: "numbers saved as text; --columns takes it by name",
+    Kind.OTHER: "lists or other data",
+}
+
+
 @dataclass(frozen=True)
 class Pick:
     used: tuple[str, ...]
     left_out: dict[str, str]
-    """Name -> why."""
+    """Name -> why, for people."""
+    empty: frozenset[str]
+    """Those left out only for want of a value."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demand:
+    """What the work that is done on the rows needs of their source."""
+
+    needs: tuple[str, ...] = ()
+    """Exactly these columns. If any is present, they replace the usual choice."""
+    known: tuple[str, ...] = ()
+    """Columns that a model has already, and that are used whatever they seem to be."""
+    grow: bool = True
+    """Whether columns may come and go."""
+    ordered: bool = False
+    """Whether the rows of several partitions must be merged by time."""
+    carry: bool = False
+    """Whether batches bring the columns left out along."""
+    typed: bool = False
+    """Whether carried numbers must be numbers, rather than text as it was written."""
+    every_row: bool = False
+    """Whether a line of bare separators, unless it is among the last, is a row of gaps."""
 
 
 @dataclass(frozen=True)
-class Selection:
+class Selection(Demand):
     """What the user asked for. With no `columns`, the numeric ones that measure something."""
 
-    columns: tuple[str, ...] = field(
-        default=(),
-        metadata={
-            "help": "Use only these columns: names, patterns (T*), ranges (A:B) or positions.",
-            "metavar": "A,B",
-        },
+    columns: tuple[str, ...] = option(
+        (), "A,B", "Use only these columns: names, patterns (T*), ranges (A:B) or positions."
     )
     """The name of a vector or of a nested object stands for all that is in it."""
-    exclude: tuple[str, ...] = field(
-        default=(), metadata={"help": "Leave these columns out.", "metavar": "A,B"}
+    exclude: tuple[str, ...] = option((), "A,B", "Leave these columns out.")
+    na: tuple[str, ...] = option(
+        (), "VALUE", "Another code for a missing value, such as -200, off or COLUMN=-1."
     )
-    na: tuple[str, ...] = field(
-        default=(),
-        metadata={
-            "help": "Another code for a missing value, such as -200, off or COLUMN=-1.",
-            "metavar": "VALUE",
-        },
-    )
-    time_column: str | None = field(
-        default=None,
-        metadata={"help": "The column of ISO dates or epoch numbers.", "metavar": "NAME"},
-    )
-    weight_column: str | None = field(
-        default=None, metadata={"help": "The column of row weights.", "metavar": "NAME"}
-    )
-    carry: bool = False
-    """Whether batches bring the columns left out along."""
-    every_row: bool = False
-    """Whether a line of bare separators, unless it is among the last, is a row of gaps."""
-    features: tuple[str, ...] = ()
-    """The exact names that a model needs. If any is present, they replace the usual choice."""
+    time_column: str | None = option(None, "NAME", "The column of ISO dates or epoch numbers.")
+    weight_column: str | None = option(None, "NAME", "The column of row weights.")
+
+    @property
+    def roles(self) -> list[str]:
+        """The columns that say something about each row, and are not learned."""
+        return [name for name in (self.time_column, self.weight_column) if name is not None]
 
     def pick(
-        self, kinds: Mapping[str, str | None], sample: Sample | None = None, complete: bool = True
+        self, kinds: Mapping[str, Kind], sample: Sample | None = None, complete: bool = True
     ) -> Pick:
-        """Choose among columns, given in order as name -> None if numeric, or else what it holds.
+        """Choose among columns, given in order. Every source chooses here.
 
         A column that is asked for by its own name is used whatever it holds. If the columns are
         `complete`, asking for one that is not there is a `SourceError`.
 
-        >>> Selection(exclude=("b*",)).pick({"id": None, "a": None, "b1": None, "c": "text"})
-        Pick(used=('a',), left_out={'id': 'a counter', 'b1': 'excluded', 'c': 'text'})
+        >>> kinds = {**dict.fromkeys(["id", "a", "b1"], Kind.NUMBER), "c": Kind.TEXT}
+        >>> pick = Selection(exclude=("b*",)).pick(kinds)
+        >>> pick.used, pick.left_out
+        (('a',), {'id': 'a counter', 'b1': 'excluded', 'c': 'text'})
         """
         names = _Names(kinds)
         roles = {"--time-column": self.time_column, "--weight-column": self.weight_column}
         for flag, name in roles.items():
             if complete and name is not None and name not in kinds:
-                raise SourceError(no_such_column(flag, name, kinds))
+                raise _no_such_column(flag, name, kinds)
         asked = names.matching(self.columns, "--columns" if complete else None)
-        needed = {name: True for name in self.features if name in kinds}
-        asked = needed or asked
+        needed = {name: True for name in self.needs if name in kinds}
+        asked, known = needed or asked, set(self.known)
         excluded = names.matching(self.exclude, "--exclude" if complete else None)
-        left_out = {}
+        left_out, empty = {}, set()
         for name, kind in kinds.items():
+            holds = _REASONS.get(kind)
             if name == self.time_column:
                 left_out[name] = "the time column"
             elif name == self.weight_column:
@@ -102,25 +141,37 @@ class Selection:
             elif name in excluded:
                 left_out[name] = "excluded"
             elif (needed or self.columns) and name not in asked:
-                left_out[name] = kind or ("not in the model" if needed else "not in --columns")
-            elif not asked.get(name) and (why := kind or _bookkeeping(name, sample)):
+                left_out[name] = holds or ("not in the model" if needed else "not in --columns")
+            elif asked.get(name) or name in known:
+                continue
+            elif why := holds or _bookkeeping(name, sample):
                 left_out[name] = why
-        order = asked or kinds
-        return Pick(tuple(name for name in order if name not in left_out), left_out)
+                if kind is Kind.EMPTY:
+                    empty.add(name)
+        used = tuple(name for name in asked or kinds if name not in left_out)
+        return Pick(used, left_out, frozenset(empty))
+
+    def depends_on_values(self, names: Iterable[str]) -> bool:
+        """Whether the names of numeric columns alone fail to settle the choice among them."""
+        sampled: list[str] = []
+
+        def sample(name: str) -> list[float]:
+            sampled.append(name)
+            return []
+
+        self.pick(dict.fromkeys(names, Kind.NUMBER), sample, complete=False)
+        return bool(sampled)
 
 
-def no_such_column(flag: str, term: str, names: Iterable[str]) -> str:
+def _no_such_column(flag: str, term: str, names: Iterable[str]) -> SourceError:
     from difflib import get_close_matches
-
-    from stream_pca_connectors.cells import quoted
 
     known = list(names)
     if close := get_close_matches(term, known[:5000], 1):
         hint = f"did you mean {quoted(close[0])}?"
     else:
-        more = f" and {len(known) - 12:,} more" if len(known) > 12 else ""
-        hint = f"the columns are {', '.join(map(quoted, known[:12]))}{more}"
-    return f"no column matches {quoted(term)} ({flag}); {hint}"
+        hint = f"the columns are {listed(map(quoted, known), 12)}"
+    return SourceError(f"no column matches {quoted(term)} ({flag}); {hint}")
 
 
 class _Names:
@@ -139,7 +190,7 @@ class _Names:
             elif several := self._range(term) or self._pattern(term.strip()):
                 found |= {name: found.get(name, False) for name in several}
             elif flag:
-                raise SourceError(no_such_column(flag, term, self.names))
+                raise _no_such_column(flag, term, self.names)
         return found
 
     def _place(self, term: str) -> int | None:

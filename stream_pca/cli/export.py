@@ -9,7 +9,7 @@ import click
 
 from stream_pca.cli.running import check_output
 from stream_pca.errors import OptionError
-from stream_pca.service.history import load_model
+from stream_pca.history import load_model
 
 
 @click.command("export")
@@ -30,7 +30,7 @@ def command(model: Path, output: Path, dtype: str) -> None:
     The ending of FILE decides what: the loadings (.csv), the basis (.json, .npz) or the
     projection (.onnx).
     """
-    from stream_pca.service import export
+    from stream_pca import export
 
     check_output(output, (), model)
     pca, history = load_model(model)

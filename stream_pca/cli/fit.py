@@ -10,7 +10,7 @@ import click
 from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
 from stream_pca.cli.messages import say
-from stream_pca.cli.running import build_model, check_output, drive, reading_for
+from stream_pca.cli.running import INHERITED, build_model, check_output, drive, reading_for, save
 from stream_pca.cli.scaling import Scaling, fit_on_cluster, scaling_flags
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.service.options import RunOptions
@@ -18,8 +18,6 @@ from stream_pca.service.options import RunOptions
 if TYPE_CHECKING:
     from stream_pca.estimator import StreamingPCA
 
-INHERITED = ("columns", "exclude", "time_column", "weight_column")
-"""The choices that a model passes on to a run that starts from it."""
 NOT_MODELS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".npy", ".xlsx", ".onnx")
 
 
@@ -65,15 +63,14 @@ def command(
             )
     if options.publish:
         check_output(options.publish, sources)
-    pca, start = build_model(model, start_from)
+    pca, start, _ = build_model(model, start_from)
 
     from stream_pca.cli.report import print_result
-    from stream_pca.service.job import Job
-    from stream_pca.service.run import Run, basis_if_any
+    from stream_pca.jobs.learning import Learning
+    from stream_pca.service.run import Run
 
-    job = Job(pca, protective="missing" not in model)
-    chosen = {name: start.settings[name] for name in INHERITED if name in start.settings}
-    reading = reading_for(pca, start, chosen | reading, sources)
+    job = Learning(pca, protective="missing" not in model)
+    reading = reading_for(pca, start, reading, sources, *INHERITED)
     if scaling:
         history, stopped = fit_on_cluster(sources, job, Scaling(**scaling), reading), None
     else:
@@ -83,8 +80,8 @@ def command(
     if not stopped:
         _check_result(pca)
     if output:
-        pca.save(output, extra=history.as_extra())
-    if stopped and basis_if_any(pca) is None:
+        save(job.state(), history, output)
+    if stopped and job.basis() is None:
         say("stopped before there were enough rows for a result")
     else:
         print_result(pca, history, as_json=as_json)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import Field, fields
+from dataclasses import Field
 from typing import Any, TypeVar
 
 import click
@@ -16,10 +16,10 @@ from click.core import ParameterSource
 
 from stream_pca.methods import METHODS
 from stream_pca.service.options import RunOptions
-from stream_pca_connectors.files.options import FileOptions
-from stream_pca_connectors.kafka.options import KafkaOptions
-from stream_pca_connectors.opening import OUTPUT_FORMATS, flag
+from stream_pca_connectors.opening import OUTPUT_FORMATS
+from stream_pca_connectors.options import flag, options_of
 from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.sources import source_modules
 
 F = TypeVar("F", bound=Callable[..., Any])
 Given = dict[str, Any]
@@ -97,9 +97,9 @@ def _declare(item: Field[Any]) -> tuple[str, dict[str, Any]]:
 def flags_of(
     options: Any, key: str, heading: str, only: Collection[str] | None = None
 ) -> Callable[[F], F]:
-    """A flag for each field of a dataclass that has `help` in its metadata."""
-    chosen = [item for item in fields(options) if only is None or item.name in only]
-    return _group(key, heading, dict(_declare(item) for item in chosen if "help" in item.metadata))
+    """A flag for each `option` of a dataclass."""
+    chosen = (item for name, item in options_of(options).items() if only is None or name in only)
+    return _group(key, heading, dict(map(_declare, chosen)))
 
 
 def _components(text: str) -> int | float | None:
@@ -153,8 +153,9 @@ model_flags = _group(
 
 def reading_flags(command: F) -> F:
     """Gives `reading`: the options of `open_source`."""
-    command = flags_of(KafkaOptions, "reading", "Kafka")(command)
-    command = flags_of(FileOptions, "reading", "Files")(command)
+    for module in reversed(source_modules().values()):
+        heading = module.TITLE[0].upper() + module.TITLE[1:]
+        command = flags_of(module.Options, "reading", heading)(command)
     return flags_of(Selection, "reading", "Columns")(command)
 
 

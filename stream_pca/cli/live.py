@@ -84,6 +84,8 @@ def _panel(progress: Progress) -> RenderableType:
         table.add_row("lag", f"{progress.lag:,} messages")
     if progress.skipped_rows:
         table.add_row("skipped", f"{progress.skipped_rows:,} incomplete rows")
+    if progress.age:
+        table.add_row("age", f"{progress.age:,} rows since the last complete one")
     if progress.set_aside:
         table.add_row("set aside", f"{progress.set_aside:,} bad messages")
     if progress.explained is not None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from stream_pca.cli import flags
-from stream_pca.cli.running import check_output
+from stream_pca.cli.running import check_output, save
 
 
 @click.command("merge")
@@ -27,5 +27,5 @@ def command(models: tuple[Path, ...], output: Path, as_json: bool) -> None:
 
     check_output(output, (), *models)
     pca, history = merge_snapshots(models)
-    pca.save(output, extra=history.as_extra())
+    save(pca.state(), history, output)
     print_result(pca, history, as_json=as_json)

@@ -12,19 +12,12 @@ from contextlib import contextmanager
 import click
 
 from stream_pca.errors import MissingExtraError, OptionError, StreamPCAError
+from stream_pca_connectors.options import CallError
 from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.wording import printable
 
 FAILURE, WRONG_CALL, SIGNALLED = 1, 2, 128
 PIPE_CLOSED = SIGNALLED + 13
-
-
-def printable(text: str) -> str:
-    r"""Somebody's text, with no power over a terminal or a log.
-
-    >>> print(printable("a\x1b[2J\nb"))
-    a\x1b[2J\nb
-    """
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def say(text: str) -> None:
@@ -32,14 +25,14 @@ def say(text: str) -> None:
     sys.stderr.write(printable(text) + "\n")
 
 
-class Messages(logging.Handler):
+class StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
 @contextmanager
 def show_logs() -> Iterator[None]:
-    handler = Messages()
+    handler = StandardError()
     levels = {
         logger: logger.level
         for logger in map(logging.getLogger, ("stream_pca", "stream_pca_connectors"))
@@ -74,9 +67,7 @@ def failures_explained() -> Iterator[None]:
     try:
         yield
     except (StreamPCAError, SourceError, MissingExtraError) as error:
-        wrong_call = isinstance(error, OptionError) or (
-            isinstance(error, SourceError) and isinstance(error, ValueError)
-        )
+        wrong_call = isinstance(error, OptionError | CallError)
         raise _failure(error, WRONG_CALL if wrong_call else FAILURE) from None
     except BrokenPipeError:  # the reader has had enough, as `head` has
         _abandon_stuck_output()

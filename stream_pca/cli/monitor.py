@@ -6,24 +6,31 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from stream_pca.cli import flags
-from stream_pca.cli.fit import INHERITED
 from stream_pca.cli.flags import Given
 from stream_pca.cli.messages import say
-from stream_pca.cli.running import build_model, check_output, drive, reading_for, writing
+from stream_pca.cli.running import (
+    INHERITED,
+    build_model,
+    check_output,
+    drive,
+    reading_for,
+    save,
+    writing,
+)
 from stream_pca.errors import OptionError
+from stream_pca.history import History
 from stream_pca.monitor.options import MonitorOptions
-from stream_pca.service.history import History
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.opening import TEXT_FORMATS, format_of
 
 if TYPE_CHECKING:
     from stream_pca.estimator import StreamingPCA
-    from stream_pca.monitor.job import Monitoring
+    from stream_pca.jobs.monitoring import Monitoring
     from stream_pca.monitor.watching import Monitor
 
 DRAWING_SHARE = 0.05
@@ -49,7 +56,9 @@ EPISODES_TOLD = 5
     metavar="MODEL",
     help="Start from this model, or from this monitor with its limit.",
 )
-@click.option("--save", type=Path, metavar="MODEL", help="Save the monitor at the end, for --from.")
+@click.option(
+    "--save", "save_to", type=Path, metavar="MODEL", help="Save the monitor at the end, for --from."
+)
 @flags.flags_of(MonitorOptions, "watching", "The monitor")
 @flags.model_flags
 @flags.run_flags()
@@ -61,7 +70,7 @@ def command(
     emit: str,
     chart: Path | None,
     start_from: Path | None,
-    save: Path | None,
+    save_to: Path | None,
     watching: Given,
     model: Given,
     running: Given,
@@ -78,7 +87,7 @@ def command(
     if written == "npy":
         raise OptionError("a .npy file cannot hold the records' text; use csv, jsonl or parquet")
     check_output(output, sources, *filter(None, [start_from]), follow=options.follow)
-    extras = [path for path in (chart, save) if path]
+    extras = [path for path in (chart, save_to) if path]
     for path in extras:
         check_output(path, sources)
     if len({path.resolve() for path in (Path(output), *extras)}) <= len(extras):
@@ -87,40 +96,39 @@ def command(
         from stream_pca.plot.canvas import picture_format
 
         picture_format(chart)
-    pca, start = build_model(model if start_from else {"missing": "impute", **model}, start_from)
+    pca, start, extra = build_model(
+        model if start_from else {"missing": "impute", **model}, start_from
+    )
 
-    from stream_pca.monitor.job import Monitoring
+    from stream_pca.jobs.monitoring import Monitoring
     from stream_pca.service.run import Run
 
-    monitor = _build_monitor(pca, start, watching)
-    chosen = {name: start.settings[name] for name in INHERITED if name in start.settings}
-    wanted = reading_for(pca, start, chosen | reading, sources) | {"carry": emit != "episodes"}
+    monitor = _build_monitor(pca, extra, watching)
+    wanted = reading_for(pca, start, reading, sources, *INHERITED)
     if monitor.options.frozen:  # it learns no row twice, so it may score those that it knows
         start = replace(start, position=None, earlier=[])
-        wanted |= {"needs": pca.basis.feature_names or ()}
     # A file that is replaced at the end would lose the records from before a restart.
     grows = bool(options.snapshots) or (options.follow and written in TEXT_FORMATS)
     with writing(output, output_format, reading, append=grows) as sink:
-        job = Monitoring(monitor, sink, emit, protective="missing" not in model)
+        job = Monitoring(monitor, sink, written, emit, protective="missing" not in model)
         with Run(sources, job, options, wanted, start=start) as run:
             if chart and run.endless:
                 job.after_tick = _now_and_then(lambda: _draw(job, chart))
             drive(run, prints_rows=output == "-")
             history = run.history()
         job.finish()
-    if save:
-        pca.save(save, extra=history.as_extra())
+    if save_to:
+        save(job.state(), history, save_to)
     if chart:
         _draw(job, chart)
     _sum_up(job.monitor, history)
 
 
-def _build_monitor(pca: StreamingPCA, start: History, watching: Given) -> Monitor:
+def _build_monitor(pca: StreamingPCA, extra: Any, watching: Given) -> Monitor:
     from stream_pca.monitor.watching import Monitor
 
-    if "monitor" not in start.job:
+    if (earlier := Monitor.saved_with(pca, extra)) is None:
         return Monitor(pca, **watching)
-    earlier = Monitor.from_state(pca, start.job["monitor"])
     kept = {name: getattr(earlier.options, name) for name in ("false_alarm_rate", "smoothing")}
     monitor = Monitor(pca, **kept | watching)
     if all(watching.get(name, value) == value for name, value in kept.items()):
@@ -131,9 +139,9 @@ def _build_monitor(pca: StreamingPCA, start: History, watching: Given) -> Monito
 
 
 def _draw(job: Monitoring, path: Path) -> None:
-    from stream_pca.plot import control, save
+    from stream_pca.plot import canvas, control
 
-    save(control.draw_chart(job.trace, job.monitor.episodes), path)
+    canvas.save(control.draw_chart(job.trace, job.monitor.episodes), path)
 
 
 def _now_and_then(work: Callable[[], None]) -> Callable[[], None]:
@@ -149,9 +157,9 @@ def _now_and_then(work: Callable[[], None]) -> Callable[[], None]:
 
 
 def _sum_up(monitor: Monitor, history: History) -> None:
+    from stream_pca.jobs.monitoring import name_of
     from stream_pca.monitor.episodes import foremost
-    from stream_pca.monitor.job import name_of
-    from stream_pca.rows.features import listed
+    from stream_pca.rows.features import columns_named
 
     rows, alarms = monitor.n_rows_seen, monitor.n_alarms
     say(
@@ -168,7 +176,7 @@ def _sum_up(monitor: Monitor, history: History) -> None:
         still = " and going on" if episode.ongoing else ""
         say(f"  rows {episode.start:,} to {episode.end:,}{still}, peak {episode.peak:.3g}: {blame}")
     if history.left_out:
-        say(f"not monitored: {listed([*history.left_out])}")
+        say(f"not monitored: {columns_named([*history.left_out])}")
     if history.set_aside:
         say(f"bad messages set aside: {history.set_aside:,}")
     if monitor.warming_up:

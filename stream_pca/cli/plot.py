@@ -11,7 +11,7 @@ from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
 from stream_pca.cli.running import check_output, drive, reading_for
 from stream_pca.errors import OptionError, StreamPCAError
-from stream_pca.service.history import load_model
+from stream_pca.history import load_model
 from stream_pca.service.options import RunOptions
 
 
@@ -41,29 +41,31 @@ def command(
     check_output(output, sources, model)
 
     from stream_pca.plot import canvas, loadings, over_time, scree, sheet
-    from stream_pca.plot.model import scatter
+    from stream_pca.plot.model import Thinning, scatter
 
     canvas.picture_format(output)
     pca, history = load_model(model)
     kinds = only or ("scree", "loadings", "scores", "history")
     panels: list[sheet.Panel] = [
-        partial(draw, pca.basis) for draw in (scree, loadings) if draw.__name__ in kinds
+        partial(draw, pca.basis)
+        for kind, draw in (("scree", scree), ("loadings", loadings))
+        if kind in kinds
     ]
     if sources and "scores" in kinds:
-        from stream_pca.plot.sampling import Sampling
+        from stream_pca.jobs.scoring import Scoring
         from stream_pca.service.run import Run
 
-        job = Sampling(pca)
-        wanted = reading_for(pca, history, reading, sources)
-        with Run(sources, job, RunOptions(), wanted | {"needs": job.needs}) as run:
+        sample = Thinning()
+        job = Scoring(pca.basis, lambda _, scores: sample.add(scores))
+        with Run(sources, job, RunOptions(), reading_for(pca, history, reading, sources)) as run:
             drive(run)
-        panels.append(partial(scatter, pca.basis, job.points, job.n_rows))
+        panels.append(partial(scatter, pca.basis, sample.points, sample.n_rows))
     if "history" in kinds:
-        moments = over_time.moments_of(model) if model.is_dir() else []
-        if only and len(moments) < 2:
+        checkpoints = over_time.checkpoints_of(model) if model.is_dir() else []
+        if only and len(checkpoints) < 2:
             raise StreamPCAError(
                 f"a history takes a folder of two snapshots or more, which {model} is not; "
                 "fit with --snapshots DIR --every ROWS --keep N"
             )
-        panels += sheet.history_panels(moments)
+        panels += sheet.history_panels(checkpoints)
     canvas.save(sheet.sheet(panels), output)

@@ -10,12 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import click
 import numpy as np
 
-from stream_pca.basis import Basis
-from stream_pca.cli.messages import printable
+from stream_pca.basis.basis import Basis
 from stream_pca.estimator import StreamingPCA
-from stream_pca.service.export import result_json
-from stream_pca.service.history import History
-from stream_pca.service.job import column_labels, gaps_by_column
+from stream_pca.export import gaps_by_column, result_json
+from stream_pca.history import History
+from stream_pca_connectors.wording import printable
 
 COMPONENTS_SHOWN = 20
 NAMES_SHOWN = 20
@@ -33,7 +32,7 @@ def print_result(pca: StreamingPCA, history: History, *, as_json: bool) -> None:
 
 
 def report(pca: StreamingPCA, history: History, width: int) -> Iterator[str]:
-    basis, names = pca.basis, [_name(name) for name in column_labels(pca)]
+    basis, names = pca.basis, [_name(name) for name in pca.basis.features.labels]
     yield from _field("Rows", _rows(pca, history), width)
     yield from _field("Columns", [f"{len(names):,} used:", *_some(names)], width)
     yield from _left_out(history.left_out, width)
@@ -88,6 +87,8 @@ def _rows(pca: StreamingPCA, history: History) -> list[str]:
         parts.append(f"counting as {weight:,.10g}")
     if pca.n_skipped_rows_:
         parts.append(f"{pca.n_skipped_rows_:,} skipped as incomplete")
+    if history.age:
+        parts.append(f"the last {history.age:,} among them")
     if history.set_aside:
         parts.append(f"bad messages set aside: {history.set_aside:,}")
     return _some(parts)

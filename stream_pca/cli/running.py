@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +15,10 @@ import click
 from stream_pca.cli.flags import Given
 from stream_pca.cli.messages import SIGNALLED, say
 from stream_pca.errors import OptionError
-from stream_pca.service.history import History, lineage_of, load_model
+from stream_pca.history import History, lineage_of
 from stream_pca_connectors.opening import is_topic, open_sink, would_read
+from stream_pca_connectors.options import options_of
+from stream_pca_connectors.sources import module_for
 
 if TYPE_CHECKING:
     from stream_pca.estimator import StreamingPCA
@@ -24,33 +26,53 @@ if TYPE_CHECKING:
     from stream_pca_connectors.protocol import Sink
 
 
-def build_model(model: Given, start_from: Path | None = None) -> tuple[StreamingPCA, History]:
-    """A new model from the flags, or an existing one that they must agree with."""
-    from stream_pca.estimator import StreamingPCA
+INHERITED = ("columns", "exclude", "time_column", "weight_column")
+"""The choices that a model passes on to a run that starts from it."""
+
+
+def build_model(model: Given, start_from: Path | None) -> tuple[StreamingPCA, History, Any]:
+    """A new model from the flags, or an existing one that they must agree with.
+
+    With it come its history, and all the `extra` of its snapshot.
+    """
+    from stream_pca.estimator import StreamingPCA, load_with_extra
 
     if model.get("align") == "none":
         model = model | {"align": None}
     if start_from is None:
-        return StreamingPCA(**{"missing": "skip", **model}), History()
-    pca, history = load_model(start_from)
+        return StreamingPCA(**{"missing": "skip", **model}), History(), None
+    pca, extra = load_with_extra(start_from)
     if cause := pca.options.difference(replace(pca.options, **model)):
         raise OptionError(f"{start_from} has other options than those given: {cause}")
-    return pca, replace(history, lineage=lineage_of(start_from, history))
+    history = History.from_extra(extra)
+    return pca, replace(history, lineage=lineage_of(start_from, history)), extra
 
 
 def reading_for(
-    pca: StreamingPCA, history: History, reading: Given, sources: Sequence[str]
+    pca: StreamingPCA, history: History, reading: Given, sources: Sequence[str], *inherited: str
 ) -> Given:
-    """What an existing model needs of its sources, beyond the flags.
+    """The flags, with what an existing model needs of its sources and the choices it passes on.
 
     A code that meant a gap to the model still does, or it would be read as a value.
     """
-    needs: Given = {}
+    reading = {
+        name: history.settings[name] for name in inherited if name in history.settings
+    } | reading
     if codes := dict.fromkeys([*history.settings.get("na", ()), *reading.get("na", ())]):
-        needs["na"] = tuple(codes)
-    if pca.n_rows_seen_ and pca.feature_names_in_ is None and not any(map(is_topic, sources)):
-        needs["features"] = reading.get("features", pca.n_features_in_)
-    return reading | needs
+        reading["na"] = tuple(codes)
+    if (
+        pca.features
+        and pca.features.names is None
+        and "features" in options_of(module_for(sources[0]).Options)
+    ):
+        reading.setdefault("features", pca.features.width)
+    return reading
+
+
+def save(state: Mapping[str, Any], history: History, path: Path) -> None:
+    from stream_pca import snapshot
+
+    snapshot.write(path, history.added_to(state))
 
 
 def check_output(
@@ -75,7 +97,7 @@ def check_output(
         raise OptionError(f"the output {target} would be read as input; write it elsewhere")
     if not target.is_file():
         return
-    from stream_pca_connectors.files.listing import expand
+    from stream_pca_connectors.files.io.listing import expand
 
     files = [source for source in sources if source != "-" and not is_topic(source)]
     # A chained URL, such as zip://a.csv::b.zip, is stored in its last link.

@@ -7,19 +7,19 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from stream_pca.cli.flags import Given, flags_of
 from stream_pca.cli.messages import say
 from stream_pca.errors import OptionError, StreamPCAError
-from stream_pca.service.history import History
+from stream_pca.history import History
 from stream_pca.service.progress import Progress
 from stream_pca_connectors import opening
-from stream_pca_connectors.protocol import Position
+from stream_pca_connectors.options import flag, option
 
 if TYPE_CHECKING:
-    from stream_pca.service.job import Job
+    from stream_pca.jobs.learning import Learning
 
 LINE_SECONDS = 5.0
 """Away from a terminal, the least time between two lines of progress."""
@@ -27,12 +27,8 @@ LINE_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Scaling:
-    workers: int | None = field(
-        default=None, metadata={"metavar": "N", "help": "Share the source among N local processes."}
-    )
-    scheduler: str | None = field(
-        default=None, metadata={"metavar": "ADDRESS", "help": "Share it among a cluster's workers."}
-    )
+    workers: int | None = option(None, "N", "Share the source among N local processes.")
+    scheduler: str | None = option(None, "ADDRESS", "Share it among a cluster's workers.")
 
     def check(self, running: Given, *, has_start: bool) -> None:
         """Refuse what does not go with one pass by many workers."""
@@ -45,7 +41,7 @@ class Scaling:
             raise OptionError("--from does not go with a cluster; fit the new rows, then merge")
         if running:
             raise OptionError(
-                f"{opening.flag(min(running))} does not go with a cluster, which makes one pass "
+                f"{flag(min(running))} does not go with a cluster, which makes one pass "
                 "over what the source holds now"
             )
 
@@ -53,16 +49,18 @@ class Scaling:
 scaling_flags = flags_of(Scaling, "scaling", "Scaling out, with Dask")
 
 
-def fit_on_cluster(sources: Sequence[str], job: Job, scaling: Scaling, reading: Given) -> History:
+def fit_on_cluster(
+    sources: Sequence[str], job: Learning, scaling: Scaling, reading: Given
+) -> History:
     """Learn the sources into the job's model."""
     from stream_pca.dask import cluster
     from stream_pca.dask.fitting import refuse_unmergeable, source_leaves
 
     pca = job.pca
     refuse_unmergeable(pca.options)
-    with closing(opening.open_source(sources, grow=job.grows, **reading)) as source:
-        parts, start = source.split(), source.position()
     with ExitStack() as exits:
+        source = exits.enter_context(closing(opening.open_source(sources, job.demand(), **reading)))
+        parts = source.split()
         if scaling.scheduler is not None:
             client = exits.enter_context(cluster.remote_client(scaling.scheduler))
         else:  # a worker without a part would only take time to start
@@ -70,27 +68,17 @@ def fit_on_cluster(sources: Sequence[str], job: Job, scaling: Scaling, reading: 
             client = exits.enter_context(cluster.local_client(n_workers))
         leaves = source_leaves(parts, pca.fresh(), client)
         learned = cluster.learn_watched(client, leaves, _Meter(len(leaves), exits))
+        position = source.position_after(learned.positions)
     pca.merge(learned.pca)
     if objection := job.objection():
         raise StreamPCAError(objection)
     return History(
-        position=_joined(start, learned.positions),
+        position=position,
         lineage=[os.urandom(8).hex()],
         settings=opening.settings(reading),
         left_out=learned.left_out,
         set_aside=learned.set_aside,
     )
-
-
-def _joined(start: Position, ends: list[Position]) -> Position | None:
-    """Where one reader of every part would stand, so that `--from` and `merge` know the rows."""
-    if start["kind"] == "kafka":
-        from stream_pca_connectors.kafka.positions import join_positions
-
-        joined = join_positions({f"part {index}": end for index, end in enumerate(ends)})
-        return joined and joined | {"all_partitions": start["all_partitions"]}
-    last_parts = {entry["name"]: entry for end in ends for entry in end["files"]}
-    return start | {"files": [last_parts.get(entry["name"], entry) for entry in start["files"]]}
 
 
 class _Meter:

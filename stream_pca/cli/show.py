@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from stream_pca.cli import flags
-from stream_pca.service.history import load_model
+from stream_pca.history import load_model
 
 
 @click.command("show")

@@ -10,7 +10,7 @@ from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
 from stream_pca.cli.messages import say
 from stream_pca.cli.running import check_output, drive, reading_for, writing
-from stream_pca.service.history import load_model
+from stream_pca.history import load_model
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.opening import TEXT_FORMATS, format_of
 
@@ -40,23 +40,22 @@ def command(
     check_output(output, sources, model, follow=options.follow)
     pca, history = load_model(model)
 
-    from stream_pca.rows.features import listed
-    from stream_pca.service.projecting import Projection
+    from stream_pca.jobs.projecting import Projection, Reconstruction
+    from stream_pca.rows.features import columns_named
     from stream_pca.service.run import Run
 
     grows = options.follow and written in TEXT_FORMATS
     with writing(output, output_format, reading, append=grows) as sink:
-        job = Projection(pca, sink, inverse=inverse, written=written)
+        job = (Reconstruction if inverse else Projection)(pca.basis, sink, written)
         wanted = reading if inverse else reading_for(pca, history, reading, sources)
-        wanted = wanted | {"needs": job.needs, "carry": written != "npy", "every_row": True}
         with Run(sources, job, options, wanted) as run:
             drive(run, prints_rows=output == "-")
             status = run.source.status()
         job.finish()
-    rows, incomplete = job.counts()
+    rows, incomplete = run.gauge.progress.rows, run.gauge.progress.skipped_rows
     if incomplete:
         say(f"{incomplete:,} of {rows:,} rows are incomplete, so their results are NaN")
     if status.set_aside:
         say(f"bad messages set aside: {status.set_aside:,}")
     if written == "npy" and status.left_out:
-        say(f"a .npy file holds only the results, so it lacks {listed([*status.left_out])}")
+        say(f"a .npy file holds only the results, so it lacks {columns_named([*status.left_out])}")

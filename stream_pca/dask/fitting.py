@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -17,14 +18,17 @@ from stream_pca.dask.inputs import (
     Opener,
     is_array,
     is_frame,
-    partition_place,
     refuse_reading,
     split,
     whole_rows,
 )
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
+from stream_pca.jobs.learning import Learning
 from stream_pca.options import Options
+from stream_pca_connectors.opening import selection
+from stream_pca_connectors.options import options_of
+from stream_pca_connectors.selection import Selection
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +55,7 @@ def fit(
         sample_weight: For an array, a value for each row. For a frame, a column's name or a
             Dask series. Likewise `times`.
         scheduler: A `distributed.Client`, or a scheduler's name. By default, Dask's current one.
-        reading: For paths and URLs, the options of the source, such as `columns` or `na`.
+        reading: Except for an array, the options of the source, such as `columns` or `na`.
     """
     pca = StreamingPCA() if pca is None else pca
     learned = partial_fit(
@@ -70,18 +74,19 @@ def partial_fit(
     **reading: Any,
 ) -> StreamingPCA:
     """As `fit`, but `pca` keeps the rows that it has."""
-    blank = pca.fresh()
+    blank, demand = pca.fresh(), Learning(pca).demand()
     refuse_unmergeable(blank.options)
     if is_array(data) or is_frame(data):
-        refuse_reading(reading)
-        if blank.options.timed and times is None:
+        if blank.options.timed and times is None and "time_column" not in reading:
             raise OptionError("a half_life or window in time needs each row's time; pass times=")
-        plan = _array_leaves if is_array(data) else _frame_leaves
-        leaves = plan(data, blank, sample_weight, times)
+        if is_array(data):
+            refuse_reading(reading)
+            leaves = _array_leaves(data, blank, sample_weight, times)
+        else:
+            refuse_reading({name: reading[name] for name in reading.keys() - options_of(Selection)})
+            leaves = _frame_leaves(data, blank, selection(reading, demand), sample_weight, times)
     elif sample_weight is None and times is None:
-        leaves = source_leaves(
-            split(data, reading, grow=blank.options.takes_gaps), blank, scheduler
-        )
+        leaves = source_leaves(split(data, reading, demand), blank, scheduler)
     else:
         raise OptionError("a source takes its weights and times from weight_column and time_column")
     return pca.merge(received(_compute(merged(leaves), scheduler)).pca)
@@ -112,10 +117,10 @@ def received(learned: tasks.Learned) -> tasks.Learned:
 
 
 def source_leaves(parts: Sequence[Opener], blank: StreamingPCA, scheduler: Any) -> list[Delayed]:
-    look = _task("columns", partial(tasks.first_columns, parts, tasks.PROCESS))
-    width, names = _compute(look, scheduler) or (0, None)
-    refuse_unmergeable(blank.options, width)
-    work = [partial(tasks.learn_part, blank, names, part, tasks.PROCESS) for part in parts]
+    look = _task("columns", partial(tasks.first_features, parts, tasks.PROCESS))
+    features = _compute(look, scheduler)
+    refuse_unmergeable(blank.options, features.width if features else 0)
+    work = [partial(tasks.learn_part, blank, features, part, tasks.PROCESS) for part in parts]
     return [_task("learn", each) for each in work or [partial(tasks.Learned, blank)]]
 
 
@@ -135,15 +140,15 @@ def _compute(task: Any, scheduler: Any) -> Any:
 
 
 def _array_leaves(array: Any, blank: StreamingPCA, weights: Any, times: Any) -> list[Delayed]:
-    array, places = whole_rows(array)
+    array, pieces = whole_rows(array)
     width = 0 if math.isnan(array.shape[1]) else array.shape[1]
     refuse_unmergeable(blank.options, width)
-    per_row = _beside_array(array, weights, "sample_weight"), _beside_array(array, times, "times")
-    pieces = list(zip(array.to_delayed().ravel(), *per_row, strict=True))
+    per_row = _by_chunk(array, weights, "sample_weight"), _by_chunk(array, times, "times")
+    chunks = list(zip(array.to_delayed().ravel(), *per_row, strict=True))
     # A summary is as large as `width` rows, and costs as much to merge as several times that.
     least = max(4 * min(width, 1024), _TASK_CELLS // (width or 1))
     return [
-        _task("learn", partial(tasks.learn_pieces, blank, places[run]), *chain(*pieces[run]))
+        _task("learn", partial(tasks.learn_pieces, blank, pieces[run]), *chain(*chunks[run]))
         for run in _runs(array.chunks[0], least)
     ]
 
@@ -158,7 +163,7 @@ def _runs(sizes: Sequence[float], least: int) -> Iterator[slice]:
             start, rows = stop, 0
 
 
-def _beside_array(array: Any, values: Any, name: str) -> list[Any]:
+def _by_chunk(array: Any, values: Any, name: str) -> list[Any]:
     """The values that go with each chunk of rows."""
     if values is None:
         return [None] * array.numblocks[0]
@@ -174,16 +179,25 @@ def _beside_array(array: Any, values: Any, name: str) -> list[Any]:
     return list(values.rechunk((sizes,), method="tasks").to_delayed())
 
 
-def _frame_leaves(frame: Any, blank: StreamingPCA, weights: Any, times: Any) -> list[Delayed]:
+def _frame_leaves(
+    frame: Any, blank: StreamingPCA, choice: Selection, weights: Any, times: Any
+) -> list[Delayed]:
     refuse_unmergeable(blank.options, len(frame.columns))
-    labels = []
-    for name, values in (("sample_weight", weights), ("times", times)):
+    for name, role, values in (
+        ("sample_weight", "weight_column", weights),
+        ("times", "time_column", times),
+    ):
         if hasattr(values, "npartitions"):  # as a column, Dask lines it up with the rows
             frame, values = frame.assign(**{f"<{name}>": values}), f"<{name}>"
-        if values is not None and not (isinstance(values, str) and values in frame.columns):
-            raise OptionError(f"{name} must be a Dask series, or name a column of the frame")
-        labels.append(values)
+        if values is not None:
+            if not (isinstance(values, str) and values in frame.columns):
+                raise OptionError(f"{name} must be a Dask series, or name a column of the frame")
+            choice = replace(choice, **{role: values})  # type: ignore[arg-type]
+    partitions = frame.to_delayed()
+    start = _task(
+        "columns", partial(tasks.choose_columns, blank, choice, tasks.PROCESS), partitions[0]
+    )
     return [
-        _task("learn", partial(tasks.learn_pieces, blank, [partition_place(i)]), rows, *labels)
-        for i, rows in enumerate(frame.to_delayed())
+        _task("learn", partial(tasks.learn_partition, choice, index), rows, start)
+        for index, rows in enumerate(partitions)
     ]

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 from stream_pca.errors import OptionError, RowError, StreamPCAError
 from stream_pca_connectors.opening import open_source
 from stream_pca_connectors.protocol import Source
+from stream_pca_connectors.selection import Demand
 
 Opener = Callable[[], Source]
 
 
-class Place(NamedTuple):
+class Piece(NamedTuple):
     """Where a piece of a collection lies."""
 
     label: str
@@ -45,7 +46,7 @@ def is_frame(data: Any) -> bool:
     return module is not None and isinstance(data, module.DataFrame)
 
 
-def whole_rows(array: Any) -> tuple[Any, list[Place]]:
+def whole_rows(array: Any) -> tuple[Any, list[Piece]]:
     """The array with each chunk as wide as the whole, and where each chunk lies."""
     if array.ndim != 2:
         raise StreamPCAError(f"expected rows by features, got a Dask array of shape {array.shape}")
@@ -54,25 +55,27 @@ def whole_rows(array: Any) -> tuple[Any, list[Place]]:
             raise StreamPCAError("the array's width is unknown; call compute_chunk_sizes() on it")
         array = array.rechunk({1: -1}, method="tasks")
     starts = accumulate(array.chunks[0][:-1], initial=0)
-    return array, [Place(f"chunk {index}", start) for index, start in enumerate(starts)]
+    return array, [Piece(f"chunk {index}", start) for index, start in enumerate(starts)]
 
 
-def partition_place(index: int) -> Place:
-    return Place(f"partition {index}")
+def partition_piece(index: int) -> Piece:
+    return Piece(f"partition {index}")
 
 
 def refuse_reading(reading: Mapping[str, Any]) -> None:
     if reading:
-        raise OptionError(f"{min(reading)} is for paths and URLs, and does not go with this data")
+        raise OptionError(
+            f"{min(reading)} is for paths, URLs and frames, and does not go with this data"
+        )
 
 
-def split(data: Any, reading: Mapping[str, Any], **defaults: Any) -> Sequence[Opener]:
+def split(data: Any, reading: Mapping[str, Any], demand: Demand) -> Sequence[Opener]:
     """The parts of a source, or of what one or several paths and URLs name."""
     specs = [data] if isinstance(data, str | os.PathLike) else data
     if isinstance(specs, list | tuple) and all(isinstance(s, str | os.PathLike) for s in specs):
         if not specs:
             raise StreamPCAError("the list of paths is empty")
-        with closing(open_source([*map(os.fspath, specs)], **{**defaults, **reading})) as source:
+        with closing(open_source([*map(os.fspath, specs)], demand, **reading)) as source:
             return source.split()
     if not (hasattr(data, "split") and hasattr(data, "position")):
         raise StreamPCAError(

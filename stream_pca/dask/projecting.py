@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 from dask.delayed import delayed
 
-from stream_pca.basis import Basis
+from stream_pca.basis.basis import Basis
 from stream_pca.dask.inputs import (
     Opener,
-    Place,
+    Piece,
     is_array,
     is_frame,
-    partition_place,
+    partition_piece,
     refuse_reading,
     split,
     whole_rows,
 )
 from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
+from stream_pca.jobs.protocol import feed_all
+from stream_pca.jobs.scoring import Scoring, scoring_demand
 from stream_pca.rows.arrays import work_dtype
-from stream_pca.service.job import Job
-from stream_pca_connectors.protocol import Batch
 
 
 def transform(data: Any, pca: StreamingPCA, **reading: Any) -> Any:
@@ -49,8 +49,11 @@ def transform(data: Any, pca: StreamingPCA, **reading: Any) -> Any:
             data = data[[label for label in data.columns if str(label) in wanted] or data.columns]
         meta = pd.DataFrame(index=data._meta.index, columns=basis.score_names, dtype=_dtype(data))
         return data.map_partitions(_project_partition, shared, _dtype(data), meta=meta)
-    parts = split(data, reading, needs=basis.feature_names)
-    frames = [delayed(_project_part)(shared, delayed(part, traverse=False)) for part in parts]
+    parts = split(data, reading, scoring_demand(basis))
+    frames = [
+        delayed(_project_part)(shared, delayed(part, traverse=False), not index)
+        for index, part in enumerate(parts)
+    ]
     meta = pd.DataFrame(columns=basis.score_names, dtype=float)
     return dd.from_delayed(frames or [delayed(meta)], meta, verify_meta=False)
 
@@ -73,35 +76,23 @@ def _of_array(array: Any, basis: Basis, shared: Any) -> Any:
 
 
 def _project_chunk(
-    rows: Any, basis: Basis, places: Sequence[Place], block_id: tuple[int, ...] = ()
+    rows: Any, basis: Basis, places: Sequence[Piece], block_id: tuple[int, ...] = ()
 ) -> Any:
     with places[block_id[0]].explained():
         return basis.transform(rows)
 
 
 def _project_partition(rows: Any, basis: Basis, dtype: Any, partition_info: Any = None) -> Any:
-    with partition_place(partition_info["number"]).explained():
+    with partition_piece(partition_info["number"]).explained():
         if not len(rows):  # without cells, a column of vectors cannot show its width
             return rows[[]].reindex(columns=basis.score_names).astype(dtype)
         return basis.transform(rows).astype(dtype)
 
 
-def _project_part(basis: Basis, open_part: Opener) -> Any:
+def _project_part(basis: Basis, open_part: Opener, first: bool) -> Any:
     import pandas as pd
 
-    job = _Scoring(basis)
+    scores = [np.empty((0, len(basis.components)))]
     with closing(open_part()) as source:
-        job.feed_all(source)
-    return pd.DataFrame(np.concatenate(job.scores), columns=basis.score_names, copy=False)
-
-
-class _Scoring(Job):
-    """Keeps the scores of each batch. Bad rows go back to the source, as they do in learning."""
-
-    def __init__(self, basis: Basis) -> None:
-        super().__init__(StreamingPCA())  # without features, it lets every column through
-        self._basis = basis
-        self.scores = [np.empty((0, len(basis.components)))]
-
-    def step(self, batch: Batch) -> None:
-        self.scores.append(self._basis.transform(batch.values, columns=batch.columns))
+        feed_all(Scoring(basis, lambda _, some: scores.append(some), checks=first), source)
+    return pd.DataFrame(np.concatenate(scores), columns=basis.score_names, copy=False)

@@ -10,14 +10,18 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from dask.sizeof import sizeof
 
-from stream_pca.dask.inputs import Opener, Place
+from stream_pca.dask.inputs import Opener, Piece, partition_piece
+from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.rows.tables import Names
-from stream_pca.service.job import Job
-from stream_pca_connectors.protocol import Position
+from stream_pca.history import History
+from stream_pca.jobs.learning import Learning
+from stream_pca.jobs.protocol import feed_all
+from stream_pca.rows.features import Features
+from stream_pca.service.iterable import IterableSource
+from stream_pca_connectors.protocol import Position, Source, SourceError
+from stream_pca_connectors.selection import SAMPLE_ROWS, Selection
 
 PROCESS = uuid.uuid4().hex
 """Tells a task whether it runs in the process that asked for it."""
@@ -48,41 +52,60 @@ class Learned:
         return self.pca.n_rows_seen_, self.pca.n_skipped_rows_, self.set_aside
 
 
-def learn_pieces(blank: StreamingPCA, places: Sequence[Place], *pieces: Any) -> Learned:
-    """For each place: rows, their weights and their times, which may name a frame's columns."""
+def learn_pieces(blank: StreamingPCA, pieces: Sequence[Piece], *arrays: Any) -> Learned:
+    """For each piece of an array: its rows, their weights and their times."""
     pca = blank.fresh()
-    for index, place in enumerate(places):
-        rows, weights, times = pieces[3 * index : 3 * index + 3]
-        if labels := [label for label in (weights, times) if isinstance(label, str)]:
-            weights, times = (rows[v] if isinstance(v, str) else v for v in (weights, times))
-            rows = rows.drop(columns=labels)
-        with place.explained():
+    for index, piece in enumerate(pieces):
+        rows, weights, times = arrays[3 * index : 3 * index + 3]
+        with piece.explained():
             pca.partial_fit(rows, sample_weight=weights, times=times)
     return Learned(pca)
 
 
-def first_columns(parts: Sequence[Opener], asker: str) -> tuple[int, Names | None] | None:
-    """The width and the names of the first rows, if there are rows."""
+def choose_columns(blank: StreamingPCA, selection: Selection, asker: str, first: Any) -> Learned:
+    """No rows, and the position of a reader whose columns the first partition has settled."""
+    head = first.iloc[:SAMPLE_ROWS]
+    with _warnings_kept(asker) as warnings, _as_partition(selection, 0, head) as source:
+        source.read()
+        return Learned(blank, [source.position()], warnings=warnings)
+
+
+def learn_partition(selection: Selection, index: int, rows: Any, start: Learned) -> Learned:
+    job = Learning(start.pca.fresh())
+    with _as_partition(selection, index, rows) as source:
+        source.seek(start.positions[0])
+        feed_all(job, source)
+    return Learned(job.pca, warnings=start.warnings)
+
+
+@contextmanager
+def _as_partition(selection: Selection, index: int, rows: Any) -> Iterator[Source]:
+    label = partition_piece(index).label
+    try:
+        yield IterableSource(iter([rows]), selection, live=True, label=lambda _: label)
+    except SourceError as error:  # no file or broker has failed
+        raise StreamPCAError(str(error)) from None
+
+
+def first_features(parts: Sequence[Opener], asker: str) -> Features | None:
+    """Those of the first rows, if there are rows."""
     with _warnings_kept(asker):  # they come again when the part is learned
         for open_part in parts:
             with closing(open_part()) as source:
                 while (batch := source.read()) is not None:
                     if len(batch):
-                        return batch.values.shape[1], batch.columns
+                        return Features(batch.values.shape[1], batch.columns)
     return None
 
 
-def learn_part(blank: StreamingPCA, names: Names | None, open_part: Opener, asker: str) -> Learned:
-    job = Job(blank.fresh())
-    if names is not None:
-        # Columns that come later are then met as they would be after the parts before this one.
-        # A row of weight 0 gives a model its features and nothing else.
-        job.pca.partial_fit(np.zeros(len(names)), sample_weight=0, times=0, columns=names)
-        job.restore({})
+def learn_part(
+    blank: StreamingPCA, features: Features | None, open_part: Opener, asker: str
+) -> Learned:
+    job = Learning(blank.fresh(), features=features)
     with _warnings_kept(asker) as warnings, closing(open_part()) as source:
-        job.feed_all(source)
+        feed_all(job, source)
         position, status = source.position(), source.status()
-    left_out = {**status.left_out, **job.left_out}
+    left_out = job.annotate(History(left_out=dict(status.left_out))).left_out
     return Learned(job.pca, [position], left_out, status.set_aside, warnings)
 
 

@@ -6,8 +6,7 @@ from datetime import timedelta
 
 from stream_pca.memory.clock import Clocked
 from stream_pca.memory.fading import Everything, Fading
-from stream_pca.memory.imputing import Imputing
-from stream_pca.memory.protocol import Memory, Shiftable
+from stream_pca.memory.protocol import Shiftable
 from stream_pca.memory.window import Window
 from stream_pca.options import Options
 from stream_pca.summaries.protocol import Summary
@@ -16,7 +15,7 @@ _LEAP_HALF_LIVES = 4
 """A row this far ahead would take 94% of the weight from all the others."""
 
 
-def new_memory(empty: Summary, options: Options) -> Memory:
+def new_memory(empty: Summary, options: Options) -> Shiftable:
     """The memory that the options ask for, over a summary of no rows."""
     span = options.half_life or options.window
     memory: Shiftable
@@ -27,6 +26,4 @@ def new_memory(empty: Summary, options: Options) -> Memory:
         memory = Fading(empty, length) if options.half_life else Window(empty, length)
         if options.timed:
             memory = Clocked(memory, length * (_LEAP_HALF_LIVES if options.half_life else 1))
-    if options.missing == "impute":
-        return Imputing(memory, forgets=span is not None)
     return memory

@@ -8,10 +8,10 @@ from math import hypot
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.filler import Filler
+from stream_pca.basis.solving import too_few_rows
+from stream_pca.gaps.filler import Filler
 from stream_pca.rows.arrays import Floats, Rows, to_numpy
 from stream_pca.rows.chunks import CACHE_BYTES
-from stream_pca.solving import too_few_rows
 from stream_pca.summaries.protocol import Summary
 
 Flags = NDArray[np.bool_]

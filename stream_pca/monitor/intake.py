@@ -9,15 +9,6 @@ from stream_pca.rows.screening import is_sound, refuse_faults
 from stream_pca.rows.tables import Table
 
 
-def features_of(pca: StreamingPCA) -> Features:
-    names = pca.feature_names_in_
-    return Features(pca.n_features_in_, None if names is None else tuple(names))
-
-
-def same(ours: Features, theirs: Features) -> bool:
-    return (ours.width, ours.names) == (theirs.width, theirs.names)
-
-
 def checked(table: Table, pca: StreamingPCA, features: Features) -> tuple[Rows, bool]:
     """(the rows with a column per feature, whether they surely have no gaps)
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Integral, Real
 
 from stream_pca.errors import OptionError
+from stream_pca_connectors.options import option
 
 SMOOTHING = 0.3
 LEAST_WARM_UP = 100
@@ -33,36 +34,26 @@ def _rows(name: str, value: object, least: int) -> int | None:
 class MonitorOptions:
     """Each field is an argument of `Monitor`, and a flag, of the same name."""
 
-    false_alarm_rate: float = field(
-        default=0.01,
-        metadata={"metavar": "SHARE", "help": "The share of normal rows that may raise an alarm."},
+    false_alarm_rate: float = option(
+        0.01, "SHARE", "The share of normal rows that may raise an alarm."
     )
-    smoothing: float = field(
-        default=SMOOTHING,
-        metadata={
-            "metavar": "WEIGHT",
-            "help": "The newest row's weight in the score. Less finds smaller lasting faults; "
-            "1 judges each row alone.",
-        },
+    smoothing: float = option(
+        SMOOTHING,
+        "WEIGHT",
+        "The newest row's weight in the score. Less finds smaller lasting faults; "
+        "1 judges each row alone.",
     )
-    warm_up: int | None = field(
-        default=None,
-        metadata={
-            "metavar": "ROWS",
-            "help": "Rows that are taken as normal, with no alarms. By default, as few as give a "
-            "sound limit.",
-        },
+    warm_up: int | None = option(
+        None,
+        "ROWS",
+        "Rows that are taken as normal, with no alarms. By default, as few as give a sound limit.",
     )
-    frozen: bool = field(
-        default=False, metadata={"help": "Score against the given model, and learn nothing."}
-    )
-    accept_after: int | None = field(
-        default=None,
-        metadata={
-            "metavar": "ROWS",
-            "help": "Take an episode this long as the new normal: forget the model and warm up "
-            "again. By default, never.",
-        },
+    frozen: bool = option(False, None, "Score against the given model, and learn nothing.")
+    accept_after: int | None = option(
+        None,
+        "ROWS",
+        "Take an episode this long as the new normal: forget the model and warm up "
+        "again. By default, never.",
     )
 
     def __post_init__(self) -> None:

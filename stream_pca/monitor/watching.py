@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from stream_pca.basis.solving import too_few_rows
 from stream_pca.errors import NotFittedError, OptionError, SnapshotError
 from stream_pca.estimator import StreamingPCA, load_with_extra
 from stream_pca.monitor.baseline import Baseline
 from stream_pca.monitor.episodes import Alarms, Episode, Ledger
-from stream_pca.monitor.intake import checked, features_of, rows_at_once, same
+from stream_pca.monitor.intake import checked, rows_at_once
 from stream_pca.monitor.options import SMOOTHING, MonitorOptions
 from stream_pca.monitor.report import Report
 from stream_pca.rows.arrays import Floats, State
 from stream_pca.rows.block import Block
-from stream_pca.rows.features import Features, listed
+from stream_pca.rows.features import Features, columns_named
 from stream_pca.rows.per_row import read_counts, read_times
 from stream_pca.rows.tables import Table, read_table
 from stream_pca.snapshot import PathLike
-from stream_pca.solving import too_few_rows
 
 log = logging.getLogger("stream_pca")
 
@@ -121,8 +121,10 @@ class Monitor:
     def _previewed(self) -> Baseline:
         """A baseline of the model as it is now, made without touching the monitor's own."""
         if self._preview is None or self._preview[0] != self.pca.stamp:
-            features, baseline = features_of(self.pca), self._baseline
-            if baseline is None or not same(baseline.features, features):
+            features, baseline = self.pca.features, self._baseline
+            if features is None:
+                raise too_few_rows(0)
+            if baseline is None or not baseline.features.same_as(features):
                 baseline = Baseline(self.pca, self.options, features)
             baseline = baseline.preview()
             baseline.measure_anew()
@@ -222,24 +224,23 @@ class Monitor:
     def _features_for(self, table: Table) -> Features:
         """New columns join only while a model that began here is warming up."""
         baseline, pca = self._baseline, self.pca
-        if baseline is not None and baseline.seen and self._stamp == pca.stamp:
+        features = pca.features
+        if baseline is not None and (
+            (baseline.seen and self._stamp == pca.stamp) or baseline.features.same_as(features)
+        ):
             features = baseline.features
-        else:
-            try:
-                features = features_of(self.pca)
-            except NotFittedError:
-                if self.options.frozen:
-                    raise too_few_rows(0) from None
-                return Features(table.rows.shape[1], table.names)
-            if baseline is not None and same(baseline.features, features):
-                features = baseline.features
-        if not (new := features.unknown(table.names)):
+        if features is None:
+            if self.options.frozen:
+                raise too_few_rows(0)
+            return Features(table.rows.shape[1], table.names)
+        if features.match(table.names):
             return features
-        young = self.warming_up and pca.n_rows_seen_ <= self.n_rows_seen
-        if young and not self.options.frozen and len(new) <= pca.room_for_features:
-            return features.extended(new)
-        if untold := [name for name in new if name not in self._left_out]:
-            log.warning("not monitoring %s, which the baseline does not have", listed(untold))
+        young = self.warming_up and pca.n_rows_seen_ <= self.n_rows_seen and not self.options.frozen
+        features, refused = features.joined(table.names, young * pca.options.room(features.width))
+        if untold := [name for name in refused if name not in self._left_out]:
+            log.warning(
+                "not monitoring %s, which the baseline does not have", columns_named(untold)
+            )
             self._left_out.update(untold)
         return features
 
@@ -279,7 +280,7 @@ class Monitor:
     def _fits_model(self) -> bool:
         if self._stamp == self.pca.stamp or self._baseline is None:
             return True
-        return bool(self.pca.n_rows_seen_) and same(self._baseline.features, features_of(self.pca))
+        return bool(self.pca.n_rows_seen_) and self._baseline.features.same_as(self.pca.features)
 
     @classmethod
     def from_state(cls, pca: StreamingPCA, state: State) -> Monitor:
@@ -303,7 +304,12 @@ class Monitor:
     @classmethod
     def load(cls, path: PathLike) -> Monitor:
         """A saved monitor, or one of the command's snapshots. It goes on as if never stopped."""
-        pca, extra = load_with_extra(path)
-        if (state := (extra or {}).get("job", {}).get("monitor")) is None:
+        if (monitor := cls.saved_with(*load_with_extra(path))) is None:
             raise SnapshotError(f"{path} holds a model but no monitor; use Monitor(load(path))")
-        return cls.from_state(pca, state)
+        return monitor
+
+    @classmethod
+    def saved_with(cls, pca: StreamingPCA, extra: State | None) -> Monitor | None:
+        """The monitor in a snapshot of this model, if there is one."""
+        state = (extra or {}).get("job", {}).get("monitor")
+        return state and cls.from_state(pca, state)

@@ -63,8 +63,8 @@ def draw_chart(trace: Trace, episodes: Sequence[Episode], ax: Axes | None = None
     ax.yaxis.set_minor_formatter(NullFormatter())
     inside = [e for e in episodes if e.end >= rows[0] and e.start <= rows[-1] + trace.step]
     marked = foremost(_bridged(inside), usual, _MOST_LABELS)
-    lanes = _mark(ax, sorted(marked, key=lambda e: e.start))
-    ax.set_ylim(low, high * (high / low) ** (0.05 + 0.17 * lanes))
+    tiers = _mark(ax, sorted(marked, key=lambda e: e.start))
+    ax.set_ylim(low, high * (high / low) ** (0.05 + 0.17 * tiers))
     where: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
     ax.legend(ncols=4, frameon=False, fontsize=9, markerscale=2.5, **where)
     return figure_of(ax)
@@ -84,7 +84,7 @@ def _bridged(episodes: list[Episode]) -> list[Episode]:
 
 
 def _mark(ax: Axes, episodes: list[Episode]) -> int:
-    """Shade and label the episodes, in lanes so that no labels meet. Returns how many lanes."""
+    """Shade and label the episodes, in tiers so that no labels meet. Returns how many tiers."""
     left, right = ax.get_xlim()
     letter = 0.075 / (0.9 * ax.get_position().width * figure_of(ax).get_figwidth())
     ends: list[float] = []
@@ -95,13 +95,13 @@ def _mark(ax: Axes, episodes: list[Episode]) -> int:
         width = letter * max(len(name), len(span))
         middle = ((episode.start + episode.end) / 2 - left) / (right - left)
         middle = min(max(middle, width / 2), 1 - width / 2)
-        lane = next((i for i, end in enumerate(ends) if end < middle - width / 2), len(ends))
-        ends[lane : lane + 1] = [middle + width / 2]
+        tier = next((i for i, end in enumerate(ends) if end < middle - width / 2), len(ends))
+        ends[tier : tier + 1] = [middle + width / 2]
         for text, drop, look in ((name, 0, (RED, "bold", 9)), (span, 11, (INK, "normal", 8))):
             ax.annotate(
                 text,
                 (middle, 1),
-                (0, -4 - drop - 26 * lane),
+                (0, -4 - drop - 26 * tier),
                 xycoords="axes fraction",
                 textcoords="offset points",
                 ha="center",

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from stream_pca.basis import Basis
+from stream_pca.basis.basis import Basis
 from stream_pca.errors import OptionError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.plot.canvas import BLUE, GREY, INK, SERIES, count_along, figure_of, labels, panel
@@ -118,6 +118,21 @@ def scores(model: Model, X: Any, *, ax: Axes | None = None) -> Figure:
     basis = basis_of(model)
     points = to_numpy(read_table(basis.transform(X)).rows)[:, :2]
     return scatter(basis, points, len(points), ax)
+
+
+class Thinning:
+    """Keeps the first two scores of every row, then of every second, every fourth, and so on."""
+
+    def __init__(self) -> None:
+        self.points: Floats = np.empty((0, 2))
+        self.n_rows, self._step = 0, 1
+
+    def add(self, scores: Floats) -> None:
+        kept = scores[-self.n_rows % self._step :: self._step, :2]
+        self.points = np.vstack((self.points[:, : kept.shape[1]], kept))
+        self.n_rows += len(scores)
+        while len(self.points) > MOST_POINTS:
+            self.points, self._step = self.points[::2], 2 * self._step
 
 
 def scatter(basis: Basis, points: Floats, n_rows: int, ax: Axes | None) -> Figure:

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from stream_pca import snapshot
-from stream_pca.basis import Basis
+from stream_pca.basis.basis import Basis
 from stream_pca.errors import NotFittedError, SnapshotError, StreamPCAError
 from stream_pca.estimator import load
 from stream_pca.plot.canvas import BLUE, SERIES, count_along, new_figure, panel
@@ -22,7 +22,7 @@ from stream_pca.plot.model import Model, basis_of
 
 log = logging.getLogger("stream_pca")
 
-Moment = tuple[float, Basis]
+Checkpoint = tuple[float, Basis]
 """The rows learned by then, and the first components."""
 
 _MOST_SNAPSHOTS, _MOST_COMPONENTS = 200, 5
@@ -30,26 +30,26 @@ _MOST_SNAPSHOTS, _MOST_COMPONENTS = 200, 5
 
 def history(models: str | os.PathLike[str] | Iterable[Model]) -> Figure:
     """The variances and the turning of the subspace, over a folder of snapshots or some bases."""
-    moments = moments_of(models)
-    if len(moments) < 2:
+    checkpoints = checkpoints_of(models)
+    if len(checkpoints) < 2:
         raise StreamPCAError(
-            f"a history takes two snapshots or more, and there are {len(moments)}; "
+            f"a history takes two snapshots or more, and there are {len(checkpoints)}; "
             "fit with --snapshots DIR --every ROWS --keep N"
         )
     figure = new_figure(11, 4)
     left, right = figure.subplots(1, 2)
-    draw_variances(left, moments)
-    draw_angles(right, moments)
+    draw_variances(left, checkpoints)
+    draw_angles(right, checkpoints)
     return figure
 
 
-def moments_of(models: str | os.PathLike[str] | Iterable[Model]) -> list[Moment]:
+def checkpoints_of(models: str | os.PathLike[str] | Iterable[Model]) -> list[Checkpoint]:
     if isinstance(models, str | os.PathLike):
         return list(_from_folder(models))
     return [(basis.n_samples, _leading(basis, _MOST_COMPONENTS)) for basis in map(basis_of, models)]
 
 
-def _from_folder(folder: str | os.PathLike[str]) -> Iterator[Moment]:
+def _from_folder(folder: str | os.PathLike[str]) -> Iterator[Checkpoint]:
     paths = snapshot.newest_first(folder)
     for path in reversed(paths[:: math.ceil(len(paths) / _MOST_SNAPSHOTS) or 1]):
         try:
@@ -68,20 +68,20 @@ def _leading(basis: Basis, k: int) -> Basis:
     )
 
 
-def _places(ax: Axes, moments: list[Moment]) -> list[float]:
+def _places(ax: Axes, checkpoints: list[Checkpoint]) -> list[float]:
     """Rows learned, unless those do not grow, as the bases of a window do not."""
-    rows = [count for count, _ in moments]
+    rows = [count for count, _ in checkpoints]
     grows = all(a <= b for a, b in pairwise(rows)) and rows[-2] < rows[-1]
     count_along(ax, "rows learned" if grows else "snapshot")
     return rows if grows else [*range(1, len(rows) + 1)]
 
 
-def draw_variances(ax: Axes, moments: list[Moment]) -> None:
+def draw_variances(ax: Axes, checkpoints: list[Checkpoint]) -> None:
     panel(ax, "Variance of each component")
-    variances = np.full((len(moments), _MOST_COMPONENTS), np.nan)
-    for row, (_, basis) in zip(variances, moments, strict=True):
+    variances = np.full((len(checkpoints), _MOST_COMPONENTS), np.nan)
+    for row, (_, basis) in zip(variances, checkpoints, strict=True):
         row[: len(basis.components)] = basis.explained_variance
-    places = _places(ax, moments)
+    places = _places(ax, checkpoints)
     for i, line in enumerate(variances.T):
         if i == 0 or (line > 0).any():
             ax.plot(places, line, ".-", color=SERIES[i], markersize=4, label=f"PC{i + 1}")
@@ -93,10 +93,10 @@ def draw_variances(ax: Axes, moments: list[Moment]) -> None:
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
 
 
-def draw_angles(ax: Axes, moments: list[Moment]) -> None:
-    k = _distinct(moments[-1][1])
+def draw_angles(ax: Axes, checkpoints: list[Checkpoint]) -> None:
+    k = _distinct(checkpoints[-1][1])
     panel(ax, f"Turning of {'PC1' if k == 1 else f'the span of PC1 to PC{k}'}")
-    bases, places = [_leading(basis, k) for _, basis in moments], _places(ax, moments)
+    bases, places = [_leading(basis, k) for _, basis in checkpoints], _places(ax, checkpoints)
     first = np.degrees([basis.angle_to(bases[0]) for basis in bases])
     before = np.degrees([a.angle_to(b) for a, b in pairwise(bases)])
     ax.plot(places, first, ".-", color=BLUE, markersize=4, label="from the first snapshot")

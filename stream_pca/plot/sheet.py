@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from stream_pca.estimator import load
 from stream_pca.plot.canvas import new_figure
 from stream_pca.plot.model import Model, basis_of, loadings, scores, scree
-from stream_pca.plot.over_time import Moment, draw_angles, draw_variances, moments_of
+from stream_pca.plot.over_time import Checkpoint, checkpoints_of, draw_angles, draw_variances
 
 Panel = Callable[..., object]
 """Draws on its keyword argument `ax`."""
@@ -21,20 +21,20 @@ Panel = Callable[..., object]
 
 def overview(model: Model | str | os.PathLike[str], X: Any = None) -> Figure:
     """The scree plot and the loadings; the scores of `X`; and for a folder, its history."""
-    moments: list[Moment] = []
+    checkpoints: list[Checkpoint] = []
     if isinstance(model, str | os.PathLike):
-        moments = moments_of(model) if Path(model).is_dir() else []
+        checkpoints = checkpoints_of(model) if Path(model).is_dir() else []
         model = load(model)
     basis = basis_of(model)
     panels: list[Panel] = [partial(scree, basis), partial(loadings, basis)]
     if X is not None:
         panels.append(partial(scores, basis, X))
-    return sheet(panels + history_panels(moments))
+    return sheet(panels + history_panels(checkpoints))
 
 
-def history_panels(moments: list[Moment]) -> list[Panel]:
-    drawings = (draw_variances, draw_angles) if len(moments) > 1 else ()
-    return [partial(draw, moments=moments) for draw in drawings]
+def history_panels(checkpoints: list[Checkpoint]) -> list[Panel]:
+    drawings = (draw_variances, draw_angles) if len(checkpoints) > 1 else ()
+    return [partial(draw, checkpoints=checkpoints) for draw in drawings]
 
 
 def sheet(panels: Sequence[Panel]) -> Figure:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca.basis import Basis
+from stream_pca.basis.basis import Basis
 from stream_pca.estimator import StreamingPCA
 from stream_pca.river.keys import Keys, Sample, as_frame, as_sample
 from stream_pca.river.schedule import Schedule

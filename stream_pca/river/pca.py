@@ -11,7 +11,7 @@ import numpy as np
 from river import base
 from river.utils.dataframe import to_native_frame
 
-from stream_pca.basis import Basis
+from stream_pca.basis.basis import Basis
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.options import Span

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from datetime import timedelta
 
-from stream_pca.basis import Basis
+from stream_pca.basis.basis import Basis
 from stream_pca.errors import NotFittedError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.options import Options

@@ -80,7 +80,7 @@ def result_dtype(rows: Rows) -> Any:
     return rows.dtype if xp.finfo(rows.dtype).bits >= 32 else xp.float32
 
 
-def beside(rows: Rows, values: NDArray[Any], dtype: Any = None) -> Rows:
+def on_device_of(rows: Rows, values: NDArray[Any], dtype: Any = None) -> Rows:
     """`values` on the device of `rows`."""
     if not on_device(rows):
         return values if dtype is None else values.astype(dtype, copy=False)
@@ -93,9 +93,9 @@ def added(total: Rows, term: Rows) -> Rows:
     if isinstance(total, np.ndarray):
         total = total.astype(FLOAT64, copy=False)
         if not isinstance(term, np.ndarray):
-            total = beside(term, total)
+            total = on_device_of(term, total)
     elif isinstance(term, np.ndarray) or (type(term), term.device) != (type(total), total.device):
-        term = beside(total, to_numpy(term), total.dtype)
+        term = on_device_of(total, to_numpy(term), total.dtype)
     total += term
     return total
 
@@ -115,7 +115,7 @@ def work_dtype(rows: Rows) -> Any:
 
 def take_rows(rows: Rows, index: Indices) -> Rows:
     if on_device(rows):
-        return namespace(rows).take(rows, beside(rows, index), axis=0)
+        return namespace(rows).take(rows, on_device_of(rows, index), axis=0)
     return rows[index]
 
 
@@ -129,13 +129,13 @@ def take_columns(values: Rows, source: Indices, fill: float = 0.0) -> Rows:
         return values[:, source].multiply(~absent).tocsr()
     xp = namespace(values)
     if not values.shape[-1]:
-        return beside(values, np.full((*values.shape[:-1], len(source)), fill))
-    taken = xp.take(values, beside(values, np.maximum(source, 0)), axis=values.ndim - 1)
+        return on_device_of(values, np.full((*values.shape[:-1], len(source)), fill))
+    taken = xp.take(values, on_device_of(values, np.maximum(source, 0)), axis=values.ndim - 1)
     if not absent.any():
         return taken
     if not xp.isdtype(taken.dtype, "real floating"):
         taken = xp.astype(taken, work_dtype(taken))
-    return xp.where(beside(values, absent), fill, taken)
+    return xp.where(on_device_of(values, absent), fill, taken)
 
 
 def stack(parts: Sequence[Rows]) -> Rows:

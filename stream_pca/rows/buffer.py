@@ -14,7 +14,7 @@ from stream_pca.rows.screening import DOT_CELLS, SOUND, is_sound, is_sound_but_f
 _vdot = np.vdot
 
 
-def kind_of(rows: Rows) -> Any:
+def storage_of(rows: Rows) -> Any:
     """Rows of one kind can share a buffer."""
     if isinstance(rows, np.ndarray):
         return work_dtype(rows).char
@@ -24,8 +24,8 @@ def kind_of(rows: Rows) -> Any:
 class Buffer:
     """Copies of sparse or device batches, joined when they are drained."""
 
-    def __init__(self, kind: Any = None, capacity: int = 0) -> None:
-        self.kind = kind
+    def __init__(self, storage: Any = None, capacity: int = 0) -> None:
+        self.storage = storage
         self.capacity = capacity
         self.large = capacity // 2
         """A batch of this many rows is a block of its own: a copy would not repay itself."""
@@ -53,9 +53,9 @@ class Buffer:
 class DenseBuffer(Buffer):
     """One array, filled over and over."""
 
-    def __init__(self, kind: str, capacity: int, width: int, *, holds_gaps: bool) -> None:
-        super().__init__(kind, capacity)
-        self._rows = np.empty((capacity, width), kind)
+    def __init__(self, storage: str, capacity: int, width: int, *, holds_gaps: bool) -> None:
+        super().__init__(storage, capacity)
+        self._rows = np.empty((capacity, width), storage)
         self._dtype, self._width, self._holds_gaps = self._rows.dtype, width, holds_gaps
         self._counts: Floats | None = None
         self._times: Floats | None = None
@@ -112,5 +112,5 @@ class DenseBuffer(Buffer):
 def new_buffer(rows: Rows, capacity: int, *, holds_gaps: bool) -> Buffer:
     """An empty buffer for rows of this kind and width."""
     if isinstance(rows, np.ndarray):
-        return DenseBuffer(kind_of(rows), capacity, rows.shape[1], holds_gaps=holds_gaps)
-    return Buffer(kind_of(rows), capacity)
+        return DenseBuffer(storage_of(rows), capacity, rows.shape[1], holds_gaps=holds_gaps)
+    return Buffer(storage_of(rows), capacity)

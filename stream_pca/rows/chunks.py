@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.rows.arrays import Rows, beside
+from stream_pca.rows.arrays import Rows, on_device_of
 
 CACHE_BYTES = 1 << 19
 _DEVICE_CELLS = 1 << 26
@@ -28,7 +28,7 @@ def centred_chunks(
     The caller may overwrite each chunk, and must not keep it.
     """
     n_rows, width = rows.shape
-    origin = beside(rows, origin, dtype)
+    origin = on_device_of(rows, origin, dtype)
     if not isinstance(rows, np.ndarray):
         for part in _parts(n_rows, max(least, _DEVICE_CELLS // width)):
             yield part, rows[part, :] - origin

@@ -10,6 +10,8 @@ import numpy as np
 from stream_pca.errors import StreamPCAError
 from stream_pca.rows.arrays import Indices, Rows, take_columns
 from stream_pca.rows.tables import Names, Table, repeated_name
+from stream_pca_connectors.names import places_of
+from stream_pca_connectors.wording import listed, quoted
 
 
 class Features:
@@ -28,31 +30,48 @@ class Features:
     def places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.names or ())}
 
+    @cached_property
+    def labels(self) -> Names:
+        """The names, or `x0`, `x1`... for bare vectors."""
+        return self.names or tuple(f"x{place}" for place in range(self.width))
+
+    def same_as(self, other: Features | None) -> bool:
+        return other is not None and (self.width, self.names) == (other.width, other.names)
+
     def match(self, names: Names | None) -> bool:
         """Whether columns of these names can be taken by position."""
         return names is self.names or names is None or self.names is None or names == self.names
 
-    def unknown(self, names: Names | None) -> Names:
-        if names is None or self.match(names):
-            return ()
-        return tuple(name for name in names if name not in self.places)
-
-    def extended(self, names: Names) -> Features:
-        return Features(self.width + len(names), (*(self.names or ()), *names))
+    def joined(self, names: Names | None, room: int | None = None) -> tuple[Features, Names]:
+        """(these features and as many new ones as there is `room` for, the other new names)"""
+        new = () if self.match(names) else tuple(n for n in names or () if n not in self.places)
+        if not (joining := new[:room]):
+            return self, new
+        return Features(self.width + len(joining), (*self.places, *joining)), new[len(joining) :]
 
     def source(self, names: Names) -> Indices:
         """Where each feature is among columns of these names; -1 if absent."""
         last = self._last
         if last is None or last[0] != names:
-            given = Features(len(names), names).places if names else {}
-            last = self._last = names, np.array([given.get(name, -1) for name in self.places])
+            if len(set(names)) < len(names):
+                raise repeated_name(names)
+            last = self._last = names, np.array(places_of(self.places, names))
         return last[1]
+
+    def absent(self, names: Names) -> list[str]:
+        return [self.labels[place] for place in np.flatnonzero(self.source(names) < 0)]
+
+    def take(self, rows: Rows, names: Names) -> Rows:
+        """Rows of these names with a column per feature, and gaps for those that are absent."""
+        return rows if self.match(names) else take_columns(rows, self.source(names), np.nan)
 
     def arrange(self, table: Table, *, takes_gaps: bool) -> Rows:
         """The table's rows with a column per feature. Other named columns are passed over."""
         if self.names is None and table.names and table.names[0].isdigit():
             numbered = Features(self.width, tuple(map(str, range(self.width))))
-            if not numbered.unknown(table.names):  # a frame's default labels, in another order
+            if numbered.places.keys() >= {
+                *table.names
+            }:  # a frame's default labels, in another order
                 return numbered.arrange(table, takes_gaps=takes_gaps)
         if table.names is None or self.match(table.names):
             if table.rows.shape[1] != self.width:
@@ -61,23 +80,20 @@ class Features:
                     f"{self.width} features"
                 )
             return table.rows
-        source = self.source(table.names)
-        if source.max() < 0:
-            raise StreamPCAError(f"the batch has none of the model's {listed(self.names or ())}")
-        if not takes_gaps and source.min() < 0:
-            absent = [name for name, place in zip(self.places, source, strict=True) if place < 0]
+        absent = self.absent(table.names)
+        if len(absent) == self.width:
+            raise StreamPCAError(f"the batch has none of the model's {columns_named(absent)}")
+        if absent and not takes_gaps:
             raise StreamPCAError(
-                f'the batch lacks {listed(absent)}; use missing="impute" or "zero" to treat an '
-                "absent column as gaps"
+                f'the batch lacks {columns_named(absent)}; use missing="impute" or "zero" to '
+                "treat an absent column as gaps"
             )
-        return take_columns(table.rows, source, np.nan)
+        return self.take(table.rows, table.names)
 
 
-def listed(names: Sequence[str]) -> str:
+def columns_named(names: Sequence[str]) -> str:
     """
-    >>> listed("abcdefg")
+    >>> columns_named("abcdefg")
     'columns "a", "b", "c", "d", "e" and 2 more'
     """
-    shown = ", ".join(f'"{name}"' for name in names[:5])
-    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-    return f"column{'s' * (len(names) > 1)} {shown}{more}"
+    return f"column{'s' * (len(names) > 1)} {listed(map(quoted, names), 5)}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,20 @@ from numpy.typing import NDArray
 
 from stream_pca.errors import RowError, StreamPCAError
 from stream_pca.rows.arrays import FLOAT64, Floats, from_library, of_library, to_numpy
+from stream_pca_connectors.times import (
+    FINER_UNITS,
+    bounded,
+    compact_date,
+    date_seconds,
+    epoch_seconds,
+)
 
 MAX_WEIGHT = 1e15
-_FINER_UNITS = 1.1e12
 
 
 def are_plain(counts: Any, times: Any, n_rows: int) -> bool:
     """A quick proof that each is None, or positive weights or seconds that need no reading."""
-    for values, most in ((counts, MAX_WEIGHT), (times, _FINER_UNITS)):
+    for values, most in ((counts, MAX_WEIGHT), (times, FINER_UNITS)):
         if values is not None and not (
             type(values) is np.ndarray
             and values.dtype == FLOAT64
@@ -50,40 +56,33 @@ def read_times(times: Any, n_rows: int) -> Floats:
     if getattr(getattr(times, "dtype", None), "tz", None):  # pandas would box each one
         times = times.to_numpy("datetime64[us]")
     given = _one_each(times, n_rows, "times")
-    seconds: Floats
-    if given.dtype.kind == "M":
-        seconds = (given - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    elif given.dtype.kind == "m":
-        seconds = given / np.timedelta64(1, "s")
+    if given.dtype.kind in "Mm":
+        elapsed = given - np.datetime64(0, "s") if given.dtype.kind == "M" else given
+        seconds = bounded(elapsed / np.timedelta64(1, "s"))
     elif given.dtype.kind in "fiu":
-        seconds = _from_epoch(given.astype(float, copy=False))
+        seconds = epoch_seconds(given)
     else:
-        seconds = _from_epoch(np.array([_seconds(time) for time in given]))
+        seconds = epoch_seconds([_seconds(time) for time in given])
     if not (sound := np.isfinite(seconds)).all():
         bad = np.flatnonzero(~sound).tolist()
         raise RowError({i: f'time "{given[i]}" is not a date or a number of seconds' for i in bad})
     return seconds
 
 
-def _from_epoch(numbers: Floats) -> Floats:
-    """Numbers are seconds, unless they are a date from 2005 to 2096 in a finer unit."""
-    if numbers.max() < _FINER_UNITS:
-        return numbers
-    for unit in (1e3, 1e6, 1e9):
-        numbers = np.where(
-            (numbers >= 1.1e9 * unit) & (numbers < 4e9 * unit), numbers / unit, numbers
+def refuse_compact_dates(seconds: Floats) -> None:
+    """A stream's first times tell. Later on, a count of seconds may well pass such a number."""
+    if written := compact_date(seconds):
+        raise StreamPCAError(
+            f"the times (--time-column, times=), such as {written}, may be dates or epoch numbers; "
+            f"write them as ISO dates, such as {written[:4]}-{written[4:6]}-{written[6:8]}"
         )
-    return numbers
 
 
-def _seconds(time: Any) -> float:
+def _seconds(time: Any) -> float | None:
     try:
-        if isinstance(time, str | date):
-            moment = time if isinstance(time, datetime) else datetime.fromisoformat(str(time))
-            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-        return float(time)
+        return date_seconds(time) if isinstance(time, str | date) else float(time)
     except (TypeError, ValueError):
-        return np.nan
+        return None
 
 
 def _one_each(values: Any, n_rows: int, name: str) -> NDArray[Any]:

@@ -55,7 +55,7 @@ def read_table(
     names = None if columns is None else tuple(columns)
     if names and type(names[0]) is not str:
         names = tuple(map(str, names))
-    if isinstance(data, list) and data and _has_labels(data[0]):
+    if isinstance(data, list) and data and has_labels(data[0]):
         data = sys.modules["pandas"].DataFrame(data)
     if is_sparse(data):
         table = Table(_canonical(data), names)
@@ -113,14 +113,14 @@ def _from_cells(data: Any, names: Names | None) -> Table:
         )
     if cells.dtype.kind in "US" and not isinstance(data, np.ndarray):
         cells = np.asarray(data, object)  # or one word would turn the numbers to text as well
-    if _has_labels(data):
+    if has_labels(data):
         names = tuple(data.index)
     if cells.ndim == 1 and cells.dtype == object and cells.size and np.ndim(cells[0]) == 1:
         return _from_cells(list(cells), names)
     return Table(_numbers(cells, names) if cells.ndim in (1, 2) else cells, names)
 
 
-def _has_labels(data: Any) -> bool:
+def has_labels(data: Any) -> bool:
     """Whether it is a pandas Series that stands for a row with names."""
     return getattr(getattr(data, "index", None), "inferred_type", None) == "string"
 

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import logging
 import os
-import re
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from stream_pca.errors import NewerSnapshotError, SnapshotError, StreamPCAError
-from stream_pca.estimator import StreamingPCA
-from stream_pca.service.history import History, load_model
+from stream_pca import snapshot
+from stream_pca.errors import StreamPCAError
+from stream_pca.rows.arrays import State
 from stream_pca_connectors.atomic import PARTIAL, atomic_write
 
-log = logging.getLogger(__name__)
-
-OURS = re.compile(r"snapshot-([0-9]{12})\.npz")
+NAME = "snapshot-{:012d}.npz"
+"""Only files named like this are resumed from or pruned."""
 LATEST = "latest.json"
 
 
@@ -42,33 +39,18 @@ class SnapshotFolder:
         self._damaged: list[Path] = []
         self._number = max(self._snapshots(), default=0)
 
-    def newest(self) -> tuple[Path, StreamingPCA, History] | None:
+    def newest(self) -> tuple[Path, State] | None:
         """The newest snapshot that opens, or None in a folder that has none yet."""
-        faults = []
-        for _, path in sorted(self._snapshots().items(), reverse=True):
-            try:
-                pca, history = load_model(path)
-            except NewerSnapshotError:
-                raise
-            except SnapshotError as error:
-                self._damaged.append(path)
-                faults.append(error)
-            else:
-                for fault in faults:
-                    log.warning("%s; falling back to %s", fault, path.name)
-                return path, pca, history
-        if faults:
-            raise SnapshotError(
-                f"no snapshot in {self.path} can be opened ({faults[0]}); "
-                "to start again, use another folder"
-            )
-        return None
+        paths = [*self._snapshots().values()]
+        if newest := snapshot.open_newest(paths, snapshot.read):
+            self._damaged = paths[: paths.index(newest[0])]
+        return newest
 
-    def save(self, pca: StreamingPCA, history: History) -> None:
+    def save(self, state: State) -> None:
         """Add a snapshot. Old ones go only once it is safely on disk."""
-        path = self.path / f"snapshot-{self._number + 1:012d}.npz"
+        path = self.path / NAME.format(self._number + 1)
         try:
-            pca.save(path, extra=history.as_extra())
+            snapshot.write(path, state)
         except OSError as error:
             raise StreamPCAError(
                 f"cannot write {path}: {error.strerror}. Earlier snapshots are unharmed; "
@@ -78,7 +60,7 @@ class SnapshotFolder:
         while self._damaged:  # or they would count among those kept
             damaged = self._damaged.pop()
             damaged.replace(damaged.with_suffix(".damaged"))
-        for _, old in sorted(self._snapshots().items())[: -self._keep]:
+        for old in [*self._snapshots().values()][self._keep :]:
             old.unlink(missing_ok=True)
 
     def export(self, result: bytes) -> None:
@@ -89,5 +71,5 @@ class SnapshotFolder:
         self._lock.release()
 
     def _snapshots(self) -> dict[int, Path]:
-        matches = ((OURS.fullmatch(path.name), path) for path in self.path.iterdir())
-        return {int(match[1]): path for match, path in matches if match}
+        found = snapshot.numbered(self.path)
+        return {number: path for number, path in found if path.name == NAME.format(number)}

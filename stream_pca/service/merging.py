@@ -7,8 +7,8 @@ from pathlib import Path
 
 from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.service.history import History, changed_setting, lineage_of, load_model, shared_rows
-from stream_pca_connectors.kafka import positions
+from stream_pca.history import History, changed_setting, lineage_of, load_model
+from stream_pca_connectors import sources
 
 
 def merge_snapshots(paths: Sequence[Path]) -> tuple[StreamingPCA, History]:
@@ -29,7 +29,8 @@ def merge_snapshots(paths: Sequence[Path]) -> tuple[StreamingPCA, History]:
     assert merged is not None
     histories = [history for _, history in parts]
     # Only if every part has a position can one consumer go on from all of them.
-    joined = positions.join_positions({str(path): part.position or {} for path, part in parts})
+    ends = [part.position for part in histories if part.position]
+    joined = sources.join(ends) if len(ends) == len(histories) else None
     return merged, History(
         position=joined,
         earlier=[at for part in histories for at in (part.earlier if joined else part.positions)],
@@ -41,7 +42,7 @@ def merge_snapshots(paths: Sequence[Path]) -> tuple[StreamingPCA, History]:
 
 
 def _conflict(one: History, other: History) -> str | None:
-    if shared := shared_rows(one.positions, other.positions):
+    if shared := sources.overlap(one.positions, other.positions):
         return f"they overlap, since both hold {shared}, which would count twice"
     if {*one.lineage} & {*other.lineage}:
         return "they overlap, since both come from the same run, whose rows would count twice"

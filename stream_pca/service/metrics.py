@@ -23,6 +23,7 @@ COUNTERS = {
 }
 GAUGES = {
     "rows_per_second": ("rate", "Rows read a second, over the last five seconds."),
+    "result_age_rows": ("age", "Rows skipped since the last one that was learned."),
     "lag_messages": ("lag", "Messages waiting in the source."),
     "explained_variance_ratio": ("explained", "The share of the variance in the components."),
     "basis_turn_radians": ("turned", "The largest principal angle between the last two ticks."),

@@ -3,47 +3,34 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 from stream_pca.errors import OptionError
 from stream_pca.service.ticks import DEFAULT_EVERY, Ticks
-
-
-def _flag(metavar: str | None, help: str) -> dict[str, Any]:
-    return {"metavar": metavar, "help": help}
+from stream_pca_connectors.options import option
 
 
 @dataclass(frozen=True)
 class RunOptions:
     """Each field is also a flag, and an argument of `subscribe`, of the same name."""
 
-    follow: bool = field(
-        default=False, metadata=_flag(None, "Wait for more rows until SIGINT or SIGTERM.")
+    follow: bool = option(False, None, "Wait for more rows until SIGINT or SIGTERM.")
+    snapshots: str | os.PathLike[str] | None = option(
+        None, "DIR", "Keep snapshots and latest.json here, and resume from them."
     )
-    snapshots: str | os.PathLike[str] | None = field(
-        default=None,
-        metadata=_flag("DIR", "Keep snapshots and latest.json here, and resume from them."),
+    every: str | int | timedelta = option(
+        DEFAULT_EVERY, "TIME|ROWS", "How often to take a snapshot: 30s, 5m or 100000."
     )
-    every: str | int | timedelta = field(
-        default=DEFAULT_EVERY,
-        metadata=_flag("TIME|ROWS", "How often to take a snapshot: 30s, 5m or 100000."),
+    keep: int = option(5, "N", "How many snapshots to keep, at least 2.")
+    publish: str | None = option(None, "URL", "Send each new result to this kafka:// topic.")
+    publish_key: str | None = option(
+        None, "KEY", "The key of those messages. By default, the source's name."
     )
-    keep: int = field(default=5, metadata=_flag("N", "How many snapshots to keep, at least 2."))
-    publish: str | None = field(
-        default=None, metadata=_flag("URL", "Send each new result to this kafka:// topic.")
+    metrics_port: int | None = option(
+        None, "PORT", "Serve Prometheus metrics; 0 takes a free port."
     )
-    publish_key: str | None = field(
-        default=None,
-        metadata=_flag("KEY", "The key of those messages. By default, the source's name."),
-    )
-    metrics_port: int | None = field(
-        default=None, metadata=_flag("PORT", "Serve Prometheus metrics; 0 takes a free port.")
-    )
-    metrics_host: str = field(
-        default="127.0.0.1", metadata=_flag("HOST", "The address to serve metrics on.")
-    )
+    metrics_host: str = option("127.0.0.1", "HOST", "The address to serve metrics on.")
 
     def __post_init__(self) -> None:
         Ticks(self.every)

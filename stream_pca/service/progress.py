@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from stream_pca.basis import Basis
+    from stream_pca.basis.basis import Basis
     from stream_pca_connectors.protocol import Status
 
 RATE_SECONDS = 5.0
@@ -19,6 +19,8 @@ RATE_SECONDS = 5.0
 class Progress:
     rows: int = 0
     skipped_rows: int = 0
+    age: int | None = None
+    """The rows that were skipped after the last one that was learned."""
     set_aside: int = 0
     rate: float = 0.0
     """Rows read a second, over the last few seconds."""
@@ -42,6 +44,8 @@ class Progress:
         parts = [f"{self.rows:,} rows", f"{self.rate:,.0f} rows/s"]
         if self.skipped_rows:
             parts.append(f"{self.skipped_rows:,} skipped")
+        if self.age:
+            parts.append(f"result {self.age:,} rows old")
         if self.set_aside:
             parts.append(f"{self.set_aside:,} bad messages")
         if self.lag is not None:
@@ -71,7 +75,7 @@ class Gauge:
         self._samples = deque([(time.monotonic(), 0)])
         self._at_last_tick: Basis | None = None
 
-    def count(self, rows: int, skipped_rows: int, status: Status, **more: Any) -> None:
+    def count(self, status: Status, **of_job: Any) -> None:
         now = time.monotonic()
         while len(self._samples) > 1 and now - self._samples[1][0] > RATE_SECONDS:
             self._samples.popleft()
@@ -79,13 +83,11 @@ class Gauge:
         self._samples.append((now, self.rows_read))
         self.progress = replace(
             self.progress,
-            rows=rows,
-            skipped_rows=skipped_rows,
             set_aside=status.set_aside,
             rate=(self.rows_read - rows_then) / max(now - then, 1e-9),
             done=status.done,
             lag=status.lag,
-            **more,
+            **of_job,
         )
 
     def look(self, basis: Basis | None, *, tick: bool) -> None:

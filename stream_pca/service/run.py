@@ -1,4 +1,4 @@
-"""The loop from a source to a model, with every row counted once across restarts."""
+"""The loop from a source to a job, with every row counted once across restarts."""
 
 from __future__ import annotations
 
@@ -6,26 +6,27 @@ import logging
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
-from stream_pca.errors import NotFittedError, OptionError, StreamPCAError
-from stream_pca.service.history import History, changed_setting, shared_rows
-from stream_pca.service.job import Job
+from stream_pca.errors import OptionError, OptionsChangedError, StreamPCAError
+from stream_pca.history import History, changed_setting
+from stream_pca.jobs.protocol import Job, feed
 from stream_pca.service.options import RunOptions
 from stream_pca.service.progress import Gauge, Watcher
 from stream_pca.service.signals import Stop, WaitEndedError
 from stream_pca.service.ticks import Ticks
 from stream_pca_connectors import opening
-from stream_pca_connectors.kafka.positions import LostRecordsError
-from stream_pca_connectors.protocol import Batch, Position, Source, SourceError
+from stream_pca_connectors.options import CallError
+from stream_pca_connectors.protocol import Batch, OtherDataError, Position, Source, SourceError
+from stream_pca_connectors.sources import overlap, seek
 
 if TYPE_CHECKING:
-    from stream_pca.basis import Basis
-    from stream_pca.estimator import StreamingPCA
+    from stream_pca.basis.basis import Basis
+    from stream_pca.rows.arrays import State
     from stream_pca.service.folder import SnapshotFolder
 
 log = logging.getLogger(__name__)
@@ -37,17 +38,11 @@ ROWS_TO_JUDGE = 100
 """A stream with no end is not stopped for its gaps before it has given this many rows."""
 
 
-def basis_if_any(pca: StreamingPCA) -> Basis | None:
-    with suppress(NotFittedError):
-        return pca.basis
-    return None
-
-
 class Run:
     """Enter it to lock the folder and resume; then `advance` tick by tick, or `finish`.
 
-    `sources` are paths and URLs, unless `batches` is given. `reading` holds the fields of
-    `Selection`, `FileOptions` and `KafkaOptions`. `start` is the history of a model that has
+    `sources` are paths and URLs, unless `batches` is given. `reading` holds the options of
+    `Selection` and of the source. `start` is the history of a model that has
     rows already; a snapshot in the folder takes its place.
     """
 
@@ -91,8 +86,6 @@ class Run:
         """Whether the model holds provisional rows, which no position accounts for."""
         self._next_report = self._next_glimpse = 0.0
         self._glimpsed = 0
-        # Where the start is "now", only a snapshot keeps a restart from skipping ahead.
-        self._unpinned = reading.get("start", "earliest") != "earliest"
 
     def __enter__(self) -> Self:
         options = self.options
@@ -112,11 +105,18 @@ class Run:
 
                 host, port = options.metrics_host, options.metrics_port
                 exits.enter_context(serve_metrics(self.gauge, host, port))
-            self.source = exits.enter_context(closing(self._open()))
             if newest := self._folder and self._folder.newest():
-                self._resume(*newest)
-            elif self._start.position and "-" not in self._sources:
-                self._pass_over(self._start.position, exits)
+                try:
+                    self._resume(*newest, exits)
+                except CallError:
+                    raise
+                except (StreamPCAError, SourceError) as error:
+                    kind = SourceError if isinstance(error, SourceError) else StreamPCAError
+                    raise kind(f"cannot resume from {newest[0]}: {error}") from error
+            else:
+                self._open(exits)
+                if self._start.position and "-" not in self._sources:
+                    self._pass_over(self._start.position, exits)
             if options.publish:
                 publisher = opening.open_publisher(options.publish, **self._reading)
                 self._publisher = exits.enter_context(closing(publisher))
@@ -140,11 +140,11 @@ class Run:
             self._overrun = True
             for batch in self._provisional:
                 try:
-                    self.job.feed(self.source, batch)
+                    feed(self.job, self.source, batch)
                 except SourceError as error:
                     log.warning("the last line may be unfinished, and is left out: %s", error)
             self.job.flush()
-            basis = basis_if_any(self.job.pca)
+            basis = self.job.basis()
         return basis
 
     def history(self) -> History:
@@ -153,71 +153,59 @@ class Run:
         history = replace(
             self._history,
             position=self.source.position(),
-            left_out={**self._history.left_out, **status.left_out, **self.job.left_out},
+            left_out={**self._history.left_out, **status.left_out},
             set_aside=status.set_aside,
-            job=self.job.state(),
         )
         if self._overrun:
-            return replace(history, position=None, earlier=history.positions)
-        return history
+            history = replace(history, position=None, earlier=history.positions)
+        return self.job.annotate(history)
 
-    def _open(self) -> Source:
-        follow = self.options.follow
-        if self._batches is not None:
+    def _open(self, exits: ExitStack) -> None:
+        follow, demand, items = self.options.follow, self.job.demand(), self._batches
+        if items is None:
+            source = opening.open_source(
+                self._sources, demand, follow=follow, resumable=bool(self._folder), **self._reading
+            )
+        else:
             from stream_pca.service.iterable import IterableSource
 
-            batches = self.stop.interrupting(self._batches)
-            return IterableSource(batches, opening.selection(self._reading), live=follow)
-        return opening.open_source(
-            self._sources,
-            follow=follow,
-            resumable=self._folder is not None,
-            ordered=self.job.ordered,
-            grow=self.job.grows,
-            **self._reading,
-        )
+            if follow or not isinstance(items, Sequence):
+                items = self.stop.interrupting(items)
+            source = IterableSource(items, opening.selection(self._reading, demand), live=follow)
+        self.source: Source = exits.enter_context(closing(source))
 
     def _pass_over(self, position: Position, exits: ExitStack) -> None:
         """Skip what the starting model has read of this source, if it has read any."""
         try:
-            self.source.seek(position)
-        except LostRecordsError:
-            raise
-        except SourceError as error:
-            cause = str(error).partition(";")[0]
+            seek(self.source, position)
+        except OtherDataError as error:
+            cause = error.args[0]
             log.info("reading from the start, as the model's position does not apply: %s", cause)
-            self.source = exits.enter_context(closing(self._open()))
+            self._open(exits)
         else:
             self._history = replace(self._history, earlier=self._start.earlier)
             log.info("going on from where the model stopped in this source")
 
-    def _resume(self, path: Path, model: StreamingPCA, history: History) -> None:
-        cause = model.options.difference(self.job.pca.options) or changed_setting(
-            history.settings, self._history.settings
-        )
-        if cause:
-            raise StreamPCAError(
-                f"cannot resume from {path}, which was made with other options: {cause}. "
-                "Give the same options, or use another folder to start again"
-            )
+    def _resume(self, path: Path, state: State, exits: ExitStack) -> None:
+        history = History.from_extra(state["extra"])
+        if cause := changed_setting(history.settings, self._history.settings):
+            raise OptionsChangedError(cause)
+        self.job.restore(state)
+        self._open(exits)  # only now does the job know all that it needs
         if history.position is not None:
-            try:
-                self.source.seek(history.position)
-            except SourceError as error:
-                raise SourceError(f"cannot resume from {path}: {error}") from error
-        self.job.pca.replace_with(model)
-        self.job.restore(history.job)
-        self.job.left_out.update(history.left_out)
+            seek(self.source, history.position)
         self._history = replace(history, settings=self._history.settings)
-        self._saved, self._unpinned = (0, history.position), False
+        self._saved = 0, history.position
         self.gauge.saved(path.stat().st_mtime)
-        self.gauge.look(basis_if_any(self.job.pca), tick=True)
-        self.gauge.count(*self.job.counts(), self.source.status())
-        log.info("resuming from %s, after %s rows", path, f"{model.n_rows_seen_:,}")
+        self.gauge.look(self.job.basis(), tick=True)
+        self.gauge.count(self.source.status(), **self.job.progress())
+        log.info("resuming from %s, after %s rows", path, f"{self.gauge.progress.rows:,}")
 
     def _read_until_due(self) -> None:
         self._ticks.restart()
-        while not self.stop.signal:
+        # What a live iterable has given cannot be read again. Its next wait ends the run instead.
+        drains = self._batches is not None and self.options.follow
+        while drains or not self.stop.signal:
             limit = min(filter(None, (self._ticks.room(), self.job.most_rows)), default=None)
             try:
                 batch = self.source.read(limit)
@@ -229,7 +217,7 @@ class Run:
             if batch.provisional:
                 self._provisional.append(batch)
                 continue
-            self.job.feed(self.source, batch)
+            feed(self.job, self.source, batch)
             if self._ticks.due_after(len(batch)) or (self._unpinned and self._folder):
                 return
             if time.monotonic() >= self._next_report:
@@ -240,17 +228,17 @@ class Run:
     def _tick(self) -> Basis | None:
         self.job.flush()
         earlier = self._history.earlier
-        if earlier and (shared := shared_rows(earlier, [self.source.position()])):
+        if earlier and (shared := overlap(earlier, [self.source.position()])):
             raise StreamPCAError(
                 f"the starting model already holds {shared}, which would count twice; "
                 "read only what it has not learned"
             )
         if objection := self.job.objection():
-            if self.ended or (self.endless and sum(self.job.counts()) >= ROWS_TO_JUDGE):
+            if self.ended or (self.endless and self._rows_judged() >= ROWS_TO_JUDGE):
                 raise StreamPCAError(objection)
             if not self._unpinned:
                 return None  # the rest of the source may yet outweigh these rows
-        basis = basis_if_any(self.job.pca) if self.solves else None
+        basis = self.job.basis() if self.solves else None
         if self._folder or self._publisher:
             self._store(None if objection else basis)
         self.gauge.look(basis, tick=True)
@@ -261,15 +249,12 @@ class Run:
         history, rows = self.history(), self.gauge.rows_read
         begun = rows or history.set_aside or self._saved or self._unpinned
         if self._folder and begun and self._saved != (rows, history.position):
-            self._folder.save(self.job.pca, history)
-            self._saved, self._unpinned = (rows, history.position), False
+            self._folder.save(history.added_to(self.job.state()))
+            self._saved = rows, history.position
             self.gauge.saved(time.time())
         if self._folder and self._saved and history.position is not None:
             self.source.commit(history.position)
-        if basis is not None and self._exported != rows:
-            from stream_pca.service.export import result_json
-
-            result = result_json(self.job.pca, history)
+        if basis is not None and self._exported != rows and (result := self.job.result(history)):
             if self._folder:
                 self._folder.export(result)
             if self._publisher:
@@ -278,6 +263,15 @@ class Run:
         elif self._publisher:
             self._publisher.retry()
 
+    @property
+    def _unpinned(self) -> bool:
+        """Where the start is "now", only a snapshot keeps a restart from skipping ahead."""
+        return self.source.starts_now and self._saved is None
+
+    def _rows_judged(self) -> int:
+        progress = self.job.progress()
+        return int(progress["rows"] + progress.get("skipped_rows", 0))
+
     def _name(self) -> str:
         names = (PurePosixPath(urlsplit(source).path).name for source in self._sources)
         return ",".join(names) or "stream-pca"
@@ -285,13 +279,12 @@ class Run:
     def _glimpse(self) -> None:
         began = time.monotonic()
         if self.glimpses and began >= self._next_glimpse and self._glimpsed != self.gauge.rows_read:
-            # On a copy, because reading a basis decides how the next one is aligned.
-            self.gauge.look(basis_if_any(self.job.pca.copy()), tick=False)
+            self.gauge.look(self.job.basis(glimpse=True), tick=False)
             self._next_glimpse = began + (time.monotonic() - began) / GLIMPSE_SHARE
             self._glimpsed = self.gauge.rows_read
 
     def _report(self, *, tick: bool) -> None:
-        self.gauge.count(*self.job.counts(), self.source.status(), **self.job.watched())
+        self.gauge.count(self.source.status(), **self.job.progress())
         self._next_report = time.monotonic() + REPORT_SECONDS
         for watcher in self.watchers:
             watcher(self.gauge.progress, tick=tick)

@@ -10,7 +10,8 @@ from stream_pca.summaries.protocol import Summary
 
 
 def summary_class(method: str) -> type[Summary]:
-    kind: type[Summary] = getattr(import_module(f"{__name__}.{method}"), METHODS[method].summary)
+    module, _, name = f"{__name__}.{METHODS[method].summary}".rpartition(".")
+    kind: type[Summary] = getattr(import_module(module), name)
     return kind
 
 

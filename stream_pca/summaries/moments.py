@@ -16,8 +16,8 @@ from stream_pca.rows.arrays import (
     Rows,
     State,
     added,
-    beside,
     is_sparse,
+    on_device_of,
     take_columns,
     to_numpy,
 )
@@ -150,7 +150,9 @@ class Moments:
         step = self.origin - origin
         halfway = self.sums + self.tally.weight / 2 * step
         if self.second.ndim == 2:
-            left, right = (beside(self.second, np.array(p)) for p in permutations((step, halfway)))
+            left, right = (
+                on_device_of(self.second, np.array(p)) for p in permutations((step, halfway))
+            )
             with threads_for(len(step)):
                 self.second += left.T @ right
         else:

@@ -14,10 +14,10 @@ from stream_pca.rows.arrays import (
     Floats,
     Rows,
     added,
-    beside,
     is_sparse,
     namespace,
     on_device,
+    on_device_of,
     to_numpy,
     work_dtype,
 )
@@ -75,7 +75,7 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
     narrow = dtype == namespace(rows).float32
     if narrow:
         origin = origin.astype(FLOAT32).astype(FLOAT64)
-    factors = None if roots is None else beside(rows, roots, dtype)
+    factors = None if roots is None else on_device_of(rows, roots, dtype)
     # Each product ends with a pass over its result, which a chunk must be tall enough to repay.
     least = min(16 * width, _TALLEST * (1 if width <= _SPLIT_FEATURES else 3)) if full else 8
 

@@ -192,7 +192,7 @@ def test_wrong_calls_say_what_is_wrong(rows, frame):
         (lambda: fit(array, columns=["a"]), "columns is for paths"),
         (lambda: fit(array, sample_weight=[1, 2]), "there are 900 rows"),
         (lambda: fit(dd.from_pandas(frame, 2), sample_weight="w"), "name a column"),
-        (lambda: fit(dd.from_pandas(frame.assign(z="x"), 1)), 'column "z": "x" is not a number'),
+        (lambda: fit(dd.from_pandas(frame.assign(z="x"), 1), columns="z"), '"x" is not a number'),
         (lambda: transform(array[:, :3], fit(array)), "3 columns, but the model has 5"),
     ]:
         with pytest.raises(StreamPCAError, match=message):
@@ -228,12 +228,13 @@ def test_one_large_file_is_split(frame, tmp_path, monkeypatch, kind):
 
 @pytest.mark.parametrize("missing", ["skip", "zero"])
 def test_files_whose_columns_come_and_go_match_one_machine(frame, tmp_path, missing):
-    from stream_pca.service.job import Job
+    from stream_pca.jobs.learning import Learning
+    from stream_pca.jobs.protocol import feed_all
 
     parts = [frame[:0][NAMES[:4]], frame[:300][NAMES[:4]], frame[300:500], frame[500:600][["a"]]]
     write_files(tmp_path, [*parts, frame[600:][NAMES[::-1]]])
     one, source = StreamingPCA(3, missing=missing), open_source([str(tmp_path)])
-    Job(one).feed_all(source)
+    feed_all(Learning(one), source)
     source.close()
     many = fit(tmp_path, one.fresh())
     assert list(many.feature_names_in_) == list(one.feature_names_in_)

@@ -12,8 +12,8 @@ from stream_pca.options import Options
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.kafka.options import KafkaOptions
-from stream_pca_connectors.opening import flag
-from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.options import flag
+from stream_pca_connectors.selection import Demand, Selection
 from tests.service.programs import COMMAND, assert_batch_pca, lines, variances, write_csv
 
 
@@ -59,7 +59,7 @@ def test_every_option_is_a_flag(cli):
     text = cli("fit", "--help").out
     for group in (Options, RunOptions, Selection, FileOptions, KafkaOptions):
         for item in fields(group):
-            internal = item.name in ("carry", "every_row")
+            internal = item.name in vars(Demand())
             assert internal or f"{flag(item.name)} " in text.replace("\n", " ")
 
 

@@ -13,7 +13,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from stream_pca import StreamingPCA, load
-from stream_pca.service import projecting
+from stream_pca.jobs import projecting
 from stream_pca_connectors.sinks.targets import StreamSink
 from tests.service.programs import COMMAND, append, running, wait_for, write_csv
 

@@ -24,8 +24,8 @@ SCHEMA = record_schema(
 )
 
 
-def scattered(selection, grow):
-    decoder = JsonDecoder(selection, grow=grow)
+def scattered(selection):
+    decoder = JsonDecoder(selection)
     decoder._scattered = True
     return decoder
 
@@ -35,8 +35,8 @@ FORMATS = {
     "scattered": (scattered, json.dumps(RECORD).encode()),
     "array": (JsonDecoder, b"[1.5, 2, 3, 4]"),
     "csv": (CsvDecoder, b"1.5,x,2,3,4"),
-    "avro": (lambda s, grow: AvroDecoder(s, fastavro.parse_schema(SCHEMA), grow=grow), None),
-    "raw": (lambda s, grow: RawDecoder(s, "float32"), np.float32([1.5, 2, 3, 4]).tobytes()),
+    "avro": (lambda s: AvroDecoder(s, fastavro.parse_schema(SCHEMA)), None),
+    "raw": (lambda s: RawDecoder(s, "float32"), np.float32([1.5, 2, 3, 4]).tobytes()),
 }
 PIECES = [*(bytes([c]) for c in b'{}[]",:\\\n\r\0\xff-.e'), b"NaN", b"null", b"1e999", b"\\ud800"]
 PIECES += [b"9" * 30, b"9" * 5000, b"[" * 2000, b"true", b"\xef\xbb\xbf", b"\xff" * 9]
@@ -69,7 +69,7 @@ def test_damaged_messages(name, rounds):
     good = good or avro(SCHEMA, RECORD)
     for seed in range(rounds):
         rng = random.Random(seed)
-        decoder = make(Selection(carry=seed % 3 == 0), grow=seed % 2 == 0)
+        decoder = make(Selection(carry=seed % 3 == 0, grow=seed % 2 == 0))
         healthy_start = seed % 5 > 0
         if healthy_start:
             decoder.decode([good] * 200)

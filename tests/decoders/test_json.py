@@ -20,7 +20,7 @@ def encode(documents):
 
 
 def decode(documents, grow=True, **selection):
-    decoder = JsonDecoder(Selection(**selection), grow=grow)
+    decoder = JsonDecoder(Selection(**selection, grow=grow))
     return decoder.decode(encode(documents)), decoder
 
 
@@ -111,7 +111,7 @@ def test_a_vector_of_another_length_is_bad_and_an_absent_one_is_a_gap():
     [{"test": 1}, {"hello": "world"}, {"a": "x", "b": 1}, {"a": 1}, {**USUAL[0], "c": 3}, [1, 2]],
 )
 def test_an_odd_first_message_does_not_settle_the_columns(odd):
-    decoder = JsonDecoder(Selection(), grow=False)
+    decoder = JsonDecoder(Selection(grow=False))
     assert decoder.undecided(encode([odd]))
     assert decoder.undecided(encode([odd, USUAL[0]]))
     assert not decoder.undecided(encode([odd, *USUAL[:2]]))
@@ -201,9 +201,10 @@ def test_times_and_weights():
         {"a": 4, "at": 5},
     ]
     rows, _ = decode(records, time_column="at", weight_column="w")
-    assert (rows.times.tolist(), rows.weights.tolist()) == ([60, 1.7e9], [2, 0.5])
+    assert rows.times.tolist() == [60, 1.7e9, 5]
+    np.testing.assert_array_equal(rows.weights, [2, 0.5, np.nan])  # a gap, as in any table
+    assert list(rows.faults) == [2]
     assert '"soon" is not a time' in rows.faults[2]
-    assert 'column "w"' in rows.faults[3]
 
 
 def test_keys_that_need_escaping():

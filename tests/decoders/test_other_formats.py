@@ -58,7 +58,7 @@ def test_text_does_not_pass_for_raw_vectors(text, width):
     [(b"1,5;2,5;-3,5", "semicolons"), (b"x\t1,5\t2\r\n", "tabs"), (b"[1, 2, 3, 4]", "JSON")],
 )
 def test_other_text_does_not_pass_for_csv(line, cause):
-    rows = CsvDecoder(Selection(), grow=False).decode([line] * 3)
+    rows = CsvDecoder(Selection(grow=False)).decode([line] * 3)
     assert (len(rows.values), cause in rows.faults[0]) == (0, True)
     assert CsvDecoder(Selection()).decode([b"[x],1,2,a;b"] * 3).values.tolist() == [[1, 2]] * 3
 

@@ -139,7 +139,7 @@ def test_more_components_than_features_so_far():
 
 def test_new_features_have_a_limit():
     pca = StreamingPCA(1, missing="zero").fit(np.eye(2), columns=["a", "b"])
-    assert pca.room_for_features == 4094
+    assert pca.options.room(pca.n_features_in_) == 4094
     with pytest.raises(StreamPCAError, match="4,096"):
         pca.partial_fit(np.ones((1, 4095)), columns=[f"x{i}" for i in range(4095)])
     assert pca.n_features_in_ == 2

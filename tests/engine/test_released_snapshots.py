@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from stream_pca import Monitor, StreamingPCA, load
-from stream_pca.service.history import load_model
+from stream_pca.history import load_model
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "version-1"
 SAVED = 600

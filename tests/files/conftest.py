@@ -1,6 +1,7 @@
 import pytest
 
-from stream_pca_connectors.files import bulk, limits
+from stream_pca_connectors.files import limits
+from stream_pca_connectors.files.csv import bulk
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from stream_pca_connectors.files import FileOptions, open_files
 from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.sources import seek
 
 
 def source(*specs, follow=False, resumable=False, position=None, **choices):
@@ -22,7 +23,7 @@ def source(*specs, follow=False, resumable=False, position=None, **choices):
         resumable=resumable,
     )
     if position:
-        opened.seek(json.loads(json.dumps(position)))
+        seek(opened, json.loads(json.dumps(position)))
     return opened
 
 

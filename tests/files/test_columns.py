@@ -5,12 +5,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from stream_pca_connectors.protocol import SourceError
-from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.selection import Kind, Selection
 from tests.files.reading import lines, matrix, read, text
 
 X = matrix()
 ROWS = lines(X)
-KINDS = dict.fromkeys(["id", "T9", "T12", "speed [m/s]", "a:b", "v[0]", "v[1]", "m.x", "m.y"])
+KINDS = dict.fromkeys(
+    ["id", "T9", "T12", "speed [m/s]", "a:b", "v[0]", "v[1]", "m.x", "m.y"], Kind.NUMBER
+)
 FAR = 9000
 """Rows enough to pass any sample."""
 
@@ -37,7 +39,7 @@ def test_an_unknown_name_gets_a_hint():
 
 
 def test_a_models_features_replace_the_usual_choice():
-    pick = Selection(features=("T9", "id", "gone")).pick(KINDS)
+    pick = Selection(needs=("T9", "id", "gone")).pick(KINDS)
     assert (pick.used, pick.left_out["T12"]) == (("T9", "id"), "not in the model")
 
 
@@ -59,7 +61,7 @@ def test_a_models_features_replace_the_usual_choice():
     ],
 )
 def test_counters_and_clocks(name, values, why):
-    assert Selection().pick({name: None}, lambda _: values).left_out.get(name) == why
+    assert Selection().pick({name: Kind.NUMBER}, lambda _: values).left_out.get(name) == why
 
 
 def test_a_counter_under_another_name_is_pointed_out(save, caplog):
@@ -112,7 +114,7 @@ def test_files_are_matched_by_name(save, caplog):
 @pytest.mark.parametrize(
     ("second", "cause"),
     [
-        (text("x,y,z", ROWS), "none of the earlier files' columns"),
+        (text("x,y,z", ROWS), "none of the earlier columns"),
         (text(lines(X[:, :2])), "no header, and 2 columns"),
         (text("a,b,c", ["1,x,2"] * 5), 'line 2, column "b"'),
     ],

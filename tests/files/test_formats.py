@@ -17,7 +17,8 @@ import pytest
 import zstandard
 from numpy.testing import assert_array_equal
 
-from stream_pca_connectors.files import arrays, columnar, limits, reader
+from stream_pca_connectors.files import limits, reader
+from stream_pca_connectors.files.formats import arrays, columnar
 from stream_pca_connectors.protocol import SourceError
 from tests.files.formats import WRITERS, X, written
 from tests.files.reading import drain, lines, read, source, stacked, text

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stream_pca_connectors.files import bulk
+from stream_pca_connectors.files.csv import bulk
 from stream_pca_connectors.protocol import SourceError
 from tests.files.formats import WRITERS, X, written
 from tests.files.reading import read, source

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from stream_pca_connectors.files.tracking import overlap
+from stream_pca_connectors.files.io.tracking import overlap
 from stream_pca_connectors.protocol import SourceError
 from tests.files.formats import X, written
 from tests.files.reading import await_rows, drain, lines, read, source, text
@@ -56,7 +56,7 @@ def test_another_source_is_refused(save):
     position = read(save(START)).position
     with pytest.raises(SourceError, match=r"was reading .*a.csv, not this source"):
         read(save(START, "b.csv"), position=position)
-    with pytest.raises(SourceError, match="not reading files"):
+    with pytest.raises(SourceError, match='kind "kafka", not "files"'):
         read(save(START), position={"kind": "kafka"})
 
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from stream_pca_connectors.files import columnar
+from stream_pca_connectors.files.formats import columnar
 from stream_pca_connectors.protocol import SourceError
 from tests.files.formats import X, workbook, written
 from tests.files.reading import read, text

@@ -10,7 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from stream_pca import Monitor, NotFittedError, StreamingPCA, StreamPCAError, plot
-from stream_pca.notebook import summary_html
+from stream_pca.basis.html import summary_html
 from tests.monitor.streams import plant
 from tests.service.programs import write_csv
 

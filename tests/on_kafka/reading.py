@@ -3,12 +3,14 @@
 import json
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
-from stream_pca_connectors.kafka import open_topics
 from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.source import TopicSource
 from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.sources import seek
 
 PATIENCE = 120
 
@@ -30,13 +32,14 @@ def filled(broker, count, partitions=1):
 
 def opened(url, *, follow=False, ordered=False, grow=False, at=None, selection=None, **options):
     """A source for a `with` block, resumed `at` a position that has been through JSON."""
-    urls, chosen = [url] if isinstance(url, str) else url, selection or Selection()
-    source = open_topics(
-        urls, chosen, KafkaOptions(**options), follow=follow, ordered=ordered, grow=grow
+    urls, chosen = (
+        [url] if isinstance(url, str) else url,
+        replace(selection or Selection(), ordered=ordered, grow=grow),
     )
+    source = TopicSource(urls, chosen, KafkaOptions(**options), follow=follow)
     try:
         if at is not None:
-            source.seek(json.loads(json.dumps(at)))
+            seek(source, json.loads(json.dumps(at)))
     except BaseException:
         source.close()
         raise

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 
 from scripts.broker import Broker, unavailable
 from stream_pca import load
-from stream_pca_connectors.kafka import open_topic_sink
 from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.sink import TopicSink
 from stream_pca_connectors.protocol import SourceError
 from tests.on_kafka.reading import consumed, numbered, numbers, objects, opened, read_all, until
 from tests.reference import make_rows
@@ -122,7 +122,7 @@ def frozen(node):
 def test_the_first_address_and_leader_falls_silent(cluster):
     topic = placed(cluster, [0, 1, 2])
     url, options = cluster.url(topic), KafkaOptions(broker_timeout=60)
-    with closing(open_topic_sink(url, options)) as sink, opened(url, follow=True) as source:
+    with closing(TopicSink(url, options)) as sink, opened(url, follow=True) as source:
         sink.write(pl.DataFrame({"a": range(30)}))
         assert numbers(source, 30) == list(range(30))
         with frozen(cluster.nodes[0]):

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from kafka import TopicPartition
 
-from stream_pca_connectors.kafka import open_topic_sink
 from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.sink import TopicSink
 from stream_pca_connectors.protocol import SourceError
 from tests.on_kafka.reading import filled, numbered, numbers, opened, read_all, until
 
@@ -139,7 +139,7 @@ def test_all_brokers_go_away_and_return(broker, caplog):
     url = broker.url(topic)
     with opened(url, follow=True) as source, opened(url, broker_timeout=5) as impatient:
         numbers(source, 30)
-        sink = open_topic_sink(url, KafkaOptions())
+        sink = TopicSink(url, KafkaOptions())
         sink.write(pl.DataFrame({"a": [30], "b": [0]}))
         assert numbers(source, 1) == [30]
         broker.stop(gently=True)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from stream_pca_connectors.kafka.positions import join_positions, overlap
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.sources import join, overlap
 from tests.decoders.registry import READING, avro, serve_registry
 from tests.on_kafka.reading import (
     batches,
@@ -188,7 +188,7 @@ def test_resuming_in_other_data_is_refused(broker):
         (topic, position, {"partitions": ("0",)}, "same --partitions"),
         (topic, position, {"message_format": "csv"}, "--message-format"),
         (topic, position | {"cluster": "x"}, {}, "another Kafka cluster"),
-        (topic, {"files": []}, {}, "not of a Kafka topic"),
+        (topic, {"kind": "files"}, {}, 'not "kafka"'),
     ]:
         with pytest.raises(SourceError, match=cause):
             opened(broker.url(url), at=at, **options)
@@ -215,10 +215,9 @@ def test_positions_join_unless_they_overlap(broker):
             return numbers(source, count), source.position()
 
     (seen, first), (rest, second), (_, third) = position("0", count=10), position("1-2"), position()
-    assert overlap(first, second) is None
-    with pytest.raises(SourceError, match=f"x and z overlap.* 0 to 9 of {topic}, partition 0"):
-        join_positions({"x": first, "y": second, "z": third})
-    joined = join_positions({"x": first, "y": second})
-    assert overlap(joined, second)
+    assert overlap([first], [second]) is None
+    assert overlap([first, second], [third]) == f"offsets 0 to 9 of {topic}, partition 0"
+    joined = join([first, second])
+    assert overlap([joined], [second])
     assert sorted(seen + rest + read_all(broker.url(topic), at=joined)) == list(range(90))
-    assert join_positions({"x": first, "file": {"files": []}}) is None
+    assert join([first, {"kind": "files"}]) is None

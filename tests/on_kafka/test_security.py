@@ -7,8 +7,8 @@ import pytest
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 
 from scripts.kafka_node import PASSWORD, USER
-from stream_pca_connectors.kafka import open_topic_sink
 from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.sink import TopicSink
 from stream_pca_connectors.protocol import SourceError
 from tests.on_kafka.reading import filled, numbered, numbers, opened, read_all, until
 
@@ -90,7 +90,7 @@ def test_writing_logs_in_too(broker, config, caplog):
     topic = broker.create_topic()
     caplog.set_level(logging.DEBUG)
     options = KafkaOptions(kafka_config=config("SASL_SSL"))
-    sink = open_topic_sink(broker.url(topic, "SASL_SSL"), options)
+    sink = TopicSink(broker.url(topic, "SASL_SSL"), options)
     sink.write(pl.DataFrame({"a": [1, 2]}))
     sink.close()
     with opened(broker.url(topic)) as source:

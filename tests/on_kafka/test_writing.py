@@ -12,11 +12,11 @@ from kafka.protocol.producer import ProduceRequest
 from kafka.record import default_records
 
 from stream_pca import StreamingPCA, subscribe
-from stream_pca_connectors.kafka import open_publisher, open_topic_sink
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.cluster import Cluster
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.properties import Properties
+from stream_pca_connectors.kafka.sink import Publisher, TopicSink
 from stream_pca_connectors.kafka.writer import TopicWriter
 from stream_pca_connectors.protocol import SourceError
 from tests.on_kafka.reading import consumed, read_all
@@ -25,7 +25,7 @@ from tests.on_kafka.reading import consumed, read_all
 def test_rows_become_json_objects_in_order(broker):
     topic = broker.create_topic(3)
     rows = [{"name": f"a\n{i}\u2028", "v": [i / 2, 0.5], "pc1": i or None} for i in range(3000)]
-    with closing(open_topic_sink(broker.url(topic), KafkaOptions())) as sink:
+    with closing(TopicSink(broker.url(topic), KafkaOptions())) as sink:
         for part in (rows[:2], [], rows[2:]):
             sink.write(pl.DataFrame(part, schema={"name": str, "v": list[float], "pc1": float}))
     assert [json.loads(record.value) for record in consumed(broker, topic, 3000)] == rows
@@ -33,7 +33,7 @@ def test_rows_become_json_objects_in_order(broker):
 
 def test_a_row_that_the_topic_refuses_is_an_error(broker):
     topic = broker.create_topic(configs={"max.message.bytes": "1000"})
-    with closing(open_topic_sink(broker.url(topic), KafkaOptions())) as sink:
+    with closing(TopicSink(broker.url(topic), KafkaOptions())) as sink:
         sink.write(pl.DataFrame({"a": range(500)}))
         with pytest.raises(SourceError, match="too large"):
             sink.write(pl.DataFrame({"text": ["x" * 2000]}))
@@ -55,7 +55,7 @@ def test_a_batch_whose_answer_is_lost_is_stored_once(broker, monkeypatch):
 
     monkeypatch.setattr(Cluster, "ask", lose_the_first_answer)
     url = broker.url("made-by-the-sink")
-    with closing(open_topic_sink(url, KafkaOptions())) as sink:
+    with closing(TopicSink(url, KafkaOptions())) as sink:
         sink.write(pl.DataFrame({"a": range(40_000)}))
         sink.write(pl.DataFrame({"a": [40_000]}))
     assert (len(lost), read_all(url)) == (1, list(range(40_001)))
@@ -63,7 +63,7 @@ def test_a_batch_whose_answer_is_lost_is_stored_once(broker, monkeypatch):
 
 def test_publishing_is_keyed_and_survives_a_refusal(broker, caplog):
     topic = broker.create_topic(configs={"max.message.bytes": "1000"})
-    with closing(open_publisher(broker.url(topic), KafkaOptions())) as publisher:
+    with closing(Publisher(broker.url(topic), KafkaOptions())) as publisher:
         for value in (b"1", b"x" * 2000, b"2"):
             publisher.publish("model", value)
     published = [(record.key, record.value) for record in consumed(broker, topic, 2)]
@@ -89,7 +89,7 @@ def test_a_result_that_could_not_be_published_goes_out_while_the_source_idles(br
 def test_a_compacted_topic_says_why_it_refuses_rows(broker):
     url = broker.url(broker.create_topic(configs={"cleanup.policy": "compact"}))
     with (
-        closing(open_topic_sink(url, KafkaOptions())) as sink,
+        closing(TopicSink(url, KafkaOptions())) as sink,
         pytest.raises(SourceError, match="without key"),
     ):
         sink.write(pl.DataFrame({"a": [1]}))
@@ -103,7 +103,7 @@ def test_a_quota_slows_reading_and_writing_but_is_no_outage(broker, monkeypatch,
     with closing(Cluster(Address.parse([broker.url(topic)]), Properties(None), 60)) as cluster:
         assert not cluster.ask(quota).entries[0].error_code
     monkeypatch.setenv("KAFKA_CLIENT_ID", topic)
-    with closing(open_topic_sink(broker.url(topic), KafkaOptions(broker_timeout=4))) as sink:
+    with closing(TopicSink(broker.url(topic), KafkaOptions(broker_timeout=4))) as sink:
         for number in range(count):  # no reader ever gets a batch above ten seconds' quota
             sink.write(pl.DataFrame({"a": [number], "text": ["x" * 150_000]}))
     assert read_all(broker.url(topic), broker_timeout=4) == list(range(count))

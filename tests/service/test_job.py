@@ -7,9 +7,11 @@ import numpy as np
 from prometheus_client import CollectorRegistry, generate_latest
 
 from stream_pca import StreamingPCA
+from stream_pca.history import History
+from stream_pca.jobs.learning import Learning
+from stream_pca.jobs.protocol import Job, feed_all
 from stream_pca.methods import METHODS
 from stream_pca.service.iterable import IterableSource
-from stream_pca.service.job import Job
 from stream_pca.service.metrics import ProgressCollector
 from stream_pca.service.options import RunOptions
 from stream_pca.service.run import Run
@@ -36,7 +38,7 @@ def test_refused_rows_go_back_to_the_source_and_the_rest_are_learned():
     values, weights = ROWS.copy(), np.ones(40)
     values[31, 0], weights[4] = np.inf, -1  # found one after the other
     source, pca = Pairs([Batch(values, None, str, weights=weights)]), StreamingPCA()
-    Job(pca).feed_all(source)
+    feed_all(Learning(pca), source)
     assert source.rejected.keys() == {4, 31}
     np.testing.assert_allclose(
         pca.explained_variance_, variances(np.delete(ROWS, [4, 5, 30, 31], 0))
@@ -49,7 +51,7 @@ def test_columns_that_come_and_go_never_stop_a_stream(caplog):
     parts = zip(np.split(ROWS, 4), places, names, strict=True)
     pca = StreamingPCA(missing="skip")
     with caplog.at_level(logging.WARNING):
-        Job(pca).feed_all(Pairs([Batch(part[:, at], name, str) for part, at, name in parts]))
+        feed_all(Learning(pca), Pairs([Batch(part[:, at], name, str) for part, at, name in parts]))
     assert caplog.text.count('not learning column "c"') == 1
     assert pca.n_skipped_rows_ == 10
     complete = np.delete(ROWS[:, :2], range(20, 30), 0)
@@ -58,29 +60,26 @@ def test_columns_that_come_and_go_never_stop_a_stream(caplog):
 
 def test_new_columns_join_until_the_model_is_full(monkeypatch):
     monkeypatch.setitem(METHODS, "covariance", replace(METHODS["covariance"], max_features=2))
-    job = Job(StreamingPCA(missing="zero"))
-    job.feed_all(Pairs([Batch(ROWS[:, :1], ("a",), str), Batch(ROWS, ("a", "b", "c"), str)]))
+    job = Learning(StreamingPCA(missing="zero"))
+    feed_all(job, Pairs([Batch(ROWS[:, :1], ("a",), str), Batch(ROWS, ("a", "b", "c"), str)]))
     assert list(job.pca.feature_names_in_) == ["a", "b"]
-    assert "no room" in job.left_out["c"]
+    assert "no room" in job.annotate(History()).left_out["c"]
 
 
 class Summing(Job):
     def __init__(self, folder):
-        super().__init__(StreamingPCA())
         self.total, self.folder, self.snapshots_at_flush = np.zeros(3), folder, []
 
     def step(self, batch):
-        super().step(batch)
         self.total = self.total + batch.values.sum(axis=0)
 
-    def watched(self):
-        return {"alarms": 3, "alarming": True}
+    def progress(self):
+        return {"rows": 0, "alarms": 3, "alarming": True}
 
     def state(self):
         return {"total": self.total}
 
     def restore(self, state):
-        super().restore(state)
         self.total = state["total"]
 
     def flush(self):

@@ -33,11 +33,9 @@ def read_schema(path: str) -> Any:
 class AvroDecoder(RecordDecoder):
     """`schema` is a `Registry`, or what `read_schema` returns."""
 
-    def __init__(
-        self, selection: Selection, schema: Any, *, grow: bool = True, names: Sequence[str] = ()
-    ) -> None:
-        super().__init__(selection, grow=grow, names=names)
-        self._schema = schema
+    def __init__(self, selection: Selection, schema: Any, *, names: Sequence[str] = ()) -> None:
+        super().__init__(selection, names=names)
+        self._writer_schema = schema
 
     def _parsers(self, record: Any) -> tuple[Parser, Parser]:
         several = list[record]
@@ -50,7 +48,7 @@ class AvroDecoder(RecordDecoder):
         return [self._datum(message)]
 
     def _datum(self, message: bytes) -> Any:
-        schema, body, advice = self._schema, io.BytesIO(message), ""
+        schema, body, advice = self._writer_schema, io.BytesIO(message), ""
         framed = len(message) >= _FRAME and message[0] == 0
         if isinstance(schema, Registry):
             if not framed:

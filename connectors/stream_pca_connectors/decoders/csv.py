@@ -48,7 +48,7 @@ class CsvDecoder(RecordDecoder):
         return one, many
 
     def _documents(self, message: bytes) -> list[Any]:
-        if not self._layout.settled:
+        if not self._schema.settled:
             for pattern, reason in _MISTAKEN.items():
                 if pattern.match(message):
                     raise BadMessageError(reason)

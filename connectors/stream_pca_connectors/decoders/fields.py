@@ -9,16 +9,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stream_pca_connectors.cells import Gaps, quoted
+from stream_pca_connectors.cells import GapCodes, to_boolean
 from stream_pca_connectors.decoders.decoded import BadMessageError, position_names
+from stream_pca_connectors.names import element_names
+from stream_pca_connectors.selection import Kind
+from stream_pca_connectors.wording import quoted
 
 MAX_DEPTH = 32
 MAX_FIELDS = 100_000
 MAX_VECTOR = 1_000_000
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
-NUMBER, TEXT, BOOLEAN, EMPTY = "numbers", "text", "true or false", "no values so far"
-Kind = str | int
+NUMBER, TEXT, BOOLEAN, EMPTY = Kind.NUMBER, Kind.TEXT, Kind.BOOLEAN, Kind.EMPTY
+FieldKind = Kind | int
 """One of the above, or the length of a vector."""
 Path = tuple[str | int, ...]
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
@@ -36,10 +39,10 @@ class Row:
 class Field:
     name: str
     path: Path
-    kind: Kind = EMPTY
+    kind: FieldKind = EMPTY
     whole: bool = True
     """Whether its numbers have all been integers."""
-    votes: Counter[Kind] = field(default_factory=Counter)
+    votes: Counter[FieldKind] = field(default_factory=Counter)
     elements: list[int] = field(default_factory=list)
     """Which of its values are learned: [0] for a scalar that is."""
     places: list[int] = field(default_factory=list)
@@ -53,10 +56,10 @@ class Field:
 
     def names(self) -> list[str]:
         if isinstance(self.kind, int):
-            return [f"{self.name}[{i}]" for i in range(self.kind)]
+            return element_names(self.name, self.kind)
         return [self.name]
 
-    def numbers(self, value: Any, gaps: Gaps) -> list[float]:
+    def numbers(self, value: Any, gaps: GapCodes) -> list[float]:
         """What a record's `value` puts in this field's columns."""
         if not self.is_vector:
             return [self._number(value, gaps)]
@@ -71,13 +74,15 @@ class Field:
             )
         return [self._number(value[i], gaps) for i in self.elements]
 
-    def _number(self, value: Any, gaps: Gaps) -> float:
+    def _number(self, value: Any, gaps: GapCodes) -> float:
         number, advice = None, ""
         if value is None:
             return math.nan
         if isinstance(value, str):
             number, advice = gaps.number(value), "; if it marks a gap, name it with --na"
-            if number is not None and not self.is_vector and not _JSON_NUMBER.fullmatch(value):
+            if number is None and self.kind == BOOLEAN:
+                number = to_boolean(value)
+            elif number is not None and not self.is_vector and not _JSON_NUMBER.fullmatch(value):
                 self.spelled = True
         elif isinstance(value, bool):
             number = float(value) if self.kind == BOOLEAN else None
@@ -90,16 +95,18 @@ class Field:
         return number
 
 
-def kind_of(value: Any, gaps: Gaps) -> Kind:
+def value_kind(value: Any, gaps: GapCodes) -> FieldKind:
     if type(value) is float and value == value:
         return NUMBER
     if isinstance(value, list):
-        texts = sum(kind_of(v, gaps) in (TEXT, BOOLEAN) for v in value if type(v) not in _NUMERIC)
+        texts = sum(
+            value_kind(v, gaps) in (TEXT, BOOLEAN) for v in value if type(v) not in _NUMERIC
+        )
         return len(value) if 2 * texts < len(value) else TEXT
     if isinstance(value, bool):
         return BOOLEAN
-    if isinstance(value, str) and (value := gaps.number(value)) is None:
-        return TEXT
+    if isinstance(text := value, str) and (value := gaps.number(text)) is None:
+        return TEXT if to_boolean(text) is None else BOOLEAN
     return EMPTY if value is None or value != value else NUMBER
 
 

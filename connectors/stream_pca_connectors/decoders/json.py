@@ -39,7 +39,7 @@ class JsonDecoder(RecordDecoder):
         return one.decode, many
 
     def _documents(self, message: bytes) -> list[Any]:
-        message = message.removeprefix(codecs.BOM_UTF8).strip()
+        message = bytes(message).removeprefix(codecs.BOM_UTF8).strip()
         try:
             return [_parse(message)] if message else []
         except BadMessageError:

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca_connectors.cells import Gaps
 from stream_pca_connectors.decoders.decoded import (
     FIRST_ROWS,
     Decoded,
-    finish,
     lacks_majority,
+    no_rows,
     position_names,
 )
-from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.selection import Kind, Selection
+from stream_pca_connectors.tables.columns import Columns
 
+_LABEL = "the messages"
 _TEXT = re.compile(rb"[ -~\s]{16,}")
 """JSON or CSV of the right length would pass for floats, which are seldom all printable."""
 _SURELY_TEXT = re.compile(rb"\s*[\[{][ -~\s]{14,}[\]}]\s*|[-+\d.,;eE\s]{16,}")
@@ -35,32 +36,27 @@ class RawDecoder:
     def __init__(
         self, selection: Selection, dtype: str, width: int | None = None, names: Sequence[str] = ()
     ) -> None:
-        self._selection, self._names, self._gaps = selection, names, Gaps(selection.na)
+        self._columns, self._names = Columns(selection), names
         self._dtype = np.dtype(dtype).newbyteorder("<")
         self._width = width or len(names)
         self._many = bool(self._width)
-        self._places: dict[str, int] = {}
-        self._used: list[int] | None = None
-        self._columns: tuple[str, ...] | None = None
-        self.left_out: dict[str, str] = {}
-        if self._width:
-            self.restore(self._width)
+        if self._width:  # a name that is not there is an error at once
+            selection.pick(dict.fromkeys(position_names(self._width, names), Kind.NUMBER))
 
-    def state(self) -> int | None:
-        return self._width or None
+    @property
+    def left_out(self) -> dict[str, str]:
+        return self._columns.left_out
+
+    def state(self) -> Any:
+        return [self._width, self._columns.state()] if self._columns.settled else None
 
     def restore(self, state: Any) -> None:
-        self._width, chosen = state or self._width, self._selection
-        roles = chosen.time_column or chosen.weight_column
-        if self._width and (
-            self._names or chosen.columns or chosen.exclude or chosen.features or roles
-        ):
-            names = position_names(self._width, self._names)
-            pick = chosen.pick(dict.fromkeys(names))
-            self._places = {name: place for place, name in enumerate(names)}
-            self._columns, self.left_out = pick.used, pick.left_out
-            if list(pick.used) != names:
-                self._used = [self._places[name] for name in pick.used]
+        if isinstance(state, int):  # format version 1, which chose columns by their names alone
+            self._width = state
+            self._columns.matrix(_LABEL, np.empty((0, state)), str, self._names)
+        elif state is not None:
+            self._width = state[0]
+            self._columns.restore(state[1])
 
     def check_names(self) -> None:
         """The names were checked as soon as the width was known."""
@@ -75,7 +71,7 @@ class RawDecoder:
 
     def decode(self, messages: Sequence[bytes]) -> Decoded:
         if not self._width and (lengths := self._lengths(messages)):
-            self.restore(Counter(lengths).most_common(1)[0][0])
+            self._width = Counter(lengths).most_common(1)[0][0]
         width = self._width or 1
         sizes = np.fromiter(map(len, messages), np.int64, len(messages))
         counts, rest = np.divmod(sizes, width * self._dtype.itemsize)
@@ -94,15 +90,8 @@ class RawDecoder:
             messages = [message for index, message in enumerate(messages) if index not in faults]
             counts[list(faults)] = 0
         table = np.frombuffer(b"".join(messages), self._dtype).reshape(-1, width)
-        others = {name: table[:, self._places[name]] for name in self.left_out}
-        carried = None
-        if self._selection.carry and others:
-            import polars as pl
-
-            carried = pl.DataFrame(others)
-        values = table if self._used is None else table[:, self._used]
+        if not len(table):
+            return no_rows(faults)
+        batch = self._columns.align(self._columns.matrix(_LABEL, table, str, self._names))
         origins = np.repeat(np.arange(len(counts)), counts)
-        roles = (self._selection.time_column, self._selection.weight_column)
-        cells = {name: column.tolist() for name, column in others.items() if name in roles}
-        rows = Decoded(values, self._columns, origins, faults, carried=carried)
-        return finish(rows, self._selection, self._gaps, cells, {})
+        return Decoded(**vars(batch), origins=origins, faults=faults)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -15,20 +16,31 @@ from stream_pca_connectors.decoders.decoded import (
     FIRST_ROWS,
     BadMessageError,
     Decoded,
-    finish,
     lacks_majority,
+    no_rows,
     position_names,
 )
-from stream_pca_connectors.decoders.fields import TOO_DEEP, Row, kind_of, records_of, row_of
-from stream_pca_connectors.decoders.layout import Layout
+from stream_pca_connectors.decoders.fields import (
+    EMPTY,
+    TOO_DEEP,
+    Row,
+    records_of,
+    row_of,
+    value_kind,
+)
+from stream_pca_connectors.decoders.schema import Schema
 from stream_pca_connectors.decoders.shape import Shape, tree_of
-from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.selection import SAMPLE_ROWS, Selection
+from stream_pca_connectors.times import epoch_seconds, to_seconds
+from stream_pca_connectors.wording import quoted
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Parser = Callable[[bytes], Any]
 MISFITS = (BadMessageError, msgspec.MsgspecError, ValueError, RecursionError, OverflowError)
+VOTES = FIRST_ROWS // 4
+"""However many rows a message holds, it has no majority among the first rows by itself."""
 SURVEY_CELLS = 20_000
 """How much is read field by field, to learn about new fields, before the fast path tries again."""
 CHUNK_CELLS = 8192
@@ -52,8 +64,8 @@ class RecordDecoder:
     named_places = False
     """Whether the values of an array have names even when the user gives none."""
 
-    def __init__(self, selection: Selection, *, grow: bool = True, names: Sequence[str] = ()):
-        self._layout, self._names = Layout(selection, grow=grow), tuple(names)
+    def __init__(self, selection: Selection, *, names: Sequence[str] = ()):
+        self._schema, self._names = Schema(selection), tuple(names)
         self._state: Any = None
         self._scattered = False
         """Whether wide objects have been seen with their keys in changing order."""
@@ -68,32 +80,37 @@ class RecordDecoder:
 
     @property
     def left_out(self) -> Mapping[str, str]:
-        return self._layout.left_out
+        return self._schema.left_out
+
+    @property
+    def empty(self) -> frozenset[str]:
+        """The fields that have had no value."""
+        return frozenset(name for name, each in self._schema.fields.items() if each.kind is EMPTY)
 
     def state(self) -> Any:
         return self._state
 
     def restore(self, state: Any) -> None:
         if state is not None:
-            self._layout.restore(state)
+            self._schema.restore(state)
             self._compile()
 
     def undecided(self, messages: Sequence[bytes]) -> bool:
-        if self._layout.settled:
+        if self._schema.settled:
             return False
-        gaps, rows = self._layout.gaps, self._first_rows(messages)[0]
+        gaps, rows = self._schema.gaps, self._first_rows(messages, FIRST_ROWS, VOTES)[0]
         return len(rows) < FIRST_ROWS and lacks_majority(
-            [{name: kind_of(cell[1], gaps) for name, cell in row.cells.items()} for row in rows]
+            [{name: value_kind(cell[1], gaps) for name, cell in row.cells.items()} for row in rows]
         )
 
     def decode(self, messages: Sequence[bytes]) -> Decoded:
-        layout = self._layout
-        if not layout.settled and not self._settle(messages):
+        schema = self._schema
+        if not schema.settled and not self._settle(messages):
             rows, faults = self._read(messages, range(len(messages)))
             faults |= dict.fromkeys(rows, "it holds no numeric field to learn")
-            return Decoded(np.empty((0, 0)), (), np.empty(0, np.int64), faults)
+            return no_rows(faults)
         fast = self._fast(messages)
-        few = max(FIRST_ROWS, SURVEY_CELLS // max(1, len(layout.fields)))
+        few = max(FIRST_ROWS, SURVEY_CELLS // max(1, len(schema.fields)))
         if len(fast.misfits) > few and self._notice(self._read(messages, fast.misfits[:few])[0]):
             fast = self._fast(messages)
         rows, faults = self._read(messages, fast.misfits)
@@ -101,12 +118,42 @@ class RecordDecoder:
             fast = self._fast(messages)
             rows, faults = self._read(messages, fast.misfits)
         values, cells, origins = self._combine(fast, rows, faults)
-        carried = carried_frame(self._carried, cells) if layout.selection.carry else None
-        decoded = Decoded(values, self._columns, origins, faults, carried=carried)
-        decoded = finish(decoded, layout.selection, layout.gaps, cells, self._spell(decoded, cells))
-        if rows and sum(each.spelled for each in layout.fields.values()) > len(self._spelled):
+        carried = carried_frame(self._carried, cells) if schema.selection.carry else None
+        decoded = Decoded(values, self._columns, carried=carried, origins=origins, faults=faults)
+        decoded = self._finished(decoded, cells)
+        if rows and sum(each.spelled for each in schema.fields.values()) > len(self._spelled):
             self._compile()
         return decoded
+
+    def _finished(self, rows: Decoded, cells: dict[str, list[Any]]) -> Decoded:
+        """With the user's codes as gaps, and the times and weights that are among `cells`."""
+        selection, gaps, faults = (
+            self._schema.selection,
+            self._schema.gaps,
+            self._spell(rows, cells),
+        )
+
+        def read(name: str | None, parse: Callable[[Any], float | None], what: str) -> Any:
+            if name is None:
+                return None
+            column = cells.get(name, [None] * len(rows))
+            with contextlib.suppress(OverflowError):
+                if set(map(type, column)) <= {int, float}:
+                    return np.array(column, float)
+            numbers = list(map(parse, column))
+            for row in (row for row, number in enumerate(numbers) if number is None):
+                if gaps.number(str(column[row])) is None:
+                    fault = f"column {quoted(name)}: {quoted(column[row])} is not a {what}"
+                    faults[int(rows.origins[row])] = fault
+            return np.array(numbers, float)
+
+        times = read(selection.time_column, to_seconds, "time")
+        return replace(
+            rows,
+            values=gaps.blank(rows.values, rows.columns),
+            times=None if times is None else epoch_seconds(times),
+            weights=read(selection.weight_column, lambda cell: gaps.number(str(cell)), "weight"),
+        ).without(faults)
 
     def _spell(self, rows: Decoded, cells: dict[str, list[Any]]) -> dict[int, str]:
         """Fill in the columns that the fast path took as they came. Returns their faults."""
@@ -115,18 +162,18 @@ class RecordDecoder:
             column = cells[each.name]
             for row in [row for row, cell in enumerate(column) if type(cell) is not float]:
                 try:
-                    [column[row]] = each.numbers(column[row], self._layout.gaps)
+                    [column[row]] = each.numbers(column[row], self._schema.gaps)
                 except BadMessageError as error:
                     column[row], faults[int(rows.origins[row])] = None, str(error)
             rows.values[:, each.places[0]] = column
         return faults
 
     def check_names(self) -> None:
-        if self._layout.settled:
-            self._layout.check_names()
+        if self._schema.settled:
+            self._schema.check_names()
 
     def _records(self, message: bytes) -> list[Any]:
-        return [record for each in self._documents(bytes(message)) for record in records_of(each)]
+        return [record for each in self._documents(message) for record in records_of(each)]
 
     def _read(
         self, messages: Sequence[bytes], indexes: Iterable[int]
@@ -143,48 +190,49 @@ class RecordDecoder:
                 faults[index] = TOO_DEEP
         return rows, faults
 
-    def _first_rows(self, messages: Sequence[bytes]) -> tuple[list[Row], int]:
+    def _first_rows(
+        self, messages: Sequence[bytes], count: int, each: int | None = None
+    ) -> tuple[list[Row], int]:
+        """About so many rows, at most `each` from a message, and how many messages that took."""
         rows: list[Row] = []
         read = 0
-        while read < len(messages) and len(rows) < FIRST_ROWS:
-            # However many rows a message holds, it has no majority by itself.
-            rows += self._read(messages, [read])[0].get(read, [])[: FIRST_ROWS // 4]
+        while read < len(messages) and len(rows) < count:
+            rows += self._read(messages, [read])[0].get(read, [])[:each]
             read += 1
         return rows, read
 
     def _settle(self, messages: Sequence[bytes]) -> bool:
-        rows, read = self._first_rows(messages)
+        rows, read = self._first_rows(messages, FIRST_ROWS, VOTES)
         if rows:
             count = min(200, max(FIRST_ROWS, SURVEY_CELLS // max(1, len(rows[-1].cells))))
             spread = range(read, len(messages), max(1, (len(messages) - read) // count))
             rows += [found[0] for found in self._read(messages, spread)[0].values()]
-            self._layout.settle(rows)
-        if self._layout.settled:
+            self._schema.settle(rows, cache(lambda: self._first_rows(messages, SAMPLE_ROWS)[0]))
+        if self._schema.settled:
             self._compile()
-        return self._layout.settled
+        return self._schema.settled
 
     def _notice(self, rows: dict[int, list[Row]]) -> bool:
-        changed = self._layout.notice([row for found in rows.values() for row in found])
+        changed = self._schema.notice([row for found in rows.values() for row in found])
         if changed:
             self._compile()
         return changed
 
     def _compile(self) -> None:
-        layout, selection = self._layout, self._layout.selection
-        fields = layout.fields.values()
+        schema, selection = self._schema, self._schema.selection
+        fields = schema.fields.values()
         self._carried = [f for f in fields if selection.carry and len(f.places) < len(f.names())]
-        roles = {selection.time_column, selection.weight_column}
-        self._kept = {f.name for f in self._carried} | {f.name for f in fields if f.name in roles}
+        self._kept = {f.name for f in self._carried} | (schema.fields.keys() & selection.roles)
         self._spelled = [each for each in fields if each.spelled]
         self._kept.update(each.name for each in self._spelled)
-        self._shape = Shape(tree_of(fields), self._kept, exact=layout.width is not None)
+        self._shape = Shape(tree_of(fields), self._kept, exact=schema.width is not None)
         self._parse, self._parse_many = self._parsers(self._shape.type)
-        self._columns: tuple[str, ...] | None = layout.columns
-        named = self.named_places or self._names or selection.columns or selection.features
-        if layout.width and not named:
-            bare = list(layout.columns) == position_names(layout.width, ())
-            self._columns = None if bare else layout.columns
-        self._state = layout.state()
+        self._columns: tuple[str, ...] | None = schema.columns
+        named = self.named_places or self._names or selection.columns or selection.needs
+        if schema.width and not named:
+            bare = list(schema.columns) == position_names(schema.width, ())
+            self._columns = None if bare else schema.columns
+        self._state = schema.state()
 
     def _parsers_for(self, messages: Sequence[bytes]) -> tuple[Parser, Parser]:
         shape = self._shape
@@ -206,8 +254,8 @@ class RecordDecoder:
         return one, many
 
     def _fast(self, messages: Sequence[bytes]) -> _Pass:
-        width = len(self._layout.columns)
-        step = max(8, CHUNK_CELLS // max(1, width, len(self._layout.fields)))
+        width = len(self._schema.columns)
+        step = max(8, CHUNK_CELLS // max(1, width, len(self._schema.fields)))
         cells: dict[str, list[Any]] = {name: [] for name in self._kept}
         counts, misfits, blocks = np.ones(len(messages), np.int64), [], [np.empty((0, width))]
         parse, parse_many = self._parsers_for(messages)
@@ -242,7 +290,7 @@ class RecordDecoder:
         good = []
         for index, found in rows.items():
             try:
-                good += [(index, row, self._layout.numbers(row)) for row in found]
+                good += [(index, row, self._schema.numbers(row)) for row in found]
             except BadMessageError as error:
                 faults[index] = str(error)
         if not good:

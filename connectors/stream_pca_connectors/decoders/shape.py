@@ -1,4 +1,4 @@
-"""A layout as msgspec types, which parse a record straight into floats.
+"""A schema as msgspec types, which parse a record straight into floats.
 
 This is the fast path. It takes only records that hold nothing new and nothing odd; any other
 fails to parse, and is read field by field instead.
@@ -50,7 +50,7 @@ def _vector(length: int) -> Any:
 def _leaf(each: Field) -> tuple[Any, Any]:
     """Its type, and its value when absent."""
     if not each.places:  # a value of another kind than so far has to be noticed
-        return {TEXT: _TEXT, EMPTY: _NOTHING}.get(str(each.kind), Any), None
+        return _TEXT if each.kind is TEXT else _NOTHING if each.kind is EMPTY else Any, None
     if isinstance(each.kind, int):
         return _vector(each.kind) | None, None
     if each.spelled:

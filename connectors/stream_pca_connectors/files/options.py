@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import codecs
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+
+from stream_pca_connectors.options import option
 
 FORMATS = (
     "csv",
@@ -22,24 +23,20 @@ FORMATS = (
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
-def _flag(text: str, **more: object) -> Any:
-    return field(default=None, metadata={"help": text, **more})
-
-
 @dataclass(frozen=True)
 class FileOptions:
     """None leaves a choice to the reader. A wrong value is a `ValueError`."""
 
-    format: str | None = _flag(
-        "The files' format, where content and name mislead.", choices=FORMATS
+    format: str | None = option(
+        None, None, "The files' format, where content and name mislead.", choices=FORMATS
     )
-    separator: str | None = _flag("The field separator: a character, tab or space.", metavar="CHAR")
-    decimal: str | None = _flag("The decimal mark: a point or a comma.", metavar="CHAR")
-    encoding: str | None = _flag("The text encoding, such as cp1251.", metavar="NAME")
-    header: bool | None = _flag("Whether the table's first line names the columns.")
-    skip_lines: int | None = _flag("The number of lines above the table's header.", metavar="N")
-    sheet: str | None = _flag("The sheet of a workbook, by name or number.", metavar="NAME")
-    features: int | None = _flag("The number of features of LIBSVM input.", metavar="N")
+    separator: str | None = option(None, "CHAR", "The field separator: a character, tab or space.")
+    decimal: str | None = option(None, "CHAR", "The decimal mark: a point or a comma.")
+    encoding: str | None = option(None, "NAME", "The text encoding, such as cp1251.")
+    header: bool | None = option(None, None, "Whether the table's first line names the columns.")
+    skip_lines: int | None = option(None, "N", "The number of lines above the table's header.")
+    sheet: str | None = option(None, "NAME", "The sheet of a workbook, by name or number.")
+    features: int | None = option(None, "N", "The number of features of LIBSVM input.")
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):

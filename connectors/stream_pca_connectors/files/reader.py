@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.columns import Columns
-from stream_pca_connectors.files.listing import Place
+from stream_pca_connectors.files.columns import FileColumns
+from stream_pca_connectors.files.io.listing import Location
+from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.options import FileOptions
-from stream_pca_connectors.files.stream import Stream
 from stream_pca_connectors.protocol import Batch, SourceError
 
 State = dict[str, Any]
@@ -31,9 +31,9 @@ PART = 64 << 20
 class Context:
     """What all the readers of one source share."""
 
-    columns: Columns
+    columns: FileColumns
     options: FileOptions
-    places: Callable[[], Sequence[Place]]
+    locations: Callable[[], Sequence[Location]]
 
 
 class Reader(ABC):
@@ -148,7 +148,7 @@ class LineReader(Reader):
         """A part counts lines from its own start. Those above are counted only for a message."""
         lines, left = 0, self.state.get("start", 0)
         if left:
-            stream = Stream(self.stream.place)
+            stream = Stream(self.stream.location)
             while left and (data := stream.take(min(left, limits.BLOCK))):
                 lines, left = lines + count(data, b"\n"), left - len(data)
             stream.close()

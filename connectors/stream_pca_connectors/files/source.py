@@ -6,7 +6,7 @@ import logging
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stream_pca_connectors.files.columns import Columns
-from stream_pca_connectors.files.follow import Follower, may_be_unfinished
+from stream_pca_connectors.files.columns import FileColumns
 from stream_pca_connectors.files.formats import open_reader
-from stream_pca_connectors.files.listing import Place, expand
+from stream_pca_connectors.files.io.follow import Follower, may_be_unfinished
+from stream_pca_connectors.files.io.listing import Location, expand
+from stream_pca_connectors.files.io.stream import Stream
+from stream_pca_connectors.files.io.tracking import Entry, newcomers, recover
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.files.reader import Context, Reader, State
-from stream_pca_connectors.files.stream import Stream
-from stream_pca_connectors.files.tracking import Entry, newcomers, recover
 from stream_pca_connectors.protocol import Batch, Position, Source, SourceError, Status
 from stream_pca_connectors.selection import Selection
 
@@ -38,7 +38,7 @@ _WORTH_A_THREAD = 50_000
 _Parsed = tuple[Batch | None, State]
 
 
-class FileSource:
+class FileSource(Source):
     def __init__(
         self,
         specs: Sequence[str],
@@ -49,12 +49,14 @@ class FileSource:
         resumable: bool = False,
     ) -> None:
         self._specs, self._follow, self._resumable = list(specs), follow, resumable
-        self._columns = Columns(selection)
-        self._context = Context(self._columns, options, lambda: [e.place for e in self._entries])
+        self._columns = FileColumns(selection)
+        self._context = Context(self._columns, options, lambda: [e.location for e in self._entries])
         self._follower = Follower(self._specs)
-        self._entries = [Entry(Place(address)) for address in expand(specs, wait=follow)]
+        self._entries = [Entry(Location(address)) for address in expand(specs, wait=follow)]
         if not self._entries:
-            log.warning("waiting for a file at %s", ", ".join(Place(spec).label for spec in specs))
+            log.warning(
+                "waiting for a file at %s", ", ".join(Location(spec).label for spec in specs)
+            )
         self._start()
         self._held: Batch | None = None
         """The block being handed out. Its entry's state stays before it until all of it is."""
@@ -71,16 +73,16 @@ class FileSource:
         self._bytes_before = [0, *accumulate(sizes)]
 
     def seek(self, position: Position) -> None:
-        places = [entry.place for entry in self._entries]
-        self._entries = recover(position, self._keys(), places, self._follow)
-        self._entries += newcomers(self._entries, places, self._follower.passed)
+        locations = [entry.location for entry in self._entries]
+        self._entries = recover(position, self._keys(), locations, self._follow)
+        self._entries += newcomers(self._entries, locations, self._follower.passed)
         self._start()
         self._columns.restore(position["columns"])
 
     def position(self) -> Position:
         begun = any(entry.first_row is not None for entry in self._entries)
         # What half a first line said of the columns is not kept.
-        columns = self._columns if begun else Columns(self._columns.selection)
+        columns = self._columns if begun else FileColumns(self._columns.selection)
         return {
             "kind": "files",
             "specs": self._keys(),
@@ -89,7 +91,7 @@ class FileSource:
         }
 
     def _keys(self) -> list[str]:
-        return sorted(Place(spec).key for spec in self._specs)
+        return sorted(Location(spec).key for spec in self._specs)
 
     def read(self, limit: int | None = None) -> Batch | None:
         if not self._queue and self._follow:
@@ -114,7 +116,7 @@ class FileSource:
 
     def _idle(self) -> Batch:
         used = self._columns.used
-        return Batch(np.empty((0, len(used) or self._columns.width or 0)), used or None, str)
+        return Batch(np.empty((0, len(used) or self._columns.width or 0)), used or None)
 
     def _hand_out(self, entry: Entry, block: Batch, limit: int | None) -> Batch:
         start = min(entry.skip, len(block))
@@ -122,13 +124,13 @@ class FileSource:
         entry.skip += stop - start
         if stop == len(block):
             entry.state, entry.skip, self._held = self._after_held, entry.skip - stop, None
-        return block if stop - start == len(block) else _rows(block, start, stop)
+        return block[start:stop]
 
     def _next_block(self, entry: Entry) -> Batch | None:
         """The next block of the file. At its end, None, and the file leaves the queue."""
         before = entry.signature()
         try:
-            with entry.place.explained():
+            with entry.location.explained():
                 there = not self._follow or self._follower.check(entry)
                 block = self._read_block(entry) if there else None
         except SourceError:
@@ -145,7 +147,7 @@ class FileSource:
         return block
 
     def _read_block(self, entry: Entry) -> Batch | None:
-        stream = entry.stream = entry.stream or Stream(entry.place)
+        stream = entry.stream = entry.stream or Stream(entry.location)
         if entry.reader is None:
             if not entry.recognise(stream):
                 return None
@@ -195,13 +197,6 @@ class FileSource:
         except SourceError as error:
             log.warning("%s (it has no line end, so it is left for the next run)", error)
 
-    def reject(self, batch: Batch, faults: Mapping[int, str]) -> Sequence[int]:
-        row = min(faults)
-        raise SourceError(f"{batch.locate(row)}, {faults[row]}")
-
-    def commit(self, position: Position) -> None:
-        """A file keeps no record of its readers."""
-
     def status(self) -> Status:
         done, before = None, self._bytes_before
         if before[-1] and not self._follow:
@@ -214,15 +209,17 @@ class FileSource:
     def split(self) -> Sequence[Callable[[], Source]]:
         parts: list[Callable[[], Source]] = []
         columns, options = self._columns, self._context.options
-        for place in self._context.places():
-            if place.pipe:
-                raise SourceError(f"{place.label} is a pipe, which cannot be shared among workers")
-            with place.explained(), closing(Stream(place)) as stream:
+        for location in self._context.locations():
+            if location.pipe:
+                raise SourceError(
+                    f"{location.label} is a pipe, which cannot be shared among workers"
+                )
+            with location.explained(), closing(Stream(location)) as stream:
                 reader = open_reader(stream, self._context, {})
                 states = reader.parts() if reader else []
-                if reader and not columns.used and columns.width is None:
+                if reader and not columns.settled:
                     reader.read(final=True)  # all parts start from the first rows' columns
-            address, known = place.address if place.remote else place.key, columns.state()
+            address, known = location.address if location.remote else location.key, columns.state()
             part = partial(FileSource._part, address, columns.selection, options, known)
             parts += [partial(part, state) for state in states]
         return parts
@@ -241,6 +238,11 @@ class FileSource:
         source._columns.restore(columns)
         return source
 
+    def position_after(self, ends: Sequence[Position]) -> Position:
+        start = self.position()
+        last_parts = {file["name"]: file for end in ends for file in end["files"]}
+        return start | {"files": [last_parts.get(file["name"], file) for file in start["files"]]}
+
     def close(self) -> None:
         if "_worker" in vars(self):
             self._worker.shutdown()  # waits for it, since it may be using a file
@@ -252,9 +254,3 @@ def _may_fill(spec: str) -> bool:
     """Whether more rows can appear under this name later. A pipe that has ended is over."""
     path = Path(spec)
     return spec != "-" and (path.is_file() or path.is_dir() or not path.exists())
-
-
-def _rows(batch: Batch, start: int, stop: int) -> Batch:
-    parts = {name: getattr(batch, name) for name in ("values", "times", "weights", "carried")}
-    cut = {name: part[start:stop] for name, part in parts.items() if part is not None}
-    return replace(batch, locate=lambda row: batch.locate(start + row), **cut)

@@ -12,11 +12,9 @@ from kafka import errors
 from stream_pca_connectors.kafka.cluster import GRACE, RETRY_PAUSE, Cluster, Key, check
 from stream_pca_connectors.kafka.lanes import Lane
 from stream_pca_connectors.kafka.options import EARLIEST, LATEST, KafkaOptions
-from stream_pca_connectors.kafka.positions import LostRecordsError
-from stream_pca_connectors.protocol import Position, SourceError
+from stream_pca_connectors.protocol import OtherDataError, Position, SourceError
 
 log = logging.getLogger(__name__)
-_AFRESH = "Use a new --snapshots folder to start afresh"
 
 
 class Assignment:
@@ -104,7 +102,7 @@ class Assignment:
                 "which were already read"
             )
         if lost and not self._options.accept_data_loss:
-            raise LostRecordsError(f"{what}. Use --accept-data-loss to go on from offset {offset}")
+            raise SourceError(f"{what}. Use --accept-data-loss to go on from offset {offset}")
         if lost:
             log.warning("%s. Going on from offset %d", what, offset)
             lane.earlier.append([lane.first, lane.fetched])
@@ -135,25 +133,24 @@ class Assignment:
     def seek(self, position: Position) -> None:
         topics = position["topics"]
         if set(topics) != set(self.topic_ids):
-            raise SourceError(
-                f"the snapshot is of topic {', '.join(topics)}, "
-                f"not {', '.join(self.topic_ids)}. {_AFRESH}"
+            raise OtherDataError(
+                f"the snapshot is of topic {', '.join(topics)}, not {', '.join(self.topic_ids)}"
             )
         if position["cluster"] != self._cluster_id:
-            raise SourceError(f"the snapshot is of another Kafka cluster. {_AFRESH}")
+            raise OtherDataError("the snapshot is of another Kafka cluster")
         for name, saved in topics.items():
             if saved["id"] not in (None, str(self.topic_ids[name])):
-                raise SourceError(
+                raise OtherDataError(
                     f'topic "{name}" was deleted and re-created since the snapshot, '
-                    f"so its offsets no longer mean the same records. {_AFRESH}"
+                    f"so its offsets no longer mean the same records"
                 )
             before = sorted(map(int, saved["read"]))
             now = [lane.partition for lane in self.lanes if lane.topic == name]
             grown = position["all_partitions"] and not self._chosen and set(before) <= set(now)
             if before != now and not grown:
-                raise SourceError(
+                raise OtherDataError(
                     f'the snapshot is of partitions {before} of "{name}", not {now}; '
-                    f"give the same --partitions. {_AFRESH}"
+                    f"give the same --partitions"
                 )
         for lane in self.lanes:
             saved, partition = topics[lane.topic], str(lane.partition)

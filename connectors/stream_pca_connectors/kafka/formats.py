@@ -11,14 +11,12 @@ from stream_pca_connectors.kafka.properties import Properties
 from stream_pca_connectors.selection import Selection
 
 
-def decoder_for(
-    options: KafkaOptions, properties: Properties, selection: Selection, *, grow: bool
-) -> Decoder:
+def decoder_for(options: KafkaOptions, properties: Properties, selection: Selection) -> Decoder:
     kind, names = options.format_name(), options.message_fields
     if kind.startswith("float"):
         return RawDecoder(selection, kind, options.vector_length, names)
     if kind != "avro":
-        return (CsvDecoder if kind == "csv" else JsonDecoder)(selection, grow=grow, names=names)
+        return (CsvDecoder if kind == "csv" else JsonDecoder)(selection, names=names)
     from stream_pca_connectors.decoders.avro import AvroDecoder, read_schema
     from stream_pca_connectors.decoders.registry import Registry
 
@@ -30,4 +28,4 @@ def decoder_for(
             properties.get("schema.registry.basic.auth.user.info", "basic.auth.user.info"),
             properties.get("schema.registry.ssl.truststore.location"),
         )
-    return AvroDecoder(selection, schema, grow=grow, names=names)
+    return AvroDecoder(selection, schema, names=names)

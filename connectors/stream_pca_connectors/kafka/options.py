@@ -4,59 +4,53 @@ from __future__ import annotations
 
 import re
 import time
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any
+from dataclasses import dataclass
+
+from stream_pca_connectors.options import option
+from stream_pca_connectors.times import date_seconds, parse_duration, to_seconds
 
 MESSAGE_FORMATS = ("json", "csv", "float32", "float64", "avro")
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 EARLIEST, LATEST = -2, -1
 """The protocol's stand-ins for a timestamp."""
-
-
-def _flag(default: Any, metavar: str | None, text: str, **more: Any) -> Any:
-    return field(default=default, metadata={"help": text, "metavar": metavar, **more})
 
 
 @dataclass(frozen=True)
 class KafkaOptions:
     """Each field is also a flag of the same name."""
 
-    message_format: str | None = _flag(
+    message_format: str | None = option(
         None,
         None,
         "What a message holds. By default json, or avro where a schema is given.",
         choices=MESSAGE_FORMATS,
     )
-    message_fields: tuple[str, ...] = _flag(
+    message_fields: tuple[str, ...] = option(
         (), "A,B", "Names for the values of a CSV line, a JSON array or a raw vector."
     )
-    vector_length: int | None = _flag(
+    vector_length: int | None = option(
         None, "N", "Values in a row, where a float32 or float64 message holds many rows."
     )
-    avro_schema: str | None = _flag(None, "FILE", "The schema that Avro messages were written in.")
-    schema_registry: str | None = field(
-        default=None,
-        repr=False,  # it may hold a password
-        metadata={"help": "A Confluent-style registry of the Avro schemas.", "metavar": "URL"},
+    avro_schema: str | None = option(None, "FILE", "The schema that Avro messages were written in.")
+    schema_registry: str | None = option(
+        None, "URL", "A Confluent-style registry of the Avro schemas.", secret=True
     )
-    start: str = _flag(
+    start: str = option(
         "earliest",
         "WHEN",
         "Where to begin without a snapshot: earliest, latest, an ISO time, or an age such as 2h.",
     )
-    partitions: tuple[str, ...] = _flag((), "0,2-5", "Read only these partitions.")
-    kafka_config: str | None = _flag(None, "FILE", "A client properties file, for TLS and SASL.")
-    group: str | None = _flag(
+    partitions: tuple[str, ...] = option((), "0,2-5", "Read only these partitions.")
+    kafka_config: str | None = option(None, "FILE", "A client properties file, for TLS and SASL.")
+    group: str | None = option(
         None, "NAME", "Commit offsets to this consumer group after each snapshot, for lag tools."
     )
-    dead_letters: str | None = _flag(
+    dead_letters: str | None = option(
         None, "FILE|URL", "Keep bad messages in this JSON Lines file or kafka:// topic."
     )
-    accept_data_loss: bool = _flag(
+    accept_data_loss: bool = option(
         False, None, "Go on when records were deleted before they could be read."
     )
-    broker_timeout: float = _flag(
+    broker_timeout: float = option(
         30.0, "SECONDS", "How long to wait for the brokers. A running follower waits for ever."
     )
 
@@ -102,17 +96,15 @@ class KafkaOptions:
         start = str(self.start)
         if start in ends:
             return ends[start]
-        if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd])", start):
-            seconds = time.time() - float(age[1]) * SECONDS[age[2]]
-        elif re.fullmatch(r"\d{9,10}(\.\d+)?|\d{12,13}", start):
-            seconds = float(start) / (1000 if float(start) >= 1e11 else 1)
+        if (age := parse_duration(start)) is not None:
+            seconds: float | None = time.time() - age.total_seconds()
+        elif re.fullmatch(r"\d{9,}(\.\d+)?", start):  # fewer digits are an ISO date
+            seconds = to_seconds(start)
         else:
-            try:
-                moment = datetime.fromisoformat(start)
-            except ValueError:
-                raise ValueError(
-                    "--start takes earliest, latest, a time such as 2026-03-01T12:00Z, "
-                    f"or an age such as 2h: {start!r}"
-                ) from None
-            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            seconds = date_seconds(start)
+        if seconds is None:
+            raise ValueError(
+                "--start takes earliest, latest, a time such as 2026-03-01T12:00Z, "
+                f"or an age such as 2h: {start!r}"
+            )
         return max(0, round(seconds * 1000))

@@ -7,13 +7,9 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
-from stream_pca_connectors.protocol import Position, SourceError
-
-
-class LostRecordsError(SourceError):
-    """A position is of this topic, but the records at it are gone."""
+from stream_pca_connectors.protocol import Position
 
 
 def _spans(position: Position) -> Iterator[tuple[str, str, list[list[int]]]]:
@@ -34,9 +30,7 @@ def _comparable(a: Position, b: Position, name: str) -> bool:
 
 
 def overlap(a: Position, b: Position) -> str | None:
-    """Some records that both have read, in words. None if there are none, or for other sources."""
-    if a.get("kind") != "kafka" or b.get("kind") != "kafka":
-        return None
+    """Some records that both have read, in words."""
     for name, partition, spans in _spans(a):
         if _comparable(a, b, name):
             others = b["topics"][name]["read"].get(partition, [])
@@ -47,19 +41,9 @@ def overlap(a: Position, b: Position) -> str | None:
     return None
 
 
-def join_positions(positions: Mapping[str, Position]) -> Position | None:
-    """The position of one consumer that had read all this, or None if there could be none.
-
-    The keys name the positions in the error that an overlap raises.
-    """
-    for (one, a), (other, b) in itertools.combinations(positions.items(), 2):
-        if shared := overlap(a, b):
-            raise SourceError(
-                f"{one} and {other} overlap: both hold {shared}, which would count twice"
-            )
-    if not positions or any(each.get("kind") != "kafka" for each in positions.values()):
-        return None
-    joined, *rest = copy.deepcopy(list(positions.values()))
+def join(positions: Sequence[Position]) -> Position | None:
+    """The position of one consumer that had read all this, or None if there could be none."""
+    joined, *rest = copy.deepcopy(positions)
     for position in rest:
         if any(position[key] != joined[key] for key in ("cluster", "format")):
             return None

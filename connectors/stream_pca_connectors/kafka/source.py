@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca_connectors.decoders.decoded import FIRST_ROWS, Decoded, NotNowError
+from stream_pca_connectors.decoders.decoded import FIRST_ROWS, Decoded, NotNowError, no_rows
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.assignment import Assignment
 from stream_pca_connectors.kafka.bad_messages import BadMessages
@@ -22,10 +22,18 @@ from stream_pca_connectors.kafka.fetching import Fetcher
 from stream_pca_connectors.kafka.formats import decoder_for
 from stream_pca_connectors.kafka.group import Group
 from stream_pca_connectors.kafka.lanes import Lane
-from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.options import EARLIEST, KafkaOptions
+from stream_pca_connectors.kafka.positions import join
 from stream_pca_connectors.kafka.properties import Properties
 from stream_pca_connectors.kafka.records import NO_MESSAGES, Messages
-from stream_pca_connectors.protocol import Batch, Position, Source, SourceError, Status
+from stream_pca_connectors.protocol import (
+    Batch,
+    OtherDataError,
+    Position,
+    Source,
+    SourceError,
+    Status,
+)
 from stream_pca_connectors.selection import Selection
 
 log = logging.getLogger(__name__)
@@ -35,11 +43,11 @@ PATIENCE = 0.25
 SETTLING = 1.0
 """Seconds for which the very first messages wait for others, to settle the columns together."""
 COMMIT_TIMEOUT = 10.0
-_NO_ROWS = Decoded(np.empty((0, 0)), None, np.empty(0, np.int64), {})
+_NO_ROWS = no_rows({})
 
 
-class TopicSource:
-    """See `open_topics` and the `Source` protocol."""
+class TopicSource(Source):
+    """`kafka://` URLs of one cluster, to their present end unless `follow`."""
 
     def __init__(
         self,
@@ -48,13 +56,12 @@ class TopicSource:
         options: KafkaOptions,
         *,
         follow: bool,
-        ordered: bool,
-        grow: bool,
     ) -> None:
         address, properties = Address.parse(specs), Properties(options.kafka_config)
         _refuse_loop(address, options.dead_letters)
-        self._options, self._selection, self._grow = options, selection, grow
-        self._decoder = decoder_for(options, properties, selection, grow=grow)
+        self._options, self._selection = options, selection
+        self.starts_now = options.start_timestamp() != EARLIEST
+        self._decoder = decoder_for(options, properties, selection)
         with contextlib.ExitStack() as stack:
             self._cluster = Cluster(address, properties, options.broker_timeout)
             stack.callback(self._cluster.close)
@@ -66,7 +73,7 @@ class TopicSource:
                 stack.callback(self._group.finish, COMMIT_TIMEOUT)
             self._resources = stack.pop_all()
         self._lanes = self._assignment.lanes
-        self._fetcher = Fetcher(self._assignment, ordered=ordered)
+        self._fetcher = Fetcher(self._assignment, ordered=selection.ordered)
         self._messages = NO_MESSAGES
         """Taken from the lanes. Those before `_handed` have gone out in batches."""
         self._rows: Decoded | None = None
@@ -76,10 +83,8 @@ class TopicSource:
         self._waiting_since: float | None = None
 
     def seek(self, position: Position) -> None:
-        if position.get("kind") != "kafka":
-            raise SourceError("the snapshot is not of a Kafka topic; use a new --snapshots folder")
         if position["format"] != self._format():
-            raise SourceError(
+            raise OtherDataError(
                 "the snapshot was made with another --message-format, --message-fields or "
                 f"--vector-length: {position['format']}, not {self._format()}"
             )
@@ -146,7 +151,7 @@ class TopicSource:
         faults = {index: why for index, why in rows.faults.items() if begin <= index < end}
         self._set_aside(faults)
         self._handed = end
-        rows = rows.rows(slice(first, int(np.searchsorted(origins, end))), {})
+        rows = rows[first : int(np.searchsorted(origins, end))]
         self._bad.passed(end - begin, good=len(rows.origins) if faults else 1)
         return rows
 
@@ -221,18 +226,20 @@ class TopicSource:
         url = f"kafka://{self._cluster.address.brokers}/{lane.topic}"
         options = dataclasses.replace(self._options, partitions=(partition,), group=None)
         stop = min(lane.stop, lane.available)
-        return functools.partial(
-            _open_part, url, self._selection, options, self._grow, position, stop
-        )
+        return functools.partial(_open_part, url, self._selection, options, position, stop)
+
+    def position_after(self, ends: Sequence[Position]) -> Position | None:
+        joined = join(ends)
+        return joined and joined | {"all_partitions": not self._options.partitions}
 
     def close(self) -> None:
         self._resources.close()
 
 
 def _open_part(
-    url: str, selection: Selection, options: KafkaOptions, grow: bool, start: Position, stop: int
+    url: str, selection: Selection, options: KafkaOptions, start: Position, stop: int
 ) -> Source:
-    part = TopicSource([url], selection, options, follow=False, ordered=False, grow=grow)
+    part = TopicSource([url], selection, options, follow=False)
     try:
         part.seek(start)
     except BaseException:

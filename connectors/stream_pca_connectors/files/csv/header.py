@@ -1,0 +1,264 @@
+"""Where a table starts under its titles, comments and units, and what its columns are called."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+from stream_pca_connectors.cells import GapCodes, any_number, is_number
+from stream_pca_connectors.files.csv.dialect import Record
+from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.selection import counts_up
+from stream_pca_connectors.wording import quoted
+
+_RULE = re.compile(r"[\s:+|]*[-=_][-=_\s:+|]{2,}")
+_UNIT = re.compile(r"[(\[].*[)\]]")
+_FAULT = re.compile(
+    r"err(or)?\d*|off(line)?|fail(ed|ure)?|invalid|bad|timeout|<.*|.*\d\.\d.*", re.I
+)
+_SETTLE = "say --header or --no-header"
+
+
+class Unclear(SourceError):
+    """The file can be read in two ways. `args` are the number of lines above, and the cause."""
+
+
+@dataclass(frozen=True)
+class Start:
+    header: Record | None
+    """With as many cells as the table has columns."""
+    first: int
+    """The index of the first record of data."""
+
+
+def is_blank(cells: list[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+class Top:
+    """The first records of a table of known width."""
+
+    def __init__(self, records: list[Record], width: int, gaps: GapCodes, spaced: bool) -> None:
+        self.records, self.width, self.gaps, self.spaced = records, width, gaps, spaced
+        rows = (cells for _, cells in reversed(records) if len(cells) == width)
+        self.body: list[list[str]] = []
+        """Rows from the end of the sample, the likeliest to be data."""
+        for cells in rows:
+            if any(map(is_number, cells)):
+                self.body.append(cells)
+            if len(self.body) >= max(4, min(30, 3000 // width)):
+                break
+        self.numeric = []
+        for place, column in enumerate(zip(*self.body, strict=True)):
+            numbers, words = self._tally(column)
+            if numbers and numbers >= words:
+                self.numeric.append(place)
+
+    def _tally(self, cells: list[str] | tuple[str, ...]) -> tuple[int, int]:
+        """How many of the cells are numbers, and how many are words. The others are gaps."""
+        values = [any_number(c) for c in cells if c.strip().lower() not in self.gaps.words]
+        return sum(v is not None and not math.isnan(v) for v in values), values.count(None)
+
+    def _measured(self, cells: list[str]) -> tuple[int, int]:
+        return self._tally([cells[place] for place in self.numeric if place < len(cells)])
+
+    def _fitted(self, cells: list[str]) -> list[str] | None:
+        """A line of names with one for each column, if it can be that."""
+        cells = list(cells)
+        if cells and cells[0].startswith(("#", "%")) and (cells[0][1:] or self.spaced):
+            cells[0] = cells[0].lstrip("#% ") if self._commented(cells) else cells[0]
+            cells = cells[1:] if self.spaced and not cells[0] else cells
+        while len(cells) > self.width and not cells[-1].strip():
+            cells.pop()
+        missing = self.width - len(cells)
+        if missing > 0 and self.body and all(is_blank(row[len(cells) :]) for row in self.body):
+            return cells + [""] * missing
+        if missing == 1 and cells and self._indexed():  # R leaves out the row names' own name
+            return ["", *cells]
+        return None if missing else cells
+
+    def _commented(self, cells: list[str]) -> bool:
+        return cells[0].startswith(("#", "% ")) or (self.spaced and cells[0] == "%")
+
+    def _indexed(self) -> bool:
+        names = [row[0].strip() for row in self.body]
+        whole = 0 not in self.numeric or all(map(str.isdecimal, names))
+        return bool(names) and whole and all(names) and len(set(names)) == len(names)
+
+    def _is_comment(self, cells: list[str]) -> bool:
+        marked = cells[0].startswith("#") and any_number(cells[0]) is None
+        return marked and (0 in self.numeric or cells[0].startswith("# "))
+
+    def _is_solid(self, cells: list[str]) -> bool:
+        if len(cells) < self.width and not self._fitted(cells):
+            return False
+        numbers, words = self._measured(cells)
+        return (
+            is_blank(cells[self.width :])
+            and (2 * numbers > len(self.numeric) or (numbers > 1 and not words))
+            and not self._is_comment(cells)
+        )
+
+    def _is_filler(self, cells: list[str]) -> bool:
+        return is_blank(cells) or bool(
+            _RULE.fullmatch("".join(cells)) and min(map(len, filter(None, cells))) > 1
+        )
+
+    def start(self, header: bool | None, at_top: bool) -> Start:
+        """`header` says whether there is one, and `at_top` that no title stands above the table."""
+        records = self.records
+        filled = [i for i, (_, cells) in enumerate(records) if not is_blank(cells)]
+        if not filled:
+            return Start(None, len(records))
+        solid = next((i for i in filled if self._is_solid(records[i][1])), None)
+        if at_top and header is False:
+            return Start(None, filled[0])
+        if solid is None or (at_top and header):
+            top = next((i for i in filled if self._fitted(records[i][1])), filled[0])
+            return (
+                Start(None, top) if header is False else self._named(filled[0] if at_top else top)
+            )
+        above = [i for i in filled if i < solid]
+        named = [i for i in above if self._names_columns(records[i][1])]
+        if named and header is not False:
+            return self._below_labels(named, solid)
+        first = solid
+        for i in reversed(above):  # rows with gaps, or broken ones, may come first
+            numbers, words = self._measured(cells := records[i][1])
+            if self._is_comment(cells) or self._is_filler(cells):
+                continue
+            if (
+                words > numbers
+                or (not numbers and len(cells) != self.width)
+                or (self._tally(cells)[1] > numbers and sum(map(bool, cells)) * 2 < self.width + 2)
+            ):
+                self._refuse_misfit(records[i], header)
+                break
+            first = i
+        if header or (header is None and self._names_are_numbers(first)):
+            return self._named(first)
+        return Start(None, first)
+
+    def _named(self, index: int) -> Start:
+        line, cells = self.records[index]
+        if (names := self._fitted(cells)) is None:
+            raise self._misfit(line, cells)
+        return Start((line, names), index + 1)
+
+    def _misfit(self, line: int, cells: list[str]) -> Unclear:
+        return Unclear(
+            line,
+            f"{len(cells):,} names stand above rows of {self.width:,} fields; mend the header, "
+            "or pass over it with --skip-lines",
+        )
+
+    def _refuse_misfit(self, record: Record, header: bool | None) -> None:
+        line, cells = record
+        names = len(list(filter(None, cells)))
+        if (
+            header is None
+            and not self.spaced
+            and len(cells) != self.width
+            and names > max(1, self.width / 3)
+        ):
+            raise self._misfit(line, cells)
+
+    def _names_columns(self, cells: list[str]) -> bool:
+        if (names := self._fitted(cells)) is None or self._is_filler(cells):
+            return False
+        if self.numeric == [0] and self.width > 1 and not names[0] and all(names[1:]):
+            return self._indexed()  # its only numbers are the index
+        numbers, words = self._measured(names)
+        return words >= max(1, numbers) and 2 * (numbers + words) > len(self.numeric)
+
+    def _is_faulty(self, cells: list[str]) -> bool:
+        """Whether a line of words under the header is a bad row of data rather than units."""
+        measured = (cells[place].strip() for place in self.numeric if place < len(cells))
+        return any(_FAULT.fullmatch(c) or (is_number(c) and c != "1") for c in measured)
+
+    def _below_labels(self, named: list[int], solid: int) -> Start:
+        """Choose among lines of labels: names, and perhaps groups above them or units below."""
+        records = self.records
+        plain = [i for i in named if not self._commented(records[i][1])] or named[-1:]
+        plain = plain[:1] + [i for i in plain[1:] if not self._is_faulty(records[i][1])]
+        group = plain[-1:]
+        while group[0] - 1 in plain:
+            group.insert(0, group[0] - 1)
+        # A row of words among the first rows of data is a fault, and not a second header.
+        earlier = [i for i in plain if i < group[0]]
+        if earlier and all(
+            len(c) == self.width and any(c[1:]) for _, c in records[earlier[0] : group[0]]
+        ):
+            group = earlier[:1]
+
+        def merit(index: int) -> tuple[int, int]:
+            names = {cell.strip() for cell in records[index][1]} - {""}
+            # On a tie, units follow the names; but in a narrow table, details precede them.
+            return sum(not _UNIT.fullmatch(n) for n in names), -index if self.width > 2 else index
+
+        best = max(group, key=merit)
+        first = group[-1] + 1
+        while first < solid:
+            numbers, words = self._measured(cells := records[first][1])
+            units = first == best + 1 and words > numbers and not self._is_faulty(cells)
+            if not (units or self._is_filler(cells) or self._is_comment(cells)):
+                break
+            first += 1
+        return Start(self._named(best).header, first)
+
+    def _names_are_numbers(self, index: int) -> bool:
+        """Whether a first row of numbers is a header, of wavelengths or years for instance."""
+        line, cells = self.records[index]
+        if len(cells) != self.width:
+            return False
+        below = [row for row in self.body if row is not cells]
+        places = [place for place in self.numeric if is_number(cells[place])]
+        values = [any_number(cells[place]) or 0.0 for place in places]
+        words = [cells[p] for p in self.numeric if self._tally([cells[p]])[1]]
+        steps = [b - a for a, b in pairwise(values)]
+        ordered = len(values) > 1 and (min(steps) > 0 or max(steps) < 0)
+        rows = [[any_number(row[place]) or 0.0 for place in places] for row in below]
+        whole = all(value % 1 == 0 for value in values)
+        corner = not cells[0].strip() and bool(below) and all(row[0].strip() for row in below)
+        if ordered and (corner or words) and (whole or len(values) > 4):
+            return True
+        if words:
+            raise Unclear(
+                line,
+                f"{quoted(words[0])} is not a number, yet the line does not look like a header; "
+                f"{_SETTLE}, or use --na",
+            )
+        firsts = [any_number(row[0]) or 0.0 for row in reversed(below)]
+        if corner and len(below) > 1 and (0 not in self.numeric or counts_up(firsts)):
+            return True
+        if not ordered or not rows:
+            return False
+        even = _even(values) and 2 * sum(map(_even, rows)) < len(rows)
+        fractions = whole and any(value % 1 for row in rows for value in row)
+        columns = zip(values, zip(*rows, strict=True), strict=True)
+        far = len(rows) > 2 and all(
+            abs(value - column[0]) > 5 * (max(column) - min(column)) > 0
+            for value, column in columns
+        )
+        counted = values == list(range(len(values)))  # as pandas names a matrix's columns
+        years = whole and _are_years(values) and not any(map(_are_years, rows))
+        if years or (counted and fractions) or (even and (far or len(values) > 7)):
+            return True
+        if far and len(values) > 4:
+            return True
+        if (far and len(rows) > 9 and (whole or len(values) > 2)) or (
+            even and (counted or (fractions and len(rows) > 9))
+        ):
+            raise Unclear(line, f"its numbers may be data or the names of the columns; {_SETTLE}")
+        return False
+
+
+def _are_years(values: list[float]) -> bool:
+    return all(1800 <= value <= 2100 for value in values)
+
+
+def _even(values: list[float]) -> bool:
+    steps = [abs(b - a) for a, b in pairwise(values)]
+    return len(steps) > 1 and max(steps) < 1.1 * min(steps)

@@ -1,0 +1,142 @@
+"""Binary matrices: NumPy's .npy, and the .fvecs of nearest-neighbour benchmarks."""
+
+from __future__ import annotations
+
+import io
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from stream_pca_connectors.files import limits
+from stream_pca_connectors.files.io.stream import HEAD, Stream
+from stream_pca_connectors.files.reader import PART, Context, Reader, State
+from stream_pca_connectors.protocol import Batch, SourceError
+from stream_pca_connectors.tables.columns import MAX_COLUMNS, check_width
+
+
+class _FixedRows(Reader):
+    """Rows of `_row_bytes` each, from offset `_start` on."""
+
+    _start = 0
+    _row_bytes: int
+    _rows: int | None = None
+
+    def __init__(self, stream: Stream, context: Context, state: State) -> None:
+        super().__init__(stream, context, {"row": 0, **state})
+
+    def _wanted(self) -> int:
+        stop = self.state.get("stop", self._rows)
+        most = max(1, limits.BLOCK // self._row_bytes)
+        return most if stop is None else int(min(most, stop - self.state["row"]))
+
+    def is_over(self) -> bool:
+        return self.stream.ended or not self._wanted()
+
+    def _next_rows(self) -> bytes:
+        """The bytes of whole rows."""
+        row = self.state["row"]
+        self.stream.advance(self._start + row * self._row_bytes - self.stream.offset)
+        wanted = self._wanted() * self._row_bytes
+        data = self.stream.peek(wanted)
+        rows, rest = divmod(len(data), self._row_bytes)
+        if len(data) < wanted and self.stream.ended and (rest or self._rows is not None):
+            raise SourceError(f"{self.numbered(row)(rows)}: the file is cut short here")
+        return data[: len(data) - rest]
+
+    def _batch(self, values: NDArray[Any]) -> Batch:
+        narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
+        values = values.astype(np.float32 if narrow else np.float64, copy=False)
+        batch = self.columns.matrix(self.label, values, self.numbered(self.state["row"]))
+        self.state["row"] += len(values)
+        return batch
+
+    def parts(self) -> list[State]:
+        if not (self.stream.plain and (stat := self.stream.stat())):
+            return [{}]
+        rows = stat.st_size // self._row_bytes if self._rows is None else self._rows
+        starts = range(0, max(1, rows), max(1, PART // self._row_bytes))
+        return [*({"row": a, "stop": b} for a, b in pairwise(starts)), {"row": starts[-1]}]
+
+
+class NpyReader(_FixedRows):
+    """The first axis counts the rows; the others are flattened."""
+
+    def __init__(self, stream: Stream, context: Context, state: State) -> None:
+        super().__init__(stream, context, state)
+        head = stream.peek(HEAD)
+        header = io.BytesIO(
+            head if len(head) > 127 and b"\n" in head[12:] else stream.wait_for(HEAD)
+        )
+        old = npy.read_magic(header) == (1, 0)
+        read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+        self._shape, by_column, self._dtype = read(header, max_header_size=HEAD)
+        numeric = self._dtype.kind in "fiub" or (
+            self._dtype.names and not self._dtype.hasobject and len(self._shape) == 1
+        )
+        if not numeric or not self._shape or min(self._shape) < 0 or 0 in self._shape[1:]:
+            raise SourceError(
+                f"{self.label}: it holds {self._dtype} in the shape {self._shape}, "
+                "not rows of real numbers"
+            )
+        self._start, self._rows = header.tell(), self._shape[0]
+        self._width = math.prod(self._shape[1:])
+        check_width(self.label, self._width)
+        self._row_bytes = self._width * self._dtype.itemsize
+        self._whole: NDArray[Any] | None = None
+        self._plan: Any = None
+        if by_column and self._width > 1:
+            memory = stream.mapped()
+            if len(memory) < self._start + self._shape[0] * self._row_bytes:
+                raise SourceError(f"{self.label}: the file is cut short")
+            self._whole = np.ndarray(self._shape, self._dtype, memory, self._start, order="F")
+
+    def share_read(self) -> float:
+        return float(self.state["row"] / max(1, self._shape[0]))
+
+    def read(self, final: bool) -> Batch | None:
+        if self._whole is not None:
+            rows = self._whole[self.state["row"] :][: self._wanted()]
+            values = rows.reshape(-1, self._width).copy("F")
+            self.stream.release()
+        else:
+            values = np.frombuffer(self._next_rows(), self._dtype).reshape(-1, self._width)
+        if not len(values):
+            return None
+        return self._records(values[:, 0]) if self._dtype.names else self._batch(values)
+
+    def _records(self, records: NDArray[Any]) -> Batch:
+        from stream_pca_connectors.tables.arrow import TablePlan
+        from stream_pca_connectors.tables.frames import to_arrow
+
+        rows = to_arrow(records)
+        self._plan = self._plan or TablePlan(self.label, self.columns, rows)
+        batch: Batch = self._plan.batch(rows, self.numbered(self.state["row"]))
+        self.state["row"] += len(records)
+        return batch
+
+
+class FvecsReader(_FixedRows):
+    """Each row is its length, as an int32, and that many float32 values."""
+
+    def __init__(self, stream: Stream, context: Context, state: State) -> None:
+        super().__init__(stream, context, state)
+        self._width = int.from_bytes(stream.wait_for(4), "little", signed=True)
+        if not 0 < self._width <= MAX_COLUMNS:
+            raise SourceError(
+                f"{self.label}: it is not .fvecs: its first row claims {self._width:,} values"
+            )
+        self._row_bytes = 4 * (self._width + 1)
+
+    def read(self, final: bool) -> Batch | None:
+        rows = np.frombuffer(self._next_rows(), "<f4").reshape(-1, self._width + 1)
+        lengths = rows[:, 0].view("<i4")
+        if len(odd := np.flatnonzero(lengths != self._width)):
+            raise SourceError(
+                f"{self.numbered(self.state['row'])(int(odd[0]))}: {lengths[odd[0]]:,} values "
+                f"where the first row has {self._width:,}"
+            )
+        return self._batch(rows[:, 1:]) if len(rows) else None

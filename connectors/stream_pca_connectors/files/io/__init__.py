@@ -1,0 +1,1 @@
+"""Finding files, getting their bytes, and keeping track of them as they grow and move."""

@@ -1,0 +1,33 @@
+"""Column names: the ones that are made up, and finding columns by them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+
+
+def unnamed(place: int) -> str:
+    return f"column_{place + 1}"
+
+
+def element_names(vector: str, length: int) -> list[str]:
+    return [f"{vector}[{index}]" for index in range(length)]
+
+
+def vector_name(columns: Sequence[str] | None) -> str | None:
+    """The name of the one vector that these columns are the elements of, if they are.
+
+    >>> vector_name(["v[0]", "v[1]"]), vector_name(["v[0]", "w"])
+    ('v', None)
+    """
+    name = columns[0].removesuffix("[0]") if columns else ""
+    return name if columns and list(columns) == element_names(name, len(columns)) else None
+
+
+def places_of(wanted: Iterable[Hashable], given: Iterable[Hashable]) -> list[int]:
+    """Where each wanted column is among the given ones; -1 if it is absent.
+
+    >>> places_of("cax", "abc")
+    [2, 0, -1]
+    """
+    places = {name: place for place, name in enumerate(given)}
+    return [places.get(name, -1) for name in wanted]

@@ -1,0 +1,78 @@
+"""The kinds of source, a module each, and what can be asked of their positions.
+
+The module `NAME.py` reads `NAME://` URLs, and its positions are of that `kind`. Files take the
+rest. Each is imported for every command, so it loads its client only in `open_source`.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib import import_module
+from itertools import product
+from typing import TYPE_CHECKING, Any, Protocol
+
+from stream_pca_connectors.protocol import OtherDataError, Position, Source
+
+if TYPE_CHECKING:
+    from stream_pca_connectors.selection import Selection
+
+
+class SourceModule(Protocol):
+    """It may also have `overlap` and `join`, as below, for positions of its own kind."""
+
+    TITLE: str
+    """What it reads, in the plural."""
+    Options: Any
+    """A frozen dataclass of `option` fields."""
+
+    def open_source(
+        self,
+        specs: Sequence[str],
+        selection: Selection,
+        options: Any,
+        *,
+        follow: bool,
+        resumable: bool,
+    ) -> Source:
+        """With `follow` it waits for more rows. If `resumable`, its position will be saved."""
+
+
+@cache
+def source_modules() -> dict[str, Any]:
+    found = (module.name for module in pkgutil.iter_modules(__path__))
+    return {name: import_module(f"{__name__}.{name}") for name in found}
+
+
+def module_for(spec: str) -> SourceModule:
+    scheme, is_url, _ = spec.partition("://")
+    modules: dict[str, SourceModule] = source_modules()
+    return modules[scheme if is_url and scheme in modules else "files"]
+
+
+def seek(source: Source, position: Position) -> None:
+    """Resume from a position that any kind of source may have given."""
+    if (theirs := position["kind"]) != (ours := source.position()["kind"]):
+        raise OtherDataError(f'the snapshot is of a source of the kind "{theirs}", not "{ours}"')
+    source.seek(position)
+
+
+def overlap(ours: Iterable[Position], theirs: Iterable[Position]) -> str | None:
+    """Some rows that positions on both sides have passed, in words."""
+    for one, other in product(ours, theirs):
+        find = _shared_function("overlap", [one, other])
+        if shared := find and find(one, other):
+            return str(shared)
+    return None
+
+
+def join(positions: Sequence[Position]) -> Position | None:
+    """That of one reader of all these disjoint rows, or None if there could be no such reader."""
+    function = _shared_function("join", positions)
+    return function(positions) if function else None
+
+
+def _shared_function(name: str, positions: Sequence[Position]) -> Any:
+    kinds = {position["kind"] for position in positions}
+    return getattr(source_modules().get(kinds.pop()), name, None) if len(kinds) == 1 else None

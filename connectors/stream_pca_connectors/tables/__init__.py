@@ -1,0 +1,1 @@
+"""Tables as batches, by one rule whether they come from files, frames or messages."""

@@ -1,0 +1,260 @@
+"""The columns of a source: chosen in its first table, and found by name in the others."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stream_pca_connectors.cells import GapCodes
+from stream_pca_connectors.names import places_of, unnamed
+from stream_pca_connectors.protocol import Batch, SourceError
+from stream_pca_connectors.selection import (
+    SAMPLE_ROWS,
+    Kind,
+    Pick,
+    Sample,
+    Selection,
+    counts_up,
+    like_epochs,
+)
+from stream_pca_connectors.times import epoch_seconds
+from stream_pca_connectors.wording import listed, quoted
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from stream_pca_connectors.decoders.decoded import Decoded
+    from stream_pca_connectors.decoders.records import RecordDecoder
+
+log = logging.getLogger(__name__)
+
+MAX_COLUMNS = 1_000_000
+"""Of a dense table."""
+_USUAL_CODES = {
+    -99,
+    -200,
+    -999,
+    -9999,
+    -99999,
+    -32768,
+    -9.99,
+    -99.9,
+    -99.99,
+    -999.9,
+    -999.25,
+    -9999.9,
+}
+
+
+def check_width(label: str, width: int, most: int = MAX_COLUMNS) -> None:
+    if width > most:
+        raise SourceError(f"{label}: {width:,} columns are more than the limit of {most:,}")
+
+
+class Columns:
+    """Every table of a source is announced here, and each of its batches ends in `align`.
+
+    `new_decoder` makes the one decoder of all the source's records, should it have any.
+    """
+
+    def __init__(
+        self, selection: Selection, new_decoder: Callable[[Selection], RecordDecoder] | None = None
+    ) -> None:
+        self.selection, self.gaps = selection, GapCodes(selection.na)
+        self.used: tuple[str, ...] = ()
+        self.left_out: dict[str, str] = {}
+        """Name -> why, for people."""
+        self.empty: frozenset[str] = frozenset()
+        """Those left out only until they show a number."""
+        self.width: int | None = None
+        """The length of the rows, where they have no names."""
+        self._new_decoder = new_decoder
+        self._decoder_state: Any = None
+
+    @property
+    def settled(self) -> bool:
+        return bool(self.used) or self.width is not None
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "used": list(self.used),
+            "left_out": dict(self.left_out),
+            "empty": sorted(self.empty),
+            "width": self.width,
+            "json": self.decoder.state() if "decoder" in vars(self) else self._decoder_state,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.used, self.left_out = tuple(state["used"]), dict(state["left_out"])
+        self.width, self._decoder_state = state["width"], state["json"]
+        in_version_1 = (name for name, why in self.left_out.items() if why == "empty")
+        self.empty = frozenset(state.get("empty", in_version_1))
+
+    @cached_property
+    def decoder(self) -> RecordDecoder:
+        assert self._new_decoder
+        # A field that most of the first records lack is a column with gaps, as in any table.
+        decoder = self._new_decoder(replace(self.selection, grow=True))
+        decoder.restore(self._decoder_state)
+        return decoder
+
+    def wanted(self, names: Iterable[str]) -> set[str]:
+        """Those that would be used if they held numbers."""
+        return set(self.selection.pick(dict.fromkeys(names, Kind.NUMBER), complete=False).used)
+
+    def check_names(self) -> None:
+        """At the end of the source: a record's field that was asked for can no longer come."""
+        if "decoder" in vars(self):
+            self.decoder.check_names()
+
+    def admit(
+        self, label: str, kinds: Mapping[str, Kind], sample: Sample, *, quiet: bool = False
+    ) -> tuple[str, ...]:
+        """Hear of a table's columns (see `Selection.pick`), and say which of them to read."""
+        check_width(label, len(kinds))
+        first = not self.used
+        if not first and (lost := [name for name in self.selection.roles if name not in kinds]):
+            raise SourceError(f"{label}: it has no column {quoted(lost[0])}")
+        try:
+            pick = self.selection.pick(kinds, sample, complete=first)
+        except SourceError as error:
+            raise SourceError(f"{label}: {error}") from None
+        if first and not pick.used:
+            why = listed(f"{quoted(name)} ({why})" for name, why in pick.left_out.items())
+            raise SourceError(
+                f"{label}: no numeric column to use; left out: {why}. If it is misread, see "
+                "--separator, --skip-lines and --format; --columns takes a column by name"
+            )
+        if absent := [name for name in self.used if name not in kinds]:
+            names = listed(map(quoted, absent))
+            if len(absent) == len(self.used):
+                raise SourceError(f"{label}: it has none of the earlier columns ({names})")
+            if not quiet:
+                log.warning("%s has no column %s, so its rows have gaps there", label, names)
+        declined = self.left_out.keys() - self.empty
+        left_out = {name: why for name, why in pick.left_out.items() if name not in declined}
+        used = tuple(name for name in pick.used if name not in declined)
+        self._join(label, Pick(used, left_out, pick.empty - declined))
+        if first:
+            self._point_out(label, sample)
+        return tuple(name for name in self.used if name in kinds) if absent else self.used
+
+    def records(self, label: str, rows: Decoded) -> None:
+        """Hear of rows that `decoder` has made."""
+        if (names := rows.columns) is None:
+            return self._bare(label, rows.values.shape[1])
+        first = not self.used
+        self._join(label, Pick(names, dict(self.decoder.left_out), self.decoder.empty))
+        if first:
+            self._point_out(label, _sample_of(rows.values, names))
+        return None
+
+    def matrix(
+        self, label: str, values: Any, locate: Callable[[int], str], names: Sequence[str] = ()
+    ) -> Batch:
+        """A batch of an array, dense or sparse. Choosing among its columns gives them names."""
+        choice, width = self.selection, values.shape[1]
+        by_name = names or self.used or choice.columns or choice.exclude or choice.roles
+        if not by_name and not any(name.startswith("column_") for name in choice.needs[:1]):
+            self._bare(label, width)
+            return Batch(values, None, locate)
+        check_width(label, width)
+        if not names:
+            names = [unnamed(place) for place in range(width)]
+            if self.used and {*names} != {*self.used, *self.left_out} - {"label"}:
+                raise SourceError(
+                    f"{label}: its {width:,} unnamed columns are not the earlier ones"
+                )
+        used = self.used or self.admit(
+            label, dict.fromkeys(names, Kind.NUMBER), _sample_of(values, names)
+        )
+
+        def column(name: str) -> NDArray[np.float64]:
+            return _dense(values[:, [names.index(name)]]).ravel().astype(float)
+
+        carried = None
+        if choice.carry and self.left_out and isinstance(values, np.ndarray):
+            import polars as pl
+
+            others = zip(self.left_out, places_of(self.left_out, names), strict=True)
+            carried = pl.DataFrame({name: values[:, place] for name, place in others})
+        return Batch(
+            values if used == tuple(names) else values[:, places_of(used, names)],
+            used,
+            locate,
+            times=epoch_seconds(column(choice.time_column)) if choice.time_column else None,
+            weights=column(choice.weight_column) if choice.weight_column else None,
+            carried=carried,
+        )
+
+    def align(self, batch: Batch) -> Batch:
+        """A table's batch in the source's columns, with the user's codes as gaps."""
+        values, names = self.gaps.blank(batch.values, batch.columns), batch.columns
+        if names is not None and names is not self.used and names != self.used:
+            dtype = np.result_type(values.dtype, np.float32)
+            spread = np.full((len(values), len(self.used)), np.nan, dtype, order="F")
+            spread[:, places_of(names, self.used)] = values
+            values = spread
+        if values is batch.values and (names is None or names is self.used):
+            return batch
+        return replace(batch, values=values, columns=names and self.used)
+
+    def _bare(self, label: str, width: int) -> None:
+        if self.used:
+            raise SourceError(f"{label}: its columns have no names, but the earlier ones have")
+        if self.width not in (None, width):
+            raise SourceError(
+                f"{label}: its rows have {width:,} values, but the earlier ones have {self.width:,}"
+            )
+        self.width = width
+
+    def _join(self, label: str, pick: Pick) -> None:
+        if self.width is not None:
+            raise SourceError(f"{label}: it has named columns, but the earlier rows have none")
+        known = dict.fromkeys((*self.used, *pick.used))
+        if len(known) > len(self.used):
+            self.used = tuple(known)
+        reasons = self.left_out | pick.left_out
+        self.left_out = {name: why for name, why in reasons.items() if name not in known}
+        self.empty = (self.empty.difference(pick.left_out) | pick.empty).intersection(self.left_out)
+
+    def _point_out(self, label: str, sample: Sample) -> None:
+        """Say which columns are used although they may well spoil the result."""
+        if len(self.used) > 500 or self.selection.needs:
+            return
+        rising, codes = [], {}
+        for name in self.used:
+            if len(values := sample(name)) < 10:
+                continue
+            if counts_up(values) or (like_epochs(values) and list(values) == sorted(values)):
+                rising += [] if name in self.selection.columns else [quoted(name)]
+            low = min(values)
+            if low in _USUAL_CODES and all(low != code for _, code in self.gaps.numbers):
+                rest = [value for value in values if value != low]
+                if len(rest) < len(values) - 1 and min(rest, default=0) > low / 2:
+                    codes[low] = quoted(name)
+        for name in rising[:3]:
+            log.warning(
+                "%s: %s rises like a counter or a clock; --exclude leaves it out", label, name
+            )
+        for code, name in codes.items():
+            log.warning(
+                "%s: %s often holds %g; if that means missing, use --na %g", label, name, code, code
+            )
+
+
+def _dense(values: Any) -> NDArray[Any]:
+    return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+
+
+def _sample_of(values: Any, names: Sequence[str]) -> Sample:
+    def sample(name: str) -> list[float]:
+        cells = _dense(values[:SAMPLE_ROWS, [names.index(name)]]).ravel().tolist()
+        return [cell for cell in cells if cell == cell]
+
+    return sample

@@ -1,0 +1,89 @@
+"""Whole polars columns of text as numbers and times, by the rules of `cells`."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_pca_connectors.cells import GROUPING, MISSING, GapCodes, number_pattern
+from stream_pca_connectors.times import bounded, epoch_seconds, to_seconds
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z|[-+]\d\d:?\d\d)?")
+_INTEGER = r"^-?(0|[1-9][0-9]*)$"
+_DECIMAL = r"^-?(0|[1-9][0-9]{0,14})?(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
+
+
+def to_numbers(
+    cells: pl.Series, decimal: str, gaps: GapCodes, spellings: set[str] | None = None
+) -> tuple[NDArray[np.float64], int | None]:
+    """The numbers, and the index of a cell that is none. Gaps' `spellings` are noted."""
+    if _is_common(cells, r"^\s|\s$"):
+        cells = cells.str.strip_chars()
+    group = "," if decimal == "." else "."
+    if marks := [mark for mark in group + GROUPING if _is_common(cells, f"[0-9][{mark}][0-9]")]:
+        plain = cells.zip_with(cells.str.contains(f"^{number_pattern(decimal)}$"), pl.Series([""]))
+        for mark in marks:
+            plain = plain.str.replace_all(mark, "", literal=True)
+    else:
+        plain = cells
+    if decimal == ",":  # a point that is left must fail here, since it groups digits
+        plain = plain.str.replace_many([",", "."], [".", "!"])
+    numbers = plain.cast(pl.Float64, strict=False)
+    odd = (numbers.is_null() & cells.is_not_null()).arg_true()
+    if odd.is_empty():
+        return numbers.to_numpy(), None
+    values, places, rest = numbers.to_numpy(writable=True), odd.to_numpy(), cells.gather(odd)
+    meanings = {cell: gaps.number(cell, decimal) for cell in rest.unique().to_list()}
+    found = rest.replace_strict(meanings, return_dtype=pl.Float64)
+    if found.has_nulls():
+        return values, int(places[found.is_null().arg_true()[0]])
+    values[places] = found.to_numpy()
+    if spellings is not None and len(spellings) < 16:
+        spellings.update([cell for cell, value in meanings.items() if value != value][:16])
+    return values, None
+
+
+def _is_common(cells: pl.Series, pattern: str) -> bool:
+    """Whether enough cells have a form to repay treating them all at once, going by a sample."""
+    some = cells.gather_every(len(cells) // 499 + 1)
+    return 200 * int(some.str.contains(pattern).sum()) > len(some)
+
+
+def to_times(cells: pl.Series, decimal: str = ".") -> tuple[NDArray[np.float64], int | None]:
+    """Seconds since the epoch, and the index of a cell that is no time."""
+    if cells.dtype == pl.Duration:
+        return cells.dt.total_microseconds().to_numpy() / 1e6, None
+    if cells.dtype.is_temporal():
+        moments = cells.cast(pl.Datetime("us")) if cells.dtype == pl.Date else cells
+        return bounded(moments.dt.epoch("us").to_numpy() / 1e6), None
+    if cells.dtype.is_numeric():
+        return epoch_seconds(cells.cast(pl.Float64).to_numpy()), None
+    cells = cells.cast(pl.String)
+    if iso := _ISO.fullmatch(str(cells.drop_nulls().first())):
+        form = f"%Y-%m-%d{iso[1]}%H:%M:%S%.f{'%#z' if iso[2] else ''}"
+        times, _ = to_times(cells.str.to_datetime(form, time_unit="us", strict=False, cache=False))
+    elif decimal == ".":
+        times, _ = to_times(cells.cast(pl.Float64, strict=False))
+    else:
+        times = np.full(len(cells), np.nan)
+    odd = np.flatnonzero(np.isnan(times) & cells.is_not_null().to_numpy())
+    found = [to_seconds(cell, decimal) for cell in cells.gather(odd).to_list()]
+    if None in found:
+        return times, int(odd[found.index(None)])
+    times = times.copy()
+    times[odd] = found
+    return times, None
+
+
+def retyped(text: pl.Series) -> pl.Series:
+    """A column of numbers as numbers, unless that would change them, as it would 007."""
+    cells = text.rename("cells").str.strip_chars()  # polars would take ^a$ for a pattern
+    cells = cells.set(cells.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    for pattern, dtype in ((_INTEGER, pl.Int64), (_DECIMAL, pl.Float64)):
+        if cells.str.contains(pattern).all():
+            numbers = cells.cast(dtype, strict=False)
+            return numbers.rename(text.name) if numbers.null_count() == cells.null_count() else text
+    return text

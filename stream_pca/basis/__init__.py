@@ -1,0 +1,1 @@
+"""The frozen answer at one moment: solving for it, projecting with it, showing it."""

@@ -1,0 +1,245 @@
+"""The frozen answer at one moment, and what can be computed from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stream_pca.basis.html import summary_html
+from stream_pca.basis.projection import AffineMap
+from stream_pca.errors import StreamPCAError
+from stream_pca.gaps.filler import Filler
+from stream_pca.rows.arrays import Floats, Rows, State, namespace, on_device_of, to_numpy
+from stream_pca.rows.features import Features
+from stream_pca.rows.screening import is_sound, refuse_faults, zero_gaps
+from stream_pca.rows.tables import Names, Table, read_table
+
+ColumnNames = Sequence[str] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Basis:
+    """Immutable, so it is safe to hand to another thread.
+
+    Its methods take the same kinds of input as `StreamingPCA.partial_fit`, and treat gaps as the
+    model does. Under `missing="skip"`, the result for an incomplete row is NaN.
+
+    >>> from stream_pca import StreamingPCA
+    >>> basis = StreamingPCA(1).fit([[0, 0], [3, 4], [6, 8]]).basis
+    >>> basis.components
+    array([[0.6, 0.8]])
+    >>> basis.transform([[6, 8]]), basis.spe([[7, 1]])
+    (array([[5.]]), array([25.]))
+    """
+
+    components: Floats
+    """(k, features), orthonormal."""
+    explained_variance: Floats
+    """(k,), falling. Exactly 0 beyond the rank of the rows, and there the scores are 0 too."""
+    mean: Floats
+    """(features,); zeros under `center=False`."""
+    scale: Floats
+    """(features,); ones unless standardized."""
+    total_variance: float
+    n_samples: int | float
+    """The rows that it stands for, each counted by its sample weight."""
+    freedom: float
+    """What sums of squares were divided by: n - 1 for plain rows."""
+    feature_names: Names | None
+    method: str
+    whiten: bool
+    missing: str
+    rotation: Floats | None = None
+    """(k, k), under `align="rotate"`: the scores' axes are `rotation @ components`."""
+    error_bound: float | None = None
+    """No direction's variance is off by more than this, where the method can tell."""
+    filler: Filler | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Basis, tuple(getattr(self, f.name) for f in fields(self))
+
+    def __repr__(self) -> str:
+        k, width = self.components.shape
+        share = self.explained_variance_ratio.sum()
+        return f"<Basis of {self.n_samples:,} rows: {k} of {width} components, {share:.1%}>"
+
+    def _repr_html_(self) -> str:
+        return summary_html(self)
+
+    def state(self) -> State:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "filler"}
+
+    @property
+    def explained_variance_ratio(self) -> Floats:
+        ratio = self.explained_variance / (max(self.total_variance, self._kept) or 1.0)
+        # Rounding must not let the shares add up to more than the whole.
+        return (
+            ratio * (1 - len(ratio) * 2.0**-52)
+            if ratio.sum() > 1 - 1e-12 and len(ratio) > 1
+            else ratio
+        )
+
+    @property
+    def singular_values(self) -> Floats:
+        return np.sqrt(self.explained_variance * self.freedom)
+
+    @property
+    def noise_variance(self) -> float:
+        """The mean variance of the directions that were not kept."""
+        left = min(math.ceil(self.n_samples), len(self.mean)) - len(self.components)
+        return max(0.0, self.total_variance - self._kept) / left if left > 0 else 0.0
+
+    @property
+    def _kept(self) -> float:
+        return float(self.explained_variance.sum())
+
+    @property
+    def axes(self) -> Floats:
+        """(k, features): the direction that each score measures."""
+        return self._rotated(self.components)
+
+    @property
+    def projection(self) -> Floats:
+        """(features, k), with scores = (X - mean) @ projection."""
+        return np.asarray(self._rotated(self._weighted(-0.5 * self.whiten)) / self.scale).T
+
+    @cached_property
+    def score_names(self) -> Names:
+        return tuple(f"pc{i + 1}" for i in range(len(self.components)))
+
+    def near_ties(self) -> list[tuple[int, int]]:
+        """Neighbours whose variances are too close for their directions to mean much.
+
+        Too close is within the sampling error sqrt(2 / n) of North, Bell, Cahalan and Moeng
+        (1982), held between 2% and 10%.
+        """
+        margin = min(0.1, max(0.02, math.sqrt(2 / self.freedom)))
+        variances = self.explained_variance
+        close = variances[1:] > (1 - margin) * variances[:-1]
+        return [(i, i + 1) for i in np.flatnonzero(close).tolist()]
+
+    def angle_to(self, other: Basis) -> float:
+        """The largest principal angle between the two subspaces, in radians."""
+        if not isinstance(other, Basis):
+            raise StreamPCAError(f"angle_to takes a basis, not {type(other).__name__}")
+        ours, theirs = self._weighted(0), other._weighted(0)
+        if self.feature_names and other.feature_names:
+            every, _ = self.features.joined(other.feature_names)
+            ours = zero_gaps(every.take(ours, self.feature_names))
+            theirs = zero_gaps(every.take(theirs, other.feature_names))
+        elif ours.shape[1] != theirs.shape[1]:
+            raise StreamPCAError(f"the bases have {len(self.mean)} and {len(other.mean)} features")
+        small, large = sorted((axes[axes.any(axis=1)] for axes in (ours, theirs)), key=len)
+        if not len(small):
+            return 0.0
+        # From both the sine and the cosine, since each alone is blind at one end of the range.
+        overlap = small @ large.T
+        sine = np.linalg.norm(small - overlap @ large, 2)
+        return math.atan2(sine, np.linalg.svd(overlap, compute_uv=False)[-1])
+
+    def transform(self, X: Any, *, columns: ColumnNames = None) -> Any:
+        """The scores, (rows, k). A frame gives a frame, and float32 stays float32."""
+        if type(X) is np.ndarray and columns is None:
+            scores = self._scores.quickly(X)
+            if scores is not None:
+                return scores
+        table = self._read(X, columns)
+        return table.answer(self._apply(self._scores, table), self.score_names)
+
+    def inverse_transform(self, scores: Any) -> Any:
+        """The rows that these scores stand for, (rows, features)."""
+        table = read_table(scores, wanted=self.score_names)
+        named = table.names is not None and set(table.names) == set(self.score_names)
+        if table.rows.shape[1] != len(self.components):
+            raise StreamPCAError(
+                f"expected {len(self.components)} scores a row, got {table.rows.shape[1]}"
+            )
+        slots = Features(len(self.components), self.score_names if named else None)
+        values = slots.arrange(table, takes_gaps=False)
+        if not is_sound(values):
+            refuse_faults(values, slots.names, gaps_too=self.missing == "raise")
+        names = self.features.labels
+        return table.answer(self._rows.apply(values, check=False), names)
+
+    def t2(self, X: Any, *, columns: ColumnNames = None) -> Any:
+        """Hotelling's T²: each row's squared distance within the subspace, in standard units."""
+        table = self._read(X, columns)
+        return table.answer(self._apply(self._whitened, table, _sum_of_squares))
+
+    def spe(self, X: Any, *, columns: ColumnNames = None) -> Any:
+        """Each row's squared reconstruction error, in standard units under `standardize`."""
+        table = self._read(X, columns)
+        return table.answer(self._apply(self._residuals, table, _sum_of_squares))
+
+    def contributions(self, X: Any, *, columns: ColumnNames = None) -> Any:
+        """Each feature's part of `spe`, (rows, features)."""
+        table = self._read(X, columns)
+        names = self.features.labels
+        return table.answer(self._apply(self._residuals, table, lambda z: z * z), names)
+
+    def _read(self, X: Any, columns: ColumnNames) -> Table:
+        return read_table(X, columns, self.features.places or None)
+
+    def _apply(
+        self, affine: AffineMap, table: Table, then: Callable[[Rows], Rows] | None = None
+    ) -> Rows:
+        if not table.rows.shape[0] and not table.rows.shape[1]:
+            table = Table(np.empty((0, len(self.mean))))
+        rows = self.features.arrange(table, takes_gaps=self.takes_gaps)
+        result = affine.apply(rows, then)
+        if result is None:
+            refuse_faults(rows, self.feature_names, gaps_too=self.missing == "raise")
+            if self.missing == "zero":
+                rows = zero_gaps(rows)
+            elif self.filler is not None:
+                rows = on_device_of(rows, self.filler.fill(to_numpy(rows)))
+            result = affine.apply(rows, then, check=False)
+        return result
+
+    def _weighted(self, power: float) -> Floats:
+        """Each component times a power of its variance; zeros where that variance is 0."""
+        live = self.explained_variance > 0
+        factors = np.where(live, self.explained_variance, 1.0) ** power * live
+        return np.asarray(self.components * factors[:, None])
+
+    def _rotated(self, axes: Floats) -> Floats:
+        return axes if self.rotation is None else self.rotation @ axes
+
+    @property
+    def takes_gaps(self) -> bool:
+        return self.missing in ("impute", "zero")
+
+    @cached_property
+    def features(self) -> Features:
+        return Features(len(self.mean), self.feature_names)
+
+    @cached_property
+    def _scores(self) -> AffineMap:
+        return AffineMap(self.mean, self.projection)
+
+    @cached_property
+    def _whitened(self) -> AffineMap:
+        return AffineMap(self.mean, (self._weighted(-0.5) / self.scale).T)
+
+    @cached_property
+    def _residuals(self) -> AffineMap:
+        return AffineMap(self.mean, self._weighted(0).T, residual_scale=self.scale)
+
+    @cached_property
+    def _rows(self) -> AffineMap:
+        back = self._rotated(self._weighted(0.5 * self.whiten)) * self.scale
+        return AffineMap(np.zeros(len(back)), back, self.mean)
+
+
+def _sum_of_squares(rows: Rows) -> Rows:
+    return namespace(rows).vecdot(rows, rows)

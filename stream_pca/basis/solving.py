@@ -1,0 +1,108 @@
+"""From a summary to a basis that lines up with the one before."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stream_pca.basis.basis import Basis
+from stream_pca.errors import NotFittedError
+from stream_pca.gaps.filler import Filler
+from stream_pca.options import Options
+from stream_pca.rows.arrays import Floats
+from stream_pca.rows.tables import Names, column_label
+from stream_pca.summaries.protocol import Summary
+
+
+def solve(
+    summary: Summary, options: Options, method: str, names: Names | None, previous: Basis | None
+) -> Basis:
+    """The basis of a summary, which is used up."""
+    moments, wanted = summary.moments, options.n_components
+    tally, width = moments.tally, len(moments.origin)
+    if tally.total_count <= 1 or tally.freedom <= 0:
+        raise too_few_rows(min(tally.total_count, tally.weight))
+    scale = moments.deviations if options.standardize else np.ones(width)
+    total = float((moments.variances(center=options.center) / scale**2).sum())
+    mean = moments.mean if options.center else np.zeros(width)
+    filler = Filler(summary.copy()) if options.missing == "impute" else None
+    k = wanted if isinstance(wanted, int) else width
+    spectrum = summary.solve(min(k, width), center=options.center, scale=scale)
+    if isinstance(wanted, float):
+        enough = np.searchsorted(np.cumsum(spectrum.variances), wanted * total, "right") + 1
+        k = max(1, min(int(enough), int(np.count_nonzero(spectrum.variances))))
+    # Named features may be yet to join, and until then there are more components than features.
+    variances, components = _fitted(spectrum.variances, k), _fitted(spectrum.directions, k, width)
+    before = None
+    if previous is not None and options.align is not None:
+        before = _fitted(previous.components, k, width)
+    components *= _signs(components, before)[:, None]
+    rotation = None
+    if previous is not None and options.align == "rotate":
+        live = int(np.count_nonzero(variances))
+        rotation = np.eye(k)
+        rotation[:live, :live] = _procrustes(components[:live], _fitted(previous.axes, live, width))
+    return Basis(
+        components=components,
+        explained_variance=variances,
+        mean=mean,
+        scale=scale,
+        total_variance=total,
+        n_samples=plain_number(tally.total_count),
+        freedom=tally.freedom,
+        feature_names=names,
+        method=method,
+        whiten=options.whiten,
+        missing=options.missing,
+        rotation=rotation,
+        error_bound=spectrum.error_bound,
+        filler=filler,
+    )
+
+
+def lone_feature_warning(basis: Basis) -> str | None:
+    """What to say if the first component is one feature alone, with nearly all the variance."""
+    share, squares = (
+        basis.explained_variance[0] / (basis.total_variance or 1.0),
+        basis.components[0] ** 2,
+    )
+    if len(squares) < 3 or basis.n_samples < 20 or share <= 0.95 or squares.max() <= 0.99:
+        return None
+    return (
+        f"the first component is {column_label(basis.feature_names, int(squares.argmax()))} alone, "
+        f"with {share:.1%} of the variance; if that is a counter or a clock, leave it out; if it "
+        "only has larger units, standardize"
+    )
+
+
+def too_few_rows(count: float) -> NotFittedError:
+    return NotFittedError(
+        f"there is no variance to estimate yet: the rows that count add up to {count:g}, and it "
+        "takes more than 1"
+    )
+
+
+def plain_number(count: float) -> int | float:
+    return int(count) if float(count).is_integer() else count
+
+
+def _fitted(values: Floats, *shape: int) -> Floats:
+    """A copy, cut or padded with zeros to the shape."""
+    result = np.zeros(shape)
+    common = tuple(slice(min(pair)) for pair in zip(shape, values.shape, strict=True))
+    result[common] = values[common]
+    return result
+
+
+def _signs(components: Floats, before: Floats | None) -> Floats:
+    """Agree with the components before; failing those, make each largest loading positive."""
+    lean = components[np.arange(len(components)), np.abs(components).argmax(axis=1)]
+    if before is not None:
+        agreement = np.vecdot(components, before)
+        lean = np.where(agreement == 0, lean, agreement)
+    return np.where(lean < 0, -1.0, 1.0)
+
+
+def _procrustes(axes: Floats, target: Floats) -> Floats:
+    """The orthogonal R that brings R @ axes nearest to the target (Schönemann, 1966)."""
+    left, _, right = np.linalg.svd(target @ axes.T)
+    return np.asarray(left @ right)

@@ -1,0 +1,121 @@
+"""A result in forms that other programs read: JSON, CSV, .npz and ONNX."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from stream_pca.errors import needs_extra
+from stream_pca.history import History
+from stream_pca_connectors.atomic import atomic_write
+
+if TYPE_CHECKING:
+    from stream_pca.estimator import StreamingPCA
+
+ONNX_OPSET, ONNX_IR = 13, 7
+"""Old enough for any runtime in use; the graph needs nothing newer."""
+
+
+def _arrays(pca: StreamingPCA) -> dict[str, Any]:
+    basis = pca.basis
+    return {
+        "mean": basis.mean,
+        "scale": basis.scale,
+        "explained_variance": basis.explained_variance,
+        "explained_variance_ratio": basis.explained_variance_ratio,
+        "components": basis.components,
+        "projection": basis.projection,
+    }
+
+
+def gaps_by_column(pca: StreamingPCA) -> dict[str, int]:
+    """Missing cells in the columns that have any, the most first."""
+    counts = zip(pca.features.labels if pca.features else (), pca.gap_counts_.tolist(), strict=True)
+    return {name: count for name, count in sorted(counts, key=lambda pair: -pair[1]) if count}
+
+
+def result_json(pca: StreamingPCA, history: History) -> bytes:
+    """The object that `--json` prints, `latest.json` holds and `--publish` sends."""
+    basis = pca.basis
+    result = {
+        "features": basis.features.labels,
+        "rows": int(pca.n_rows_seen_),
+        "skipped_rows": int(pca.n_skipped_rows_),
+        "age_rows": history.age,
+        "bad_messages": history.set_aside,
+        "n_samples": float(basis.n_samples),
+        "gaps": gaps_by_column(pca),
+        "left_out": history.left_out,
+        "options": pca.options.as_json(),
+        "method": basis.method,
+        "error_bound": None if basis.error_bound is None else float(basis.error_bound),
+        "near_ties": [[int(first), int(second)] for first, second in basis.near_ties()],
+        "total_variance": float(basis.total_variance),
+        "noise_variance": float(basis.noise_variance),
+        **{name: array.tolist() for name, array in _arrays(pca).items()},
+    }
+    return msgspec.json.encode(result) + b"\n"
+
+
+def write_json(pca: StreamingPCA, history: History, path: Path) -> None:
+    with atomic_write(path) as file:
+        file.write(result_json(pca, history))
+
+
+def write_npz(pca: StreamingPCA, path: Path) -> None:
+    with atomic_write(path) as file:
+        np.savez(file, features=np.array(pca.basis.features.labels), **_arrays(pca))
+
+
+def write_loadings(pca: StreamingPCA, path: Path) -> None:
+    """A row for each feature and a column for each component."""
+    import polars as pl
+
+    from stream_pca_connectors.sinks.text import CsvWriter
+
+    table = pl.DataFrame(pca.basis.components, list(pca.basis.score_names), orient="col")
+    with atomic_write(path) as file:
+        CsvWriter(file).write(
+            table.insert_column(0, pl.Series("feature", pca.basis.features.labels))
+        )
+
+
+def write_onnx(pca: StreamingPCA, path: Path, dtype: str = "float32") -> None:
+    """`scores = (rows - mean) @ projection`, for complete rows in the model's column order."""
+    with needs_extra("onnx"):
+        from onnx import helper, numpy_helper
+
+    basis = pca.basis
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    features, components = basis.projection.shape
+    mean = basis.mean.astype(dtype)
+    # What rounding took from the mean is given back after the product, where it is not small.
+    constants = {
+        "mean": mean,
+        "projection": basis.projection,
+        "rounding": (mean - basis.mean) @ basis.projection,
+    }
+    graph = helper.make_graph(
+        [
+            helper.make_node("Sub", ["rows", "mean"], ["centred"]),
+            helper.make_node("Gemm", ["centred", "projection", "rounding"], ["scores"]),
+        ],
+        "stream-pca",
+        [helper.make_tensor_value_info("rows", kind, ["n", features])],
+        [helper.make_tensor_value_info("scores", kind, ["n", components])],
+        [numpy_helper.from_array(array.astype(dtype), name) for name, array in constants.items()],
+    )
+    model = helper.make_model(
+        graph,
+        producer_name="stream-pca",
+        ir_version=ONNX_IR,
+        opset_imports=[helper.make_opsetid("", ONNX_OPSET)],
+    )
+    helper.set_model_props(
+        model, {"features": msgspec.json.encode(pca.basis.features.labels).decode()}
+    )
+    with atomic_write(path) as file:
+        file.write(model.SerializeToString())

@@ -1,0 +1,1 @@
+"""Filling gaps, and keeping spikes out of the model that fills them."""

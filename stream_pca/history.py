@@ -1,0 +1,85 @@
+"""Where a model's rows came from: what a snapshot holds beside the model."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stream_pca_connectors.protocol import Position
+
+if TYPE_CHECKING:
+    from stream_pca.estimator import StreamingPCA
+
+
+@dataclass(frozen=True)
+class History:
+    """Stored as a snapshot's `extra`. A model saved from Python has an empty one."""
+
+    position: Position | None = None
+    """Where the source stood. Every row before it is in the model, and no row after it."""
+    earlier: list[Position] = field(default_factory=list)
+    """The positions of the models that this one was started from or merged from."""
+    lineage: list[str] = field(default_factory=list)
+    """A mark for each run that gave rows. Two models that share one share rows."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The options that decide which numbers are read."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    set_aside: int = 0
+    age: int = 0
+    """The rows that were skipped after the last one that was learned."""
+
+    @classmethod
+    def from_extra(cls, extra: Mapping[str, Any] | None) -> History:
+        stored = extra or {}
+        return cls(**{item.name: stored[item.name] for item in fields(cls) if item.name in stored})
+
+    def added_to(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """A snapshot of a job's state and this history."""
+        return {**state, "extra": {**state.get("extra", {}), **vars(self)}}
+
+    @property
+    def positions(self) -> list[Position]:
+        return [*self.earlier, *([self.position] if self.position else [])]
+
+
+def load_model(path: str | os.PathLike[str]) -> tuple[StreamingPCA, History]:
+    """A snapshot, or the newest in a folder, with its history."""
+    from stream_pca.estimator import load_with_extra
+
+    pca, extra = load_with_extra(path)
+    return pca, History.from_extra(extra)
+
+
+def lineage_of(path: Path, history: History) -> list[str]:
+    """A model saved from Python has no marks, so its bytes stand in for one."""
+    if history.lineage or path.is_dir():
+        return history.lineage or [str(path.resolve())]
+    with path.open("rb") as file:
+        return [hashlib.file_digest(file, "sha256").hexdigest()[:16]]
+
+
+def changed_setting(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:
+    """How a run would read other numbers than the run before it, if it would."""
+    for name in sorted(saved.keys() | wanted.keys()):
+        before, now = saved.get(name), wanted.get(name)
+        if name == "na" and _only_adds_words(before or [], now or []):
+            continue
+        if before != now:
+            return f"--{name.replace('_', '-')} was {_shown(before)} and is now {_shown(now)}"
+    return None
+
+
+def _only_adds_words(before: list[str], now: list[str]) -> bool:
+    """A word was never learned as a number, so calling it missing changes no earlier row."""
+    added = {*now} - {*before}
+    return {*before} <= {*now} and not any(letter.isdigit() for code in added for letter in code)
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return "not given"
+    return f'"{",".join(map(str, value)) if isinstance(value, list) else value}"'

@@ -1,0 +1,143 @@
+"""Feeding a source's batches to a model."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stream_pca.errors import NotFittedError, OptionError, OptionsChangedError, StreamPCAError
+from stream_pca.estimator import StreamingPCA
+from stream_pca.history import History
+from stream_pca.jobs.conforming import Conformer
+from stream_pca.jobs.protocol import Job
+from stream_pca.rows.arrays import State
+from stream_pca.rows.features import Features, columns_named
+from stream_pca.rows.screening import count_gaps
+from stream_pca_connectors.protocol import Batch
+from stream_pca_connectors.selection import Demand
+from stream_pca_connectors.wording import listed, quoted
+
+if TYPE_CHECKING:
+    from stream_pca.basis.basis import Basis
+
+log = logging.getLogger(__name__)
+
+STALE_ROWS = 20
+"""So many skipped rows in succession draw a warning. After that, it takes twice as many."""
+_ADVICE = "--missing impute (fill them from the model), --missing zero"
+
+
+class Learning(Job):
+    """With `protective`, a result that rests on a minority of the rows is refused.
+
+    `features` are those that the model is to have, if others have learned the first rows.
+    """
+
+    def __init__(
+        self, pca: StreamingPCA, *, protective: bool = False, features: Features | None = None
+    ) -> None:
+        self.pca, self._protective, self._features = pca, protective, features
+        self._conformer = Conformer(takes_gaps=pca.options.takes_gaps, checks=bool(pca.features))
+        self._age, self._stale_at = 0, STALE_ROWS
+
+    def demand(self) -> Demand:
+        options, features = self.pca.options, self.pca.features
+        known = (features and features.names) or ()
+        return Demand(known=known, grow=options.takes_gaps, ordered=options.order_matters)
+
+    def step(self, batch: Batch) -> None:
+        pca, batch = self.pca, self._conformed(batch)
+        skipped = pca.n_skipped_rows_
+        pca.partial_fit(batch.values, **self._keywords(batch))
+        if pca.n_skipped_rows_ == skipped:
+            self._age = 0
+        else:
+            self._grow_older(batch)
+
+    def _conformed(self, batch: Batch) -> Batch:
+        features = self.pca.features or self._features
+        room = self.pca.options.room(features.width) if features else 0
+        return self._conformer.conform(batch, features, room)
+
+    def _keywords(self, batch: Batch, *, learns: bool = True) -> dict[str, Any]:
+        timed = learns and self.pca.options.timed
+        if timed and batch.times is None:
+            raise OptionError(
+                "a half-life or window in time needs each row's time; name it with --time-column"
+            )
+        times = batch.times if timed else None
+        return {"sample_weight": batch.weights, "times": times, "columns": batch.columns}
+
+    def _grow_older(self, batch: Batch) -> None:
+        """Count the rows that were skipped after the last one that was learned."""
+        if count_gaps(batch[-1:].values)[0][0]:
+            complete = np.flatnonzero(~count_gaps(batch.values)[0])
+            self._age = (
+                len(batch) - 1 - int(complete[-1]) if len(complete) else self._age + len(batch)
+            )
+        else:
+            self._age = 0
+        if (
+            self._age >= self._stale_at
+            and (features := self.pca.features)
+            and self.pca.n_rows_seen_
+        ):
+            self._stale_at = 2 * self._age
+            gaps = count_gaps(batch[-self._age :].values)[1]
+            silent = [features.labels[place] for place in np.flatnonzero(gaps == gaps.max())]
+            log.warning(
+                "the result is out of date: the last %s rows were all skipped, for gaps in %s. To "
+                "learn such rows, choose %s or --exclude",
+                f"{self._age:,}",
+                columns_named(silent),
+                _ADVICE,
+            )
+
+    def progress(self) -> dict[str, Any]:
+        pca = self.pca
+        return {"rows": pca.n_rows_seen_, "skipped_rows": pca.n_skipped_rows_, "age": self._age}
+
+    def state(self) -> State:
+        return self.pca.state()
+
+    def restore(self, state: State) -> None:
+        if "model" not in state:
+            raise StreamPCAError("it holds no model")
+        saved, history = StreamingPCA.from_state(state), History.from_extra(state["extra"])
+        if cause := saved.options.difference(self.pca.options):
+            raise OptionsChangedError(cause)
+        self.pca.replace_with(saved)
+        self._conformer = Conformer(takes_gaps=saved.options.takes_gaps, checks=False)
+        self._conformer.left_out |= history.left_out
+        self._age = history.age
+
+    def annotate(self, history: History) -> History:
+        left_out = history.left_out | self._conformer.left_out
+        return replace(history, left_out=left_out, age=self._age)
+
+    def objection(self) -> str | None:
+        skipped, learned = self.pca.n_skipped_rows_, self.pca.n_rows_seen_
+        if not self._protective or skipped <= learned:
+            return None
+        from stream_pca.export import gaps_by_column
+
+        gaps = (f"{quoted(name)} ({count:,})" for name, count in gaps_by_column(self.pca).items())
+        return (
+            f"{skipped:,} of {skipped + learned:,} rows are incomplete, and skipping them would "
+            f"leave {learned:,}. The gaps are in {listed(gaps, 12)}. Choose {_ADVICE}, or "
+            "--missing skip (use the complete rows anyway), or leave columns out with --exclude"
+        )
+
+    def basis(self, *, glimpse: bool = False) -> Basis | None:
+        with suppress(NotFittedError):  # reading a basis decides how the next one is aligned
+            return (self.pca.copy() if glimpse else self.pca).basis
+        return None
+
+    def result(self, history: History) -> bytes:
+        from stream_pca.export import result_json
+
+        return result_json(self.pca, history)

@@ -1,0 +1,80 @@
+"""What every job provides, and how batches reach one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from stream_pca.errors import RowError, StreamPCAError
+from stream_pca.history import History
+from stream_pca.rows.arrays import State
+from stream_pca_connectors.protocol import Batch, Source
+from stream_pca_connectors.selection import Demand
+
+if TYPE_CHECKING:
+    from stream_pca.basis.basis import Basis
+
+
+class Job(Protocol):
+    """Only the first two are a must. A job need not have a model."""
+
+    def step(self, batch: Batch) -> None:
+        """Use one or more rows, or raise `RowError` and change nothing."""
+
+    def progress(self) -> dict[str, Any]:
+        """The fields of `Progress` that it can fill: `rows`, at least."""
+
+    most_rows: int | None = None
+    """The largest batch to read, for work whose output is far wider than its input."""
+
+    def demand(self) -> Demand:
+        return Demand()
+
+    def flush(self) -> None:
+        """Make any output durable. Called at each tick, before the snapshot."""
+        return
+
+    def state(self) -> State:
+        """Its part of a snapshot. The run adds its history under `extra`."""
+        return {}
+
+    def restore(self, state: State) -> None:
+        """Go on from a snapshot, or raise a `StreamPCAError` that says why it cannot."""
+        raise StreamPCAError("this kind of work cannot be resumed")
+
+    def annotate(self, history: History) -> History:
+        """The source's history, with what the job knows of the rows."""
+        return history
+
+    def objection(self) -> str | None:
+        """Why the result so far should not be given out, if it should not."""
+        return None
+
+    def basis(self, *, glimpse: bool = False) -> Basis | None:
+        """The current result, if there is one. A `glimpse` has no bearing on later ones."""
+        return None
+
+    def result(self, history: History) -> bytes | None:
+        """The result as JSON, to export and to publish."""
+        return None
+
+
+def feed(job: Job, source: Source, batch: Batch) -> None:
+    """Step on a batch. Rows that are refused go back to the source, and the rest are used."""
+    rest, kept = batch, None
+    while len(rest):
+        try:
+            return job.step(rest)
+        except RowError as error:
+            kept = np.arange(len(batch)) if kept is None else kept
+            faults = {int(kept[row]): reason for row, reason in error.faults.items()}
+        kept = np.setdiff1d(kept, [*faults, *source.reject(batch, faults)])
+        rest = batch[kept]
+    return None
+
+
+def feed_all(job: Job, source: Source) -> None:
+    """Read a source to its end, with no ticks."""
+    while (batch := source.read()) is not None:
+        feed(job, source, batch)

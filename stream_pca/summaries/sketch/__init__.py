@@ -1,0 +1,1 @@
+"""The wide methods, and what they share."""

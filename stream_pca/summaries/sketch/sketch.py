@@ -1,0 +1,218 @@
+"""What the wide methods share: a few rows whose scatter stands for that of all the rows."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Self
+
+import numpy as np
+
+from stream_pca.options import Options
+from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, take_columns
+from stream_pca.summaries.moments import Moments
+from stream_pca.summaries.protocol import Spectrum
+from stream_pca.summaries.sketch.increment import Increment, of_block, of_sketch
+from stream_pca.summaries.sketch.pending import Pending
+from stream_pca.summaries.sketch.stacks import Stack, new_stack
+from stream_pca.summaries.sketch.truncation import Goal
+from stream_pca.summaries.weights import Tally, Weights
+
+
+class Sketch(ABC):
+    """The sketch is centred and in the features' own units. It is replaced, never changed.
+
+    A method says how large the sketch and the blocks are, and how a block is folded in.
+    """
+
+    def __init__(self, n_features: int, options: Options) -> None:
+        assert isinstance(options.n_components, int)
+        self._options, self._k = options, options.n_components
+        self._moments = Moments.empty(n_features, full=False)  # without the pending rows
+        self._tally = Tally()  # with them
+        self._sketch = np.zeros((0, n_features))
+        self._fade = 1.0
+        """A factor on the sketch's scatter, not yet applied."""
+        self._blocks = 0
+        self._shares = np.zeros(0)
+        """Each row's share of the total scatter after the last block, falling."""
+        self._size_for(n_features)
+
+    @staticmethod
+    @abstractmethod
+    def sizes(n_features: int, k: int) -> tuple[int, int]:
+        """(rows of the sketch, rows of a dense block)"""
+
+    @abstractmethod
+    def _reduce(self, stack: Stack, new: Increment) -> Floats:
+        """The next sketch, in the units of the stack."""
+
+    @abstractmethod
+    def _tolerates_float32(self) -> bool:
+        """Whether the next block may be multiplied in it."""
+
+    def _size_for(self, n_features: int) -> None:
+        self._rank, dense_rows = self.sizes(n_features, self._k)
+        sparse_rows = max(dense_rows, _sparse_rows(n_features))
+        self._pending = Pending(dense_rows, sparse_rows, max(1 << 18, self._rank * n_features))
+
+    @classmethod
+    def footprint(cls, n_features: int, options: Options) -> int:
+        assert isinstance(options.n_components, int)
+        rank, block = cls.sizes(n_features, options.n_components)
+        # A read copies the pending rows, and at worst factors a float64 stack of them.
+        dense = n_features * (5 * block + 7 * rank + 32) + 6 * (rank + block) ** 2
+        return 8 * max(dense, 14 * rank * (n_features + _sparse_rows(n_features)))
+
+    @staticmethod
+    def block_rows(rows: Rows, options: Options) -> int:
+        # Blocks are gathered here. This only spares single rows the cost of a call.
+        return 1024 if is_sparse(rows) else max(8, (1 << 17) // int(rows.shape[1]))
+
+    @property
+    def moments(self) -> Moments:
+        """Asking for them ends the block, which is why results are read from a copy."""
+        self._end_block()
+        self._moments.tally = self._tally
+        return self._moments
+
+    def update(self, rows: Rows, weights: Weights) -> None:
+        if not self._pending.suits(rows):
+            self._end_block()
+        start, n_rows = 0, rows.shape[0]
+        while start < n_rows:
+            if stop := self._pending.needless_until(rows, start):
+                roots = weights.roots
+                self._learn(rows[start:stop], None if roots is None else roots[start:stop])
+            else:
+                stop = self._pending.take(rows, weights.roots, start)
+                if self._pending.full:
+                    self._end_block()
+            start = stop
+        self._tally = self._tally.plus(weights.tally)
+
+    def offer(self, rows: Rows) -> bool:
+        return False
+
+    def _end_block(self) -> None:
+        if self._pending.size:
+            self._learn(*self._pending.contents())
+            self._pending.clear()
+
+    def _learn(self, rows: Rows, roots: Floats | None) -> None:
+        if roots is None or roots @ roots > 0:
+            room = len(self._sketch) if self._tolerates_float32() else None
+            standardize = self._options.standardize
+            self._fold(of_block(rows, roots, self._moments, standardize=standardize, room=room))
+
+    def _faded(self) -> Floats:
+        if self._fade == 1:
+            return self._sketch
+        return np.asarray(np.multiply(self._sketch, self._fade**0.5, dtype=FLOAT64))
+
+    def _fold(self, new: Increment) -> None:
+        sketch = self._faded() if new.factors is None else self._faded() * new.factors
+        if new.narrow is None:
+            sketch = _living(sketch.astype(FLOAT64, copy=False), new.total)[0]
+        sketch, sizes = _living(self._reduce(new_stack(sketch, new), new), new.total)
+        self._shares = sizes.astype(FLOAT64) / new.total
+        if new.units is not None:
+            sketch *= new.units
+        self._sketch, self._fade = sketch, 1.0
+        self._moments, self._blocks = new.after, self._blocks + 1
+
+    def _share(self, place: int) -> float:
+        """Of the row in this place, counted from 1, or of the last that the sketch can have."""
+        index = min(place, self._rank) - 1
+        return float(self._shares[index]) if index < len(self._shares) else 0.0
+
+    def _goal(self, new: Increment) -> Goal:
+        return Goal(self._k, self._rank, new.energy, self._share(self._k) * new.usual)
+
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng([self._options.random_state or 0, self._blocks])
+
+    def merge(self, other: Self) -> None:
+        other = other.copy()
+        ours, theirs = self.moments, other.moments
+        if theirs.tally.weight:
+            standardize = self._options.standardize
+            self._fold(of_sketch(other._faded(), theirs, ours, standardize=standardize))
+        self._tally = self._tally.plus(other._tally)
+
+    def scale(self, factor: float) -> None:
+        self._moments.scale(factor)
+        self._pending.scale(factor)
+        self._tally, self._fade = self._tally.scaled(factor), self._fade * factor
+
+    def rearrange(self, source: Indices) -> None:
+        self.moments.rearrange(source)
+        self._sketch = take_columns(self._sketch, source)
+        self._size_for(len(source))
+
+    def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
+        moments, width = self.moments, len(scale)
+        rows = self._sketch * (self._fade**0.5 * (moments.squares > 0) / scale)
+        if not center:
+            rows = np.vstack([rows, moments.tally.weight**0.5 * moments.mean / scale])
+        k = min(k or max(self._k, len(rows)), width)
+        values, directions = _right_pairs(rows, k)
+        spread = moments.variances(center=center) / scale**2
+        rounding = (64 * moments.epsilon) ** 2 * width * (directions**2 @ spread)
+        variances = values / moments.tally.freedom
+        variances[variances <= np.minimum(rounding, 1e-9 * variances[0])] = 0.0
+        falling = np.argsort(-variances, kind="stable")
+        return Spectrum(variances[falling], directions[falling])
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin._moments, twin._pending = self._moments.copy(), self._pending.copy()
+        return twin
+
+    def state(self) -> State:
+        return {
+            "moments": self._moments.state(),
+            "tally": self._tally._asdict(),
+            "sketch": self._sketch,
+            "fade": self._fade,
+            "blocks": self._blocks,
+            "shares": self._shares,
+            "pending": self._pending.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        self._moments, self._tally = Moments.from_state(state["moments"]), Tally(**state["tally"])
+        self._sketch, self._fade, self._blocks = state["sketch"], state["fade"], state["blocks"]
+        self._shares = state["shares"]
+        if self._sketch.shape[1:] != self._moments.origin.shape:
+            raise TypeError("the sketch and the moments differ in shape")
+        self._pending.restore(state["pending"], self._sketch.shape[1])
+
+
+def _sparse_rows(n_features: int) -> int:
+    """Enough rows to repay the passes over a sketch of this width."""
+    return min(max(4096, n_features // 4), 1 << 17)
+
+
+def _living(rows: Floats, total: float) -> tuple[Floats, Floats]:
+    """(the rows that are more than rounding, their squared lengths in falling order)"""
+    sizes = np.einsum("ij,ij->i", rows, rows)
+    live = sizes > np.float64(1e-30 * total)
+    return rows if live.all() else rows[live], np.sort(sizes[live])[::-1]
+
+
+def _right_pairs(rows: Floats, k: int) -> tuple[Floats, Floats]:
+    """(the top k squared singular values, their right vectors as orthonormal rows)"""
+    if len(rows) >= k:
+        values, vectors = np.linalg.eigh(rows @ rows.T)
+        values, vectors = values[::-1][:k], vectors[:, ::-1][:, :k]
+        if values[-1] > 1e-5 * values[0]:
+            return values, (vectors / np.sqrt(values)).T @ rows
+    # Features in falling order of size keep the small values accurate.
+    order = np.argsort(-np.vecdot(rows.T, rows.T), kind="stable")
+    padded = np.zeros((max(k, len(rows)), rows.shape[1]))
+    padded[: len(rows)] = rows[:, order]
+    vectors, singular, _ = np.linalg.svd(padded.T, full_matrices=False)
+    directions = np.empty((k, rows.shape[1]))
+    directions[:, order] = vectors.T[:k]
+    return np.where(singular > 1e-14 * singular[0], singular, 0.0)[:k] ** 2, directions

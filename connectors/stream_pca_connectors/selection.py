@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import pairwise
 
@@ -103,6 +103,8 @@ class Selection(Demand):
     )
     time_column: str | None = option(None, "NAME", "The column of ISO dates or epoch numbers.")
     weight_column: str | None = option(None, "NAME", "The column of row weights.")
+    declined: Mapping[str, str] = field(default_factory=dict)
+    """The columns that earlier tables of the source left out for good, and why."""
 
     @property
     def roles(self) -> list[str]:
@@ -134,7 +136,9 @@ class Selection(Demand):
         left_out, empty = {}, set()
         for name, kind in kinds.items():
             holds = _REASONS.get(kind)
-            if name == self.time_column:
+            if name in self.declined:
+                left_out[name] = self.declined[name]
+            elif name == self.time_column:
                 left_out[name] = "the time column"
             elif name == self.weight_column:
                 left_out[name] = "the weight column"

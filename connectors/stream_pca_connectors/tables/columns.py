@@ -99,9 +99,14 @@ class Columns:
     def decoder(self) -> RecordDecoder:
         assert self._new_decoder
         # A field that most of the first records lack is a column with gaps, as in any table.
-        decoder = self._new_decoder(replace(self.selection, grow=True))
+        selection = self.selection if self._decoder_state else self._chosen_so_far()
+        decoder = self._new_decoder(replace(selection, grow=True))
         decoder.restore(self._decoder_state)
         return decoder
+
+    def _chosen_so_far(self) -> Selection:
+        declined = {name: why for name, why in self.left_out.items() if name not in self.empty}
+        return replace(self.selection, known=self.selection.known + self.used, declined=declined)
 
     def wanted(self, names: Iterable[str]) -> set[str]:
         """Those that would be used if they held numbers."""
@@ -121,7 +126,7 @@ class Columns:
         if not first and (lost := [name for name in self.selection.roles if name not in kinds]):
             raise SourceError(f"{label}: it has no column {quoted(lost[0])}")
         try:
-            pick = self.selection.pick(kinds, sample, complete=first)
+            pick = self._chosen_so_far().pick(kinds, sample, complete=first)
         except SourceError as error:
             raise SourceError(f"{label}: {error}") from None
         if first and not pick.used:
@@ -136,10 +141,7 @@ class Columns:
                 raise SourceError(f"{label}: it has none of the earlier columns ({names})")
             if not quiet:
                 log.warning("%s has no column %s, so its rows have gaps there", label, names)
-        declined = self.left_out.keys() - self.empty
-        left_out = {name: why for name, why in pick.left_out.items() if name not in declined}
-        used = tuple(name for name in pick.used if name not in declined)
-        self._join(label, Pick(used, left_out, pick.empty - declined))
+        self._join(label, pick)
         if first:
             self._point_out(label, sample)
         return tuple(name for name in self.used if name in kinds) if absent else self.used

@@ -1,0 +1,255 @@
+"""Every way for a table to reach a model. A route takes a case and a folder, and gives the model.
+
+It gives None where it cannot hold the table at all, as a matrix cannot hold a word.
+"""
+
+import csv
+import gzip
+import io
+import json
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+
+import dask.array as da
+import dask.dataframe as dd
+import fastavro
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+from click.testing import CliRunner
+from scipy import sparse
+
+from stream_pca import dask, load, subscribe
+from stream_pca.cli import commands
+from stream_pca_connectors.options import flag
+from tests.files import formats
+
+
+def subscribed(case, source, **more):
+    pca = case.model()
+    for _ in subscribe(source, pca, every=case.cuts[-1] + 50, follow=False, **case.reading, **more):
+        pass
+    return pca
+
+
+def pandas(case):
+    return pd.DataFrame(case.cells)
+
+
+def arrow(case):
+    """A column that holds a word is text throughout, as any library would save it."""
+    columns = case.cells.items()
+    return pa.table(
+        {name: [*map(str, cells)] if "off" in cells else cells for name, cells in columns}
+    )
+
+
+def structured(case):
+    table = arrow(case).to_pandas()
+    columns = [
+        np.asarray(table[name].tolist() if table[name].dtype.kind == "O" else table[name])
+        for name in table
+    ]
+    return np.rec.fromarrays(columns, names=list(table))
+
+
+def plain(value):
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def csv_lines(rows, delimiter=","):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([map(plain, row) for row in rows])
+    return text.getvalue()
+
+
+def as_csv(case, rows=slice(None), delimiter=","):
+    return csv_lines([case.cells, *(record.values() for record in case.records()[rows])], delimiter)
+
+
+def json_lines(case):
+    return [json.dumps(record, default=plain) for record in case.records()]
+
+
+def numeric(case, names=None):
+    """(the case without what an array cannot hold, its array). Without `names`, by position."""
+    cells = {**case.cells, **({} if case.times is None else {"when": case.times.tolist()})}
+    kept = [*case.features, *(name for name in ("junk", "when", "w") if name in cells)]
+    if names:
+        kept = [name for name in cells if name in kept or name in ("id", "step", "timestamp")]
+    if any("off" in cells[name] for name in kept):
+        return None, None
+    known = {name: name if names else f"column_{place + 1}" for place, name in enumerate(kept)}
+    reading = {}
+    for option, value in case.reading.items():
+        if option == "na":
+            column, _, code = str(value[0]).rpartition("=")
+            reading[option] = [f"{known[column]}={code}" if column else code]
+        else:
+            reading[option] = known[value] if isinstance(value, str) else [*map(known.get, value)]
+    cells = {known[name]: cells[name] for name in kept}
+    return replace(case, reading=reading, cells=cells), np.array([*cells.values()], float).T
+
+
+def of_array(route):
+    def unnamed(case, folder):
+        case, matrix = numeric(case)
+        return case and route(case, matrix, folder)
+
+    return unnamed
+
+
+def in_file(name, write):
+    def route(case, folder):
+        write(case, folder / name)
+        return subscribed(case, folder / name)
+
+    return route
+
+
+def array_in_file(name, write):
+    def route(case, matrix, folder):
+        write(folder / name, matrix)
+        return subscribed(case, folder / name)
+
+    return of_array(route)
+
+
+def in_files(case, folder):
+    """A piece in each file, of three formats in turn, after a first that shows the columns."""
+    for index, rows in enumerate([slice(30), slice(30, 33), slice(33, 37), slice(37, None)]):
+        if index % 3 == 0:
+            (folder / f"{index}.csv").write_text(as_csv(case, rows))
+        elif index % 3 == 1:
+            pq.write_table(arrow(case)[rows], folder / f"{index}.parquet")
+        else:
+            (folder / f"{index}.jsonl").write_text("\n".join(json_lines(case)[rows]))
+    return folder
+
+
+def command(case, folder):
+    (folder / "a.csv").write_text(as_csv(case))
+    arguments = ["fit", folder / "a.csv", "-o", folder / "model.npz"]
+    for name, value in (case.options | case.reading).items():
+        if isinstance(value, bool):
+            arguments += [flag(name)] if value else ["--no-center"] * (name == "center")
+        else:
+            for item in value if isinstance(value, list) else [value]:
+                arguments.append(f"{flag(name)}={item}")
+    result = CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.stderr
+    return load(folder / "model.npz")
+
+
+def on_dask(case, data, **keywords):
+    """Workers' rows have no common order, and each fills gaps from its own rows."""
+    pca = case.model()
+    if pca.options.order_matters or (pca.options.missing == "impute" and np.isnan(case.rows).any()):
+        return None
+    return dask.fit(data, pca, scheduler="sync", **(keywords or case.reading))
+
+
+def dask_csv(case, folder):
+    (folder / "a.csv").write_text(as_csv(case))
+    return on_dask(case, folder / "a.csv")
+
+
+def pieces_of(make):
+    return lambda case, _: subscribed(case, map(make(case).__getitem__, case.pieces()))
+
+
+IN_MEMORY = {
+    "array": of_array(lambda case, matrix, _: subscribed(case, matrix)),
+    "arrays": of_array(lambda case, matrix, _: subscribed(case, iter(np.split(matrix, case.cuts)))),
+    "sparse": of_array(lambda case, matrix, _: subscribed(case, sparse.csr_array(matrix))),
+    "structured array": lambda case, _: subscribed(case, structured(case)),
+    "pandas": lambda case, _: subscribed(case, pandas(case)),
+    "polars": lambda case, _: subscribed(case, pl.DataFrame(arrow(case))),
+    "arrow": lambda case, _: subscribed(case, arrow(case)),
+    "pandas frames": pieces_of(pandas),
+    "polars frames": pieces_of(lambda case: pl.DataFrame(arrow(case))),
+    "arrow tables": pieces_of(arrow),
+    "dicts": lambda case, _: subscribed(case, case.records()),
+    "one dict at a time": lambda case, _: subscribed(case, iter(case.records())),
+    "lists of dicts": pieces_of(lambda case: case.records()),
+    "pandas rows": lambda case, _: subscribed(
+        case, (row for _, row in pandas(case).astype(object).iterrows())
+    ),
+}
+FILES = {
+    "csv": in_file("a.csv", lambda case, path: path.write_text(as_csv(case))),
+    "tsv.gz": in_file(
+        "a.gz",
+        lambda case, path: path.write_bytes(gzip.compress(as_csv(case, delimiter="\t").encode())),
+    ),
+    "jsonl": in_file("a.jsonl", lambda case, path: path.write_text("\n".join(json_lines(case)))),
+    "json": in_file(
+        "a.json", lambda case, path: path.write_text(f"[{','.join(json_lines(case))}]")
+    ),
+    "parquet": in_file("a.parquet", lambda case, path: pq.write_table(arrow(case), path)),
+    "feather": in_file("a.feather", lambda case, path: pa.feather.write_feather(arrow(case), path)),
+    "xlsx": in_file(
+        "a.xlsx",
+        lambda case, path: formats.workbook(
+            path, [[*case.cells], *map(list, zip(*case.cells.values(), strict=True))]
+        ),
+    ),
+    "structured npy": in_file("a.npy", lambda case, path: np.save(path, structured(case))),
+    "npy": array_in_file("a.npy", np.save),
+    "libsvm": array_in_file("a.svm", lambda path, matrix: path.write_text(formats.libsvm(matrix))),
+    "mixed files": lambda case, folder: subscribed(case, in_files(case, folder)),
+    "command": command,
+}
+DASK = {
+    "dask array": lambda case, _: on_dask(
+        case, da.from_array(case.rows, 25), sample_weight=case.weights, times=case.times
+    ),
+    "dask frame": lambda case, _: on_dask(case, dd.from_pandas(arrow(case).to_pandas(), 2)),
+    "dask parts of a file": dask_csv,
+    "dask files": lambda case, folder: on_dask(case, in_files(case, folder)),
+}
+
+
+def produced(broker, messages, partitions=1):
+    topic = broker.create_topic(partitions)
+    broker.produce(topic, [m if isinstance(m, bytes) else m.encode() for m in messages])
+    return broker.url(topic)
+
+
+def csv_topic(broker, case, _):
+    url = produced(broker, [csv_lines([record.values()]) for record in case.records()])
+    return subscribed(case, url, message_format="csv", message_fields=list(case.cells))
+
+
+def raw_topic(broker, case, _):
+    case, matrix = numeric(case, names=True)
+    if case is None or ("ok" in case.cells and "columns" not in case.reading):
+        return None
+    url = produced(broker, [part.tobytes() for part in np.split(matrix, case.cuts)])
+    return subscribed(case, url, message_format="float64", message_fields=list(case.cells))
+
+
+def avro_topic(broker, case, folder):
+    anything = ["null", "boolean", "long", "double", "string"]
+    fields = [{"name": name, "type": anything} for name in case.cells]
+    schema, messages = {"type": "record", "name": "Row", "fields": fields}, []
+    (folder / "row.avsc").write_text(json.dumps(schema))
+    for line in json_lines(case):
+        fastavro.schemaless_writer(message := io.BytesIO(), schema, json.loads(line))
+        messages.append(message.getvalue())
+    return subscribed(case, produced(broker, messages), avro_schema=str(folder / "row.avsc"))
+
+
+def topics(broker):
+    routes = {
+        "json topic": lambda broker, case, _: subscribed(case, produced(broker, json_lines(case))),
+        "csv topic": csv_topic,
+        "float64 topic": raw_topic,
+        "avro topic": avro_topic,
+        "dask topic": lambda broker, case, _: on_dask(case, produced(broker, json_lines(case))),
+    }
+    return {name: partial(route, broker) for name, route in routes.items()}

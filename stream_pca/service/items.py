@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from stream_pca.errors import StreamPCAError
 from stream_pca.rows.arrays import on_device, to_numpy
 from stream_pca.rows.tables import has_labels, read_table
 from stream_pca_connectors.protocol import Batch, SourceError
-from stream_pca_connectors.selection import Kind, Selection
+from stream_pca_connectors.selection import SAMPLE_ROWS, Kind, Selection
 from stream_pca_connectors.tables.columns import Columns
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from stream_pca_connectors.tables.arrow import TablePlan
 
 Locate = Callable[[int], str]
+IDLE = Batch(np.empty((0, 0)), None)
 
 
 def as_records(item: Any) -> list[Any] | None:
@@ -30,8 +33,8 @@ def as_records(item: Any) -> list[Any] | None:
 
 def is_frame(item: Any) -> bool:
     """Whether it has named columns. pandas numbers those that it has no names for."""
-    if hasattr(item, "iloc"):
-        return item.ndim == 2 and not (0 in item.columns[:1] and item.columns.dtype.kind == "i")
+    if hasattr(type(item), "iloc"):
+        return item.ndim == 2 and not (item.columns.dtype.kind == "i" and 0 in item.columns[:1])
     if getattr(getattr(item, "dtype", None), "names", None):
         return True
     return (
@@ -51,6 +54,8 @@ class Items:
             return f"{label}, row {row}"
 
         try:
+            if type(item) is np.ndarray and item.dtype.names is None:
+                return self._of_array(item, label, locate)
             if (records := as_records(item)) is not None:
                 return self._of_records(records, label, locate)
             if is_frame(item):
@@ -80,44 +85,41 @@ class Items:
         )
 
     def _of_frame(self, frame: Any, label: str, locate: Locate) -> Batch:
-        from stream_pca_connectors.tables import frames
-        from stream_pca_connectors.tables.arrow import TablePlan
+        from stream_pca_connectors.tables.frames import to_arrow
 
         if not len(frame):
-            return Batch(read_table([]).rows, None)
-        labels = _labels(frame)
+            return IDLE
         # Planning looks at each column in turn, which takes far longer than learning a small frame.
-        if self._planned and self._planned[0] == labels and not self.columns.empty:
-            with suppress(StreamPCAError):  # unless a type has changed
-                return self._planned_batch(self._planned[1], frame, locate)
-        rows = frames.to_arrow(frame)
-        told = frames.mixed_columns(rows) | dict.fromkeys(self._empty(rows), Kind.EMPTY)
-        self._planned = labels, TablePlan(label, self.columns, rows, told, quiet=True)
-        return self.columns.align(self._planned[1].batch(rows, locate))
-
-    def _planned_batch(self, plan: TablePlan, frame: Any, locate: Locate) -> Batch:
-        from stream_pca_connectors.tables.frames import to_arrow
-
-        if not plan.plain or not hasattr(type(frame), "columns"):
+        if self._planned and self._planned[1].plain and not self.columns.left_out:
+            with suppress(StreamPCAError):
+                if (numbers := read_table(frame)).names == self.columns.used:
+                    return self.columns.align(Batch(numbers.rows, self.columns.used, locate))
+        labels = _labels(frame)
+        if self._planned is None or self._planned[0] != labels or self.columns.empty:
+            self._planned = labels, self._plan(frame, label)
+        plan = self._planned[1]
+        if not plan.plain or self.columns.gaps.words or isinstance(frame, np.ndarray):
             return self.columns.align(plan.batch(to_arrow(frame, plan.needed), locate))
-        table = read_table(frame, wanted={*plan.used})
-        batch = Batch(table.rows, table.names, locate)
+        numbers = read_table(frame, wanted={*plan.used})
         others = to_arrow(frame, plan.others) if plan.others else None
-        return self.columns.align(plan.described(batch, others))
+        return self.columns.align(
+            plan.described(Batch(numbers.rows, numbers.names, locate), others)
+        )
 
-    def _empty(self, rows: Any) -> Iterable[str]:
-        """The columns that have no value in any frame. Of a stream, that cannot be known."""
-        from stream_pca_connectors.tables.frames import to_arrow
+    def _plan(self, frame: Any, label: str) -> TablePlan:
+        from stream_pca_connectors.tables.arrow import TablePlan
+        from stream_pca_connectors.tables.frames import mixed_columns, to_arrow, without_values
 
-        if not self._every or (self.columns.settled and not self.columns.empty):
-            return ()
-        blank = {name for name in rows.schema.names if rows[name].null_count == len(rows)}
-        for frame in () if self.columns.settled else filter(is_frame, self._every):
-            if not blank:
-                break
-            later = to_arrow(frame, blank.intersection(map(str, _labels(frame))))
-            blank -= {name for name in later.schema.names if later[name].null_count < len(later)}
-        return blank
+        rows = to_arrow(_head(frame, SAMPLE_ROWS))
+        if self.columns.gaps.words or without_values(rows):  # the rest may show what they hold
+            rows = to_arrow(frame)
+        # A stream's typed columns may begin with any number of gaps. They are not called empty.
+        empty = without_values(rows) if self._every else set()
+        for other in filter(is_frame, self._every) if empty and not self.columns.settled else ():
+            there = empty.intersection(map(str, _labels(other)))
+            empty -= there - without_values(to_arrow(other, there))
+        told = mixed_columns(rows) | dict.fromkeys(empty, Kind.EMPTY)
+        return TablePlan(label, self.columns, rows, told, quiet=True)
 
     def choose(self, items: Sequence[Any], label: str) -> None:
         """Settle the columns by these first items together."""
@@ -133,7 +135,7 @@ class Items:
         """Whether the rows after this first one have a say in the choice of columns."""
         trial = Items(self.columns.selection)
         try:
-            trial.batch((as_records(item) or item)[:1], "")
+            trial.batch(_head(as_records(item) or item, 1), "")
         except SourceError:
             return True
         columns = trial.columns
@@ -142,8 +144,15 @@ class Items:
 
 
 def _labels(frame: Any) -> list[Any]:
-    names = getattr(frame, "column_names", None) or getattr(frame, "columns", None)
-    return list(frame.dtype.names if names is None else names)
+    if hasattr(type(frame), "iloc"):
+        return list(frame.columns.tolist())
+    return list(
+        getattr(frame, "column_names", None) or getattr(frame, "columns", None) or frame.dtype.names
+    )
+
+
+def _head(rows: Any, count: int) -> Any:
+    return getattr(rows, "iloc", rows)[:count]
 
 
 def _object_decoder(selection: Selection) -> RecordDecoder:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from stream_pca.rows.arrays import to_numpy
-from stream_pca.service.items import Items, as_records, is_frame
+from stream_pca.service.items import IDLE, Items, as_records, is_frame
 from stream_pca.service.signals import WaitEndedError
 from stream_pca_connectors.protocol import Batch, Position, Source, SourceError, Status
 from stream_pca_connectors.selection import SAMPLE_ROWS, Selection
@@ -22,7 +22,6 @@ from stream_pca_connectors.wording import listed, quoted
 
 log = logging.getLogger(__name__)
 
-IDLE = Batch(np.empty((0, 0)), None)
 FEWEST_ROWS, PATIENCE = 10, 1.0
 """Where values decide which columns are used, so few rows will do after so many seconds."""
 

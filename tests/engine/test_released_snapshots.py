@@ -4,13 +4,17 @@ The files in tests/fixtures/version-1 were made from the rows below, and are nev
 written again.
 """
 
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from stream_pca import Monitor, StreamingPCA, load
+from stream_pca import Monitor, StreamingPCA, load, subscribe
 from stream_pca.history import load_model
+from stream_pca_connectors.decoders.raw import RawDecoder
+from stream_pca_connectors.selection import Selection
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "version-1"
 SAVED = 600
@@ -55,3 +59,43 @@ def test_a_monitor_opens_and_raises_alarms():
     assert monitor.n_rows_seen == len(ROWS)
     report = monitor.update(ROWS[:1] + np.array([0, 0, 5, 0, 0]))
     assert report.alarms.tolist() == [True]
+
+
+def table():
+    frame = pd.DataFrame(ROWS[:, :3], columns=[*"abc"]).assign(id=range(800), ok=STEPS % 3 == 0)
+    return frame.assign(late=np.where(STEPS < SAVED, np.nan, ROWS[:, 3]))
+
+
+WRITERS = {
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+}
+
+
+def resumed(name, source, folder):
+    folder.mkdir()
+    shutil.copy(FOLDER / f"{name}.npz", folder / "snapshot-000000000001.npz")
+    pca = StreamingPCA(missing="zero")
+    list(subscribe(source, pca, snapshots=folder))
+    return pca
+
+
+@pytest.mark.parametrize("ending", WRITERS)
+def test_a_file_is_resumed_and_its_empty_column_can_still_join(ending, tmp_path):
+    WRITERS[ending](table(), path := tmp_path / f"rows.{ending}")
+    pca = resumed(ending, path, tmp_path / "snapshots")
+    assert list(pca.feature_names_in_) == [*"abc", "late"]
+    expected = StreamingPCA(missing="zero").fit(table()[[*"abc", "late"]])
+    np.testing.assert_allclose(pca.explained_variance_, expected.explained_variance_)
+
+
+def test_an_iterable_is_resumed_with_the_columns_that_it_was_learning(tmp_path):
+    pca = resumed("frames", iter([table()[:SAVED], table()[SAVED:]]), tmp_path / "snapshots")
+    expected = StreamingPCA(missing="zero").fit(table())
+    np.testing.assert_allclose(pca.explained_variance_, expected.explained_variance_)
+
+
+def test_raw_messages_keep_the_columns_that_were_chosen_by_name():
+    decoder = RawDecoder(Selection(), "float64", names=["time", "a"])
+    decoder.restore(2)
+    assert decoder.decode([ROWS[:, :2].tobytes()]).columns == ("a",)

@@ -153,3 +153,9 @@ def test_runs_outside_the_main_thread(tmp_path):
     bases = subscribe(batches(), StreamingPCA(), snapshots=tmp_path)
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(counts, bases).result() == [500]
+
+
+def test_the_newest_snapshot_has_the_highest_number(tmp_path):
+    for number in (12, *range(1, 12)):
+        StreamingPCA().fit(ROWS[: 10 * number]).save(tmp_path / f"snapshot-{number}.npz")
+    assert load(tmp_path).n_rows_seen_ == 120

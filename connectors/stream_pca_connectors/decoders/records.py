@@ -120,7 +120,8 @@ class RecordDecoder:
         values, cells, origins = self._combine(fast, rows, faults)
         carried = carried_frame(self._carried, cells) if schema.selection.carry else None
         decoded = Decoded(values, self._columns, carried=carried, origins=origins, faults=faults)
-        decoded = self._finished(decoded, cells)
+        if cells or schema.selection.roles or schema.gaps.numbers:
+            decoded = self._finished(decoded, cells)
         if rows and sum(each.spelled for each in schema.fields.values()) > len(self._spelled):
             self._compile()
         return decoded

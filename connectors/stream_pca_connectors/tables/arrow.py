@@ -81,9 +81,9 @@ class TablePlan:
         """The table's own columns that hold the times, the weights and what is carried."""
 
     def batch(self, rows: Any, locate: Locate) -> Batch:
-        if self.plain:
-            numbers = rows.select(self.used)
-            values = _tensor(numbers, _dtype(numbers.schema.types))
+        types = (numbers := rows.select(self.used)).schema.types if self.plain else None
+        if types and all(dtype.id in _NATIVE for dtype in types):  # a frame's types may change
+            values = _tensor(numbers, _dtype(types))
         else:
             values = self._values(rows, locate)
         return self.described(Batch(values, self.used, locate), rows)

@@ -150,8 +150,10 @@ class Columns:
         """Hear of rows that `decoder` has made."""
         if (names := rows.columns) is None:
             return self._bare(label, rows.values.shape[1])
-        first = not self.used
-        self._join(label, Pick(names, dict(self.decoder.left_out), self.decoder.empty))
+        first, state = not self.used, self.decoder.state()
+        if state is not self._decoder_state:  # it is renewed when any field changes
+            self._join(label, Pick(names, dict(self.decoder.left_out), self.decoder.empty))
+            self._decoder_state = state
         if first:
             self._point_out(label, _sample_of(rows.values, names))
         return None

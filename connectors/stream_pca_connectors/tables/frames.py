@@ -41,6 +41,11 @@ def mixed_columns(rows: Any) -> dict[str, Kind]:
     return {field.name: Kind.NUMBER for field in rows.schema if field.metadata == _MIXED}
 
 
+def without_values(rows: Any) -> set[str]:
+    columns = zip(rows.schema.names, rows.columns, strict=True)
+    return {name for name, cells in columns if cells.null_count == len(cells)}
+
+
 def _column(name: str, cells: Any) -> tuple[Any, Any]:
     for attempt in (lambda: cells, lambda: list(cells)):
         with suppress(pa.ArrowException, OverflowError):

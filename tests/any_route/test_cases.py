@@ -1,0 +1,160 @@
+"""Tables that once gave another model by one route than by the others."""
+
+import logging
+import signal
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from stream_pca import SourceError, StreamingPCA, StreamPCAError, dask, subscribe
+from tests.service.programs import variances
+
+RNG = np.random.default_rng(0)
+ROWS = RNG.normal(size=(300, 3)) + np.array([60, 0, 0])
+FRAME = pd.DataFrame({"id": range(300), **dict(zip(["time", "a", "b"], ROWS.T, strict=True))})
+FRAME = FRAME.assign(junk=RNG.normal(size=300), ok=RNG.random(300) < 0.5)
+
+
+def learned(source, pca=None, **options):
+    pca = pca or StreamingPCA(missing="skip")
+    list(subscribe(source, pca, **options))
+    return pca
+
+
+def one_at_a_time(frame):
+    return iter(frame.to_dict("records"))
+
+
+def test_a_frame_says_what_it_leaves_out(caplog):
+    pca = learned(FRAME, exclude="junk")
+    assert list(pca.feature_names_in_) == ["time", "a", "b"]
+    assert '"id" (a counter), "ok" (true or false);' in caplog.text
+
+
+def test_a_models_own_columns_are_read_whatever_they_seem():
+    for route in (learned, lambda frame, pca: dask.partial_fit(dd.from_pandas(frame, 3), pca)):
+        pca = route(FRAME[100:], StreamingPCA().fit(FRAME[:100]))
+        assert_allclose(pca.explained_variance_, variances(FRAME.to_numpy(float)))
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array, pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize(
+    ("dtype", "code", "matches"),
+    [("i8", -99.9, None), ("u1", -1, None), ("u1", 99, 99), ("f4", 0.1, 0.1), ("f8", -99.9, -99.9)],
+)
+def test_gap_codes_match_by_value_in_any_type(kind, dtype, code, matches):
+    rows = np.random.default_rng(1).integers(1, 98, (50, 3)).astype(dtype)
+    rows[::5, 1] = matches or (255 if dtype == "u1" else -99)
+    given = kind(rows)
+    pca = learned(iter([given]), na=code)
+    assert pca.n_skipped_rows_ == (10 if matches else 0)
+    assert not np.isnan(given.data if kind is sparse.csr_array else rows).any()
+
+
+def test_a_word_among_numbers_is_a_gap_or_an_error():
+    frame = FRAME[["a", "b"]].astype(object)
+    frame.loc[200, "b"] = "off"
+    for given in (
+        frame.copy,
+        lambda: iter([frame[:150], frame[150:]]),
+        lambda: one_at_a_time(frame),
+    ):
+        assert learned(given(), na="off").n_skipped_rows_ == 1
+        with pytest.raises(SourceError, match=r'row (200|50|0), column "b": "off" is not a number'):
+            learned(given())
+
+
+def test_a_column_is_empty_only_if_it_is_known_to_be():
+    frame = FRAME[["a", "b"]].assign(never=np.nan, late=[np.nan] * 200 + [*range(100)])
+    for source in (frame, [frame[:10], frame[10:]], frame.to_dict("records")):
+        assert list(learned(source).feature_names_in_) == ["a", "b", "late"]
+    stream = iter([frame[:150].drop(columns="never"), frame[150:].drop(columns="never")])
+    assert learned(stream).n_rows_seen_ == 100
+
+
+def test_nested_dicts_vectors_and_numpy_values():
+    records = [
+        {
+            "m": {"x": np.float32(x)},
+            "v": np.array([y, z]),
+            "at": pd.Timestamp(2026, 1, 1),
+            "c": pd.NA,
+        }
+        for x, y, z in ROWS
+    ]
+    pca = learned(iter(records))
+    assert list(pca.feature_names_in_) == ["m.x", "v[0]", "v[1]"]
+    assert_allclose(pca.explained_variance_, variances(ROWS), rtol=1e-5)
+
+
+def test_the_first_rows_may_come_in_one_dict_that_is_filled_again():
+    def refilled():
+        record = {}
+        for row in one_at_a_time(FRAME):
+            record.update(row)
+            yield record
+
+    assert_allclose(learned(refilled(), exclude="junk").explained_variance_, variances(ROWS))
+
+
+def test_rows_wait_only_where_their_values_decide_the_columns():
+    for names, ahead in ((["a", "b"], 5), (["time", "a"], 100)):
+        rows = one_at_a_time(FRAME[names])
+        assert next(subscribe(rows, StreamingPCA(), every=5)).n_samples == 5
+        assert len(list(rows)) == 300 - ahead
+
+
+def test_ctrl_c_loses_no_waiting_row_of_a_live_stream(tmp_path):
+    def live():
+        yield from one_at_a_time(FRAME[:30])
+        signal.raise_signal(signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            learned(live(), snapshots=tmp_path, follow=True, exclude="junk", every=7)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    pca = learned(one_at_a_time(FRAME[30:]), snapshots=tmp_path, follow=True, exclude="junk")
+    assert_allclose(pca.explained_variance_, variances(ROWS))
+
+
+@pytest.mark.parametrize("unit", [1, 10**3, 10**6, 10**9])
+@pytest.mark.parametrize("year", [1975, 2001, 2027, 2200])
+def test_epoch_numbers_in_any_unit(unit, year):
+    seconds = (year - 1970) * 31_556_952 + 60 * np.arange(300)
+    pca = StreamingPCA(window="1h").fit(ROWS, times=seconds * unit)
+    assert pca.basis.n_samples == 60
+
+
+@pytest.mark.parametrize("form", ["%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_dates_without_separators_are_not_read_as_epoch_numbers(form, tmp_path):
+    days = pd.date_range("2026-01-01", periods=300).strftime(form).astype(int)
+    frame = FRAME[["a", "b"]].assign(day=days)
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    for source in (tmp_path / "a.csv", frame):
+        with pytest.raises(StreamPCAError, match=f"--time-column.*{days[0]}.*2026-01-01"):
+            learned(source, StreamingPCA(window="30d"), time_column="day")
+        assert learned(source, time_column="day").n_rows_seen_ == 300  # no time is needed here
+    with pytest.raises(StreamPCAError, match="ISO dates"):
+        StreamingPCA(window="30d").fit(ROWS, times=days)
+
+
+def test_a_count_of_seconds_may_pass_a_number_that_looks_like_a_date():
+    pca = StreamingPCA(window="100s")
+    for row, second in zip(ROWS, 20_260_000 + np.arange(300), strict=True):
+        pca.partial_fit(row, times=second)
+    assert pca.basis.n_samples == 100
+
+
+def test_dask_gives_a_score_for_each_row_that_the_command_does(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text("a,b,c\n1,2,9\n2,1,7\n,,\n3,5,8\n4,3,2\n5,6,4\n")
+    with caplog.at_level(logging.ERROR):
+        pca = dask.fit(tmp_path / "a.csv", StreamingPCA(2, missing="skip"))
+    scores = dask.transform(tmp_path / "a.csv", pca).compute()
+    assert scores.pc1.isna().tolist() == [False, False, True, False, False, False]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,17 @@ class History:
         """A snapshot of a job's state and this history."""
         return {**state, "extra": {**state.get("extra", {}), **vars(self)}}
 
+    @classmethod
+    def of_parts(cls, parts: Sequence[History]) -> History:
+        """That of a merged model. The parts' positions are among the earlier ones."""
+        return cls(
+            earlier=[position for part in parts for position in part.positions],
+            lineage=[mark for part in parts for mark in part.lineage],
+            settings=next((part.settings for part in parts if part.settings), {}),
+            left_out={name: why for part in parts for name, why in part.left_out.items()},
+            set_aside=sum(part.set_aside for part in parts),
+        )
+
     @property
     def positions(self) -> list[Position]:
         return [*self.earlier, *([self.position] if self.position else [])]
@@ -52,6 +63,10 @@ def load_model(path: str | os.PathLike[str]) -> tuple[StreamingPCA, History]:
 
     pca, extra = load_with_extra(path)
     return pca, History.from_extra(extra)
+
+
+def new_mark() -> str:
+    return os.urandom(8).hex()
 
 
 def lineage_of(path: Path, history: History) -> list[str]:

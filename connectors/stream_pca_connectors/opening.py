@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.kafka.options import KafkaOptions
@@ -70,7 +70,7 @@ def open_source(
                     f"{flag(name)} is for {other.TITLE}, and does not go with this source"
                 )
     own = build(module.Options, options)
-    return module.open_source(specs, chosen, own, follow=follow, resumable=resumable)
+    return cast(Source, module.open_source(specs, chosen, own, follow=follow, resumable=resumable))
 
 
 def would_read(specs: Sequence[str], file: Path) -> bool:

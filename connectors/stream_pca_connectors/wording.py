@@ -19,6 +19,12 @@ def quoted(text: object) -> str:
     return f'"{printable(shown if len(shown) <= 60 else shown[:57] + "...")}"'
 
 
+def shortened(name: str, longest: int, dots: str = "…") -> str:
+    """A name's two ends, where long names differ."""
+    half = longest // 2
+    return name if len(name) <= longest else name[: half - 1] + dots + name[len(dots) - 1 - half :]
+
+
 def listed(items: Iterable[str], most: int = 6) -> str:
     """
     >>> listed("abcde", 3)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from stream_pca_connectors.wording import shortened
+
 if TYPE_CHECKING:
     from stream_pca.basis.basis import Basis
 
@@ -48,6 +50,4 @@ def _row(basis: Basis, i: int) -> str:
 def _name(basis: Basis, place: int) -> str:
     """Inside `code`, where neither MathJax nor KaTeX takes a dollar sign for mathematics."""
     name = basis.features.labels[place]
-    half = _LONGEST_NAME // 2
-    short = name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
-    return f'<code title="{escape(name[:500])}">{escape(short)}</code>'
+    return f'<code title="{escape(name[:500])}">{escape(shortened(name, _LONGEST_NAME))}</code>'

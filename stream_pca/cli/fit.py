@@ -24,13 +24,7 @@ NOT_MODELS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".npy", ".xlsx", ".
 @click.command("fit", cls=flags.Command)
 @flags.sources_argument
 @click.option("-o", "--output", type=Path, metavar="MODEL", help="Save the model to this file.")
-@click.option(
-    "--from",
-    "start_from",
-    type=Path,
-    metavar="MODEL",
-    help="Start from this model, unless there is a snapshot to resume from.",
-)
+@flags.from_flag("Start from this model, unless there is a snapshot to resume from.")
 @flags.json_flag
 @flags.model_flags
 @flags.run_flags()

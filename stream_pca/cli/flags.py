@@ -9,6 +9,7 @@ import csv
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import Field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -177,6 +178,10 @@ def rows_output(command: F) -> F:
         metavar="FILE|URL",
         help="A file or a kafka:// topic. By default, standard output.",
     )(command)
+
+
+def from_flag(text: str) -> Callable[[F], F]:
+    return click.option("--from", "start_from", type=Path, metavar="MODEL", help=text)
 
 
 sources_argument = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)

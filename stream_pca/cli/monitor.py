@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +25,7 @@ from stream_pca.errors import OptionError
 from stream_pca.history import History
 from stream_pca.monitor.options import MonitorOptions
 from stream_pca.service.options import RunOptions
+from stream_pca.service.ticks import Budget
 from stream_pca_connectors.opening import TEXT_FORMATS, format_of
 
 if TYPE_CHECKING:
@@ -33,8 +33,6 @@ if TYPE_CHECKING:
     from stream_pca.jobs.monitoring import Monitoring
     from stream_pca.monitor.watching import Monitor
 
-DRAWING_SHARE = 0.05
-"""The most time that redrawing the chart may take."""
 EPISODES_TOLD = 5
 
 
@@ -49,13 +47,7 @@ EPISODES_TOLD = 5
     help="What gets a record.",
 )
 @click.option("--chart", type=Path, metavar="FILE", help="Draw the control chart: PNG, SVG or PDF.")
-@click.option(
-    "--from",
-    "start_from",
-    type=Path,
-    metavar="MODEL",
-    help="Start from this model, or from this monitor with its limit.",
-)
+@flags.from_flag("Start from this model, or from this monitor with its limit.")
 @click.option(
     "--save", "save_to", type=Path, metavar="MODEL", help="Save the monitor at the end, for --from."
 )
@@ -113,7 +105,7 @@ def command(
         job = Monitoring(monitor, sink, written, emit, protective="missing" not in model)
         with Run(sources, job, options, wanted, start=start) as run:
             if chart and run.endless:
-                job.after_tick = _now_and_then(lambda: _draw(job, chart))
+                job.after_tick = partial(Budget().spend, partial(_draw, job, chart))
             drive(run, prints_rows=output == "-")
             history = run.history()
         job.finish()
@@ -142,18 +134,6 @@ def _draw(job: Monitoring, path: Path) -> None:
     from stream_pca.plot import canvas, control
 
     canvas.save(control.draw_chart(job.trace, job.monitor.episodes), path)
-
-
-def _now_and_then(work: Callable[[], None]) -> Callable[[], None]:
-    due = 0.0
-
-    def maybe() -> None:
-        nonlocal due
-        if (began := time.monotonic()) >= due:
-            work()
-            due = began + (time.monotonic() - began) / DRAWING_SHARE
-
-    return maybe
 
 
 def _sum_up(monitor: Monitor, history: History) -> None:

@@ -14,7 +14,7 @@ from stream_pca.basis.basis import Basis
 from stream_pca.estimator import StreamingPCA
 from stream_pca.export import gaps_by_column, result_json
 from stream_pca.history import History
-from stream_pca_connectors.wording import printable
+from stream_pca_connectors.wording import printable, shortened
 
 COMPONENTS_SHOWN = 20
 NAMES_SHOWN = 20
@@ -55,8 +55,7 @@ def report(pca: StreamingPCA, history: History, width: int) -> Iterator[str]:
 
 
 def _name(name: str) -> str:
-    shown, half = printable(name) or '""', NAME_LENGTH // 2
-    return shown if len(shown) <= NAME_LENGTH else f"{shown[: half - 1]}...{shown[2 - half :]}"
+    return shortened(printable(name) or '""', NAME_LENGTH, "...")
 
 
 def _some(items: Sequence[str]) -> list[str]:

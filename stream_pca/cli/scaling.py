@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING
 from stream_pca.cli.flags import Given, flags_of
 from stream_pca.cli.messages import say
 from stream_pca.errors import OptionError, StreamPCAError
-from stream_pca.history import History
-from stream_pca.service.progress import Progress
+from stream_pca.history import History, new_mark
+from stream_pca.service.progress import Gauge
 from stream_pca_connectors import opening
 from stream_pca_connectors.options import flag, option
+from stream_pca_connectors.protocol import Status
 
 if TYPE_CHECKING:
     from stream_pca.jobs.learning import Learning
@@ -68,17 +69,12 @@ def fit_on_cluster(
             client = exits.enter_context(cluster.local_client(n_workers))
         leaves = source_leaves(parts, pca.fresh(), client)
         learned = cluster.learn_watched(client, leaves, _Meter(len(leaves), exits))
-        position = source.position_after(learned.positions)
+        position = source.position_after(learned.history.positions)
     pca.merge(learned.pca)
     if objection := job.objection():
         raise StreamPCAError(objection)
-    return History(
-        position=position,
-        lineage=[os.urandom(8).hex()],
-        settings=opening.settings(reading),
-        left_out=learned.left_out,
-        set_aside=learned.set_aside,
-    )
+    whole = History(position, lineage=[new_mark()], settings=opening.settings(reading))
+    return replace(whole, left_out=learned.history.left_out, set_aside=learned.history.set_aside)
 
 
 class _Meter:
@@ -89,23 +85,15 @@ class _Meter:
 
         self._view = LiveView(exits) if sys.stderr.isatty() else None
         self._n_parts, self._ended = n_parts, 0
-        self._began = self._said = time.monotonic()
-        self._progress = Progress()
+        self._gauge, self._said = Gauge(), time.monotonic()
 
     def __call__(self, rows: int, skipped: int, set_aside: int) -> None:
-        now, before = time.monotonic(), self._progress
-        self._ended += 1
-        rows, skipped = before.rows + rows, before.skipped_rows + skipped
-        self._progress = replace(
-            before,
-            rows=rows,
-            skipped_rows=skipped,
-            set_aside=before.set_aside + set_aside,
-            rate=(rows + skipped) / max(now - self._began, 1e-9),
-            done=self._ended / self._n_parts,
-        )
+        gauge, before = self._gauge, self._gauge.progress
+        self._ended, gauge.rows_read = self._ended + 1, gauge.rows_read + rows + skipped
+        status = Status(set_aside=before.set_aside + set_aside, done=self._ended / self._n_parts)
+        gauge.count(status, rows=before.rows + rows, skipped_rows=before.skipped_rows + skipped)
         if self._view:
-            self._view(self._progress, tick=False)
-        elif self._ended == self._n_parts or now - self._said >= LINE_SECONDS:
-            self._said = now
-            say(f"{self._ended:,} of {self._n_parts:,} parts: {self._progress.line()}")
+            self._view(gauge.progress, tick=False)
+        elif self._ended == self._n_parts or time.monotonic() - self._said >= LINE_SECONDS:
+            self._said = time.monotonic()
+            say(f"{self._ended:,} of {self._n_parts:,} parts: {gauge.progress.line()}")

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 from dask.sizeof import sizeof
@@ -20,7 +21,7 @@ from stream_pca.jobs.learning import Learning
 from stream_pca.jobs.protocol import feed_all
 from stream_pca.rows.features import Features
 from stream_pca.service.iterable import IterableSource
-from stream_pca_connectors.protocol import Position, Source, SourceError
+from stream_pca_connectors.protocol import Source, SourceError
 from stream_pca_connectors.selection import SAMPLE_ROWS, Selection
 
 PROCESS = uuid.uuid4().hex
@@ -32,9 +33,7 @@ class Learned:
     """A model of some of the rows, and what their source had to say."""
 
     pca: StreamingPCA
-    positions: list[Position] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)
-    set_aside: int = 0
+    history: History = field(default_factory=History)
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -49,7 +48,7 @@ class Learned:
 
     def counts(self) -> tuple[int, int, int]:
         """(rows learned, rows skipped, messages set aside)"""
-        return self.pca.n_rows_seen_, self.pca.n_skipped_rows_, self.set_aside
+        return self.pca.n_rows_seen_, self.pca.n_skipped_rows_, self.history.set_aside
 
 
 def learn_pieces(blank: StreamingPCA, pieces: Sequence[Piece], *arrays: Any) -> Learned:
@@ -67,13 +66,13 @@ def choose_columns(blank: StreamingPCA, selection: Selection, asker: str, first:
     head = first.iloc[:SAMPLE_ROWS]
     with _warnings_kept(asker) as warnings, _as_partition(selection, 0, head) as source:
         source.read()
-        return Learned(blank, [source.position()], warnings=warnings)
+        return Learned(blank, History(source.position()), warnings)
 
 
 def learn_partition(selection: Selection, index: int, rows: Any, start: Learned) -> Learned:
     job = Learning(start.pca.fresh())
     with _as_partition(selection, index, rows) as source:
-        source.seek(start.positions[0])
+        source.seek(start.history.positions[0])
         feed_all(job, source)
     return Learned(job.pca, warnings=start.warnings)
 
@@ -104,20 +103,17 @@ def learn_part(
     job = Learning(blank.fresh(), features=features)
     with _warnings_kept(asker) as warnings, closing(open_part()) as source:
         feed_all(job, source)
-        position, status = source.position(), source.status()
-    left_out = job.annotate(History(left_out=dict(status.left_out))).left_out
-    return Learned(job.pca, [position], left_out, status.set_aside, warnings)
+        status = source.status()
+        history = History(
+            source.position(), left_out={**status.left_out}, set_aside=status.set_aside
+        )
+    return Learned(job.pca, job.annotate(history), warnings)
 
 
 def merge(*parts: Learned) -> Learned:
-    total = Learned(parts[0].pca.fresh())
-    for part in parts:
-        total.pca.merge(part.pca)
-        total.positions += part.positions
-        total.left_out |= part.left_out
-        total.set_aside += part.set_aside
-    total.warnings = [*dict.fromkeys(text for part in parts for text in part.warnings)]
-    return total
+    pca = reduce(StreamingPCA.merge, (part.pca for part in parts), parts[0].pca.fresh())
+    warnings = [*dict.fromkeys(text for part in parts for text in part.warnings)]
+    return Learned(pca, History.of_parts([part.history for part in parts]), warnings)
 
 
 class _Warnings(logging.Handler):

@@ -17,6 +17,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from stream_pca.errors import OptionError
 from stream_pca_connectors.atomic import atomic_write
+from stream_pca_connectors.wording import shortened
 
 log = logging.getLogger("stream_pca")
 
@@ -66,24 +67,19 @@ def labels(features: Sequence[str | int], longest: int = 28) -> list[str]:
     >>> print(*labels(["$x$", 3, "north.boiler_house.feed_pump.outlet_pressure"]))
     \$x\$ x3 north.boiler_…utlet_pressure
     """
-    names = [f"x{name}" if isinstance(name, int) else _printable(name) for name in features]
-    short = {name: _shortened(name, longest) for name in names}
+    names = [f"x{name}" if isinstance(name, int) else _blanked(name) for name in features]
+    short = {name: shortened(name, longest) for name in names}
     taken = Counter(short.values())
     for name, label in short.items():
         if taken[label] > 1:  # keep the part in which it differs from its likes
-            likes = [other for other in short if _shortened(other, longest) == label]
+            likes = [other for other in short if shortened(other, longest) == label]
             start = max(1, len(os.path.commonprefix(likes)) - 8)  # noqa: RUF071 - not paths
-            short[name] = "…" + _shortened(name[start:], longest)
+            short[name] = "…" + shortened(name[start:], longest)
     return [short[name].replace("$", r"\$") for name in names]
 
 
-def _printable(name: str) -> str:
+def _blanked(name: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in name)
-
-
-def _shortened(name: str, longest: int) -> str:
-    half = longest // 2
-    return name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def picture_format(path: Path) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from stream_pca.errors import StreamPCAError
@@ -30,15 +31,10 @@ def merge_snapshots(paths: Sequence[Path]) -> tuple[StreamingPCA, History]:
     histories = [history for _, history in parts]
     # Only if every part has a position can one consumer go on from all of them.
     ends = [part.position for part in histories if part.position]
-    joined = sources.join(ends) if len(ends) == len(histories) else None
-    return merged, History(
-        position=joined,
-        earlier=[at for part in histories for at in (part.earlier if joined else part.positions)],
-        lineage=[mark for part in histories for mark in part.lineage],
-        settings=next((part.settings for part in histories if part.settings), {}),
-        left_out={name: why for part in histories for name, why in part.left_out.items()},
-        set_aside=sum(part.set_aside for part in histories),
-    )
+    if len(ends) < len(histories) or not (joined := sources.join(ends)):
+        return merged, History.of_parts(histories)
+    rest = History.of_parts([replace(part, position=None) for part in histories])
+    return merged, replace(rest, position=joined)
 
 
 def _conflict(one: History, other: History) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -13,12 +12,12 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from stream_pca.errors import OptionError, OptionsChangedError, StreamPCAError
-from stream_pca.history import History, changed_setting
+from stream_pca.history import History, changed_setting, new_mark
 from stream_pca.jobs.protocol import Job, feed
 from stream_pca.service.options import RunOptions
 from stream_pca.service.progress import Gauge, Watcher
 from stream_pca.service.signals import Stop, WaitEndedError
-from stream_pca.service.ticks import Ticks
+from stream_pca.service.ticks import Budget, Ticks
 from stream_pca_connectors import opening
 from stream_pca_connectors.options import CallError
 from stream_pca_connectors.protocol import Batch, OtherDataError, Position, Source, SourceError
@@ -32,8 +31,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 REPORT_SECONDS = 0.25
-GLIMPSE_SHARE = 0.05
-"""The most time that solving for a live view may take."""
 ROWS_TO_JUDGE = 100
 """A stream with no end is not stopped for its gaps before it has given this many rows."""
 
@@ -74,7 +71,7 @@ class Run:
         self._start = start = start or History()
         self._history = History(
             earlier=start.positions,
-            lineage=[*start.lineage, os.urandom(8).hex()],
+            lineage=[*start.lineage, new_mark()],
             settings=opening.settings(reading),
         )
         self._folder: SnapshotFolder | None = None
@@ -84,8 +81,7 @@ class Run:
         self._provisional: list[Batch] = []
         self._overrun = False
         """Whether the model holds provisional rows, which no position accounts for."""
-        self._next_report = self._next_glimpse = 0.0
-        self._glimpsed = 0
+        self._next_report, self._budget, self._glimpsed = 0.0, Budget(), 0
 
     def __enter__(self) -> Self:
         options = self.options
@@ -221,7 +217,8 @@ class Run:
             if self._ticks.due_after(len(batch)) or (self._unpinned and self._folder):
                 return
             if time.monotonic() >= self._next_report:
-                self._glimpse()
+                if self.glimpses and self._glimpsed != self.gauge.rows_read:
+                    self._budget.spend(self._glimpse)
                 self._report(tick=False)
         self.ended = True
 
@@ -277,11 +274,8 @@ class Run:
         return ",".join(names) or "stream-pca"
 
     def _glimpse(self) -> None:
-        began = time.monotonic()
-        if self.glimpses and began >= self._next_glimpse and self._glimpsed != self.gauge.rows_read:
-            self.gauge.look(self.job.basis(glimpse=True), tick=False)
-            self._next_glimpse = began + (time.monotonic() - began) / GLIMPSE_SHARE
-            self._glimpsed = self.gauge.rows_read
+        self.gauge.look(self.job.basis(glimpse=True), tick=False)
+        self._glimpsed = self.gauge.rows_read
 
     def _report(self, *, tick: bool) -> None:
         self.gauge.count(self.source.status(), **self.job.progress())

@@ -1,8 +1,9 @@
-"""When the next snapshot is due."""
+"""When the next snapshot is due, and when there is time for other work."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from datetime import timedelta
 
 from stream_pca.errors import OptionError
@@ -39,3 +40,15 @@ class Ticks:
             self._since = now
             return self._counted >= self._rows
         return now - self._since >= self._seconds
+
+
+class Budget:
+    """Keeps side work, such as drawing, to a twentieth of the time."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    def spend(self, work: Callable[[], None]) -> None:
+        if (began := time.monotonic()) >= self._due:
+            work()
+            self._due = began + 20 * (time.monotonic() - began)

@@ -59,7 +59,7 @@ def test_every_option_is_a_flag(cli):
     text = cli("fit", "--help").out
     for group in (Options, RunOptions, Selection, FileOptions, KafkaOptions):
         for item in fields(group):
-            internal = item.name in vars(Demand())
+            internal = item.name in (*vars(Demand()), "declined")
             assert internal or f"{flag(item.name)} " in text.replace("\n", " ")
 
 

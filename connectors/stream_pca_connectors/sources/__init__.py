@@ -1,7 +1,14 @@
 """The kinds of source, a module each, and what can be asked of their positions.
 
-The module `NAME.py` reads `NAME://` URLs, and its positions are of that `kind`. Files take the
-rest. Each is imported for every command, so it loads its client only in `open_source`.
+`NAME.py` reads `NAME://` URLs, and its positions are of that `kind`. Files take the rest. It has:
+
+- `TITLE`: what it reads, in the plural;
+- `Options`: a frozen dataclass of `option` fields;
+- `open_source(specs, selection, options, *, follow, resumable)`: with `follow` the source waits
+  for more rows, and if `resumable` its position will be saved;
+- perhaps `overlap(one, other)` and `join(positions)`, for positions of its own kind.
+
+Each is imported for every command, so it loads its client only in `open_source`.
 """
 
 from __future__ import annotations
@@ -11,32 +18,9 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import import_module
 from itertools import product
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 from stream_pca_connectors.protocol import OtherDataError, Position, Source
-
-if TYPE_CHECKING:
-    from stream_pca_connectors.selection import Selection
-
-
-class SourceModule(Protocol):
-    """It may also have `overlap` and `join`, as below, for positions of its own kind."""
-
-    TITLE: str
-    """What it reads, in the plural."""
-    Options: Any
-    """A frozen dataclass of `option` fields."""
-
-    def open_source(
-        self,
-        specs: Sequence[str],
-        selection: Selection,
-        options: Any,
-        *,
-        follow: bool,
-        resumable: bool,
-    ) -> Source:
-        """With `follow` it waits for more rows. If `resumable`, its position will be saved."""
 
 
 @cache
@@ -45,10 +29,9 @@ def source_modules() -> dict[str, Any]:
     return {name: import_module(f"{__name__}.{name}") for name in found}
 
 
-def module_for(spec: str) -> SourceModule:
+def module_for(spec: str) -> Any:
     scheme, is_url, _ = spec.partition("://")
-    modules: dict[str, SourceModule] = source_modules()
-    return modules[scheme if is_url and scheme in modules else "files"]
+    return source_modules()[scheme if is_url and scheme in source_modules() else "files"]
 
 
 def seek(source: Source, position: Position) -> None:

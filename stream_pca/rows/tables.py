@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ from stream_pca.errors import RowError, StreamPCAError
 from stream_pca.rows.arrays import Rows, from_library, is_sparse, namespace, of_library
 
 Names = tuple[str, ...]
+
+_CASTABLE = {float, int, bool, Decimal, type(None)}
+"""NumPy casts these as they should be read. It would also cast text, which is refused."""
 
 
 class Table(NamedTuple):
@@ -55,8 +59,13 @@ def read_table(
     names = None if columns is None else tuple(columns)
     if names and type(names[0]) is not str:
         names = tuple(map(str, names))
-    if isinstance(data, list) and data and has_labels(data[0]):
+    first = data[0] if isinstance(data, list) and data else None
+    if isinstance(data if first is None else first, Mapping):
+        raise StreamPCAError("for dicts, make a data frame or use stream_pca.river.PCA")
+    if has_labels(first):
         data = sys.modules["pandas"].DataFrame(data)
+    elif hasattr(first, "filled"):  # the rows of a masked array
+        data = [np.ma.filled(np.ma.asarray(row, float), np.nan) for row in data]
     if is_sparse(data):
         table = Table(_canonical(data), names)
     elif hasattr(type(data), "columns"):
@@ -94,11 +103,7 @@ def _canonical(matrix: Any) -> Rows:
 
 
 def _from_cells(data: Any, names: Names | None) -> Table:
-    if isinstance(data, Mapping) or (
-        isinstance(data, list) and data and isinstance(data[0], Mapping)
-    ):
-        raise StreamPCAError("for dicts, make a data frame or use stream_pca.river.PCA")
-    if type(data) is not np.ndarray and hasattr(data, "filled"):  # masked cells are gaps
+    if hasattr(data, "filled"):  # masked cells are gaps
         data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
     try:
         cells = np.asarray(data)
@@ -129,6 +134,9 @@ def _numbers(cells: NDArray[Any], names: Names | None) -> NDArray[Any]:
     """Cells of any type as real numbers, or the rows that hold something else."""
     if cells.dtype.kind in "fiub":
         return cells
+    if cells.dtype == object and {*map(type, cells.flat)} <= _CASTABLE:
+        with suppress(OverflowError):
+            return cells.astype(float)
     grid = np.atleast_2d(cells)
     values = np.empty(grid.shape)
     faults: dict[int, str] = {}
@@ -157,7 +165,7 @@ def _numbers(cells: NDArray[Any], names: Names | None) -> NDArray[Any]:
 def _from_frame(data: Any, wanted: Collection[str], others: bool) -> Table:
     import narwhals as nw
 
-    if type(data).__name__ == "RecordBatch":
+    if isinstance(data, getattr(sys.modules.get("pyarrow"), "RecordBatch", ())):
         data = sys.modules["pyarrow"].Table.from_batches([data])
     try:
         frame = nw.from_native(data, eager_only=True)
@@ -181,8 +189,9 @@ def _from_frame(data: Any, wanted: Collection[str], others: bool) -> Table:
         return Table(np.empty((len(frame), 0)), names, frame)
     # pandas gives numbers only if every column holds them; polars would turn a date into one.
     if frame.implementation.is_pandas():
-        rows = frame.to_native().to_numpy()
-    elif all(_is_plain(dtype) for dtype in set(frame.schema.values())):
+        native = frame.to_native()
+        rows = native.to_numpy() if native.iloc[:0].to_numpy().dtype != object else None
+    elif all(dtype.is_numeric() and not _is_boxed(dtype) for dtype in set(frame.schema.values())):
         rows = frame.to_numpy()
     else:
         rows = None
@@ -193,8 +202,17 @@ def _from_frame(data: Any, wanted: Collection[str], others: bool) -> Table:
     return Table(rows, None if unnamed and len(names) == len(labels) else names, frame)
 
 
-def _is_plain(dtype: Any) -> bool:
-    return bool(dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype)))
+def _is_boxed(dtype: Any) -> bool:
+    """Whether these are numbers that NumPy has no type for, so each would become an object."""
+    import narwhals as nw
+
+    return dtype in (nw.Decimal, nw.Int128, nw.UInt128)
+
+
+def _has_scale(cells: Any) -> bool:
+    """Whether they are Arrow decimals, or lists of them. narwhals knows only those of 128 bits."""
+    kind = getattr(cells.dtype, "pyarrow_dtype", None) if hasattr(cells, "dtype") else cells.type
+    return hasattr(getattr(kind, "value_type", kind), "scale")
 
 
 def _from_column(column: Any, name: str) -> Table:
@@ -203,8 +221,9 @@ def _from_column(column: Any, name: str) -> Table:
     dtype = column.dtype
     if dtype.is_nested() and column.is_null().all():  # no vector, so no width either
         return Table(np.empty((len(column), 0)), ())
-    if dtype.is_integer() and not _is_plain(dtype):
-        column = column.cast(nw.Float64)
+    element = getattr(dtype, "inner", dtype)
+    if _is_boxed(element) or (element == nw.Unknown and _has_scale(column.to_native())):
+        column = column.cast(nw.Float64 if element is dtype else nw.List(nw.Float64))
     return _from_values(column.to_numpy(), name)
 
 
@@ -222,7 +241,8 @@ def _from_values(cells: Any, name: str) -> Table:
 
 
 def _is_gap(cell: Any) -> bool:
-    return cell is None or type(cell).__name__ == "NAType" or (type(cell) is float and cell != cell)
+    na = getattr(sys.modules.get("pandas"), "NA", None)
+    return cell is None or cell is na or (type(cell) is float and cell != cell)
 
 
 def _side_by_side(parts: list[Table]) -> Table:

@@ -1,6 +1,7 @@
 """Every kind of input gives the same model, and a bad batch leaves it as it was."""
 
 from decimal import Decimal
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,10 @@ from tests.reference import (
 ROWS = make_rows(0, 40, 3)
 COLUMNS = dict(zip("abc", ROWS.T, strict=True))
 frames = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+
+
+def arrow_backed(table):
+    return table.to_pandas(types_mapper=pd.ArrowDtype)
 
 
 @pytest.mark.parametrize("n_rows", [40, 200_000])
@@ -97,12 +102,32 @@ def test_pandas_keeps_its_index_and_a_series_is_a_named_row():
         pl.DataFrame({"a": [1, None, 3, 9], "b": [True, False, True, False]}),
         pa.record_batch({"a": [1, None, 3, 9], "b": [True, False, True, False]}),
         np.ma.masked_equal([[1, 1], [-1, 0], [3, 1], [9, 0]], -1),
+        list(np.ma.masked_equal([[1, 1], [-1, 0], [3, 1], [9, 0]], -1)),
         [[1, 1], [None, 0], [3, 1], [9, 0]],
+        [[1, 1], [pd.NA, 0], [3, 1], [9, 0]],
     ],
 )
 def test_nulls_are_gaps(frame):
     pca = StreamingPCA(missing="skip").fit(frame)
     assert_decomposes(pca.basis, batch_covariance([[1, 1], [3, 1], [9, 0]]))
+
+
+@pytest.mark.parametrize(
+    ("frame", "decimal"),
+    [
+        (pa.table, pa.decimal64(9, 2)),
+        (arrow_backed, pa.decimal256(50, 2)),
+        *product(
+            [pa.table, arrow_backed, pl.from_arrow, pa.Table.to_pandas], [pa.decimal128(38, 18)]
+        ),
+    ],
+)
+def test_decimals_and_vectors_of_them(frame, decimal):
+    rows = ROWS.round(2)
+    cells = [[Decimal(f"{value:.2f}") for value in row] for row in rows]
+    vectors = pa.array([*(row[:2] for row in cells), [1, 1]], pa.list_(decimal))
+    table = pa.table({"v": vectors, "c": pa.array([*(row[2] for row in cells), None], decimal)})
+    assert_decomposes(StreamingPCA(missing="skip").fit(frame(table)).basis, batch_covariance(rows))
 
 
 @frames

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import fields, replace
 from operator import attrgetter
 from typing import Any, ClassVar, Self
@@ -14,7 +15,7 @@ from stream_pca.errors import OptionError, StreamPCAError, needs_extra
 from stream_pca.estimator import StreamingPCA
 from stream_pca.options import Options, Span
 from stream_pca.rows.arrays import Floats, Rows
-from stream_pca.rows.tables import Names, read_table
+from stream_pca.rows.tables import Names, Table, read_table
 
 with needs_extra("sklearn"):
     from sklearn import decomposition
@@ -23,8 +24,26 @@ with needs_extra("sklearn"):
 # `whiten` acts on the scores alone, so it may change at any time, as in scikit-learn.
 _FIXED = tuple(field.name for field in fields(Options) if field.name != "whiten")
 _fixed_values = attrgetter(*_FIXED)
-# The engine finds NaN and infinity as it multiplies, and widens integers a chunk at a time.
-_CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False}
+
+
+def _read(X: Any) -> Table:
+    """`X` as the engine reads it: scikit-learn would drop a mask, and fail on some nulls.
+
+    What is no plain matrix is left to scikit-learn, which converts some text and has its own
+    words for the rest.
+    """
+    with suppress(StreamPCAError):
+        table = read_table(X)
+        if not table.single and table.rows.shape == getattr(X, "shape", table.rows.shape):
+            return table
+    return Table(X)
+
+
+def _validated(estimator: Any, X: Any, rows: Any, *, reset: bool, least: int = 0) -> Rows:
+    # The engine finds NaN and infinity as it multiplies, and widens integers a chunk at a time.
+    rows = check_array(rows, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=least)
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return rows
 
 
 class IncrementalPCA(decomposition.IncrementalPCA):  # type: ignore[misc]
@@ -104,7 +123,7 @@ class IncrementalPCA(decomposition.IncrementalPCA):  # type: ignore[misc]
         # Validating writes to the estimator, and a call that fails must leave this one as it is.
         seen = decomposition.IncrementalPCA()
         least = 1 + (sample_weight is None) if solve else 0
-        rows = validate_data(seen, X, ensure_min_samples=least, **_CHECKS)
+        rows = _validated(seen, X, _read(X).rows, reset=True, least=least)
         if not rows.shape[0]:
             return self
         names = tuple(seen.feature_names_in_) if hasattr(seen, "feature_names_in_") else None
@@ -125,21 +144,17 @@ class IncrementalPCA(decomposition.IncrementalPCA):  # type: ignore[misc]
 
     def _rows(self, X: Any) -> Rows:
         """What plainly matches the model skips scikit-learn's checks, which outlast learning."""
-        if self._names is None:
-            if (
-                type(X) is np.ndarray
-                and X.shape[1:] == (self.n_features_in_,)
-                and X.dtype.kind in "fiub"
-            ):
-                return X
-        elif hasattr(type(X), "columns"):
-            try:
-                table = read_table(X)
-                if table.names == self._names:
-                    return table.rows
-            except StreamPCAError:
-                pass  # scikit-learn converts some text, and has its own words for the rest
-        return validate_data(self, X, reset=False, ensure_min_samples=0, **_CHECKS)
+        if (
+            self._names is None
+            and type(X) is np.ndarray
+            and X.shape[1:] == (self.n_features_in_,)
+            and X.dtype.kind in "fiub"
+        ):
+            return X
+        table = _read(X)
+        if table.names is not None and table.names == self._names:
+            return table.rows
+        return _validated(self, X, table.rows, reset=False)
 
     def transform(self, X: Any) -> Any:
         """The scores, (rows, components)."""
@@ -147,7 +162,7 @@ class IncrementalPCA(decomposition.IncrementalPCA):  # type: ignore[misc]
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that these scores stand for."""
-        return self._basis.inverse_transform(check_array(X, ensure_all_finite=False))
+        return self._basis.inverse_transform(check_array(_read(X).rows, ensure_all_finite=False))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in self.__dict__

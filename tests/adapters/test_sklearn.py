@@ -1,6 +1,10 @@
+from decimal import Decimal
+
 import joblib
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn import decomposition
@@ -119,6 +123,36 @@ def test_sparse_input(rows, kind):
     np.testing.assert_allclose(
         ours.transform(kind(rows)), decomposition.PCA(3).fit_transform(rows), **NEAR
     )
+
+
+GAPPY = {"a": [1, None, 3, 9, 4], "b": [1, 0, 1, 0, 7]}
+DECIMALS = GAPPY | {"a": [None if value is None else Decimal(value) for value in GAPPY["a"]]}
+MASKED = np.ma.masked_equal([[1, 1], [-99, 0], [3, 1], [9, 0], [4, 7]], -99)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        MASKED,
+        list(MASKED),
+        [[1, 1], [pd.NA, 0], [3, 1], [9, 0], [4, 7]],
+        np.array([*DECIMALS.values()], object).T,
+        pd.DataFrame(GAPPY).convert_dtypes(),
+        pd.DataFrame(GAPPY | {"a": [1, pd.NA, 3, 9, 4]}),
+        pa.table(DECIMALS).to_pandas(types_mapper=pd.ArrowDtype),
+        *(kind(c) for kind in (pd.DataFrame, pl.DataFrame, pa.table) for c in (GAPPY, DECIMALS)),
+    ],
+)
+def test_every_method_reads_gaps_and_decimals_as_the_engine_does(table):
+    rows = MASKED.astype(float).filled(np.nan)
+    engine = StreamingPCA(missing="skip").fit(rows)
+    ours = IncrementalPCA(missing="skip")
+    np.testing.assert_allclose(ours.fit_transform(table), engine.transform(rows))
+    np.testing.assert_allclose(ours.inverse_transform(table), engine.inverse_transform(rows))
+    twice = clone(ours).partial_fit(table).partial_fit(table)
+    assert_decomposes(twice.model_.basis, batch_covariance(np.delete(rows, 1, 0).repeat(2, 0)))
+    with pytest.raises(ValueError, match=r"row 1, column .*missing"):
+        IncrementalPCA().fit(table)
 
 
 def test_input_is_never_written_to(rows):

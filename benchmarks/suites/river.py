@@ -5,6 +5,7 @@ components (5 of 10 features). We are timed over 100,000 rows from a cold start,
 and a last read of the components; river, whose cost per row is constant, over 2,000. A "short
 stream" is 2,000 rows for both. Where keys are absent, each is so in a tenth of the rows: river
 takes them as zeros, and we impute them, over 20,000 rows. The window runs over 10,000.
+TF-IDF is 5,000 texts for both, with absent keys as zeros.
 Accuracy is that of a linear classifier behind `StandardScaler` and each reducer.
 """
 
@@ -15,14 +16,14 @@ from operator import itemgetter
 
 import numpy as np
 import pandas as pd
-from river import preprocessing
+from river import feature_extraction, preprocessing
 
 from benchmarks.streams import batches_of, make_stream
 from benchmarks.timing import Figure, race
 from scenarios.river_pipeline import TASKS, accuracy
 from stream_pca.river import PCA
 
-SHORT, LONG = 2_000, 100_000
+SHORT, LONG, TEXTS = 2_000, 100_000, 5_000
 PEER = "river `SVD`"
 TARGETS = {10: (20, 10), 50: (20, 10), 200: (15, 6)}
 
@@ -34,6 +35,17 @@ def make_dicts(width, absent=0.0):
         {name: value for name, value, keep in zip(names, row, keeps, strict=True) if keep}
         for row, keeps in zip(make_stream(SHORT, width).tolist(), kept, strict=True)
     ]
+
+
+def make_documents(n_words):
+    """TF-IDF weights of texts of 16 words, drawn by Zipf's law."""
+    odds = 1 / np.arange(1, n_words + 1)
+    texts = np.random.default_rng(0).choice(n_words, (TEXTS, 16), p=odds / odds.sum())
+    tfidf, documents = feature_extraction.TFIDF(), []
+    for text in (" ".join(f"w{word}" for word in words) for words in texts):
+        tfidf.learn_one(text)
+        documents.append(tfidf.transform_one(text))
+    return documents
 
 
 def learn(model, dicts):
@@ -110,4 +122,8 @@ def figures():
     ours, theirs = partial(PCA, 10), partial(preprocessing.SVD, 10)
     ratio = compare(learn_and_transform_frames, ours, theirs, frames, 1)
     yield Figure("Learn and transform frames of 256 rows, 50 features", PEER, ratio)
+    for n_words, method in [(4_000, "auto"), (4_000, "svd"), (50_000, "svd")]:
+        ours = partial(PCA, 10, method=method, missing="zero")
+        ratio = compare(learn_and_transform, ours, theirs, make_documents(n_words), 1)
+        yield Figure(f"Learn and transform TF-IDF of {n_words:,} words, `{method}`", PEER, ratio)
     yield from accuracies()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
 from functools import partial
+from itertools import filterfalse
 from numbers import Real
 from operator import itemgetter
 from typing import Any
@@ -14,9 +15,10 @@ import narwhals as nw
 import numpy as np
 
 from stream_pca.errors import StreamPCAError
-from stream_pca.rows.arrays import LARGEST, Floats, Rows, take_columns
+from stream_pca.rows.arrays import LARGEST, Floats, Indices, Rows, take_columns
 from stream_pca.rows.screening import refuse_faults
 from stream_pca.rows.tables import Names, read_table
+from stream_pca_connectors.names import places_of
 
 Sample = Mapping[Any, Any]
 
@@ -28,7 +30,7 @@ _SOUND_BYTES = bytes(b for b in range(256) if b & 0x7F < struct.pack("<d", LARGE
 class Keys:
     """The keys that a model knows, in the order of its features. Immutable.
 
-    >>> keys = Keys().joined({"b": 1, "a": 2}).joined({7: 0})
+    >>> keys = Keys().joined(new_keys({"b": 1, "a": 2}, ())).joined([7])
     >>> keys.keys, keys.names
     (('a', 'b', 7), ('a', 'b', '7'))
     >>> keys.row({"b": 1, 7: None, "a": 2})
@@ -38,32 +40,32 @@ class Keys:
     def __init__(self, keys: tuple[Hashable, ...] = (), names: Names = ()) -> None:
         self.keys, self.names, self.width = keys, names, len(keys)
         self._blank = dict.fromkeys(keys, math.nan)
+        self.places = {key: place for place, key in enumerate(keys)}
         self._pack = struct.Struct(f"<{len(keys)}d").pack
         # Of a single key, itemgetter gives no tuple.
-        self._values: Callable[[Sample], Iterable[Any]] = (
+        self._values: Callable[[Sample], Collection[Any]] = (
             itemgetter(*keys) if len(keys) > 1 else partial(_values_of, keys)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Keys, (self.keys, self.names)
 
-    def joined(self, keys: Iterable[Hashable]) -> Keys:
-        """These keys and then the new ones, sorted so that a dict's order changes nothing."""
-        new = set(keys).difference(self._blank)
+    def joined(self, new: Collection[Hashable]) -> Keys:
+        """These keys and then the new ones."""
         if not new:
             return self
-        ordered = sorted(new, key=_rank)
         names = dict.fromkeys(self.names)
-        for key in ordered:
+        for key in new:
             name = str(key)
             while name in names:  # 1 and "1" are different keys
                 name = f"{name} ({type(key).__name__})"
             names[name] = None
-        return Keys((*self.keys, *ordered), tuple(names))
+        return Keys((*self.keys, *new), tuple(names))
 
     def pack(self, x: Sample) -> bytes | None:
         """The short path: the row as doubles if every key has a sound number, else None."""
-        if type(x) is not dict:  # a Counter or a defaultdict would invent what is absent
+        # A Counter or a defaultdict would invent what is absent.
+        if type(x) is not dict or len(x) < self.width:
             return None
         try:
             row = self._pack(*self._values(x))
@@ -72,28 +74,20 @@ class Keys:
         return None if row[7::8].translate(None, _SOUND_BYTES) else row
 
     def row(self, x: Sample) -> Floats:
-        """(features,), read-only, with NaN for a gap. Unknown keys are passed over.
-
-        A value that is text, infinite or too large raises a `RowError` that names its key.
-        """
+        """(features,), read-only, as `doubles` reads them. Unknown keys are passed over."""
         cells = {**self._blank, **as_sample(x)}
         values = cells.values() if len(cells) == self.width else self._values(cells)
-        try:
-            packed = self._pack(*values)
-        except struct.error:
-            packed = self._pack_slowly([math.nan if value is None else value for value in values])
-        row = np.frombuffer(packed, "<f8")
-        # Each byte in doubt should be a gap's.
-        if len(packed[7::8].translate(None, _SOUND_BYTES)) != np.count_nonzero(row != row):
-            refuse_faults(row[None], self.names, gaps_too=False)
-        return row
+        return np.frombuffer(doubles(values, self.names), "<f8")
 
-    def _pack_slowly(self, values: list[Any]) -> bytes:
-        try:
-            return self._pack(*values)
-        except struct.error:
-            cells = np.fromiter(values, object, self.width)[None]
-            return self._pack(*read_table(cells, self.names).rows[0])
+    def present(self, x: Sample) -> tuple[Indices, Floats]:
+        """The places and values of the known keys that are not gaps."""
+        places = self.places
+        x = as_sample(x)
+        if not x.keys() <= places.keys():
+            x = {key: value for key, value in x.items() if key in places}
+        values = np.frombuffer(doubles(x.values(), x), "<f8")
+        there = values == values
+        return np.fromiter(map(places.get, x), np.intp, len(x))[there], values[there]
 
     def rows(self, X: Any) -> Rows:
         """(rows, features) of a frame, with NaN for a gap. Unknown columns are passed over."""
@@ -108,9 +102,30 @@ class Keys:
             raise StreamPCAError("a column holds vectors; give each element a column of its own")
         if tuple(labels) == self.keys:
             return rows
-        places: dict[Hashable, int] = {label: place for place, label in enumerate(labels)}
-        source = np.array([places.get(key, -1) for key in self.keys], np.intp)
-        return take_columns(rows, source, math.nan)
+        return take_columns(rows, np.array(places_of(self.keys, labels), np.intp), math.nan)
+
+
+def new_keys(keys: Iterable[Hashable], known: Container[Hashable]) -> list[Hashable]:
+    """Those that are not known, sorted so that a dict's order changes nothing."""
+    return sorted(filterfalse(known.__contains__, keys), key=_rank)
+
+
+def doubles(values: Collection[Any], names: Iterable[Hashable]) -> bytes:
+    """The values, with NaN for a gap. Text, infinity or a huge value raises a named `RowError`."""
+    form = f"<{len(values)}d"
+    try:
+        try:
+            packed = struct.pack(form, *values)
+        except struct.error:
+            packed = struct.pack(form, *[math.nan if cell is None else cell for cell in values])
+    except struct.error:
+        cells = np.fromiter(values, object, len(values))[None]
+        packed = struct.pack(form, *read_table(cells, tuple(map(str, names))).rows[0])
+    if in_doubt := len(packed[7::8].translate(None, _SOUND_BYTES)):
+        row = np.frombuffer(packed, "<f8")
+        if in_doubt != np.count_nonzero(row != row):  # each should be a gap
+            refuse_faults(row[None], tuple(map(str, names)), gaps_too=False)
+    return packed
 
 
 def as_sample(x: Any) -> Sample:

@@ -18,7 +18,7 @@ from stream_pca.options import Span
 from stream_pca.river.feed import Feed
 from stream_pca.river.keys import Keys, Sample, as_frame, as_sample
 from stream_pca.rows.arrays import Floats
-from stream_pca.rows.screening import refuse_faults, zero_gaps
+from stream_pca.rows.screening import refuse_faults
 
 _frombuffer = np.frombuffer
 
@@ -75,8 +75,8 @@ class PCA(base.Transformer):
         self.align = align
         self.random_state = random_state
         self._feed = Feed(StreamingPCA(**self._get_params()))
-        self._scoring: tuple[Keys, Basis, Floats] | None = None
-        """The basis of the last refresh, with its keys and its projection, transposed."""
+        self._scoring: tuple[Keys, Basis, Floats, Floats] | None = None
+        """Of the last refresh: keys, basis, projection transposed, and a row of zeros' scores."""
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
@@ -119,10 +119,14 @@ class PCA(base.Transformer):
             self._refresh()
         if self._scoring is None:
             return dict.fromkeys(range(self._width(as_sample(x))), 0.0)
-        keys, basis, loadings = self._scoring
-        packed = keys.pack(x)
-        row = _complete(keys.row(x), basis) if packed is None else _frombuffer(packed, "<f8")
-        scores = loadings.dot(row - basis.mean).tolist()
+        keys, basis, loadings, of_zeros = self._scoring
+        if packed := keys.pack(x):
+            scores = loadings.dot(_frombuffer(packed, "<f8") - basis.mean).tolist()
+        elif basis.missing == "zero":
+            places, values = keys.present(x)
+            scores = (loadings.take(places, 1).dot(values) + of_zeros).tolist()
+        else:
+            scores = loadings.dot(_complete(keys.row(x), basis) - basis.mean).tolist()
         if schedule.watches_scores and schedule.is_outgrown_by(hypot(*scores)):
             self._refresh()
             return self.transform_one(x)
@@ -136,7 +140,7 @@ class PCA(base.Transformer):
         if self._scoring is None:
             scores = np.zeros((len(frame), self._width(frame.columns)))
         else:
-            keys, basis, _ = self._scoring
+            keys, basis, *_ = self._scoring
             scores = basis.transform(keys.rows(X))
             if schedule.watches_scores and schedule.is_outgrown_by(
                 np.fmax.reduce(np.linalg.norm(scores, axis=1), initial=0.0)
@@ -146,12 +150,13 @@ class PCA(base.Transformer):
         return to_native_frame(scores, like=frame, columns=range(scores.shape[1]))
 
     def _width(self, keys: Any) -> int:
-        return self.n_components or self._feed.keys.width or len(keys)
+        return self.n_components or len(self._feed.places) or len(keys)
 
     def _refresh(self) -> None:
         basis = self._feed.refresh()
         if basis is not None and (self._scoring is None or basis is not self._scoring[1]):
-            self._scoring = self._feed.keys, basis, np.ascontiguousarray(basis.projection.T)
+            loadings = np.ascontiguousarray(basis.projection.T)
+            self._scoring = self._feed.keys, basis, loadings, -loadings.dot(basis.mean)
 
     @property
     def basis(self) -> Basis:
@@ -162,7 +167,7 @@ class PCA(base.Transformer):
     @property
     def feature_names_in_(self) -> list[Hashable]:
         """The keys, in the order of the components' columns."""
-        return list(self._feed.keys.keys)
+        return list(self._feed.places)
 
     @property
     def components_(self) -> Floats:
@@ -189,7 +194,5 @@ def _complete(row: Floats, basis: Basis) -> Floats:
     """The row with its gaps treated as `Basis.transform` would, without its cost for each call."""
     if basis.filler is not None:
         return np.asarray(basis.filler.fill(row[None])[0])
-    if basis.missing == "zero":
-        return np.asarray(zero_gaps(row))
     refuse_faults(row[None], basis.feature_names, gaps_too=basis.missing == "raise")
     return row

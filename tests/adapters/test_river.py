@@ -100,6 +100,50 @@ def test_a_key_that_appears_joins_and_is_ignored_until_then(rows):
     assert_decomposes(pca.basis, batch_covariance(np.nan_to_num(rows)[:, [1, 2, 3, 4, 0]]))
 
 
+def bags_of_words(n_rows, n_words):
+    """Most rows bring a new word."""
+    rng = np.random.default_rng(0)
+    odds = 1 / np.arange(1, n_words + 1)
+    words = rng.choice(n_words, (n_rows, 8), p=odds / odds.sum())
+    return [dict(Counter(row)) for row in words.tolist()]
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"window": 300}])
+def test_few_keys_of_many_equal_batch_pca_and_reach_the_engine_in_batches(options, monkeypatch):
+    calls, learn = [], StreamingPCA.partial_fit
+    monkeypatch.setattr(
+        StreamingPCA, "partial_fit", lambda *a, **k: calls.append(1) or learn(*a, **k)
+    )
+    samples, counts = bags_of_words(600, 400), np.arange(600) % 3 + 1.0
+    samples[50], samples[60] = {}, samples[60] | {0: None}
+    pca = taught(PCA(3, missing="zero", align="sign", **options), samples[:200], w=counts)
+    pca = taught(pickle.loads(pickle.dumps(pca)), samples[200:], w=counts[200:])
+    assert len(calls) < 5
+    rows = np.array([[x.get(key) or 0 for key in pca.feature_names_in_] for x in samples], float)
+    engine = StreamingPCA(3, **options).fit(rows, sample_weight=counts)
+    np.testing.assert_allclose(pca.explained_variance_, engine.explained_variance_)
+    found = [scores(pca, x | {"unknown": "text"}) for x in samples]
+    np.testing.assert_allclose(found, pca.basis.transform(rows), atol=1e-9)
+    assert pca.basis.angle_to(engine.basis) < 1e-4
+
+
+@pytest.mark.parametrize("missing", ["impute", "zero"])
+def test_whole_rows_and_frames_may_follow_keys_that_have_not_joined_yet(rows, missing):
+    rows[:200, 4] = rows[300:400, 4] = np.nan
+    pca = taught(PCA(missing=missing), dicts(rows[:500]))
+    assert pca.feature_names_in_ == NAMES
+    pca.learn_many(pd.DataFrame(rows[500:], columns=NAMES))
+    engine = StreamingPCA(2, missing=missing).fit(rows)
+    np.testing.assert_allclose(pca.explained_variance_, engine.explained_variance_, rtol=1e-6)
+
+
+def test_the_key_that_has_no_room_is_refused_by_its_own_call():
+    pca = taught(PCA(missing="zero"), [{0: 1}, dict.fromkeys(range(4095), 2)])
+    with pytest.raises(StreamPCAError, match=r"cannot join.*4,096"):
+        pca.learn_one({"a": 1, "b": 1})
+    assert (len(pca.feature_names_in_), pca.n_samples_seen_) == (4095, 2)
+
+
 def test_keys_of_any_kind_stay_apart(rows):
     keys = [2, 10, "10", ("a", 1), None]
     pca = taught(PCA(), dicts(rows, keys))

@@ -63,7 +63,7 @@ def test_a_registrys_password_is_not_in_the_repr():
 
 def settings(tmp_path, text):
     (tmp_path / "p").write_text(text)
-    return client_settings(Address(("a:1",), ("t",)), Properties(str(tmp_path / "p")))
+    return client_settings(Properties(str(tmp_path / "p")))
 
 
 def test_escapes_in_a_properties_file_and_a_password_from_the_environment(tmp_path, monkeypatch):

@@ -44,3 +44,12 @@ class Address:
     @property
     def brokers(self) -> str:
         return ",".join(self.servers)
+
+    def endpoints(self) -> dict[str, tuple[str, int]]:
+        """Each server's host and port."""
+        parts = {server: server.rpartition(":") for server in self.servers}
+        return {server: (host.strip("[]"), int(port)) for server, (host, _, port) in parts.items()}
+
+    def overlaps(self, other: Address) -> bool:
+        """Whether both name one topic of one cluster."""
+        return bool({*self.topics} & {*other.topics} and {*self.servers} & {*other.servers})

@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 class Assignment:
     """The lanes of a source. Partitions are assigned by hand: no group moves them."""
 
-    def __init__(self, cluster: Cluster, options: KafkaOptions, *, follow: bool) -> None:
+    def __init__(
+        self, cluster: Cluster, options: KafkaOptions, *, follow: bool, stop: int | None
+    ) -> None:
         self.cluster, self.follow = cluster, follow
         self._options, self._chosen = options, options.chosen_partitions()
         self._missing_since: dict[str, float] = {}
@@ -35,7 +37,7 @@ class Assignment:
             lane = self._add(key, starts[key] if starts[key] >= 0 else ends[key])
             lane.available = ends[key]
             if not follow:
-                lane.stop = ends[key]
+                lane.stop = ends[key] if stop is None else stop
 
     def _look_up(self) -> None:
         cluster = self.cluster

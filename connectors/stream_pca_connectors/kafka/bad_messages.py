@@ -28,7 +28,7 @@ class BadMessages:
         self._warned = -math.inf
         self._letters: LetterFile | LetterTopic | None = None
         if target := options.dead_letters:
-            is_topic = str(target).startswith("kafka://")
+            is_topic = options.letters_to_topic
             self._letters = LetterTopic(target, options) if is_topic else LetterFile(target)
 
     def passed(self, messages: int, good: int) -> None:

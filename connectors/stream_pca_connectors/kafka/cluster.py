@@ -10,18 +10,18 @@ from __future__ import annotations
 import functools
 import itertools
 import logging
+import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from kafka import errors
-from kafka.future import Future
-from kafka.net import KafkaConnectionManager, NetworkSelector
+from kafka.net import NetworkSelector
 from kafka.protocol.consumer import ListOffsetsRequest
 from kafka.protocol.metadata import MetadataRequest
 
 from stream_pca_connectors.kafka.address import Address
-from stream_pca_connectors.kafka.frames import MAX_RESPONSE, is_throttled, receive_whole_frames
+from stream_pca_connectors.kafka.connection import Connection
 from stream_pca_connectors.kafka.properties import Properties
 from stream_pca_connectors.kafka.security import client_settings
 from stream_pca_connectors.protocol import SourceError
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Key = tuple[str, int]
 """A topic and a partition."""
+Node = int | str
+"""A broker's id, or an address in the URL."""
 
 READ_COMMITTED = 1
 RETRY_PAUSE = 0.25
@@ -44,16 +46,13 @@ class Cluster:
 
     def __init__(self, address: Address, properties: Properties, timeout: float) -> None:
         self.address, self.timeout = address, timeout
-        settings = client_settings(address, properties)
-        self._protocol = settings["security_protocol"]
+        self._settings = client_settings(properties)
+        self._settings["request_timeout_ms"] = REQUEST_TIMEOUT * 1000
         self._net = NetworkSelector()
-        self._manager = KafkaConnectionManager(
-            self._net,
-            request_timeout_ms=REQUEST_TIMEOUT * 1000,
-            receive_message_max_bytes=MAX_RESPONSE,
-            **settings,
-        )
-        self._passed_over: dict[int | str, float] = {}
+        self._bootstrap = address.endpoints()
+        self._brokers: dict[Node, tuple[str, int]] = {}
+        self._connections: dict[Node, Connection] = {}
+        self._passed_over: dict[Node, float] = {}
         """Node -> when it last failed, or had had its turn."""
         self._said_throttled = False
         self.id: str | None = None
@@ -63,18 +62,10 @@ class Cluster:
         self.epochs: dict[Key, int] = {}
         """Each leader's epoch. A request names it, so that a broker of another mind refuses."""
 
-    def send(self, request: Any, node: int | str | None = None) -> Any:
+    def send(self, request: Any, node: Node | None = None) -> Any:
         """A future of the response. With no `node`, any broker will do."""
         node = self._any_node() if node is None else node
-        try:
-            connection = self._manager.get_connection(node, refresh_metadata_on_err=False)
-            receive_whole_frames(connection)
-            if connection.paused:
-                future = self.spawn(functools.partial(self._send_later, connection, request))
-            else:
-                future = connection.send_request(request)
-        except errors.KafkaError as error:
-            future = Future().failure(error)
+        future = self.spawn(functools.partial(self._exchange, request, node))
         future.add_callback(self._note_throttle)
         return future.add_errback(lambda _: self.pass_over(node))
 
@@ -85,18 +76,25 @@ class Cluster:
             )
             self._said_throttled = True
 
-    async def _send_later(self, connection: Any, request: Any) -> Any:
-        """A broker that enforces a quota has told us how long to keep quiet."""
-        while connection.paused and not connection.closed:
+    async def _exchange(self, request: Any, node: Node) -> Any:
+        while self._is_throttled(node):
             await self.sleep(QUIET_STEP)
-        return await connection.send_request(request)
+        if node not in self._connections or self._connections[node].closed:
+            if not (endpoint := self._brokers.get(node) or self._bootstrap.get(str(node))):
+                raise errors.UnknownBrokerIdError(node)
+            self._connections[node] = Connection(self._net, *endpoint, self._settings)
+        return await self._connections[node].send_request(request)
 
-    def _any_node(self) -> int | str:
-        known = self._manager.cluster
-        nodes: list[int | str] = [n.node_id for n in (*known.brokers(), *known.bootstrap_brokers())]
+    def _is_throttled(self, node: Node) -> bool:
+        """A broker that enforces a quota tells us how long to keep quiet."""
+        connection = self._connections.get(node)
+        return bool(connection and connection.paused and not connection.closed)
+
+    def _any_node(self) -> Node:
+        nodes = [*self._brokers, *self._bootstrap]
         return min(nodes, key=lambda node: self._passed_over.get(node, 0))
 
-    def pass_over(self, node: int | str | None = None) -> None:
+    def pass_over(self, node: Node | None = None) -> None:
         """Where any broker will do, turn to all the others before this one, or the present one."""
         self._passed_over[self._any_node() if node is None else node] = time.monotonic()
 
@@ -114,36 +112,36 @@ class Cluster:
 
     def spawn(self, task: Callable[[], Awaitable[Any]]) -> Any:
         """Have `wait` also run a coroutine, which may await `send` and `sleep`."""
-        return self._manager.call_soon(task)
+        return self._net.call_soon_with_future(task)
 
     def sleep(self, seconds: float) -> Any:
         return self._net.sleep(seconds)
 
-    def ask(self, request: Any, node: int | str | None = None) -> Any:
+    def ask(self, request: Any, node: Node | None = None) -> Any:
         """The response. One silent broker does not use up the time that the others need."""
         node = self._any_node() if node is None else node
-        while is_throttled(self._manager, node):
+        while self._is_throttled(node):
             self.wait([], QUIET_STEP)
         future = self.send(request, node)
-        shares = 2 if len(self._manager.cluster.brokers() or self.address.servers) > 1 else 1
+        shares = 2 if len(self._brokers or self._bootstrap) > 1 else 1
         self.wait([future], min(self.timeout / shares, REQUEST_TIMEOUT))
         if not future.is_done:
-            self._manager.close(node)
+            silence = errors.RequestTimedOutError("no answer")
+            self._connections[node].close(silence)
             self.pass_over(node)
-            raise errors.RequestTimedOutError("no answer")
+            raise silence
         if future.failed():
             raise future.exception
         return future.value
 
     def persist(self, attempt: Callable[[], T]) -> T:
         """Repeat `attempt` until it succeeds, fails for good, or the timeout has passed."""
-        began, said, cause = time.monotonic(), False, None
+        began, said = time.monotonic(), False
         while True:
             try:
                 return attempt()
             except (errors.KafkaError, OSError) as error:
-                if cause is None or not isinstance(error, errors.NodeNotReadyError):
-                    cause = error  # waiting to reconnect says nothing about why
+                cause = error
             waited = time.monotonic() - began
             if is_final(cause) or waited >= self.timeout:
                 raise SourceError(self.explain(cause))
@@ -158,13 +156,13 @@ class Cluster:
         where = f"the Kafka brokers at {self.address.brokers}"
         if isinstance(error, errors.SaslAuthenticationFailedError):
             return f"{where} refused the login; check the user name, password and sasl.mechanism"
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        if isinstance(error, ssl.SSLCertVerificationError):
             return f"{where} have a certificate that is not trusted ({error}); see ssl.ca.location"
         if _is_answer(error):
             return f"{where} answered {error}"
         return (
             f"cannot reach {where} ({error}); check the address, that they are running, "
-            f"and that they expect security.protocol={self._protocol}"
+            f"and that they expect security.protocol={self._settings['security_protocol']}"
         )
 
     def metadata_request(self, *, create: bool = False) -> Any:
@@ -174,7 +172,7 @@ class Cluster:
     def note_metadata(self, response: Any) -> None:
         if not response.brokers:
             raise errors.BrokerNotAvailableError("the cluster is still starting")
-        self._manager.cluster.update_metadata(response)
+        self._brokers = {each.node_id: (each.host, each.port) for each in response.brokers}
         self.id = response.cluster_id
         for topic in response.topics:
             before = self.topics.get(topic.name, topic)
@@ -231,7 +229,8 @@ class Cluster:
         return self.persist(attempt)
 
     def close(self) -> None:
-        self._manager.close()
+        for connection in self._connections.values():
+            connection.close()
         self._net.close()
 
 
@@ -248,4 +247,4 @@ def _is_answer(error: BaseException) -> bool:
 def is_final(error: BaseException) -> bool:
     refusals = (errors.BrokerResponseError, errors.IncompatibleBrokerVersion)
     refused = isinstance(error, refusals) and not isinstance(error, errors.RetriableError)
-    return refused or "CERTIFICATE_VERIFY_FAILED" in str(error)
+    return refused or isinstance(error, ssl.SSLCertVerificationError)

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 FETCH_BYTES = 2**22
 """Shared among the partitions. It fits a socket's buffer, so it arrives while we decode."""
 MIN_PARTITION_BYTES = 2**16
-METADATA_EVERY = 2.0
+METADATA_EVERY, OUTAGE_PAUSE = 2.0, 1.0
 SECOND_OPINION = 10
 """Every so many times another broker is asked: one cut off from the rest believes it leads."""
 IDLE_WAIT_MS, TRICKLE_WAIT_MS = 500, 25
@@ -70,6 +70,10 @@ class Fetcher:
     def _share(self) -> int:
         busy = sum(1 for lane in self._lanes if lane.behind or lane.held)
         return max(MIN_PARTITION_BYTES, FETCH_BYTES // max(1, busy))
+
+    @property
+    def _pause(self) -> float:
+        return OUTAGE_PAUSE if self._said_gone else RETRY_PAUSE
 
     def _send(self) -> None:
         now, share = time.monotonic(), self._share
@@ -127,7 +131,7 @@ class Fetcher:
         if self._metadata is not None and self._metadata.is_done:
             answer, self._metadata = self._metadata, None
             self._metadata_due = time.monotonic() + (
-                RETRY_PAUSE if self._failing else METADATA_EVERY
+                self._pause if self._failing else METADATA_EVERY
             )
             if answer.succeeded() and answer.value.brokers:
                 self._cluster.note_metadata(answer.value)
@@ -199,12 +203,9 @@ class Fetcher:
         self._assignment.move(lane, min(max(first, lane.fetched), last))
 
     def _fail(self, node: int, lanes: list[Lane], error: Exception) -> None:
-        now = time.monotonic()
-        self._retry_at[node] = now + RETRY_PAUSE
-        self._metadata_due = min(self._metadata_due, now + RETRY_PAUSE)
-        for lane in lanes:
-            if lane.index not in self._failing or not isinstance(error, errors.NodeNotReadyError):
-                self._failing[lane.index] = error  # waiting to reconnect says nothing about why
+        self._retry_at[node] = time.monotonic() + self._pause
+        self._metadata_due = min(self._metadata_due, self._retry_at[node])
+        self._failing |= {lane.index: error for lane in lanes}
 
     def _watch_outage(self) -> None:
         if not self._failing:

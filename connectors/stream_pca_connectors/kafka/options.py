@@ -76,6 +76,10 @@ class KafkaOptions:
         self.chosen_partitions()
         self.start_timestamp()
 
+    @property
+    def letters_to_topic(self) -> bool:
+        return str(self.dead_letters).startswith("kafka://")
+
     def format_name(self) -> str:
         implied = "avro" if self.avro_schema or self.schema_registry else "json"
         return self.message_format or implied

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 from pathlib import Path
+
+import javaproperties
 
 from stream_pca_connectors.protocol import SourceError
 
-_ENTRY = re.compile(r"((?:\\.|[^\s=:\\])+)\s*[=:]?\s*(.*)")
-_CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "f": "\f"}
+BAD_ESCAPE = r"has a \u without four hex digits; write a backslash as \\"
 
 
 class Properties:
@@ -23,36 +23,15 @@ class Properties:
         if path is not None:
             try:
                 text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+                # Java keeps the spaces that end a line, which nobody sees or means.
+                self._values = javaproperties.loads("\n".join(map(str.rstrip, text.split("\n"))))
             except OSError as error:
                 raise SourceError(f"cannot read --kafka-config {path}: {error.strerror}") from None
-            self._values = _parse(text)
+            except javaproperties.InvalidUEscapeError:  # which quotes what may be a password
+                raise SourceError(f"--kafka-config {path} {BAD_ESCAPE}") from None
 
     def get(self, *names: str) -> str | None:
         """The value of the first of these synonyms that has one."""
         values = [self._values.get(name) for name in names]
         values += [os.environ.get("KAFKA_" + name.upper().replace(".", "_")) for name in names]
         return next((value for value in values if value is not None), None)
-
-
-def unescape(text: str) -> str:
-    def plain(escape: re.Match[str]) -> str:
-        code = escape[1]
-        return chr(int(code[1:], 16)) if len(code) > 1 else _CONTROLS.get(code, code)
-
-    return re.sub(r"\\(u[0-9a-fA-F]{4}|.)", plain, text)
-
-
-def _parse(text: str) -> dict[str, str]:
-    """The format of java.util.Properties.load, but that spaces which end a line are dropped."""
-    values, entry = {}, ""
-    for line in map(str.strip, [*text.split("\n"), ""]):
-        if not entry and line.startswith(("#", "!")):
-            continue
-        entry += line
-        if (len(line) - len(line.rstrip("\\"))) % 2:
-            entry = entry[:-1]
-            continue
-        if found := _ENTRY.match(entry):
-            values[unescape(found[1])] = unescape(found[2])
-        entry = ""
-    return values

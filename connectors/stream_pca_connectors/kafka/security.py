@@ -11,8 +11,9 @@ import re
 import ssl
 from typing import Any
 
-from stream_pca_connectors.kafka.address import Address
-from stream_pca_connectors.kafka.properties import Properties, unescape
+import javaproperties
+
+from stream_pca_connectors.kafka.properties import BAD_ESCAPE, Properties
 from stream_pca_connectors.protocol import SourceError
 
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
@@ -21,16 +22,14 @@ _JAAS_OPTION = re.compile(r"""(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\]
 _USE_PEM = "It must be PEM; convert a JKS or PKCS12 store with keytool or `openssl pkcs12`"
 
 
-def client_settings(address: Address, properties: Properties) -> dict[str, Any]:
-    """Keyword arguments for any kafka-python client."""
+def client_settings(properties: Properties) -> dict[str, Any]:
+    """Keyword arguments for kafka-python's connection."""
     protocol = (properties.get("security.protocol") or "PLAINTEXT").upper()
     if protocol not in PROTOCOLS:
         raise SourceError(f"security.protocol must be one of {', '.join(PROTOCOLS)}")
     settings: dict[str, Any] = {
-        "bootstrap_servers": list(address.servers),
         "client_id": properties.get("client.id") or "stream-pca",
         "security_protocol": protocol,
-        "reconnect_backoff_max_ms": 1000,
     }
     user, password = _account(properties)
     if protocol.startswith("SASL"):
@@ -62,10 +61,11 @@ def _above_debug(record: logging.LogRecord) -> bool:
 
 
 def _account(properties: Properties) -> tuple[str | None, str | None]:
-    jaas = {
-        name: unescape("".join(value))
-        for name, *value in _JAAS_OPTION.findall(properties.get("sasl.jaas.config") or "")
-    }
+    options = _JAAS_OPTION.findall(properties.get("sasl.jaas.config") or "")
+    try:
+        jaas = {name: javaproperties.unescape("".join(value)) for name, *value in options}
+    except javaproperties.InvalidUEscapeError:
+        raise SourceError(f"sasl.jaas.config {BAD_ESCAPE}") from None
     return (
         jaas.get("username", properties.get("sasl.username")),
         jaas.get("password", properties.get("sasl.password")),

@@ -56,16 +56,21 @@ class TopicSource(Source):
         options: KafkaOptions,
         *,
         follow: bool,
+        stop: int | None = None,
     ) -> None:
+        """`stop` is an offset to end at, in place of each partition's present end."""
         address, properties = Address.parse(specs), Properties(options.kafka_config)
-        _refuse_loop(address, options.dead_letters)
+        if options.letters_to_topic and address.overlaps(
+            Address.parse([str(options.dead_letters)])
+        ):
+            raise SourceError("--dead-letters names the topic that is being read; choose another")
         self._options, self._selection = options, selection
         self.starts_now = options.start_timestamp() != EARLIEST
         self._decoder = decoder_for(options, properties, selection)
         with contextlib.ExitStack() as stack:
             self._cluster = Cluster(address, properties, options.broker_timeout)
             stack.callback(self._cluster.close)
-            self._assignment = Assignment(self._cluster, options, follow=follow)
+            self._assignment = Assignment(self._cluster, options, follow=follow, stop=stop)
             self._bad = BadMessages(options)
             stack.callback(self._bad.close)
             self._group = Group(self._cluster, options.group) if options.group else None
@@ -212,7 +217,7 @@ class TopicSource(Source):
 
     def split(self) -> Sequence[Callable[[], Source]]:
         """One part for each partition. They share the columns that the first messages settle."""
-        if self._options.dead_letters and not self._options.dead_letters.startswith("kafka://"):
+        if self._options.dead_letters and not self._options.letters_to_topic:
             raise SourceError("workers cannot share a --dead-letters file; name a kafka:// topic")
         start = self.position()
         while start["decoder"] is None and self.read() is not None:
@@ -239,13 +244,12 @@ class TopicSource(Source):
 def _open_part(
     url: str, selection: Selection, options: KafkaOptions, start: Position, stop: int
 ) -> Source:
-    part = TopicSource([url], selection, options, follow=False)
+    part = TopicSource([url], selection, options, follow=False, stop=stop)
     try:
         part.seek(start)
     except BaseException:
         part.close()
         raise
-    part._lanes[0].stop = stop
     return part
 
 
@@ -258,12 +262,3 @@ def _strays(rows: Decoded) -> dict[int, str]:
         return {}
     strays = np.setdiff1d(rows.origins[empty], np.delete(rows.origins, empty))
     return dict.fromkeys(strays.tolist(), "it has a value in none of the columns")
-
-
-def _refuse_loop(address: Address, target: str | None) -> None:
-    if target and str(target).startswith("kafka://"):
-        letters = Address.parse([target])
-        if set(letters.topics) & set(address.topics) and set(letters.servers) & set(
-            address.servers
-        ):
-            raise SourceError("--dead-letters names the topic that is being read; choose another")

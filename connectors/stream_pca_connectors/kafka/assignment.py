@@ -10,15 +10,15 @@ from typing import Any
 from kafka import errors
 
 from stream_pca_connectors.kafka.cluster import GRACE, RETRY_PAUSE, Cluster, Key, check
-from stream_pca_connectors.kafka.lanes import Lane
 from stream_pca_connectors.kafka.options import EARLIEST, LATEST, KafkaOptions
+from stream_pca_connectors.kafka.partitions import Partition
 from stream_pca_connectors.protocol import OtherDataError, Position, SourceError
 
 log = logging.getLogger(__name__)
 
 
 class Assignment:
-    """The lanes of a source. Partitions are assigned by hand: no group moves them."""
+    """The partitions of a source. They are assigned by hand: no group moves them."""
 
     def __init__(
         self, cluster: Cluster, options: KafkaOptions, *, follow: bool, stop: int | None
@@ -26,7 +26,7 @@ class Assignment:
         self.cluster, self.follow = cluster, follow
         self._options, self._chosen = options, options.chosen_partitions()
         self._missing_since: dict[str, float] = {}
-        self.lanes: list[Lane] = []
+        self.partitions: list[Partition] = []
         self._look_up()
         self._cluster_id = cluster.id
         self.topic_ids = {name: topic.topic_id for name, topic in cluster.topics.items()}
@@ -34,10 +34,10 @@ class Assignment:
         ends = cluster.offsets_at(keys, LATEST)
         starts = ends if start == LATEST else cluster.offsets_at(keys, start)
         for key in keys:
-            lane = self._add(key, starts[key] if starts[key] >= 0 else ends[key])
-            lane.available = ends[key]
+            partition = self._add(key, starts[key] if starts[key] >= 0 else ends[key])
+            partition.available = ends[key]
             if not follow:
-                lane.stop = ends[key] if stop is None else stop
+                partition.stop = ends[key] if stop is None else stop
 
     def _look_up(self) -> None:
         cluster = self.cluster
@@ -70,9 +70,9 @@ class Assignment:
     def _wanted(self) -> list[Key]:
         return sorted(k for k in self.cluster.leaders if not self._chosen or k[1] in self._chosen)
 
-    def _add(self, key: Key, offset: int) -> Lane:
-        self.lanes.append(Lane(len(self.lanes), *key, fetched=offset, first=offset))
-        return self.lanes[-1]
+    def _add(self, key: Key, offset: int) -> Partition:
+        self.partitions.append(Partition(len(self.partitions), *key, fetched=offset, first=offset))
+        return self.partitions[-1]
 
     def review(self) -> None:
         """Act on fresh metadata."""
@@ -85,46 +85,46 @@ class Assignment:
             if now - self._missing_since.get(name, now) > self.cluster.timeout:
                 raise SourceError(f'topic "{name}" was deleted while being read')
         if self.follow:
-            known = {lane.key for lane in self.lanes}
+            known = {p.key for p in self.partitions}
             for key in self._wanted():
                 if key not in known:
                     log.info("%s is new; reading it from its start", self._add(key, 0))
 
-    def move(self, lane: Lane, offset: int) -> None:
-        """Go on at `offset`, since the broker no longer has what the lane was at."""
-        lost = offset - lane.fetched
+    def move(self, partition: Partition, offset: int) -> None:
+        """Go on at `offset`, since the broker no longer has what the partition was at."""
+        lost = offset - partition.fetched
         if lost > 0:
             what = (
-                f"{lane}: {lost:,} records are lost, deleted by retention before they were read "
-                f"(offsets {lane.fetched} to {offset - 1})"
+                f"{partition}: {lost:,} records are lost, deleted by retention before they were "
+                f"read (offsets {partition.fetched} to {offset - 1})"
             )
         else:
             what = (
-                f"{lane}: the broker has lost the {-lost:,} records from offset {offset} on, "
+                f"{partition}: the broker has lost the {-lost:,} records from offset {offset} on, "
                 "which were already read"
             )
         if lost and not self._options.accept_data_loss:
             raise SourceError(f"{what}. Use --accept-data-loss to go on from offset {offset}")
         if lost:
             log.warning("%s. Going on from offset %d", what, offset)
-            lane.earlier.append([lane.first, lane.fetched])
-            lane.first = lane.fetched = offset
+            partition.earlier.append([partition.first, partition.fetched])
+            partition.first = partition.fetched = offset
         if lost < 0 and not self.follow:
-            lane.stop = offset  # the end that it had at the start is gone too
-        lane.epochs = {}
+            partition.stop = offset  # the end that it had at the start is gone too
+        partition.epochs = {}
 
     def position(self, unread: Mapping[int, int]) -> Position:
-        """`unread` maps a lane to the first offset that was taken from it but not handed on."""
+        """`unread` maps a partition to the first offset taken from it but not handed on."""
         topics: dict[str, Any] = {
             name: {"id": topic_id and str(topic_id), "read": {}, "epochs": {}}
             for name, topic_id in self.topic_ids.items()
         }
-        for lane in self.lanes:
-            following = int(lane.held.offsets[0]) if lane.held else lane.fetched
-            following = unread.get(lane.index, following)
-            topic, partition = topics[lane.topic], str(lane.partition)
-            topic["read"][partition] = [*lane.earlier, [lane.first, following]]
-            topic["epochs"][partition] = lane.epoch_before(following)
+        for partition in self.partitions:
+            following = int(partition.held.offsets[0]) if partition.held else partition.fetched
+            following = unread.get(partition.index, following)
+            topic, number = topics[partition.topic], str(partition.number)
+            topic["read"][number] = [*partition.earlier, [partition.first, following]]
+            topic["epochs"][number] = partition.epoch_before(following)
         return {
             "kind": "kafka",
             "cluster": self._cluster_id,
@@ -147,21 +147,23 @@ class Assignment:
                     f"so its offsets no longer mean the same records"
                 )
             before = sorted(map(int, saved["read"]))
-            now = [lane.partition for lane in self.lanes if lane.topic == name]
+            now = [p.number for p in self.partitions if p.topic == name]
             grown = position["all_partitions"] and not self._chosen and set(before) <= set(now)
             if before != now and not grown:
                 raise OtherDataError(
                     f'the snapshot is of partitions {before} of "{name}", not {now}; '
                     f"give the same --partitions"
                 )
-        for lane in self.lanes:
-            saved, partition = topics[lane.topic], str(lane.partition)
-            *lane.earlier, (lane.first, lane.fetched) = saved["read"].get(partition, [[0, 0]])
-            lane.epochs = {saved["epochs"].get(partition, -1): lane.fetched - 1}
+        for partition in self.partitions:
+            saved, number = topics[partition.topic], str(partition.number)
+            *partition.earlier, (partition.first, partition.fetched) = saved["read"].get(
+                number, [[0, 0]]
+            )
+            partition.epochs = {saved["epochs"].get(number, -1): partition.fetched - 1}
         # Find out now, before more is learned, whether the saved offsets are still there.
-        firsts = self.cluster.offsets_at([lane.key for lane in self.lanes], EARLIEST)
-        for lane in self.lanes:
-            if lane.fetched < firsts[lane.key]:
-                self.move(lane, firsts[lane.key])
-            elif lane.fetched > lane.available:
-                self.move(lane, lane.available)
+        firsts = self.cluster.offsets_at([p.key for p in self.partitions], EARLIEST)
+        for partition in self.partitions:
+            if partition.fetched < firsts[partition.key]:
+                self.move(partition, firsts[partition.key])
+            elif partition.fetched > partition.available:
+                self.move(partition, partition.available)

@@ -1,4 +1,4 @@
-"""Keeping the lanes filled, through outages, elections and lost records."""
+"""Fetching ahead of the reader, through outages, elections and lost records."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from kafka.protocol.consumer import FetchRequest
 
 from stream_pca_connectors.kafka.assignment import Assignment
 from stream_pca_connectors.kafka.cluster import GRACE, READ_COMMITTED, RETRY_PAUSE, check, is_final
-from stream_pca_connectors.kafka.lanes import NO_END, Lane, take_all, take_by_time
 from stream_pca_connectors.kafka.options import EARLIEST, LATEST
+from stream_pca_connectors.kafka.partitions import NO_END, Partition, take_all, take_by_time
 from stream_pca_connectors.kafka.records import Messages, UnreadableBatchError, unpack
 from stream_pca_connectors.protocol import SourceError
 
@@ -33,29 +33,29 @@ class Fetcher:
 
     def __init__(self, assignment: Assignment, *, ordered: bool) -> None:
         self._assignment, self._cluster = assignment, assignment.cluster
-        self._lanes = assignment.lanes
+        self._partitions = assignment.partitions
         self._take = take_by_time if ordered else take_all
-        self._fetches: dict[int, tuple[Any, list[Lane]]] = {}
+        self._fetches: dict[int, tuple[Any, list[Partition]]] = {}
         self._metadata: Any = None
         self._metadata_due = time.monotonic() + METADATA_EVERY
         self._asked = 0
         self._retry_at: dict[int, float] = {}
         self._failing: dict[int, Exception] = {}
-        """Lane -> why its last fetch failed."""
+        """A partition's index -> why its last fetch failed."""
         self._failing_for = 0.0
         """Seconds of waiting, not of the clock: the caller may have been away for long."""
         self._said_gone = self._flowing = False
 
     @property
     def finished(self) -> bool:
-        return not any(lane.held or lane.fetched < lane.stop for lane in self._lanes)
+        return not any(p.held or p.fetched < p.stop for p in self._partitions)
 
     def take(self, seconds: float) -> Messages:
         """The next messages, or none if that takes longer than `seconds`."""
         deadline = time.monotonic() + seconds
         while True:
             self._receive()
-            messages = self._take(self._lanes)
+            messages = self._take(self._partitions)
             self._send()
             left = deadline - time.monotonic()
             if messages or left <= 0 or self.finished:
@@ -68,7 +68,7 @@ class Fetcher:
 
     @property
     def _share(self) -> int:
-        busy = sum(1 for lane in self._lanes if lane.behind or lane.held)
+        busy = sum(1 for p in self._partitions if p.behind or p.held)
         return max(MIN_PARTITION_BYTES, FETCH_BYTES // max(1, busy))
 
     @property
@@ -82,44 +82,45 @@ class Fetcher:
             if self._failing or self._asked % SECOND_OPINION == 0:
                 self._cluster.pass_over()
             self._metadata = self._cluster.send(self._cluster.metadata_request())
-        in_flight = {lane.index for _, lanes in self._fetches.values() for lane in lanes}
+        in_flight = {p.index for _, partitions in self._fetches.values() for p in partitions}
         wanted = defaultdict(list)
-        for lane in self._lanes:
-            full = len(lane.held) * lane.message_size > share / 2
-            if lane.fetched < lane.stop and not full and lane.index not in in_flight:
-                wanted[self._cluster.leaders.get(lane.key, -1)].append(lane)
-        for node, lanes in wanted.items():
+        for partition in self._partitions:
+            full = len(partition.held) * partition.message_size > share / 2
+            if partition.fetched < partition.stop and not full and partition.index not in in_flight:
+                wanted[self._cluster.leaders.get(partition.key, -1)].append(partition)
+        for node, partitions in wanted.items():
             if node in self._fetches or now < self._retry_at.get(node, 0):
                 continue
             if node < 0:
-                self._fail(node, lanes, errors.LeaderNotAvailableError(str(lanes[0])))
+                self._fail(node, partitions, errors.LeaderNotAvailableError(str(partitions[0])))
             else:
-                self._fetches[node] = self._cluster.send(self._request(lanes, share), node), lanes
+                request = self._request(partitions, share)
+                self._fetches[node] = self._cluster.send(request, node), partitions
 
-    def _request(self, lanes: list[Lane], share: int) -> Any:
+    def _request(self, partitions: list[Partition], share: int) -> Any:
         # A broker sends a batch larger than a partition's share only to the first in line.
-        lanes.sort(key=lambda lane: (not lane.behind, bool(lane.held), lane.served))
+        partitions.sort(key=lambda p: (not p.behind, bool(p.held), p.served))
         topics: list[Any] = []
-        for lane in lanes:
-            if not topics or topics[-1].topic != lane.topic:
-                topic_id = self._assignment.topic_ids[lane.topic]
+        for partition in partitions:
+            if not topics or topics[-1].topic != partition.topic:
+                topic_id = self._assignment.topic_ids[partition.topic]
                 topics.append(
-                    FetchRequest.FetchTopic(topic=lane.topic, topic_id=topic_id, partitions=[])
+                    FetchRequest.FetchTopic(topic=partition.topic, topic_id=topic_id, partitions=[])
                 )
             topics[-1].partitions.append(
                 FetchRequest.FetchTopic.FetchPartition(
-                    partition=lane.partition,
-                    fetch_offset=lane.fetched,
-                    current_leader_epoch=self._cluster.epochs[lane.key],
-                    last_fetched_epoch=lane.epoch_before(lane.fetched),
-                    partition_max_bytes=max(share, lane.batch_size),
+                    partition=partition.number,
+                    fetch_offset=partition.fetched,
+                    current_leader_epoch=self._cluster.epochs[partition.key],
+                    last_fetched_epoch=partition.epoch_before(partition.fetched),
+                    partition_max_bytes=max(share, partition.batch_size),
                 )
             )
         # A trickle is gathered for a moment, or each message would cost a round trip.
-        gather = self._flowing or any(lane.held for lane in self._lanes)
+        gather = self._flowing or any(p.held for p in self._partitions)
         return FetchRequest(
             max_wait_ms=TRICKLE_WAIT_MS if gather else IDLE_WAIT_MS,
-            min_bytes=MIN_PARTITION_BYTES if gather and not lanes[0].behind else 1,
+            min_bytes=MIN_PARTITION_BYTES if gather and not partitions[0].behind else 1,
             max_bytes=4 * FETCH_BYTES,
             isolation_level=READ_COMMITTED,
             topics=topics,
@@ -130,82 +131,82 @@ class Fetcher:
     def _receive(self) -> None:
         if self._metadata is not None and self._metadata.is_done:
             answer, self._metadata = self._metadata, None
-            self._metadata_due = time.monotonic() + (
-                self._pause if self._failing else METADATA_EVERY
-            )
+            pause = self._pause if self._failing else METADATA_EVERY
+            self._metadata_due = time.monotonic() + pause
             if answer.succeeded() and answer.value.brokers:
                 self._cluster.note_metadata(answer.value)
                 self._assignment.review()
-        for node, (future, lanes) in list(self._fetches.items()):
+        for node, (future, partitions) in list(self._fetches.items()):
             if future.is_done:
                 del self._fetches[node]
                 if future.failed():
-                    self._fail(node, lanes, future.exception)
+                    self._fail(node, partitions, future.exception)
                 elif future.value.error_code:
-                    self._fail(node, lanes, errors.for_code(future.value.error_code)())
+                    self._fail(node, partitions, errors.for_code(future.value.error_code)())
                 else:
-                    self._absorb(node, lanes, future.value)
+                    self._absorb(node, partitions, future.value)
         self._watch_outage()
 
-    def _absorb(self, node: int, lanes: list[Lane], response: Any) -> None:
-        asked = {lane.key: lane for lane in lanes}
+    def _absorb(self, node: int, partitions: list[Partition], response: Any) -> None:
+        asked = {p.key: p for p in partitions}
         names = {topic_id: name for name, topic_id in self._assignment.topic_ids.items()}
         self._flowing, share = False, self._share
         for topic in response.responses:
             name = topic.topic if response.API_VERSION < 13 else names[topic.topic_id]
-            for part in topic.partitions:
-                lane = asked[name, part.partition_index]
+            for answer in topic.partitions:
+                partition = asked[name, answer.partition_index]
                 try:
-                    check(part.error_code, str(lane))
+                    check(answer.error_code, str(partition))
                 except errors.OffsetOutOfRangeError:
-                    self._out_of_range(node, lane)
+                    self._out_of_range(node, partition)
                 except errors.AuthorizationError as error:
                     raise SourceError(self._cluster.explain(error)) from None
                 except errors.KafkaError as error:
-                    self._fail(node, [lane], error)
+                    self._fail(node, [partition], error)
                 else:
-                    self._failing.pop(lane.index, None)
-                    self._fill(lane, part, share)
-                    if lane.available <= lane.fetched < lane.stop < NO_END:
-                        shrunk = f"{lane} no longer reaches offset {lane.stop}"
-                        self._fail(node, [lane], errors.OffsetNotAvailableError(shrunk))
+                    self._failing.pop(partition.index, None)
+                    self._fill(partition, answer, share)
+                    if partition.available <= partition.fetched < partition.stop < NO_END:
+                        shrunk = f"{partition} no longer reaches offset {partition.stop}"
+                        self._fail(node, [partition], errors.OffsetNotAvailableError(shrunk))
 
-    def _fill(self, lane: Lane, part: Any, share: int) -> None:
-        if part.diverging_epoch is not None and part.diverging_epoch.end_offset >= 0:
-            if not lane.held:
-                self._assignment.move(lane, min(lane.fetched, part.diverging_epoch.end_offset))
+    def _fill(self, partition: Partition, answer: Any, share: int) -> None:
+        if (diverging := answer.diverging_epoch) is not None and diverging.end_offset >= 0:
+            if not partition.held:
+                self._assignment.move(partition, min(partition.fetched, diverging.end_offset))
             return
-        lane.available = part.last_stable_offset
-        if not part.records:
+        partition.available = answer.last_stable_offset
+        if not answer.records:
             return
-        aborted = part.aborted_transactions or ()
+        aborted = answer.aborted_transactions or ()
+        wanted = range(partition.fetched, partition.stop)
         try:
-            got = unpack(part.records, aborted, lane.index, lane.fetched, lane.stop, 4 * share)
+            got = unpack(answer.records, aborted, partition.index, wanted, 4 * share)
         except UnreadableBatchError as error:
-            raise SourceError(f"{lane}: {error}; begin after it with --start TIME") from None
-        lane.batch_size = got.last_batch_size
-        if got.next_offset == lane.fetched:  # only the beginning of a batch
+            raise SourceError(f"{partition}: {error}; begin after it with --start TIME") from None
+        partition.batch_size = got.last_batch_size
+        if got.next_offset == partition.fetched:  # only the beginning of a batch
             return
-        lane.held = Messages.join([lane.held, got.messages])
-        lane.message_size = got.size / max(1, len(got.messages))
-        lane.epochs = got.epochs | lane.epochs
-        lane.fetched, lane.served = got.next_offset, time.monotonic()
+        partition.held = Messages.join([partition.held, got.messages])
+        partition.message_size = got.size / max(1, len(got.messages))
+        partition.epochs = got.epochs | partition.epochs
+        partition.fetched, partition.served = got.next_offset, time.monotonic()
         self._flowing = True
 
-    def _out_of_range(self, node: int, lane: Lane) -> None:
-        if lane.held:  # what was fetched before the loss is read first
+    def _out_of_range(self, node: int, partition: Partition) -> None:
+        if partition.held:  # what was fetched before the loss is read first
             return
-        first = self._cluster.offsets_at([lane.key], EARLIEST)[lane.key]
-        last = self._cluster.offsets_at([lane.key], LATEST)[lane.key]
+        first = self._cluster.offsets_at([partition.key], EARLIEST)[partition.key]
+        last = self._cluster.offsets_at([partition.key], LATEST)[partition.key]
         self._assignment.review()
-        if first <= lane.fetched <= last:  # then it is the epoch that the broker does not know
+        if first <= partition.fetched <= last:  # then it is the epoch that the broker does not know
             self._retry_at[node] = time.monotonic() + RETRY_PAUSE
-        self._assignment.move(lane, min(max(first, lane.fetched), last))
+        self._assignment.move(partition, min(max(first, partition.fetched), last))
 
-    def _fail(self, node: int, lanes: list[Lane], error: Exception) -> None:
+    def _fail(self, node: int, partitions: list[Partition], error: Exception) -> None:
         self._retry_at[node] = time.monotonic() + self._pause
         self._metadata_due = min(self._metadata_due, self._retry_at[node])
-        self._failing |= {lane.index: error for lane in lanes}
+        self._failing |= {p.index: error for p in partitions}
 
     def _watch_outage(self) -> None:
         if not self._failing:

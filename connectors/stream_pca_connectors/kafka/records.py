@@ -35,10 +35,10 @@ class UnreadableBatchError(Exception):
 
 @dataclass(frozen=True)
 class Messages:
-    """Messages as columns. `lanes` says which of the reader's partitions each came from."""
+    """Messages as columns. `partitions` holds the index of each one's in the assignment."""
 
     values: list[bytes]
-    lanes: Integers
+    partitions: Integers
     offsets: Integers
     timestamps: Integers
     """Milliseconds since the epoch, or -1."""
@@ -49,7 +49,7 @@ class Messages:
     def __getitem__(self, rows: slice | Integers) -> Messages:
         values = self.values
         values = values[rows] if isinstance(rows, slice) else [values[i] for i in rows.tolist()]
-        return Messages(values, self.lanes[rows], self.offsets[rows], self.timestamps[rows])
+        return Messages(values, self.partitions[rows], self.offsets[rows], self.timestamps[rows])
 
     @staticmethod
     def join(parts: Sequence[Messages]) -> Messages:
@@ -59,7 +59,9 @@ class Messages:
         values: list[bytes] = []
         for part in parts:
             values += part.values
-        columns = zip(*((part.lanes, part.offsets, part.timestamps) for part in parts), strict=True)
+        columns = zip(
+            *((part.partitions, part.offsets, part.timestamps) for part in parts), strict=True
+        )
         return Messages(values, *map(np.concatenate, columns))
 
 
@@ -80,9 +82,9 @@ class Unpacked:
 
 
 def unpack(
-    data: bytes, aborted: Iterable[Any], lane: int, start: int, stop: int, max_size: int
+    data: bytes, aborted: Iterable[Any], partition: int, wanted: range, max_size: int
 ) -> Unpacked:
-    """The committed records from offset `start` up to `stop`, tombstones left out.
+    """The committed records at the `wanted` offsets, tombstones left out.
 
     `aborted` lists the aborted transactions. Batches beyond `max_size` wait for the next fetch.
     """
@@ -92,8 +94,8 @@ def unpack(
     inflated: list[bytes] = []
     tail = len(data)  # decompressed records will follow the response's own bytes
     epochs: dict[int, int] = {}
-    view, at, size, batch_size, following = memoryview(data), 0, 0, 0, start
-    while at + _HEADER.size <= len(data) and size < max_size and following < stop:
+    view, at, size, batch_size, following = memoryview(data), 0, 0, 0, wanted.start
+    while at + _HEADER.size <= len(data) and size < max_size and following < wanted.stop:
         header = _HEADER.unpack_from(data, at)
         base, length, leader, magic, crc, flags, last, first_time, max_time, producer = header[:10]
         count, end = header[12], at + _LENGTH_ENDS + length
@@ -123,12 +125,12 @@ def unpack(
     if batches:
         data = b"".join([data, *inflated]) if inflated else data
         starts = _record_starts(data, stretches)
-        messages = _records(data, starts, np.array(batches), lane, range(start, stop))
-    return Unpacked(messages, min(following, stop), epochs, size, batch_size)
+        messages = _records(data, starts, np.array(batches), partition, wanted)
+    return Unpacked(messages, min(following, wanted.stop), epochs, size, batch_size)
 
 
 def _records(
-    data: bytes, starts: Integers, batches: Integers, lane: int, wanted: range
+    data: bytes, starts: Integers, batches: Integers, partition: int, wanted: range
 ) -> Messages:
     base, first_time, append_time = np.repeat(batches[:, 1:], batches[:, 0], axis=0).T
     at = starts + 1  # past the attributes
@@ -141,7 +143,7 @@ def _records(
     keep = (lengths >= 0) & (offsets >= wanted.start) & (offsets < wanted.stop)
     at = at[keep]
     values = [data[a:b] for a, b in zip(at.tolist(), (at + lengths[keep]).tolist(), strict=True)]
-    return Messages(values, np.full(len(values), lane), offsets[keep], timestamps[keep])
+    return Messages(values, np.full(len(values), partition), offsets[keep], timestamps[keep])
 
 
 def _record_starts(data: bytes, stretches: Iterable[tuple[int, int, int]]) -> Integers:

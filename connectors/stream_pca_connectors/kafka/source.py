@@ -21,8 +21,8 @@ from stream_pca_connectors.kafka.dead_letters import Letter
 from stream_pca_connectors.kafka.fetching import Fetcher
 from stream_pca_connectors.kafka.formats import decoder_for
 from stream_pca_connectors.kafka.group import Group
-from stream_pca_connectors.kafka.lanes import Lane
 from stream_pca_connectors.kafka.options import EARLIEST, KafkaOptions
+from stream_pca_connectors.kafka.partitions import Partition
 from stream_pca_connectors.kafka.positions import join
 from stream_pca_connectors.kafka.properties import Properties
 from stream_pca_connectors.kafka.records import NO_MESSAGES, Messages
@@ -77,10 +77,10 @@ class TopicSource(Source):
             if self._group:
                 stack.callback(self._group.finish, COMMIT_TIMEOUT)
             self._resources = stack.pop_all()
-        self._lanes = self._assignment.lanes
+        self._partitions = self._assignment.partitions
         self._fetcher = Fetcher(self._assignment, ordered=selection.ordered)
         self._messages = NO_MESSAGES
-        """Taken from the lanes. Those before `_handed` have gone out in batches."""
+        """Taken from the partitions. Those before `_handed` have gone out in batches."""
         self._rows: Decoded | None = None
         self._handed = 0
         self._origins = _NO_ROWS.origins
@@ -161,12 +161,12 @@ class TopicSource(Source):
         return rows
 
     def _batch(self, rows: Decoded) -> Batch:
-        messages, origins, lanes = self._messages, rows.origins, self._lanes
+        messages, origins, partitions = self._messages, rows.origins, self._partitions
         self._origins, self._rejected = origins, set()
 
         def locate(row: int) -> str:
             index = origins[row]
-            return f"{lanes[messages.lanes[index]]}, offset {messages.offsets[index]}"
+            return f"{partitions[messages.partitions[index]]}, offset {messages.offsets[index]}"
 
         times = rows.times
         if times is None:
@@ -183,17 +183,19 @@ class TopicSource(Source):
     def _set_aside(self, faults: Mapping[int, str]) -> None:
         messages, letters = self._messages, []
         for index in sorted(faults):
-            lane = self._lanes[messages.lanes[index]]
+            partition = self._partitions[messages.partitions[index]]
             offset, timestamp = int(messages.offsets[index]), int(messages.timestamps[index])
-            letter = Letter(lane.topic, lane.partition, offset, timestamp, faults[index])
+            letter = Letter(partition.topic, partition.number, offset, timestamp, faults[index])
             letters.append(letter.holding(messages.values[index]))
         if letters:
             self._bad.set_aside(letters, messages.values[max(faults)])
 
     def position(self) -> Position:
-        lanes, firsts = np.unique(self._messages.lanes[self._handed :], return_index=True)
+        partitions, firsts = np.unique(self._messages.partitions[self._handed :], return_index=True)
         offsets = self._messages.offsets[self._handed :][firsts]
-        read = self._assignment.position(dict(zip(lanes.tolist(), offsets.tolist(), strict=True)))
+        read = self._assignment.position(
+            dict(zip(partitions.tolist(), offsets.tolist(), strict=True))
+        )
         return {
             **read,
             **self._bad.position(read),
@@ -207,12 +209,12 @@ class TopicSource(Source):
 
     def _lag(self) -> int:
         fetched = len(self._messages) - self._handed
-        return fetched + sum(lane.behind + len(lane.held) for lane in self._lanes)
+        return fetched + sum(p.behind + len(p.held) for p in self._partitions)
 
     def status(self) -> Status:
         lag, done = self._lag(), None
         if not self._assignment.follow:
-            done = 1 - lag / max(1, lag, sum(lane.stop - lane.first for lane in self._lanes))
+            done = 1 - lag / max(1, lag, sum(p.stop - p.first for p in self._partitions))
         return Status(dict(self._decoder.left_out), self._bad.count, done, lag)
 
     def split(self) -> Sequence[Callable[[], Source]]:
@@ -222,15 +224,15 @@ class TopicSource(Source):
         start = self.position()
         while start["decoder"] is None and self.read() is not None:
             start["decoder"] = self._decoder.state()
-        return [self._part(lane, start) for lane in self._lanes]
+        return [self._part(p, start) for p in self._partitions]
 
-    def _part(self, lane: Lane, start: Position) -> Callable[[], Source]:
-        topic, partition = start["topics"][lane.topic], str(lane.partition)
-        own = {lane.topic: topic | {"read": {partition: topic["read"][partition]}}}
+    def _part(self, partition: Partition, start: Position) -> Callable[[], Source]:
+        topic, number = start["topics"][partition.topic], str(partition.number)
+        own = {partition.topic: topic | {"read": {number: topic["read"][number]}}}
         position = start | {"topics": own, "all_partitions": False, "messages": 0, "set_aside": 0}
-        url = f"kafka://{self._cluster.address.brokers}/{lane.topic}"
-        options = dataclasses.replace(self._options, partitions=(partition,), group=None)
-        stop = min(lane.stop, lane.available)
+        url = f"kafka://{self._cluster.address.brokers}/{partition.topic}"
+        options = dataclasses.replace(self._options, partitions=(number,), group=None)
+        stop = min(partition.stop, partition.available)
         return functools.partial(_open_part, url, self._selection, options, position, stop)
 
     def position_after(self, ends: Sequence[Position]) -> Position | None:

@@ -13,12 +13,13 @@ NO_END = 2**63 - 1
 
 
 @dataclass
-class Lane:
+class Partition:
     """A partition being read."""
 
     index: int
+    """Its place in the assignment, which may span topics."""
     topic: str
-    partition: int
+    number: int
     fetched: int
     """The next offset to fetch."""
     first: int
@@ -37,11 +38,11 @@ class Lane:
     """When it last got records."""
 
     def __str__(self) -> str:
-        return f"{self.topic}, partition {self.partition}"
+        return f"{self.topic}, partition {self.number}"
 
     @property
     def key(self) -> tuple[str, int]:
-        return self.topic, self.partition
+        return self.topic, self.number
 
     @property
     def behind(self) -> int:
@@ -56,8 +57,8 @@ class Lane:
         return taken
 
 
-def take_all(lanes: Sequence[Lane]) -> Messages:
-    return Messages.join([lane.take(len(lane.held)) for lane in lanes if lane.held])
+def take_all(partitions: Sequence[Partition]) -> Messages:
+    return Messages.join([p.take(len(p.held)) for p in partitions if p.held])
 
 
 def _sort_keys(timestamps: Integers) -> Integers:
@@ -68,20 +69,20 @@ def _sort_keys(timestamps: Integers) -> Integers:
     return np.maximum.accumulate(np.minimum(timestamps, np.append(timestamps[1:], NO_END)))
 
 
-def take_by_time(lanes: Sequence[Lane]) -> Messages:
+def take_by_time(partitions: Sequence[Partition]) -> Messages:
     """Merge by timestamp, as far as no unfetched message could come sooner."""
-    if any(lane.behind and not lane.held for lane in lanes):
+    if any(p.behind and not p.held for p in partitions):
         return NO_MESSAGES
-    lanes = sorted((lane for lane in lanes if lane.held), key=lambda lane: lane.key)
-    if len(lanes) < 2:
-        return take_all(lanes)
-    keys = [_sort_keys(lane.held.timestamps) for lane in lanes]
-    horizons = [(key[-1], i) for i, key in enumerate(keys) if lanes[i].behind]
+    partitions = sorted((p for p in partitions if p.held), key=lambda p: p.key)
+    if len(partitions) < 2:
+        return take_all(partitions)
+    keys = [_sort_keys(p.held.timestamps) for p in partitions]
+    horizons = [(key[-1], i) for i, key in enumerate(keys) if partitions[i].behind]
     if horizons:
         horizon, last = min(horizons)
         keys = [
             key[: np.searchsorted(key, horizon, "right" if i <= last else "left")]
             for i, key in enumerate(keys)
         ]
-    taken = Messages.join([lane.take(len(key)) for lane, key in zip(lanes, keys, strict=True)])
+    taken = Messages.join([p.take(len(key)) for p, key in zip(partitions, keys, strict=True)])
     return taken[np.argsort(np.concatenate(keys), kind="stable")]

@@ -12,11 +12,12 @@ import numpy as np
 from stream_pca.basis.basis import Basis
 from stream_pca.capacity import check_capacity
 from stream_pca.estimator import StreamingPCA
-from stream_pca.river.keys import Keys, Sample, as_frame, as_sample, doubles, new_keys
+from stream_pca.river.keys import Keys, Sample, as_sample, doubles, new_keys
 from stream_pca.river.schedule import Schedule
 from stream_pca.rows.arrays import Rows
 from stream_pca.rows.per_row import MAX_WEIGHT, read_counts, read_times
 from stream_pca.rows.screening import is_sound
+from stream_pca.rows.tables import as_frame
 
 _QUEUE_CELLS = 1 << 15
 """Few enough to stay in the cache, and enough to repay a call to the engine."""

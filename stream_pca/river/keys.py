@@ -5,19 +5,17 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
-from functools import partial
 from itertools import filterfalse
 from numbers import Real
 from operator import itemgetter
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
 from stream_pca.errors import StreamPCAError
 from stream_pca.rows.arrays import LARGEST, Floats, Indices, Rows, take_columns
 from stream_pca.rows.screening import refuse_faults
-from stream_pca.rows.tables import Names, read_table
+from stream_pca.rows.tables import Names, as_frame, read_table
 from stream_pca_connectors.names import places_of
 
 Sample = Mapping[Any, Any]
@@ -44,7 +42,7 @@ class Keys:
         self._pack = struct.Struct(f"<{len(keys)}d").pack
         # Of a single key, itemgetter gives no tuple.
         self._values: Callable[[Sample], Collection[Any]] = (
-            itemgetter(*keys) if len(keys) > 1 else partial(_values_of, keys)
+            itemgetter(*keys) if len(keys) > 1 else lambda x: [x[key] for key in keys]
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -81,8 +79,7 @@ class Keys:
 
     def present(self, x: Sample) -> tuple[Indices, Floats]:
         """The places and values of the known keys that are not gaps."""
-        places = self.places
-        x = as_sample(x)
+        places, x = self.places, as_sample(x)
         if not x.keys() <= places.keys():
             x = {key: value for key, value in x.items() if key in places}
         values = np.frombuffer(doubles(x.values(), x), "<f8")
@@ -100,8 +97,6 @@ class Keys:
         rows = read_table(X).rows if labels else np.empty((len(frame), 0))
         if rows.shape[1] != len(labels):
             raise StreamPCAError("a column holds vectors; give each element a column of its own")
-        if tuple(labels) == self.keys:
-            return rows
         return take_columns(rows, np.array(places_of(self.keys, labels), np.intp), math.nan)
 
 
@@ -132,19 +127,6 @@ def as_sample(x: Any) -> Sample:
     if not hasattr(x, "keys"):
         raise StreamPCAError(f"expected a dict of features, got {type(x).__name__}")
     return x if type(x) is dict else dict(x)
-
-
-def as_frame(X: Any) -> Any:
-    try:
-        return nw.from_native(X, eager_only=True)
-    except TypeError:
-        raise StreamPCAError(f"expected a data frame in memory, got {type(X).__name__}") from None
-    except nw.exceptions.DuplicateError as error:
-        raise StreamPCAError(f"give each column its own name: {error}") from None
-
-
-def _values_of(keys: tuple[Hashable, ...], x: Sample) -> list[Any]:
-    return [x[key] for key in keys]
 
 
 def _rank(key: Hashable) -> tuple[int, Any, str]:

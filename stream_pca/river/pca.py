@@ -16,9 +16,10 @@ from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.options import Span
 from stream_pca.river.feed import Feed
-from stream_pca.river.keys import Keys, Sample, as_frame, as_sample
+from stream_pca.river.keys import Keys, Sample, as_sample
 from stream_pca.rows.arrays import Floats
 from stream_pca.rows.screening import refuse_faults
+from stream_pca.rows.tables import as_frame
 
 _frombuffer = np.frombuffer
 

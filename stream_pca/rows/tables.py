@@ -59,13 +59,8 @@ def read_table(
     names = None if columns is None else tuple(columns)
     if names and type(names[0]) is not str:
         names = tuple(map(str, names))
-    first = data[0] if isinstance(data, list) and data else None
-    if isinstance(data if first is None else first, Mapping):
-        raise StreamPCAError("for dicts, make a data frame or use stream_pca.river.PCA")
-    if has_labels(first):
+    if isinstance(data, list) and data and has_labels(data[0]):
         data = sys.modules["pandas"].DataFrame(data)
-    elif hasattr(first, "filled"):  # the rows of a masked array
-        data = [np.ma.filled(np.ma.asarray(row, float), np.nan) for row in data]
     if is_sparse(data):
         table = Table(_canonical(data), names)
     elif hasattr(type(data), "columns"):
@@ -103,9 +98,13 @@ def _canonical(matrix: Any) -> Rows:
 
 
 def _from_cells(data: Any, names: Names | None) -> Table:
-    if hasattr(data, "filled"):  # masked cells are gaps
-        data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
+    first = data[0] if isinstance(data, list) and data else data
+    if isinstance(first, Mapping):
+        raise StreamPCAError("for dicts, make a data frame or use stream_pca.river.PCA")
     try:
+        if hasattr(first, "filled"):  # masked cells are gaps
+            masked = np.ma.asarray(data)
+            data = np.where(np.ma.getmaskarray(masked), np.nan, masked.data)
         cells = np.asarray(data)
     except ValueError:
         width = np.size(data[0])
@@ -162,21 +161,26 @@ def _numbers(cells: NDArray[Any], names: Names | None) -> NDArray[Any]:
     return values.reshape(cells.shape)
 
 
-def _from_frame(data: Any, wanted: Collection[str], others: bool) -> Table:
+def as_frame(data: Any) -> Any:
+    """A data frame of any library, as one of narwhals."""
     import narwhals as nw
 
     if isinstance(data, getattr(sys.modules.get("pyarrow"), "RecordBatch", ())):
         data = sys.modules["pyarrow"].Table.from_batches([data])
     try:
-        frame = nw.from_native(data, eager_only=True)
+        return nw.from_native(data, eager_only=True)
     except nw.exceptions.DuplicateError:
         labels = data.column_names if hasattr(data, "column_names") else data.columns
         raise repeated_name(tuple(map(str, labels))) from None
     except TypeError:
         raise StreamPCAError(
-            f"expected a frame in memory, got {type(data).__name__}; collect it, or pass its "
-            "batches one at a time"
+            f"expected a data frame in memory, got {type(data).__name__}; if it is lazy, collect "
+            "it, or pass its batches one at a time"
         ) from None
+
+
+def _from_frame(data: Any, wanted: Collection[str], others: bool) -> Table:
+    frame = as_frame(data)
     labels = frame.columns
     # pandas numbers the columns that it has no names for.
     unnamed = labels[:1] == [0] and "0" not in wanted and labels == list(range(len(labels)))

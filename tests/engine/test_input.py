@@ -52,6 +52,10 @@ def test_any_layout(layout, n_rows):
     np.testing.assert_allclose(pca.basis.t2(layout(rows)), pca.basis.t2(rows))
 
 
+def test_a_sparse_array_that_is_also_a_dict():
+    assert_decomposes(StreamingPCA().fit(sparse.dok_array(ROWS)).basis, batch_covariance(ROWS))
+
+
 def test_lists_and_single_rows():
     pca = StreamingPCA(2).partial_fit([]).partial_fit(ROWS[:20].tolist())
     for row in ROWS[20:30]:

@@ -2,11 +2,13 @@ import json
 import pickle
 import time
 from contextlib import closing
+from datetime import timedelta
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from stream_pca import StreamingPCA
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.selection import Selection
 from stream_pca_connectors.sources import join, overlap
@@ -119,6 +121,17 @@ def test_start_positions(broker):
         position = source.position()
     broker.produce(topic, numbered([6, 7]))
     assert sorted(read_all(url, start="latest", at=position)) == [6, 7]
+
+
+def test_start_takes_any_duration_that_a_half_life_does(broker, cli):
+    topic, minutes = broker.create_topic(), [20_000, 5000, 100, 80, 40, 20]
+    broker.produce(topic, numbered(minutes), times=[time.time() - 60 * age for age in minutes])
+    url = broker.url(topic)
+    hour_and_a_half = ["1h30m", "1h 30m", "1.5H", "90 minutes", "5400s", "5400000ms", ".0625d"]
+    for age in [*hour_and_a_half, "1 hr 30 min", "2 days", "1w", "1w7d", "30m"]:
+        reach = StreamingPCA(half_life=age).options.half_life / timedelta(minutes=1)
+        assert read_all(url, start=age) == [each for each in minutes if each < reach]
+    assert cli("fit", url, "--start", "1h30m", "--columns", "a,b", "--json").json["rows"] == 3
 
 
 def test_without_follow_the_end_is_the_one_at_the_start(broker):

@@ -1,6 +1,9 @@
 import json
 import logging
+import socketserver
+import threading
 import traceback
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -98,6 +101,30 @@ def test_writing_logs_in_too(broker, config, caplog):
     assert PASSWORD not in caplog.text
 
 
+def test_tls_carries_more_than_a_socket_holds(broker, config):
+    topic = broker.create_topic(configs={"max.message.bytes": str(2**24)})
+    url, login = broker.url(topic, "SASL_SSL"), config("SASL_SSL")
+    with closing(TopicSink(url, KafkaOptions(kafka_config=login))) as sink:
+        sink.write(pl.DataFrame({"a": [1, 5, 2], "note": ["", "x" * 2**23, ""]}))
+    assert read_all(url, kafka_config=login) == [1, 5, 2]
+
+
+@pytest.mark.parametrize("reply", [b"", b"HTTP/1.1 400 Bad Request\r\n\r\n", b"\0\0\0\2no"])
+def test_a_server_that_is_no_broker(reply):
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(4096)
+            self.request.sendall(reply)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            with pytest.raises(SourceError, match="cannot reach"):
+                opened(f"kafka://127.0.0.1:{server.server_address[1]}/t", broker_timeout=0.3)
+        finally:
+            server.shutdown()
+
+
 @pytest.mark.slow
 def test_a_login_is_renewed_and_a_follower_stops_once_it_is_revoked(broker, config, caplog):
     def set_password(password):
@@ -112,12 +139,17 @@ def test_a_login_is_renewed_and_a_follower_stops_once_it_is_revoked(broker, conf
         broker.url(topic, "SASL_PLAINTEXT"),
         config("SASL_PLAINTEXT", "SCRAM-SHA-256", "first", user="guest"),
     )
-    with opened(url, follow=True, kafka_config=login, broker_timeout=4) as source:
+    with opened(url, follow=True, kafka_config=login, broker_timeout=6) as source:
         numbers(source, 30)
         caplog.clear()
         until(lambda: caplog.text.count("Authenticated as guest") >= 4, source.read)
         broker.produce(topic, numbered(range(30, 40)))
         assert numbers(source, 10) == list(range(30, 40))
+        set_password("second")
+        until(lambda: "refused the login" in caplog.text, source.read)
+        set_password("first")
+        broker.produce(topic, numbered([40]))
+        assert numbers(source, 1) == [40]
         set_password("second")
         with pytest.raises(SourceError, match="refused the login"):
             numbers(source, 1)

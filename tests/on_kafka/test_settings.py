@@ -1,5 +1,7 @@
 """What is refused or understood before any broker is asked."""
 
+import traceback
+
 import pytest
 
 from stream_pca_connectors.kafka.address import Address
@@ -12,6 +14,20 @@ from stream_pca_connectors.protocol import SourceError
 def test_urls():
     address = Address.parse(["kafka://a,[::1]:9093/x,y", "kafka://a:9092/z/"])
     assert address == Address(("a:9092", "[::1]:9093"), ("x", "y", "z"))
+
+
+def test_addresses_overlap_in_a_topic_of_one_cluster():
+    def overlap(*urls):
+        one, other = (Address.parse([f"kafka://{url}"]) for url in urls)
+        return one.overlaps(other)
+
+    assert overlap("a,b/x,y", "b:9092/y")
+    assert not overlap("a/x", "a/y")
+    assert not overlap("a/x", "a:9093/x")
+
+
+def test_the_host_and_port_of_an_ipv6_server():
+    assert [*Address.parse(["kafka://[::1]/x"]).endpoints().values()] == [("::1", 9092)]
 
 
 @pytest.mark.parametrize(
@@ -73,6 +89,29 @@ def test_escapes_in_a_properties_file_and_a_password_from_the_environment(tmp_pa
     assert (found["sasl_plain_username"], found["sasl_plain_password"]) == ("mé", 'a"b;=\\')
     monkeypatch.setenv("KAFKA_SASL_PASSWORD", "x")
     assert settings(tmp_path, common + "sasl.username=me")["sasl_plain_password"] == "x"
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("\ufeffa=b \t\r\n", "b"),
+        ("a : b\\  \n   c\\", "bc"),
+        ("# a=x\\\na=b=c # d", "b=c # d"),
+        ("a=x\ra=\\ud83d\\ude00", "\U0001f600"),
+        ("a=é\u2028b", "é\u2028b"),
+        ("a", ""),
+    ],
+)
+def test_awkward_properties(tmp_path, text, value):
+    (tmp_path / "p").write_bytes(text.encode())
+    assert Properties(str(tmp_path / "p")).get("a") == value
+
+
+@pytest.mark.parametrize("text", [r"sasl.password=\uSECR", r'sasl.jaas.config=password="\\uSECR"'])
+def test_a_bad_escape_is_refused_without_showing_it(tmp_path, text):
+    with pytest.raises(SourceError, match="four hex digits") as refusal:
+        settings(tmp_path, text)
+    assert "SECR" not in "".join(traceback.format_exception(refusal.value))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,6 @@ from typing import Any
 
 from kafka import errors
 from kafka.net import KafkaConnection, KafkaConnectionManager, KafkaTCPTransport, create_connection
-from kafka.protocol.consumer import FetchResponse
 from kafka.protocol.parser import KafkaProtocol
 
 MAX_RESPONSE = 2**28
@@ -94,10 +93,6 @@ class _Parser(KafkaProtocol):  # type: ignore[misc]
         """The response in one whole frame, after its correlation id."""
         try:
             kind = self.in_flight_requests.popleft().get_response_class()
-            correlation_id = kind.parse_header(frame).correlation_id
-            # From a file the records would be copied once more; some other responses need one.
-            fetched = getattr(kind, "API_KEY", None) == FetchResponse.API_KEY
-            body = frame.getbuffer()[frame.tell() :] if fetched else frame
-            return [(correlation_id, kind.decode(body))]
+            return [(kind.parse_header(frame).correlation_id, kind.decode(frame))]
         except (IndexError, ValueError, struct.error):
             raise errors.KafkaProtocolError("a response that cannot be decoded") from None

@@ -257,9 +257,7 @@ def _open_part(
 
 def _strays(rows: Decoded) -> dict[int, str]:
     """Messages of some other kind: they have a value in none of the columns."""
-    values = rows.values
-    suspects = np.flatnonzero(np.isnan(values[:, :1]).all(axis=1))
-    empty = suspects[np.isnan(values[suspects]).all(axis=1)]
+    empty = np.flatnonzero(np.isnan(rows.values).all(axis=1))
     if not empty.size:
         return {}
     strays = np.setdiff1d(rows.origins[empty], np.delete(rows.origins, empty))

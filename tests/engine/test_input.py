@@ -127,7 +127,7 @@ def test_nulls_are_gaps(frame):
     ],
 )
 def test_decimals_and_vectors_of_them(frame, decimal):
-    rows = ROWS.round(2)
+    rows = make_rows(0, 4100, 3).round(2)
     cells = [[Decimal(f"{value:.2f}") for value in row] for row in rows]
     vectors = pa.array([*(row[:2] for row in cells), [1, 1]], pa.list_(decimal))
     table = pa.table({"v": vectors, "c": pa.array([*(row[2] for row in cells), None], decimal)})

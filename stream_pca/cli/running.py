@@ -16,6 +16,7 @@ from stream_pca.cli.flags import Given
 from stream_pca.cli.messages import SIGNALLED, say
 from stream_pca.errors import OptionError
 from stream_pca.history import History, lineage_of
+from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.opening import is_topic, open_sink, would_read
 from stream_pca_connectors.options import options_of
 from stream_pca_connectors.sources import module_for
@@ -80,7 +81,9 @@ def check_output(
 ) -> None:
     """Refuse, before any work, an output that is an input or that has nowhere to go."""
     if is_topic(str(output)):
-        _check_topic(str(output), sources)
+        written = Address.parse([str(output)])
+        if any(written.overlaps(Address.parse([source])) for source in filter(is_topic, sources)):
+            raise OptionError(f"the output {output} is also an input; write to another topic")
         return
     if output == "-":
         return
@@ -109,15 +112,6 @@ def check_output(
         with suppress(OSError):  # a URL, say
             if os.path.samestat(os.stat(name), target.stat()):  # noqa: PTH116 - 0 is standard input
                 raise OptionError(f"the output {target} is also an input; write to another file")
-
-
-def _check_topic(output: str, sources: Sequence[str]) -> None:
-    from stream_pca_connectors.kafka.address import Address
-
-    written = Address.parse([output])
-    for read in (Address.parse([source]) for source in sources if is_topic(source)):
-        if {*read.topics} & {*written.topics} and {*read.servers} & {*written.servers}:
-            raise OptionError(f"the output {output} is also an input; write to another topic")
 
 
 @contextmanager

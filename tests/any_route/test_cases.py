@@ -2,11 +2,14 @@
 
 import logging
 import signal
+from decimal import Decimal
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -158,3 +161,11 @@ def test_dask_gives_a_score_for_each_row_that_the_command_does(tmp_path, caplog)
         pca = dask.fit(tmp_path / "a.csv", StreamingPCA(2, missing="skip"))
     scores = dask.transform(tmp_path / "a.csv", pca).compute()
     assert scores.pc1.isna().tolist() == [False, False, True, False, False, False]
+
+
+def test_a_gap_code_matches_in_a_column_of_decimals(tmp_path):
+    cells = [Decimal("-99.99") if row % 10 == 0 else Decimal(row) / 100 for row in range(100)]
+    table = pa.table({"a": pa.array(cells, pa.decimal128(9, 2)), "b": ROWS[:100, 1]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    for source in (table, pl.DataFrame(table), table.to_pandas(), tmp_path / "a.parquet"):
+        assert learned(source, na=-99.99).n_skipped_rows_ == 10

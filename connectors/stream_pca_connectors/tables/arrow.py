@@ -234,6 +234,8 @@ def _matrix(name: str, lists: Any, length: int, locate: Locate) -> NDArray[Any]:
 def _widened(cells: Any) -> Any:
     if cells.type.id in _NATIVE:
         return cells
+    if pa.types.is_decimal(cells.type):  # a direct cast is often a bit off, and misses a gap's code
+        cells = cells.cast(pa.string())
     return cells.cast(pa.float32() if cells.type == pa.float16() else pa.float64(), safe=False)
 
 

@@ -16,11 +16,7 @@ from numpy.typing import NDArray
 from stream_pca import snapshot
 from stream_pca.basis.basis import Basis
 from stream_pca.basis.solving import lone_feature_warning, plain_number, solve, too_few_rows
-from stream_pca.errors import (
-    NotFittedError,
-    SnapshotError,
-    StreamPCAError,
-)
+from stream_pca.errors import NotFittedError, SnapshotError, StreamPCAError
 from stream_pca.gaps.filler import Filler
 from stream_pca.learner import Learner
 from stream_pca.options import Options, Span
@@ -32,12 +28,16 @@ from stream_pca.summaries.protocol import Summary
 
 log = logging.getLogger("stream_pca")
 _ndarray = np.ndarray
+_OPTIONS = tuple(field.name for field in fields(Options))
+_Solved = tuple[Basis | None, int]
+"""The last basis, and the learner's revision that it is of."""
 
 
 class StreamingPCA:
     """Principal component analysis of a stream, equal to batch PCA of the same rows.
 
-    Any thread may learn or read at any time. A call that raises has changed nothing.
+    Any thread may learn or read at any time. A call that raises has changed nothing, and
+    one that is interrupted has learned all of its rows or none.
 
     Args:
         n_components: A count; a float in (0, 1) keeps that share of the variance; None keeps all.
@@ -59,6 +59,12 @@ class StreamingPCA:
     (array([[0.6, 0.8]]), array([25.]))
     """
 
+    options: Options
+    _untimed: bool
+    _learner: Learner | None
+    _solved: _Solved
+    _life: object
+
     def __init__(
         self,
         n_components: int | float | None = None,
@@ -72,26 +78,32 @@ class StreamingPCA:
         align: str | None = "sign",
         random_state: int | None = None,
     ) -> None:
-        spans: list[Any] = [half_life, window]  # text, until Options has read it
-        self.options = Options(
-            n_components,
-            method,
-            center,
-            standardize,
-            whiten,
-            spans[0],
-            spans[1],
-            missing,
-            align,
-            random_state,
-        )
+        given = locals()
+        options = Options(**{name: given[name] for name in _OPTIONS})
         self._lock = threading.Lock()  # guards the learner
-        self._solving = threading.RLock()  # guards the basis; taken first, so learning never waits
-        self._warned = threading.Event()  # shared with copies, so that it is said once
-        self._untimed = not self.options.timed
-        self._learner: Learner | None = None
-        self._solved: tuple[Basis | None, int] = (None, -1)
-        """The last basis, and the learner's revision that it is of."""
+        self._solving = threading.RLock()  # held by reads; taken first, so learning never waits
+        self._warnings: list[str] = []  # shared with copies, so that each is given once
+        self._become(options, None, (None, -1))
+
+    def _become(self, options: Options, learner: Learner | None, solved: _Solved) -> None:
+        with self._solving, self._lock:
+            vars(self).update(  # in one step, which no interrupt can split
+                options=options,
+                _untimed=not options.timed,
+                _learner=learner,
+                _solved=solved,
+                _life=object(),
+            )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _OPTIONS or name == "options":
+            raise AttributeError(
+                f"{name} is fixed when a model is made; call StreamingPCA"
+                f"({'' if name == 'options' else name + '='}...) for a new model"
+            )
+        if isinstance(getattr(type(self), name, None), property):
+            raise AttributeError(f"{name} comes from the rows; call partial_fit, fit or merge")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         usual = Options().as_json()
@@ -135,17 +147,21 @@ class StreamingPCA:
                 return self
             known = learner.features.places if learner else None
             table = read_table(X, columns, known, others=True)
-            if table.rows.shape[0]:
-                learner = learner or Learner(
-                    self.options, Features(table.rows.shape[1], table.names)
-                )
-                learner.learn(table, sample_weight, times)
-                self._learner = learner
+            n_rows, width = table.rows.shape
+            if not n_rows:
+                return self
+            if learner is None:
+                learner = Learner(self.options, Features(width, table.names))
+            elif (roomy := learner.with_room(n_rows)) is not learner:
+                self._learner = learner = roomy
+            if (learned := learner.with_table(table, sample_weight, times)) is not self._learner:
+                self._learner = learned
         return self
 
     def fit(self, X: Any, **keywords: Any) -> Self:
         """Forget everything, then `partial_fit`."""
-        return self._become(self.fresh().partial_fit(X, **keywords))
+        self._become(self.options, self.fresh().partial_fit(X, **keywords)._learner, (None, -1))
+        return self
 
     def fit_transform(self, X: Any, **keywords: Any) -> Any:
         return self.fit(X, **keywords).transform(X, columns=keywords.get("columns"))
@@ -172,14 +188,11 @@ class StreamingPCA:
                 "cannot merge with a half_life or window in rows: two streams' rows have no "
                 "common order; give it in time"
             )
-        theirs = other.copy()._learner
+        theirs = other._flushed()
         if theirs is not None:
             self.options.require(theirs.method, "merge")
             with self._lock:
-                if self._learner is None:
-                    self._learner = theirs
-                else:
-                    self._learner.merge(theirs)
+                self._learner = self._learner.merged(theirs) if self._learner else theirs
         return self
 
     @property
@@ -190,33 +203,38 @@ class StreamingPCA:
         if basis is not None and learner is not None and learner.revision == revision:
             return basis
         with self._solving:
-            previous, revision = self._solved
-            with self._lock:
-                learner = self._fitted
-                if previous is not None and learner.revision == revision:
-                    return previous
-                summary, names, revision = (
-                    learner.summary(),
-                    learner.features.names,
-                    learner.revision,
-                )
-            basis = solve(summary, self.options, learner.method, names, previous)
-            self._solved = basis, revision
-        if not self._warned.is_set() and (warning := lone_feature_warning(basis)):
-            self._warned.set()
+            (previous, revision), learner = self._solved, _fitted(self._flushed())
+            if previous is not None and learner.revision == revision:
+                return previous
+            names = learner.features.names
+            basis = solve(learner.summary(), self.options, learner.method, names, previous)
+            self._solved = basis, learner.revision
+        if not self._warnings and (warning := lone_feature_warning(basis)):
+            self._warnings.append(warning)
             log.warning("%s", warning)
         return basis
 
     def summary(self) -> Summary:
         """A copy of the summary of the rows that count now."""
-        with self._lock:
-            return self._fitted.summary()
+        return _fitted(self._flushed()).summary()
 
-    @property
-    def _fitted(self) -> Learner:
-        if self._learner is None:
-            raise too_few_rows(0)
-        return self._learner
+    def _flushed(self) -> Learner | None:
+        """A learner of the rows so far, with none in its buffer. Others may learn meanwhile."""
+        with self._solving:
+            with self._lock:
+                if (learner := self._learner) is None:
+                    return None
+                buffer = learner.buffer
+                block = buffer.contents() if buffer.size else None
+                buffer.lent = block is not None
+            flushed = learner.with_block(block)
+            with self._lock:
+                if block is not None and self._learner is learner:  # keep the work
+                    rest = buffer.emptied(reuse=buffer.size == len(block))
+                    if buffer.size > len(block):
+                        rest.append(buffer.contents()[len(block) :])
+                    self._learner = flushed.draft(rest)
+            return flushed
 
     @property
     def components_(self) -> Floats:
@@ -269,11 +287,11 @@ class StreamingPCA:
     def gap_counts_(self) -> NDArray[np.intp]:
         """The missing cells of each feature."""
         with self._lock:
-            return self._fitted.gaps
+            return _fitted(self._learner).gaps
 
     @property
     def n_features_in_(self) -> int:
-        return self._fitted.features.width
+        return _fitted(self._learner).features.width
 
     @property
     def feature_names_in_(self) -> NDArray[Any] | None:
@@ -284,7 +302,7 @@ class StreamingPCA:
     @property
     def method_(self) -> str:
         """The method that runs."""
-        return self._fitted.method
+        return _fitted(self._learner).method
 
     @property
     def features(self) -> Features | None:
@@ -295,28 +313,22 @@ class StreamingPCA:
     def stamp(self) -> object:
         """Equal to an earlier stamp only if nothing has been learned or replaced since."""
         learner = self._learner
-        return learner and (learner, learner.revision)
+        return learner and (self._life, learner.revision)
 
     def fresh(self) -> StreamingPCA:
         """A model with the same options and no rows."""
-        return StreamingPCA(**{f.name: getattr(self.options, f.name) for f in fields(Options)})
+        return StreamingPCA(**{name: getattr(self.options, name) for name in _OPTIONS})
 
     def copy(self) -> StreamingPCA:
-        twin = self.fresh()
-        twin._warned = self._warned
-        with self._solving, self._lock:
-            twin._learner, twin._solved = self._learner and self._learner.copy(), self._solved
+        twin = self.fresh().replace_with(self)
+        twin._warnings = self._warnings
         return twin
 
     def replace_with(self, other: StreamingPCA) -> Self:
         """Take over a copy of the options and the state of `other`."""
-        return self._become(other.copy())
-
-    def _become(self, other: StreamingPCA) -> Self:
-        with self._solving, self._lock:
-            self._solved = None, -1
-            self.options, self._untimed = other.options, other._untimed
-            self._learner, self._solved = other._learner, other._solved
+        with other._solving:
+            taken = other.options, other._flushed(), other._solved
+        self._become(*taken)
         return self
 
     def save(self, path: PathLike, extra: State | None = None) -> None:
@@ -359,6 +371,12 @@ class StreamingPCA:
             if self.options.missing == "impute":
                 basis = replace(basis, filler=Filler(learner.summary()))
             self._solved = basis, learner.revision if state["basis_is_current"] else -1
+
+
+def _fitted(learner: Learner | None) -> Learner:
+    if learner is None:
+        raise too_few_rows(0)
+    return learner
 
 
 def load(path: PathLike) -> StreamingPCA:

@@ -13,7 +13,7 @@ from stream_pca.memory import new_memory
 from stream_pca.memory.protocol import Memory
 from stream_pca.methods import METHODS
 from stream_pca.options import Options
-from stream_pca.rows.arrays import Indices, Rows, State, is_sparse, take_columns
+from stream_pca.rows.arrays import Indices, State, is_sparse, take_columns
 from stream_pca.rows.block import Block
 from stream_pca.rows.buffer import Buffer, new_buffer, storage_of
 from stream_pca.rows.features import Features, columns_named
@@ -28,7 +28,12 @@ _MENDED_CELLS = 1 << 21
 
 
 class Learner:
-    """Checks rows, buffers them, and hands them to a memory. Not thread-safe."""
+    """Checks rows, buffers them, and hands them to a memory.
+
+    Apart from rows that join its buffer, a learner never changes. Each step is worked on a draft,
+    which is returned for the model to adopt in one assignment. So a step that is interrupted
+    anywhere leaves no trace, and other threads can read a learner while the next one is made.
+    """
 
     def __init__(self, options: Options, features: Features, method: str | None = None) -> None:
         self.options = options
@@ -56,9 +61,8 @@ class Learner:
 
     @property
     def revision(self) -> int:
-        """Grows whenever the result may have changed. Safe to read while another thread learns."""
-        # The buffer is read first, and emptied last, so a flush can only make this too large.
-        return self.buffer.size + self._n_rows + self.features.width
+        """Grows whenever the result may have changed."""
+        return self.n_rows + self.features.width
 
     @property
     def count(self) -> float:
@@ -68,12 +72,36 @@ class Learner:
     @property
     def gaps(self) -> Indices:
         """Missing cells by feature."""
-        if self.options.missing == "impute":
-            self.flush()
-        return self._gaps + self._memory.gaps()
+        gaps = self._gaps + self._memory.gaps()
+        if self.options.missing == "impute" and self.buffer.size:
+            gaps += count_gaps(self.buffer.contents().rows)[1]
+        return gaps
 
-    def learn(self, table: Table, sample_weight: object, times: object) -> None:
-        """Learn all the rows or, raising, none of them."""
+    def draft(self, buffer: Buffer | None = None) -> Learner:
+        """A copy to change. It shares the memory, so that is copied in turn before it changes."""
+        twin = copy.copy(self)
+        twin.buffer = buffer or copy.copy(self.buffer)
+        return twin
+
+    def with_room(self, n_rows: int) -> Learner:
+        """The same rows, out of the buffer if so many more would not fit in it.
+
+        Adopt it before they are learned, since they will overwrite the rows of this one's buffer.
+        """
+        if self.buffer.has_room(n_rows) or not self.buffer.size:
+            return self
+        twin = self.draft()
+        twin._flush()
+        return twin
+
+    def with_block(self, block: Block | None) -> Learner:
+        """The rows in memory and these, which came from the buffer; no others, and no buffer."""
+        twin = self.draft(Buffer())
+        if block is not None:
+            twin._add(block)
+        return twin
+
+    def with_table(self, table: Table, sample_weight: object, times: object) -> Learner:
         options = self.options
         features = self._with_features(table.names)
         block = Block(features.arrange(table, takes_gaps=options.takes_gaps))
@@ -83,21 +111,25 @@ class Learner:
                 refuse_compact_dates(block.times)
         if sample_weight is not None:
             block.counts = read_counts(sample_weight, len(block))
-        elif features is self.features and self._offer(block):
-            return
+        elif features is self.features and (twin := self._offered(block)):
+            return twin
         sound = is_sound(block.rows)
         if not sound:
             self._refuse_faults(block, features.names)
-        # Nothing has changed so far, and nothing below refuses.
-        self._adopt(features)
         mend = not sound and options.missing != "impute"
-        if not mend and (block.counts is None or block.counts.all()):
-            self._push(block)
-            return
+        whole = not mend and (block.counts is None or block.counts.all())
+        if whole and features is self.features and self._buffers(block):
+            self.buffer.append(block)
+            return self
+        twin = self._widened(features)
+        if whole:
+            twin._push(block)
+            return twin
         step = len(block) if is_sparse(block.rows) else max(1024, _MENDED_CELLS // features.width)
         for start in range(0, len(block), step):
-            if len(part := self._usable(block[start : start + step], mend=mend)):
-                self._push(part)
+            if len(part := twin._usable(block[start : start + step], mend=mend)):
+                twin._push(part)
+        return twin
 
     def _usable(self, block: Block, *, mend: bool) -> Block:
         """The rows that have weight, with their gaps skipped or zeroed."""
@@ -138,82 +170,80 @@ class Learner:
         check_capacity(self.method, features.width, self.options)
         return features
 
-    def _adopt(self, features: Features) -> None:
-        """Take on these features, which include all of ours."""
+    def _widened(self, features: Features) -> Learner:
+        """A draft with these features, which include all of ours."""
+        twin = self.draft()
         if not self.features.match(features.names):
             assert self.features.names is not None
-            self.flush()
+            twin._flush()
             source = features.source(self.features.names)
-            self._memory.rearrange(source)
-            self._gaps = take_columns(self._gaps, source).astype(np.int64)
-            self.features, self.buffer = features, Buffer()
+            twin._memory = twin._memory.copy()
+            twin._memory.rearrange(source)
+            twin._gaps = take_columns(self._gaps, source).astype(np.int64)
+            twin.features, twin.buffer = features, Buffer()
+        return twin
 
-    def _buffers(self, rows: Rows) -> bool:
-        """Make room for the rows in the buffer, or say that they are a block of their own."""
-        if self.buffer.storage != storage_of(rows):
-            self.flush()
-            capacity = self._block_rows(rows, self.options)
-            self.buffer = new_buffer(rows, capacity, holds_gaps=self.options.missing == "impute")
-        large = rows.shape[0] >= self.buffer.large
-        if large or self.buffer.size + rows.shape[0] > self.buffer.capacity:
-            self.flush()
-        return not large
+    def _buffers(self, block: Block) -> bool:
+        return self.buffer.storage == storage_of(block.rows) and self.buffer.has_room(len(block))
 
-    def _offer(self, block: Block) -> bool:
+    def _offered(self, block: Block) -> Learner | None:
         """Learn a large block without a pass to check it first, while gaps are unheard of."""
-        if self._gaps_seen or self._buffers(block.rows) or not self._memory.offer(block.rows):
-            return False
-        self._tally(block)
-        return True
-
-    @property
-    def _gaps_seen(self) -> bool:
-        return self.options.missing != "raise" and bool(self._gaps.any())
+        if self.buffer.size or 2 * len(block) < self._block_rows(block.rows, self.options):
+            return None
+        if self._gaps.any() or not (memory := self._memory.copy()).offer(block.rows):
+            return None
+        twin = self.draft()
+        twin._count_in(block, memory)
+        return twin
 
     def _push(self, block: Block) -> None:
-        if self._buffers(block.rows):
+        if not self._buffers(block):
+            self._flush()
+        if self.buffer.storage != storage_of(block.rows):
+            capacity = self._block_rows(block.rows, self.options)
+            holds_gaps = self.options.missing == "impute"
+            self.buffer = new_buffer(block.rows, capacity, holds_gaps=holds_gaps)
+        if self._buffers(block):
             self.buffer.append(block)
         else:
-            self._memory.add(block)
-            self._tally(block)
+            self._add(block)
 
-    def _tally(self, block: Block) -> None:
+    def _add(self, block: Block) -> None:
+        memory = self._memory.copy()
+        memory.add(block)
+        self._count_in(block, memory)
+
+    def _count_in(self, block: Block, memory: Memory) -> None:
+        self._memory = memory
         self._n_rows, self._count = self._n_rows + len(block), self._count + block.count
 
-    def flush(self) -> None:
-        if self.buffer.size:
-            block = self.buffer.contents(to_keep=self.options.window is not None)
-            self._memory.add(block)
-            self._tally(block)
-            self.buffer.clear()
+    def _flush(self) -> None:
+        if (buffer := self.buffer).size:
+            block = buffer.contents()
+            # Giving the array away saves a copy, unless most of it would be kept for nothing.
+            block.borrowed = not (self.options.window and 4 * buffer.size >= 3 * buffer.capacity)
+            self._add(block)
+            self.buffer = buffer.emptied(reuse=block.borrowed and not buffer.lent)
 
     def summary(self) -> Summary:
-        self.flush()
+        """Of the rows in memory. Like `state`, it is for a learner whose buffer is empty."""
         return self._memory.summary()
 
-    def merge(self, other: Learner) -> None:
-        """Add what `other` has learned, using it up."""
+    def merged(self, other: Learner) -> Learner:
         if other.method != self.method:
             raise StreamPCAError(f'cannot merge method "{other.method}" into "{self.method}"')
         features = self._with_features(other.features.names)
         probe = Table(np.empty((0, other.features.width)), other.features.names)
         features.arrange(probe, takes_gaps=self.options.takes_gaps)
-        self._adopt(features)
-        other._adopt(features)
-        self.flush()
-        self._memory.merge(other._memory)
-        self._n_rows, self._count = self._n_rows + other._n_rows, self._count + other._count
-        self._gaps, self.n_skipped = self._gaps + other._gaps, self.n_skipped + other.n_skipped
-
-    def copy(self) -> Learner:
-        self.flush()
-        twin = copy.copy(self)
-        twin._memory, twin.buffer = self._memory.copy(), Buffer()
+        twin, other = self._widened(features), other._widened(features)
+        twin._flush()
+        twin._memory = twin._memory.copy()
+        twin._memory.merge(other._memory)
+        twin._n_rows, twin._count = twin._n_rows + other._n_rows, twin._count + other._count
+        twin._gaps, twin.n_skipped = twin._gaps + other._gaps, twin.n_skipped + other.n_skipped
         return twin
 
     def state(self) -> State:
-        """Shares arrays with this learner, so take it from a copy."""
-        self.flush()
         return {
             "method": self.method,
             "n_features": self.features.width,

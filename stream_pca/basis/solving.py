@@ -16,7 +16,7 @@ from stream_pca.summaries.protocol import Summary
 def solve(
     summary: Summary, options: Options, method: str, names: Names | None, previous: Basis | None
 ) -> Basis:
-    """The basis of a summary, which is used up."""
+    """The basis of a summary."""
     moments, wanted = summary.moments, options.n_components
     tally, width = moments.tally, len(moments.origin)
     if tally.total_count <= 1 or tally.freedom <= 0:
@@ -24,7 +24,7 @@ def solve(
     scale = moments.deviations if options.standardize else np.ones(width)
     total = float((moments.variances(center=options.center) / scale**2).sum())
     mean = moments.mean if options.center else np.zeros(width)
-    filler = Filler(summary.copy()) if options.missing == "impute" else None
+    filler = Filler(summary) if options.missing == "impute" else None
     k = wanted if isinstance(wanted, int) else width
     spectrum = summary.solve(min(k, width), center=options.center, scale=scale)
     if isinstance(wanted, float):

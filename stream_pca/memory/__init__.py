@@ -25,5 +25,6 @@ def new_memory(empty: Summary, options: Options) -> Shiftable:
         length = span.total_seconds() if isinstance(span, timedelta) else span
         memory = Fading(empty, length) if options.half_life else Window(empty, length)
         if options.timed:
-            memory = Clocked(memory, length * (_LEAP_HALF_LIVES if options.half_life else 1))
+            leap = length * (_LEAP_HALF_LIVES if options.half_life else 1)
+            memory = Clocked(memory, leap, len(empty.moments.origin))
     return memory

@@ -26,7 +26,9 @@ class Everything(Shiftable):
         return self._summary.offer(rows)
 
     def summary(self) -> Summary:
-        return self._summary.copy()
+        summary = self._summary.copy()
+        summary.flush()
+        return summary
 
     def merge(self, other: Self) -> None:
         self._summary.merge(other._summary)
@@ -35,11 +37,11 @@ class Everything(Shiftable):
         self._summary.rearrange(source)
 
     def shift(self, step: Floats) -> None:
-        self._summary.moments.shift(step)
+        self._summary.shift(step)
 
     def copy(self) -> Self:
         twin = copy.copy(self)
-        twin._summary = self.summary()
+        twin._summary = self._summary.copy()
         return twin
 
     def state(self) -> State:

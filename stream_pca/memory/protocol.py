@@ -10,7 +10,11 @@ from stream_pca.summaries.protocol import Summary
 
 
 class Memory(Protocol):
-    """The result depends on the sequence of rows, never on how it was cut into blocks."""
+    """The result depends on the sequence of rows, never on how it was cut into blocks.
+
+    A call that raises may leave it broken, so the learner changes only a copy. Copies must
+    therefore be cheap: they share arrays and lists, which are replaced and never changed.
+    """
 
     def add(self, block: Block) -> None:
         """Learn one or more sound rows. They have times only if the memory is in time."""

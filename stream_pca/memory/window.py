@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -18,7 +17,7 @@ from stream_pca.summaries.protocol import Summary
 from stream_pca.summaries.weights import weigh
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Pane:
     """A run of rows with their summary. A row's place is its time, or else its number."""
 
@@ -26,6 +25,9 @@ class _Pane:
     summary: Summary
     first: float
     last: float
+    merged: tuple[int, Summary, Summary] | None = None
+    """Cached by a read, for every copy of the window: (a number of panes from this one on, the
+    summary of the last of them, the merge of them all)."""
 
 
 class Window(Shiftable):
@@ -39,12 +41,8 @@ class Window(Shiftable):
         self._empty = empty
         self._length = length
         self._newest = -math.inf
-        self._panes: deque[_Pane] = deque()
+        self._panes: list[_Pane] = []
         self._loose: list[Block] = []  # the newest rows, too few for a pane
-        # The merges of the last read, as in the two-stacks queue (Tangwongsan, Hirzel and
-        # Schneider, 2017): each older pane with all those after it, and the newer panes as one.
-        self._older: list[tuple[_Pane, Summary]] = []
-        self._newer: tuple[list[_Pane], Summary] = ([], empty)
 
     @property
     def _pane_rows(self) -> int:
@@ -61,15 +59,12 @@ class Window(Shiftable):
                 self._newest = max(self._newest, 0) + len(part)
             else:
                 self._newest = max(self._newest, float(part.times.max()))
-            self._loose.append(part.owned())
+            self._loose = [*self._loose, part.owned()]
             if sum(map(len, self._loose)) >= self._pane_rows:
-                self._panes.append(self._pane(Block.join(self._loose), self._newest))
+                self._panes = [*self._panes, self._pane(Block.join(self._loose), self._newest)]
                 self._loose = []
-            while self._panes and self._panes[0].last <= self._edge:
-                self._panes.popleft()
-                self._older = self._older[:-1]  # or the merges would keep its rows alive
-                if not self._older:
-                    self._newer = ([], self._empty)
+            edge = self._edge
+            self._panes = [pane for pane in self._panes if pane.last > edge]
 
     @property
     def _edge(self) -> float:
@@ -80,6 +75,7 @@ class Window(Shiftable):
     def _summarize(self, block: Block) -> Summary:
         summary = self._empty.copy()
         summary.update(block.rows, weigh(len(block), block.counts))
+        summary.flush()
         return summary
 
     def _pane(self, block: Block, end: float) -> _Pane:
@@ -107,35 +103,39 @@ class Window(Shiftable):
         return total
 
     def _merged(self, panes: list[_Pane]) -> Summary:
-        """The merge of whole panes, at a cost that does not grow with their number."""
-        older = self._older
-        while older and (not panes or older[-1][0] is not panes[0]):
-            older = older[:-1]
-        known = [pane for pane, _ in reversed(older)] + self._newer[0]
-        if older and [*map(id, known)] == [*map(id, panes[: len(known)])]:
-            newer = self._newer[1].copy()
-            for pane in panes[len(known) :]:
-                newer.merge(pane.summary)
-            self._older, self._newer = older, (panes[len(older) :], newer)
-        else:
-            self._older, self._newer = [], ([], self._empty)
-            total = self._empty
-            for pane in reversed(panes):
-                total = total.copy()
-                total.merge(pane.summary)
-                self._older.append((pane, total))
-        total = self._newer[1].copy()
-        if self._older:
-            total.merge(self._older[-1][1])
-        return total
+        """The merge of whole panes, at a cost that does not grow with their number.
+
+        As in the two-stacks queue (Tangwongsan, Hirzel and Schneider, 2017), each older pane is
+        merged with the older ones after it, and the newer panes into one.
+        """
+        n_older, older = self._cached(panes)
+        if not n_older:
+            for n_older, pane in enumerate(reversed(panes), 1):
+                older = _sum(older, pane.summary)
+                pane.merged = n_older, panes[-1].summary, older
+        if not (rest := panes[n_older:]):
+            return older.copy()
+        n_newer, newer = self._cached(rest)
+        for pane in rest[n_newer:]:
+            newer = _sum(newer, pane.summary)
+        rest[0].merged = len(rest), rest[-1].summary, newer
+        return _sum(newer, older)
+
+    def _cached(self, panes: list[_Pane]) -> tuple[int, Summary]:
+        """(how many of the first panes have been merged before, their merge)"""
+        if panes and panes[0].merged:
+            count, last, merged = panes[0].merged
+            if count <= len(panes) and panes[count - 1].summary is last:
+                return count, merged
+        return 0, self._empty
 
     def _refill(self, blocks: list[Block], change: Callable[[Block], Block] = lambda b: b) -> None:
-        self._panes, self._loose, self._older = deque(), [], []
+        self._panes, self._loose = [], []
         for block in blocks:
             self.add(change(block))
 
     def _rows(self) -> list[Block]:
-        return self._live_blocks(list(self._panes))
+        return self._live_blocks(self._panes)
 
     def merge(self, other: Self) -> None:
         blocks = self._rows() + other._rows()
@@ -153,12 +153,16 @@ class Window(Shiftable):
         self._refill(self._rows(), lambda block: block.with_rows(block.rows + step))
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin._panes, twin._loose = self._panes.copy(), self._loose.copy()
-        return twin
+        return copy.copy(self)
 
     def state(self) -> State:
         return {"blocks": [block.state() for block in self._rows()]}
 
     def restore(self, state: State) -> None:
         self._refill([Block(**block) for block in state["blocks"]])
+
+
+def _sum(one: Summary, other: Summary) -> Summary:
+    total = one.copy()
+    total.merge(other)
+    return total

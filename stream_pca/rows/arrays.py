@@ -89,15 +89,14 @@ def on_device_of(rows: Rows, values: NDArray[Any], dtype: Any = None) -> Rows:
 
 
 def added(total: Rows, term: Rows) -> Rows:
-    """`total += term`, on a device if either is on one, so that sums need not leave it."""
+    """`total + term`, on a device if either is on one, so that sums need not leave it."""
     if isinstance(total, np.ndarray):
-        total = total.astype(FLOAT64, copy=False)
-        if not isinstance(term, np.ndarray):
-            total = on_device_of(term, total)
+        if isinstance(term, np.ndarray):
+            return np.add(total, term, dtype=FLOAT64)
+        total = on_device_of(term, total)
     elif isinstance(term, np.ndarray) or (type(term), term.device) != (type(total), total.device):
         term = on_device_of(total, to_numpy(term), total.dtype)
-    total += term
-    return total
+    return total + term
 
 
 def work_dtype(rows: Rows) -> Any:
@@ -144,3 +143,18 @@ def stack(parts: Sequence[Rows]) -> Rows:
     if is_sparse(parts[0]):
         return sys.modules["scipy.sparse"].vstack(parts, format="csr")
     return namespace(parts[0]).concat(parts)
+
+
+def packed(rows: Rows) -> Any:
+    """Rows in main memory as a snapshot holds them: sparse ones as their three arrays."""
+    return [rows.data, rows.indices, rows.indptr] if is_sparse(rows) else rows
+
+
+def unpacked(saved: Any, width: int) -> Rows:
+    if not isinstance(saved, list):
+        return saved
+    from scipy.sparse import csr_array
+
+    rows = csr_array(tuple(saved), shape=(len(saved[2]) - 1, width))
+    rows.check_format()
+    return rows

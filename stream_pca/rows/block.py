@@ -12,6 +12,7 @@ from stream_pca.rows.arrays import (
     Indices,
     Rows,
     State,
+    packed,
     stack,
     take_columns,
     take_rows,
@@ -61,7 +62,7 @@ class Block:
         return self.with_rows(take_columns(self.rows, source, fill))
 
     def state(self) -> State:
-        return {"rows": self.rows, "counts": self.counts, "times": self.times}
+        return {"rows": packed(self.rows), "counts": self.counts, "times": self.times}
 
     @staticmethod
     def join(blocks: Sequence[Block]) -> Block:

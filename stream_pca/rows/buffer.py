@@ -22,7 +22,11 @@ def storage_of(rows: Rows) -> Any:
 
 
 class Buffer:
-    """Copies of sparse or device batches, joined when they are drained."""
+    """Copies of sparse or device batches, joined when they are drained.
+
+    Rows are only ever added beyond `size`, and count once that is set. So an interrupted call adds
+    none, and a shallow copy can be added to without harm to the original.
+    """
 
     def __init__(self, storage: Any = None, capacity: int = 0) -> None:
         self.storage = storage
@@ -30,7 +34,12 @@ class Buffer:
         self.large = capacity // 2
         """A batch of this many rows is a block of its own: a copy would not repay itself."""
         self.size = 0
-        self._blocks: list[Block] = []
+        self.lent = False
+        """Whether its rows are still in use elsewhere, so that their room must not be reused."""
+        self._blocks: dict[int, Block] = {}  # by their first row
+
+    def has_room(self, n_rows: int) -> bool:
+        return n_rows < self.large and self.size + n_rows <= self.capacity
 
     def take(self, rows: Any, counts: Any, times: Any) -> bool:
         """The short path: accept unchecked NumPy arrays if they plainly fit and are sound."""
@@ -39,27 +48,31 @@ class Buffer:
     def append(self, block: Block) -> None:
         rows = block.rows
         rows = rows.copy() if is_sparse(rows) else namespace(rows).asarray(rows, copy=True)
-        self._blocks.append(block.owned(rows))
+        self._blocks[self.size] = block.owned(rows)
         self.size += len(block)
 
-    def contents(self, *, to_keep: bool = False) -> Block:
-        """The rows so far. Unless asked for `to_keep`, they are borrowed until the next `clear`."""
-        return Block.join(self._blocks)
+    def contents(self) -> Block:
+        """The rows so far, borrowed."""
+        blocks, start = [], 0
+        while start < self.size:
+            blocks.append(self._blocks[start])
+            start += len(blocks[-1])
+        return Block.join(blocks)
 
-    def clear(self) -> None:
-        self.size, self._blocks = 0, []
+    def emptied(self, *, reuse: bool) -> Buffer:
+        """A buffer like this one, without rows. With `reuse`, its next rows overwrite these."""
+        return Buffer(self.storage, self.capacity)
 
 
 class DenseBuffer(Buffer):
     """One array, filled over and over."""
 
-    def __init__(self, storage: str, capacity: int, width: int, *, holds_gaps: bool) -> None:
-        super().__init__(storage, capacity)
-        self._rows = np.empty((capacity, width), storage)
-        self._dtype, self._width, self._holds_gaps = self._rows.dtype, width, holds_gaps
+    def __init__(self, room: Rows, *, holds_gaps: bool) -> None:
+        super().__init__(storage_of(room), len(room))
+        self._rows = room
+        self._dtype, self._width, self._holds_gaps = room.dtype, room.shape[1], holds_gaps
         self._counts: Floats | None = None
         self._times: Floats | None = None
-        self._given_away = False
 
     def take(self, rows: Any, counts: Any, times: Any) -> bool:
         if rows.ndim != 2 or rows.dtype is not self._dtype:
@@ -77,6 +90,8 @@ class DenseBuffer(Buffer):
             if not are_plain(counts, times, n_rows):
                 return False
             self._note(slice(self.size, end), counts, times)
+        elif self._counts is not None:
+            self._counts[self.size : end] = 1.0
         self.size = end
         return True
 
@@ -87,30 +102,27 @@ class DenseBuffer(Buffer):
         self.size = span.stop
 
     def _note(self, span: slice, counts: Floats | None, times: Floats | None) -> None:
-        if counts is not None:
-            if self._counts is None:
-                self._counts = np.ones(self.capacity)
-            self._counts[span] = counts
+        if counts is not None and self._counts is None:
+            self._counts = np.ones(self.capacity)
+        if self._counts is not None:
+            self._counts[span] = 1.0 if counts is None else counts
         if times is not None:
             if self._times is None:
                 self._times = np.empty(self.capacity)
             self._times[span] = times
 
-    def contents(self, *, to_keep: bool = False) -> Block:
-        block = Block(self._rows, self._counts, self._times)[: self.size]
-        # Giving the array away saves a copy, unless most of it would be kept for nothing.
-        block.borrowed = not (to_keep and 4 * self.size >= 3 * self.capacity)
-        self._given_away = not block.borrowed
-        return block
+    def contents(self) -> Block:
+        return Block(self._rows, self._counts, self._times)[: self.size]
 
-    def clear(self) -> None:
-        if self._given_away:
-            self._rows, self._times = np.empty_like(self._rows), None
-        self.size, self._counts = 0, None
+    def emptied(self, *, reuse: bool) -> Buffer:
+        room = self._rows if reuse else np.empty_like(self._rows)
+        return DenseBuffer(room, holds_gaps=self._holds_gaps)
 
 
 def new_buffer(rows: Rows, capacity: int, *, holds_gaps: bool) -> Buffer:
     """An empty buffer for rows of this kind and width."""
     if isinstance(rows, np.ndarray):
-        return DenseBuffer(storage_of(rows), capacity, rows.shape[1], holds_gaps=holds_gaps)
+        return DenseBuffer(
+            np.empty((capacity, rows.shape[1]), storage_of(rows)), holds_gaps=holds_gaps
+        )
     return Buffer(storage_of(rows), capacity)

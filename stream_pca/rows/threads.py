@@ -6,21 +6,22 @@ NumPy's elementwise steps have none. Giving each thread its own rows and one BLA
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
-
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_busy = threading.Lock()
+_holds: dict[None, tuple[int, dict[Any, int]]] = {}
+"""While BLAS is held: by which thread, and how many threads each library had."""
+_HOST_THREADS = {thread for thread in threading.enumerate() if thread.daemon}
+"""Those of a notebook or a debugger, which were there first and run none of the program."""
 
 
 @cache
@@ -31,34 +32,46 @@ def _blas(with_scipy: bool) -> Any:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    from concurrent.futures import ThreadPoolExecutor
+def _is_contested() -> bool:
+    """Whether another thread may limit BLAS too, as scikit-learn does.
 
-    return ThreadPoolExecutor(thread_name_prefix="stream-pca")
-
-
-if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of its threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    The limit is global. If that thread came in during our hold and left after it, it would put
+    back the 1 that it found, for good.
+    """
+    others = {*threading.enumerate()} - {threading.current_thread()} - _HOST_THREADS
+    return "sklearn" in sys.modules and any(not t.name.startswith("stream-pca") for t in others)
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[int]:
-    """Hold BLAS to one thread, and give the number that it had, for the caller to use instead."""
-    # The count is global, so only one caller at a time may change it; any other gets 1.
-    if not _busy.acquire(blocking=False):
-        yield 1
-        return
-    allowed = {}
+    """Hold BLAS to one thread, and give the number that it had, for the caller to use instead.
+
+    One thread holds it at a time, and any other gets 1.
+    """
+    libraries = () if _holds or _is_contested() else _blas("scipy.linalg" in sys.modules)
+    ours = threading.get_ident(), {library: library.get_num_threads() for library in libraries}
     try:
-        allowed = {lib: lib.get_num_threads() for lib in _blas("scipy.linalg" in sys.modules)}
-        for library in allowed:
-            library.set_num_threads(1)
-        yield min(allowed.values(), default=1)
+        holder, allowed = hold = _holds.setdefault(None, ours)
+        if hold is ours:
+            _limit(allowed, 1)
+        yield min(allowed.values(), default=1) if holder == ours[0] else 1
     finally:
-        for library, threads in allowed.items():
-            library.set_num_threads(threads)
-        _busy.release()
+        try:
+            _release(ours)
+        finally:  # again, in case an interrupt came just then
+            _release(ours)
+
+
+def _release(hold: tuple[int, dict[Any, int]]) -> None:
+    if _holds.get(None) is hold:
+        _limit(hold[1], None)
+        _holds.clear()
+
+
+def _limit(allowed: dict[Any, int], limit: int | None) -> None:
+    for library, threads in allowed.items():
+        if threads > 1:  # a limit of 1 is someone else's, to lift when they choose
+            library.set_num_threads(limit or threads)
 
 
 def threads_for(size: int) -> AbstractContextManager[object]:
@@ -75,11 +88,51 @@ def map_rows(work: Callable[[int, int], T], n_rows: int, least: int) -> list[T]:
 
     It uses no more threads than BLAS is allowed, so the usual limits on those hold here too.
     """
-    # Once the main thread has ended, an executor takes no more work.
+    # Once the main thread has ended, no other may start.
     if n_rows < 2 * least or not threading.main_thread().is_alive():
         return [work(0, n_rows)]
     with one_blas_thread() as threads:
         parts = min(n_rows // least, threads)
-        first, *rest = pairwise(n_rows * part // parts for part in range(parts + 1))
-        futures = [_pool().submit(work, *bounds) for bounds in rest]
-        return [work(*first), *(future.result() for future in futures)]
+        ends = [n_rows * part // parts for part in range(parts + 1)]
+        try:
+            answers = [_ask(i, partial(work, ends[i], ends[i + 1])) for i in range(1, parts)]
+            return [work(0, ends[1]), *map(_result, answers)]
+        except BaseException:  # leave no worker busy with the caller's rows
+            for worker in range(1, parts):
+                _ask(worker, int).get()
+            raise
+
+
+def _ask(worker: int, task: Callable[[], Any]) -> SimpleQueue[Any]:
+    answer: SimpleQueue[Any] = SimpleQueue()
+    _tasks_of(worker).put((task, answer))
+    return answer
+
+
+def _result(answer: SimpleQueue[Any]) -> Any:
+    if isinstance(result := answer.get(), BaseException):
+        raise result
+    return result
+
+
+@cache
+def _tasks_of(worker: int) -> SimpleQueue[Any]:
+    """Starts it. No executor, since Ctrl-C can leave one of its pure-Python locks held."""
+    tasks: SimpleQueue[Any] = SimpleQueue()
+
+    def run(task: Callable[[], Any], answer: SimpleQueue[Any]) -> None:
+        try:
+            answer.put(task())
+        except BaseException as error:
+            answer.put(error)
+
+    def serve() -> None:
+        while True:
+            run(*tasks.get())
+
+    _thread.start_new_thread(serve, ())
+    return tasks
+
+
+if hasattr(os, "register_at_fork"):  # a forked child has the queues but none of their threads
+    os.register_at_fork(after_in_child=_tasks_of.cache_clear)

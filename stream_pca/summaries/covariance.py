@@ -21,7 +21,7 @@ class Covariance:
 
     @staticmethod
     def footprint(n_features: int, options: Options) -> int:
-        # The scatter, the copy that is solved, the covariance, and LAPACK's copy and workspace.
+        # The scatter, the next one, the covariance, and LAPACK's copy and workspace.
         return 8 * n_features * (6 * n_features + 2 * 12_288)
 
     @staticmethod
@@ -37,11 +37,17 @@ class Covariance:
     def offer(self, rows: Rows) -> bool:
         return self.moments.offer(rows)
 
+    def flush(self) -> None:
+        pass
+
     def merge(self, other: Self) -> None:
         self.moments.merge(other.moments)
 
     def scale(self, factor: float) -> None:
         self.moments.scale(factor)
+
+    def shift(self, step: Floats) -> None:
+        self.moments.shift(step)
 
     def rearrange(self, source: Indices) -> None:
         self.moments.rearrange(source)

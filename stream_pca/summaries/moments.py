@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
@@ -32,14 +32,14 @@ class Moments:
 
     The origin is kept within two standard deviations of the mean, so taking the mean out costs
     two bits at most, however far from zero the data lie. While it need not move, a block is
-    learned by two additions.
+    learned by two additions. The arrays are replaced, never changed, so copies share them.
     """
 
     tally: Tally
     origin: Floats
     sums: Floats
     second: Floats
-    """(features, features), or its diagonal. It alone is changed in place, or on a device."""
+    """(features, features), or its diagonal. It alone may be on a device."""
     epsilon: float = 2.0**-52
     """The coarsest rounding among the products."""
 
@@ -78,7 +78,7 @@ class Moments:
     def scatter(self, *, center: bool, scale: Floats) -> Floats:
         """The sum of x xᵀ over the rows, centred if asked and divided by `scale`."""
         matrix = np.outer(-self.sums, self.offset)
-        matrix += self.second
+        matrix += to_numpy(self.second)
         constant = self.squares == 0
         if constant.any():
             matrix[constant] = matrix[:, constant] = 0.0
@@ -102,8 +102,7 @@ class Moments:
         return True
 
     def merge(self, other: Moments) -> None:
-        steady = bool(self.tally.weight) and self._steady_with(other)
-        self._absorb(other if steady else other.copy(), steady)
+        self._absorb(other.copy(), self._steady_with(other))
 
     def _summarize(self, rows: Rows, weights: Weights) -> tuple[Moments, bool]:
         """The rows' moments about a sound origin, and whether they add to ours as they are."""
@@ -112,7 +111,7 @@ class Moments:
         for _ in range(4):
             found = products(rows, origin, weights.roots, full=self.second.ndim == 2)
             block = Moments(weights.tally, *found)
-            if self.tally.weight and self._steady_with(block):
+            if self._steady_with(block):
                 return block, True
             if isinstance(block.second, np.ndarray):
                 block.second = block.second.astype(FLOAT64, copy=False)
@@ -125,13 +124,13 @@ class Moments:
 
     def _steady_with(self, other: Moments) -> bool:
         """Whether both share an origin, which would still be near the mean of both."""
-        if other.origin is not self.origin and not (other.origin == self.origin).all():
+        if not self.tally.weight or not (other.origin == self.origin).all():
             return False
         squares = diagonal(self.second) + diagonal(other.second)
         return _is_near(self.sums + other.sums, squares, self.tally.weight + other.tally.weight)
 
     def _absorb(self, other: Moments, steady: bool) -> None:
-        """Add `other`, which is used up unless it is steady."""
+        """Add `other`, which is used up."""
         tally = self.tally.plus(other.tally)
         if not self.tally.weight:
             self.origin, self.sums, self.second = other.origin, other.sums, other.second
@@ -154,14 +153,15 @@ class Moments:
                 on_device_of(self.second, np.array(p)) for p in permutations((step, halfway))
             )
             with threads_for(len(step)):
-                self.second += left.T @ right
+                moved = left.T @ right
         else:
-            self.second += 2 * step * halfway
-        self.origin, self.sums = origin, self.sums + self.tally.weight * step
+            moved = 2 * step * halfway
+        moved += self.second
+        self.origin, self.sums, self.second = origin, self.sums + self.tally.weight * step, moved
 
     def scale(self, factor: float) -> None:
         self.tally, self.sums = self.tally.scaled(factor), self.sums * factor
-        self.second *= factor
+        self.second = self.second * factor
 
     def shift(self, step: Floats) -> None:
         """Add `step` to every row so far."""
@@ -173,11 +173,10 @@ class Moments:
             self.second = take_columns(self.second, source).T
 
     def copy(self) -> Moments:
-        """A copy in main memory."""
-        return replace(self, second=to_numpy(self.second, copy=True))
+        return Moments(self.tally, self.origin, self.sums, self.second, self.epsilon)
 
     def state(self) -> State:
-        arrays = {"origin": self.origin, "sums": self.sums, "second": self.second}
+        arrays = {"origin": self.origin, "sums": self.sums, "second": to_numpy(self.second)}
         return {**arrays, "tally": self.tally._asdict(), "epsilon": self.epsilon}
 
     @classmethod
@@ -185,7 +184,7 @@ class Moments:
         moments = cls(**{**state, "tally": Tally(**state["tally"])})
         if len({*moments.origin.shape, *moments.sums.shape, *moments.second.shape}) != 1:
             raise TypeError("the moments differ in shape")
-        return moments.copy()
+        return moments
 
 
 def _is_near(sums: Floats, squares: Floats, weight: float) -> bool:

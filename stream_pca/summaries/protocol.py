@@ -24,11 +24,14 @@ class Spectrum:
 
 
 class Summary(Protocol):
-    moments: Moments
-    """The exact weight, mean and variance of each feature."""
+    """Its arrays are replaced, never changed, so a copy costs nothing and shares them."""
 
     def __init__(self, n_features: int, options: Options) -> None:
         """A summary of no rows."""
+
+    @property
+    def moments(self) -> Moments:
+        """The exact weight, mean and variance of each feature."""
 
     @staticmethod
     def footprint(n_features: int, options: Options) -> int:
@@ -44,11 +47,17 @@ class Summary(Protocol):
     def offer(self, rows: Rows) -> bool:
         """Learn unchecked rows if they prove sound at no extra cost; else change nothing."""
 
+    def flush(self) -> None:
+        """Fold in any rows that it holds back, which each read would otherwise do anew."""
+
     def merge(self, other: Self) -> None:
         """Learn the rows that `other` stands for, leaving it as it is."""
 
     def scale(self, factor: float) -> None:
         """Multiply every row's relative weight by a factor in [0, 1]."""
+
+    def shift(self, step: Floats) -> None:
+        """Add `step` to every row so far."""
 
     def rearrange(self, source: Indices) -> None:
         """Feature j becomes old feature `source[j]`, or a new one of zeros where that is -1."""
@@ -56,8 +65,7 @@ class Summary(Protocol):
     def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
         """The top k of the rows divided by `scale`, or all that it knows if that is fewer.
 
-        It knows at least `n_components`, or the features if fewer. It is called on a copy, which
-        it may change.
+        It knows at least `n_components`, or the features if fewer.
         """
 
     def copy(self) -> Self: ...

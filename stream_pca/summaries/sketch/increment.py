@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats, Rows
 from stream_pca.rows.chunks import centred_chunks
+from stream_pca.rows.threads import map_rows
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.weights import Tally, Weights
 
 _LEAST, _MOST = 1e-18, 1e24
 """Sums of squares whose terms float32 can hold."""
 _TILE = 32, 8192
+_THREAD_CELLS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -125,16 +127,21 @@ def _narrow_into(
     sums, squares = np.zeros((2, len(origin)))
     with np.errstate(all="ignore"):
         stays = rows.dtype == FLOAT32 and roots is None and (origin.astype(FLOAT32) == origin).all()
-        dtype = FLOAT32 if stays else FLOAT64
-        each = np.ones(len(rows), dtype) if roots is None else roots
-        for start in range(0, len(origin), _TILE[1]):
-            span = slice(start, start + _TILE[1])
+    dtype = FLOAT32 if stays else FLOAT64
+    each = np.ones(len(rows), dtype) if roots is None else roots
+
+    @np.errstate(all="ignore")
+    def work(first: int, stop: int) -> None:
+        for start in range(first, stop, _TILE[1]):
+            span = slice(start, min(start + _TILE[1], stop))
             for part, tile in centred_chunks(rows[:, span], origin[span], dtype, _TILE[0]):
                 if roots is not None:
                     tile *= roots[part, None]
                 sums[span] += each[part] @ tile
                 squares[span] += np.einsum("ij,ij->j", tile, tile)
                 out[part, span] = tile
+
+    map_rows(work, len(origin), _THREAD_CELLS // len(rows) + 1)
     if stays and not squares.max() < _MOST:
         return _narrow_into(out, rows.astype(FLOAT64), roots, origin, tally)
     return Moments(tally, origin, sums, squares, float(np.finfo(dtype).eps))

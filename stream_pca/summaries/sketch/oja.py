@@ -7,7 +7,7 @@ import numpy as np
 from stream_pca.rows.arrays import Floats
 from stream_pca.summaries.sketch.increment import Increment
 from stream_pca.summaries.sketch.sketch import Sketch
-from stream_pca.summaries.sketch.stacks import SparseStack, Stack
+from stream_pca.summaries.sketch.stacks import SparseStack, Stack, combined
 from stream_pca.summaries.sketch.subspaces import orthonormal
 from stream_pca.summaries.sketch.truncation import cut_dense, cut_sparse
 
@@ -48,7 +48,7 @@ class Oja(Sketch):
         if isinstance(stack, SparseStack):
             return stack.mixed(mix)
         # No bound is at stake, so the sketch itself may be rounded.
-        return np.asarray(mix.T.astype(stack.rows.dtype) @ stack.rows)
+        return combined(mix, stack.rows)
 
     def _step(self, stack: Stack, new: Increment) -> tuple[Floats, Floats | float] | None:
         """(the mix of the stack's rows that each direction moves to, a factor on its length)

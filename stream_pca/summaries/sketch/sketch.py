@@ -4,12 +4,25 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from stream_pca.options import Options
-from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, take_columns
+from stream_pca.rows.arrays import (
+    FLOAT64,
+    Floats,
+    Indices,
+    Rows,
+    State,
+    is_sparse,
+    stack,
+    take_columns,
+    to_numpy,
+    work_dtype,
+)
+from stream_pca.rows.threads import one_blas_thread
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.protocol import Spectrum
 from stream_pca.summaries.sketch.increment import Increment, of_block, of_sketch
@@ -36,7 +49,8 @@ class Sketch(ABC):
         self._blocks = 0
         self._shares = np.zeros(0)
         """Each row's share of the total scatter after the last block, falling."""
-        self._size_for(n_features)
+        self._pending = Pending()
+        self._rank, self._dense_rows = self.sizes(n_features, self._k)
 
     @staticmethod
     @abstractmethod
@@ -51,16 +65,11 @@ class Sketch(ABC):
     def _tolerates_float32(self) -> bool:
         """Whether the next block may be multiplied in it."""
 
-    def _size_for(self, n_features: int) -> None:
-        self._rank, dense_rows = self.sizes(n_features, self._k)
-        sparse_rows = max(dense_rows, _sparse_rows(n_features))
-        self._pending = Pending(dense_rows, sparse_rows, max(1 << 18, self._rank * n_features))
-
     @classmethod
     def footprint(cls, n_features: int, options: Options) -> int:
         assert isinstance(options.n_components, int)
         rank, block = cls.sizes(n_features, options.n_components)
-        # A read copies the pending rows, and at worst factors a float64 stack of them.
+        # A read joins the pending rows, and at worst factors a float64 stack of them.
         dense = n_features * (5 * block + 7 * rank + 32) + 6 * (rank + block) ** 2
         return 8 * max(dense, 14 * rank * (n_features + _sparse_rows(n_features)))
 
@@ -71,39 +80,50 @@ class Sketch(ABC):
 
     @property
     def moments(self) -> Moments:
-        """Asking for them ends the block, which is why results are read from a copy."""
-        self._end_block()
-        self._moments.tally = self._tally
-        return self._moments
+        return replace(self._flushed()._moments, tally=self._tally)
+
+    def _flushed(self) -> Self:
+        twin = self.copy()
+        twin.flush()
+        return twin
 
     def update(self, rows: Rows, weights: Weights) -> None:
         if not self._pending.suits(rows):
-            self._end_block()
+            self.flush()
         start, n_rows = 0, rows.shape[0]
         while start < n_rows:
-            if stop := self._pending.needless_until(rows, start):
-                roots = weights.roots
-                self._learn(rows[start:stop], None if roots is None else roots[start:stop])
-            else:
-                stop = self._pending.take(rows, weights.roots, start)
-                if self._pending.full:
-                    self._end_block()
-            start = stop
+            end = self._block_end(rows, start)
+            part = slice(start, min(end, n_rows))
+            piece = rows[part, :] if is_sparse(rows) else to_numpy(rows[part, :])
+            piece = piece.astype(work_dtype(piece), copy=end > n_rows)  # kept beyond this call
+            roots = None if weights.roots is None else weights.roots[part]
+            self._pending = self._pending.plus(piece, roots)
+            if end <= n_rows:
+                self.flush()
+            start = end
         self._tally = self._tally.plus(weights.tally)
+
+    def _block_end(self, rows: Rows, start: int) -> int:
+        """Where rows from `start` on fill the block: past their end, if they do not."""
+        pending, width = self._pending, rows.shape[1]
+        if not is_sparse(rows):
+            return start + self._dense_rows - pending.size
+        last_cell = int(rows.indptr[start]) + max(1 << 18, self._rank * width) - pending.cells
+        last_row = start + max(self._dense_rows, _sparse_rows(width)) - pending.size
+        return min(int(np.searchsorted(rows.indptr, last_cell)), last_row)
 
     def offer(self, rows: Rows) -> bool:
         return False
 
-    def _end_block(self) -> None:
-        if self._pending.size:
-            self._learn(*self._pending.contents())
-            self._pending.clear()
-
-    def _learn(self, rows: Rows, roots: Floats | None) -> None:
-        if roots is None or roots @ roots > 0:
+    def flush(self) -> None:
+        pending, self._pending = self._pending, Pending()
+        if pending.size and (pending.roots is None or pending.roots @ pending.roots > 0):
             room = len(self._sketch) if self._tolerates_float32() else None
-            standardize = self._options.standardize
-            self._fold(of_block(rows, roots, self._moments, standardize=standardize, room=room))
+            rows, standardize = stack(pending.pieces), self._options.standardize
+            with one_blas_thread():
+                self._fold(
+                    of_block(rows, pending.roots, self._moments, standardize=standardize, room=room)
+                )
 
     def _faded(self) -> Floats:
         if self._fade == 1:
@@ -133,24 +153,35 @@ class Sketch(ABC):
         return np.random.default_rng([self._options.random_state or 0, self._blocks])
 
     def merge(self, other: Self) -> None:
-        other = other.copy()
+        other = other._flushed()
+        self.flush()
         ours, theirs = self.moments, other.moments
         if theirs.tally.weight:
             standardize = self._options.standardize
-            self._fold(of_sketch(other._faded(), theirs, ours, standardize=standardize))
+            with one_blas_thread():
+                self._fold(of_sketch(other._faded(), theirs, ours, standardize=standardize))
         self._tally = self._tally.plus(other._tally)
 
     def scale(self, factor: float) -> None:
         self._moments.scale(factor)
-        self._pending.scale(factor)
+        self._pending = self._pending.scaled(factor)
         self._tally, self._fade = self._tally.scaled(factor), self._fade * factor
 
+    def shift(self, step: Floats) -> None:
+        self.flush()
+        self._moments.shift(step)
+
     def rearrange(self, source: Indices) -> None:
-        self.moments.rearrange(source)
+        self.flush()
+        self._moments.rearrange(source)
         self._sketch = take_columns(self._sketch, source)
-        self._size_for(len(source))
+        self._rank, self._dense_rows = self.sizes(len(source), self._k)
 
     def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
+        with one_blas_thread():
+            return self._flushed()._solve(k, center, scale)
+
+    def _solve(self, k: int | None, center: bool, scale: Floats) -> Spectrum:
         moments, width = self.moments, len(scale)
         rows = self._sketch * (self._fade**0.5 * (moments.squares > 0) / scale)
         if not center:
@@ -166,7 +197,7 @@ class Sketch(ABC):
 
     def copy(self) -> Self:
         twin = copy.copy(self)
-        twin._moments, twin._pending = self._moments.copy(), self._pending.copy()
+        twin._moments = self._moments.copy()
         return twin
 
     def state(self) -> State:
@@ -186,7 +217,7 @@ class Sketch(ABC):
         self._shares = state["shares"]
         if self._sketch.shape[1:] != self._moments.origin.shape:
             raise TypeError("the sketch and the moments differ in shape")
-        self._pending.restore(state["pending"], self._sketch.shape[1])
+        self._pending = Pending.from_state(state["pending"], self._sketch.shape[1])
 
 
 def _sparse_rows(n_features: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats, is_sparse
+from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats, Rows, is_sparse
 from stream_pca.rows.threads import map_rows
 from stream_pca.summaries.products import shift_sparse
 from stream_pca.summaries.sketch.increment import Increment
@@ -15,8 +15,8 @@ from stream_pca.summaries.sketch.increment import Increment
 _FEATURES = 512
 """Taken at a time, to stay in the cache."""
 _COLUMN_BYTES = 96
-_THREAD_WORK = 1 << 22
-"""Sparse multiplications that repay waking a thread."""
+_DENSE_WORK, _SPARSE_WORK = 1 << 23, 1 << 22
+"""Multiplications that repay waking a thread."""
 
 
 class DenseStack:
@@ -44,25 +44,21 @@ class DenseStack:
     @property
     def pulls(self) -> Floats:
         """M sketchᵀ"""
-        return np.asarray(self.rows @ self.rows[: len(self.sketch)].T, FLOAT64)
+        return np.asarray(inner(self.rows, self.rows[: len(self.sketch)]), FLOAT64)
 
     def mixed(self, mix: Floats) -> Floats:
         """mixᵀ M"""
         if not self.narrow:
-            return np.asarray(mix.T @ self.rows)
+            return combined(mix, self.rows)
         # The rounding of float32 must stay in proportion to the block, however long the stream.
         old = len(self.sketch)
         if mix.shape[1] == old and mix.diagonal().mean() > 0.9:
-            change = (mix - np.eye(*mix.shape)).T.astype(FLOAT32) @ self.rows
+            change = combined(mix - np.eye(*mix.shape), self.rows)
             result = self.sketch + change
         else:
-            result = mix[:old].T @ self.sketch
-            result += mix[old:].T.astype(FLOAT32) @ self.block
+            result = combined(mix[:old], self.sketch.astype(FLOAT64, copy=False))
+            result += combined(mix[old:], self.block)
         return np.asarray(result)
-
-    def gram(self) -> Floats:
-        """M Mᵀ, in the type of the stack."""
-        return np.asarray(self.rows @ self.rows.T)
 
 
 class SparseStack:
@@ -130,6 +126,21 @@ def new_stack(sketch: Floats, new: Increment) -> Stack:
     return SparseStack(sketch, new) if is_sparse(new.rows) else DenseStack(sketch, new)
 
 
+def inner(left: Rows, right: Rows) -> Rows:
+    """left rightᵀ, with the features shared among threads."""
+    least = _DENSE_WORK // (len(left) * len(right) + 1) + 1
+    parts = map_rows(lambda a, b: left[:, a:b] @ right[:, a:b].T, left.shape[1], least)
+    return sum(parts[1:], parts[0])
+
+
+def combined(mix: Floats, rows: Rows) -> Floats:
+    """mixᵀ rows, in the type of the rows, with the features shared among threads."""
+    mix, result = mix.T.astype(rows.dtype), np.empty((mix.shape[1], rows.shape[1]), rows.dtype)
+    least = _DENSE_WORK // (mix.size + 1) + 1
+    map_rows(lambda a, b: np.matmul(mix, rows[:, a:b], out=result[:, a:b]), rows.shape[1], least)
+    return result
+
+
 def _multiply(dense: Floats, *sparse: Any) -> Floats:
     """`dense` multiplied from the left by each sparse matrix in turn, in their type.
 
@@ -147,5 +158,5 @@ def _multiply(dense: Floats, *sparse: Any) -> Floats:
                 product = matrix @ product
             result[:, span] = product
 
-    map_rows(work, dense.shape[1], max(8, _THREAD_WORK // (1 + sparse[0].nnz)))
+    map_rows(work, dense.shape[1], max(8, _SPARSE_WORK // (1 + sparse[0].nnz)))
     return result

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats
-from stream_pca.summaries.sketch.stacks import SparseStack
+from stream_pca.summaries.sketch.stacks import SparseStack, inner
 
 _DOUBT = 1e-12
 """The chance that `sampled_norm` is too low."""
@@ -59,7 +59,9 @@ def left_pairs(rows: Floats, k: int, gram: Floats | None = None) -> tuple[Floats
     The Gram matrix is quick, but squares the condition number. Where that would blur any of the
     top k, the rows are factored instead.
     """
-    values, vectors = np.linalg.eigh(np.asarray(rows @ rows.T if gram is None else gram, FLOAT64))
+    values, vectors = np.linalg.eigh(
+        np.asarray(inner(rows, rows) if gram is None else gram, FLOAT64)
+    )
     values, vectors, floor = values[::-1], vectors[:, ::-1], 1e-13
     if rows.dtype != FLOAT32 and values[:k][-1] < 1e-8 * values[0]:
         triangle = np.asarray(np.linalg.qr(rows.T, "r"))

@@ -62,8 +62,7 @@ class IncrementalSVD(Sketch):
         return sketch
 
     def merge(self, other: Self) -> None:
-        other = other.copy()
-        other._end_block()
+        other = other._flushed()
         super().merge(other)
         self._lost = self._lost + other._lost
 
@@ -75,8 +74,8 @@ class IncrementalSVD(Sketch):
         super().rearrange(source)
         self._lost = take_columns(self._lost, source)
 
-    def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
-        spectrum, moments = super().solve(k, center=center, scale=scale), self.moments
+    def _solve(self, k: int | None, center: bool, scale: Floats) -> Spectrum:
+        spectrum, moments = super()._solve(k, center, scale), self.moments
         lost = (self._lost * (moments.squares > 0) / scale**2).max() / moments.tally.freedom
         rounding = max(1e-12, 4 * moments.epsilon) * spectrum.variances[0]
         return replace(spectrum, error_bound=float(lost + rounding))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats
-from stream_pca.summaries.sketch.stacks import DenseStack, SparseStack
+from stream_pca.summaries.sketch.stacks import DenseStack, SparseStack, combined, inner
 from stream_pca.summaries.sketch.subspaces import (
     iterate,
     left_pairs,
@@ -43,7 +43,7 @@ class Goal(NamedTuple):
 
 def cut_dense(stack: DenseStack, goal: Goal) -> tuple[Floats, float]:
     """(sketch, loss), by one step of subspace iteration or, if the block holds news, an SVD."""
-    gram = stack.gram() if stack.narrow else None
+    gram = inner(stack.rows, stack.rows) if stack.narrow else None
     step = (
         _exact_step(stack, goal) if gram is None else _shifted_step(gram, len(stack.sketch), goal)
     )
@@ -78,14 +78,14 @@ def _exact_step(stack: DenseStack, goal: Goal) -> _Step | None:
     if not old or (whiten := whitener(products[:old])) is None:
         return None
     scores = products @ whiten.T
-    outside = (scores[old:] @ whiten) @ stack.sketch
+    outside = combined((scores[old:] @ whiten).T, stack.sketch)
     outside -= stack.block
     lost = energy = float(np.einsum("ij,ij", outside, outside))
     if lost > max(goal.negligible, goal.kth / 2):
         # With the large components gone, float32 can measure what is left.
         outside *= energy**-0.5
         narrow = outside.astype(FLOAT32)
-        lost = energy * (norm_bound(narrow @ narrow.T) + NARROW_ROUNDING)
+        lost = energy * (norm_bound(inner(narrow, narrow)) + NARROW_ROUNDING)
     return _Step(scores, lost, energy / len(outside), _is_settled(products.diagonal(), lost, goal))
 
 

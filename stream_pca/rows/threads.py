@@ -38,8 +38,10 @@ def _is_contested() -> bool:
     The limit is global. If that thread came in during our hold and left after it, it would put
     back the 1 that it found, for good.
     """
+    if "sklearn" not in sys.modules or threading.active_count() == 1:
+        return False
     others = {*threading.enumerate()} - {threading.current_thread()} - _HOST_THREADS
-    return "sklearn" in sys.modules and any(not t.name.startswith("stream-pca") for t in others)
+    return any(not thread.name.startswith("stream-pca") for thread in others)
 
 
 @contextmanager

@@ -74,8 +74,8 @@ def _solve(matrix: Floats, k: int, *, by_qr: bool = False) -> tuple[Floats, Floa
 def _krylov(matrix: Floats, k: int) -> tuple[Floats, Floats] | None:
     """Block Lanczos (Golub and Underwood, 1977), run until the residuals are at rounding level.
 
-    A random block wider than k cannot miss a repeated eigenvalue. It gives up, with None, where
-    the spectrum is so flat that LAPACK will be quicker.
+    A random block wider than k cannot miss a repeated eigenvalue, as SciPy's `eigsh` can with its
+    single vector. It gives up, with None, where the spectrum is so flat that LAPACK is quicker.
     """
     size, step = len(matrix), k + 2
     most = size // (4 * step)

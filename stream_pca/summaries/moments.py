@@ -124,7 +124,8 @@ class Moments:
 
     def _steady_with(self, other: Moments) -> bool:
         """Whether both share an origin, which would still be near the mean of both."""
-        if not self.tally.weight or not (other.origin == self.origin).all():
+        shared = other.origin is self.origin or (other.origin == self.origin).all()
+        if not (shared and self.tally.weight):
             return False
         squares = diagonal(self.second) + diagonal(other.second)
         return _is_near(self.sums + other.sums, squares, self.tally.weight + other.tally.weight)

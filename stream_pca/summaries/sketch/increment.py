@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats, Rows
+from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats, Rows, stack
 from stream_pca.rows.chunks import centred_chunks
 from stream_pca.rows.threads import map_rows
 from stream_pca.summaries.moments import Moments
+from stream_pca.summaries.sketch.pending import Pending
 from stream_pca.summaries.weights import Tally, Weights
 
 _LEAST, _MOST = 1e-18, 1e24
@@ -36,7 +37,7 @@ class Increment:
     after: Moments
     standardize: bool
     narrow: NDArray[Any] | None = None
-    """If float32 will do: room for the sketch, and under it roots (rows - origin)."""
+    """If float32 will do: room for the sketch, and under it `rows`, as roots (rows - origin)."""
 
     @cached_property
     def _squares(self) -> Floats:
@@ -81,13 +82,11 @@ class Increment:
         return max(0.0, self.total - self.energy) * self.growth
 
 
-def of_block(
-    rows: Rows, roots: Floats | None, before: Moments, *, standardize: bool, room: int | None
-) -> Increment:
+def of_block(block: Pending, before: Moments, *, standardize: bool, room: int | None) -> Increment:
     """With `room`, dense rows go to float32 under that many free rows, where that is safe."""
-    tally = Tally(0, float(rows.shape[0] if roots is None else roots @ roots))
+    roots, tally = block.roots, Tally(0, block.weight)
 
-    def increment(after: Moments, origin: Floats, narrow: Any = None) -> Increment:
+    def increment(rows: Rows, after: Moments, origin: Floats, narrow: Any = None) -> Increment:
         # About this point between the old mean and the block's, the block's scatter is all that
         # the total gains, the move of the mean included.
         old = (before.tally.weight / after.tally.weight) ** 0.5
@@ -95,20 +94,16 @@ def of_block(
         return Increment(rows, roots, origin, offset, before, after, standardize, narrow)
 
     # Once the old rows are outweighed, their origin may be far from the new mean.
-    if (
-        room is not None
-        and isinstance(rows, np.ndarray)
-        and before.tally.weight > tally.weight / 64
-    ):
-        narrow, after = np.empty((room + len(rows), rows.shape[1]), FLOAT32), before.copy()
-        after.merge(_narrow_into(narrow[room:], rows, roots, before.origin, tally))
-        new = increment(after, before.origin, narrow)
-        if _fits_float32(new):
-            return new
-    after = before.copy()
+    if room is not None and not block.is_sparse and before.tally.weight > tally.weight / 64:
+        narrow, after = np.empty((room + block.size, len(before.origin)), FLOAT32), before.copy()
+        if (moments := _narrow_into(narrow[room:], block, before.origin)).second.max() < _MOST:
+            after.merge(moments)
+            if _fits_float32(new := increment(narrow[room:], after, before.origin, narrow)):
+                return new
+    rows, after = stack(block.pieces), before.copy()
     after.update(rows, Weights(tally, roots))
     after.epsilon = max(after.epsilon, float(np.finfo(rows.dtype).eps))  # the rows' own rounding
-    return increment(after, after.origin)
+    return increment(rows, after, after.origin)
 
 
 def of_sketch(sketch: Floats, theirs: Moments, ours: Moments, *, standardize: bool) -> Increment:
@@ -120,31 +115,29 @@ def of_sketch(sketch: Floats, theirs: Moments, ours: Moments, *, standardize: bo
     return Increment(rows, None, zeros, zeros, ours, after, standardize)
 
 
-def _narrow_into(
-    out: NDArray[Any], rows: NDArray[Any], roots: Floats | None, origin: Floats, tally: Tally
-) -> Moments:
+def _narrow_into(out: NDArray[Any], block: Pending, origin: Floats) -> Moments:
     """Write roots (rows - origin), and take its moments while each tile is in the cache."""
     sums, squares = np.zeros((2, len(origin)))
-    with np.errstate(all="ignore"):
-        stays = rows.dtype == FLOAT32 and roots is None and (origin.astype(FLOAT32) == origin).all()
-    dtype = FLOAT32 if stays else FLOAT64
-    each = np.ones(len(rows), dtype) if roots is None else roots
+    roots, dtype = block.roots, np.result_type(*{piece.dtype for piece in block.pieces})
+    if roots is not None or not (origin.astype(dtype) == origin).all():
+        dtype = FLOAT64
+    each = np.ones(block.size, dtype) if roots is None else roots
 
     @np.errstate(all="ignore")
     def work(first: int, stop: int) -> None:
         for start in range(first, stop, _TILE[1]):
-            span = slice(start, min(start + _TILE[1], stop))
-            for part, tile in centred_chunks(rows[:, span], origin[span], dtype, _TILE[0]):
-                if roots is not None:
-                    tile *= roots[part, None]
-                sums[span] += each[part] @ tile
-                squares[span] += np.einsum("ij,ij->j", tile, tile)
-                out[part, span] = tile
+            span, part = slice(start, min(start + _TILE[1], stop)), slice(0)
+            for piece in block.pieces:
+                for _, tile in centred_chunks(piece[:, span], origin[span], dtype, _TILE[0]):
+                    part = slice(part.stop, part.stop + len(tile))
+                    if roots is not None:
+                        tile *= roots[part, None]
+                    sums[span] += each[part] @ tile
+                    squares[span] += np.einsum("ij,ij->j", tile, tile)
+                    out[part, span] = tile
 
-    map_rows(work, len(origin), _THREAD_CELLS // len(rows) + 1)
-    if stays and not squares.max() < _MOST:
-        return _narrow_into(out, rows.astype(FLOAT64), roots, origin, tally)
-    return Moments(tally, origin, sums, squares, float(np.finfo(dtype).eps))
+    map_rows(work, len(origin), _THREAD_CELLS // block.size + 1)
+    return Moments(Tally(0, block.weight), origin, sums, squares, float(np.finfo(dtype).eps))
 
 
 def _fits_float32(new: Increment) -> bool:

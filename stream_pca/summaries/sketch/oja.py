@@ -60,11 +60,11 @@ class Oja(Sketch):
         small = 0 < new.growth < large and new.energy < 0.75 * new.total
         if not (small and len(stack.sketch) == self._rank and self._tolerates_float32()):
             return None
-        rank, n_rows, mix = self._rank, new.rows.shape[0], stack.pulls
+        rank, n_rows, mix = self._rank, new.rows.shape[0], stack.cross_products
         sizes = mix.diagonal().copy()
         mix = mix / sizes
-        pull = mix[rank:]
-        gains = np.einsum("ij,ij->j", pull, pull)  # of each direction's scatter, as a share
+        gradient = mix[rank:]
+        gains = np.einsum("ij,ij->j", gradient, gradient)  # of each direction's scatter, as a share
         outside = new.energy - float(gains @ sizes)
         if outside <= 1e-5 * new.energy:
             return mix, 1.0
@@ -72,10 +72,10 @@ class Oja(Sketch):
             return None
         np.fill_diagonal(mix, 1 - min(outside / n_rows, 0.9 * sizes.min()) / sizes)
         overshoot = _OVERSHOOT * outside / new.energy
-        pull *= 1 + overshoot
+        gradient *= 1 + overshoot
         first = max(self._k, rank - 4)
-        jitter = self._random().standard_normal(pull[:, first:].shape)
-        pull[:, first:] += _JITTER / n_rows**0.5 * jitter
+        jitter = self._random().standard_normal(gradient[:, first:].shape)
+        gradient[:, first:] += _JITTER / n_rows**0.5 * jitter
         # To overshoot is to keep less of the block, which the variance should not show.
         missed = overshoot**2 * gains / (1 + gains) / (1 + (1 + overshoot) ** 2 * gains)
         return mix, np.sqrt(1 + missed)

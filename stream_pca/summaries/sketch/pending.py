@@ -23,8 +23,13 @@ class Pending:
     cells: int = 0
     """The values stored."""
 
-    def suits(self, rows: Rows) -> bool:
-        return not self.size or is_sparse(rows) == is_sparse(self.pieces[0])
+    @property
+    def is_sparse(self) -> bool:
+        return bool(self.size) and is_sparse(self.pieces[0])
+
+    @property
+    def weight(self) -> float:
+        return float(self.size if self.roots is None else self.roots @ self.roots)
 
     def plus(self, rows: Rows, roots: Floats | None) -> Pending:
         n_rows = rows.shape[0]

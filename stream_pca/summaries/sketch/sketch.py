@@ -17,7 +17,6 @@ from stream_pca.rows.arrays import (
     Rows,
     State,
     is_sparse,
-    stack,
     take_columns,
     to_numpy,
     work_dtype,
@@ -27,7 +26,8 @@ from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.protocol import Spectrum
 from stream_pca.summaries.sketch.increment import Increment, of_block, of_sketch
 from stream_pca.summaries.sketch.pending import Pending
-from stream_pca.summaries.sketch.stacks import Stack, new_stack
+from stream_pca.summaries.sketch.stacks import Stack, combined, new_stack
+from stream_pca.summaries.sketch.subspaces import left_pairs, orthonormal
 from stream_pca.summaries.sketch.truncation import Goal
 from stream_pca.summaries.weights import Tally, Weights
 
@@ -88,7 +88,7 @@ class Sketch(ABC):
         return twin
 
     def update(self, rows: Rows, weights: Weights) -> None:
-        if not self._pending.suits(rows):
+        if self._pending.is_sparse != is_sparse(rows):
             self.flush()
         start, n_rows = 0, rows.shape[0]
         while start < n_rows:
@@ -117,13 +117,11 @@ class Sketch(ABC):
 
     def flush(self) -> None:
         pending, self._pending = self._pending, Pending()
-        if pending.size and (pending.roots is None or pending.roots @ pending.roots > 0):
+        if pending.weight:
             room = len(self._sketch) if self._tolerates_float32() else None
-            rows, standardize = stack(pending.pieces), self._options.standardize
+            standardize = self._options.standardize
             with one_blas_thread():
-                self._fold(
-                    of_block(rows, pending.roots, self._moments, standardize=standardize, room=room)
-                )
+                self._fold(of_block(pending, self._moments, standardize=standardize, room=room))
 
     def _faded(self) -> Floats:
         if self._fade == 1:
@@ -234,16 +232,6 @@ def _living(rows: Floats, total: float) -> tuple[Floats, Floats]:
 
 def _right_pairs(rows: Floats, k: int) -> tuple[Floats, Floats]:
     """(the top k squared singular values, their right vectors as orthonormal rows)"""
-    if len(rows) >= k:
-        values, vectors = np.linalg.eigh(rows @ rows.T)
-        values, vectors = values[::-1][:k], vectors[:, ::-1][:, :k]
-        if values[-1] > 1e-5 * values[0]:
-            return values, (vectors / np.sqrt(values)).T @ rows
-    # Features in falling order of size keep the small values accurate.
-    order = np.argsort(-np.vecdot(rows.T, rows.T), kind="stable")
-    padded = np.zeros((max(k, len(rows)), rows.shape[1]))
-    padded[: len(rows)] = rows[:, order]
-    vectors, singular, _ = np.linalg.svd(padded.T, full_matrices=False)
-    directions = np.empty((k, rows.shape[1]))
-    directions[:, order] = vectors.T[:k]
-    return np.where(singular > 1e-14 * singular[0], singular, 0.0)[:k] ** 2, directions
+    rows = np.pad(rows, ((0, max(0, k - len(rows))), (0, 0)))
+    values, mix = left_pairs(rows, k)
+    return values[:k], orthonormal(combined(mix[:, :k], rows).T).T

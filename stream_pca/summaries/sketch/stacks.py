@@ -42,7 +42,7 @@ class DenseStack:
             self.block *= new.factors.astype(self.rows.dtype)
 
     @property
-    def pulls(self) -> Floats:
+    def cross_products(self) -> Floats:
         """M sketchᵀ"""
         return np.asarray(inner(self.rows, self.rows[: len(self.sketch)]), FLOAT64)
 
@@ -76,9 +76,9 @@ class SparseStack:
             self._centre *= new.factors
         self._transposed = self._block.T.tocsr()
         # With these, a product with M Mᵀ never touches the sketch.
-        self._centre_pull = self._block @ self._centre
+        self._centre_product = self._block @ self._centre
         self._centre_size = float(self._centre @ self._centre)
-        self.pulls = self.along(self.sketch.T)
+        self.cross_products = self.along(self.sketch.T)
         """M sketchᵀ"""
 
     def along(self, directions: Floats) -> Floats:
@@ -98,13 +98,13 @@ class SparseStack:
     def gram_times(self, mix: Floats, *, roughly: bool = False) -> Floats:
         """M Mᵀ mix, for columns of about unit length; `roughly` is in float32."""
         old = len(self.sketch)
-        result, new = self.pulls @ mix[:old], mix[old:]
-        result[:old] += self.pulls[old:].T @ new
+        result, new = self.cross_products @ mix[:old], mix[old:]
+        result[:old] += self.cross_products[old:].T @ new
         if roughly:
             result[old:] += _multiply(new, *self._narrow) * self._peak**2
         else:
             result[old:] += _multiply(new, self._transposed, self._block)
-        sides = np.array([self._roots, self._centre_pull])
+        sides = np.array([self._roots, self._centre_product])
         result[old:] += sides.T @ (np.array([[self._centre_size, -1], [-1, 0]]) @ (sides @ new))
         return np.asarray(result)
 

@@ -42,22 +42,22 @@ class Goal(NamedTuple):
 
 
 def cut_dense(stack: DenseStack, goal: Goal) -> tuple[Floats, float]:
-    """(sketch, loss), by one step of subspace iteration or, if the block holds news, an SVD."""
+    """(sketch, loss), by one step of subspace iteration or, for a novel direction, an SVD."""
     gram = inner(stack.rows, stack.rows) if stack.narrow else None
     step = (
         _exact_step(stack, goal) if gram is None else _shifted_step(gram, len(stack.sketch), goal)
     )
-    rounding, news = NARROW_ROUNDING * goal.energy * stack.narrow, False
+    rounding, novel = NARROW_ROUNDING * goal.energy * stack.narrow, False
     if step is not None:
         negligible = goal.negligible
-        # News is a direction outside the sketch that stands out from the others there, and that
+        # A novel direction is outside the sketch, stands out from the others there, and
         # would join the top k if it kept on.
-        news = step.lost > max(2 * goal.kth, 3 * step.mean, negligible)
-        if step.lost <= negligible or (step.settled and not news):
+        novel = step.lost > max(2 * goal.kth, 3 * step.mean, negligible)
+        if step.lost <= negligible or (step.settled and not novel):
             return stack.mixed(orthonormal(step.scores)), step.lost + rounding
     values, mix = left_pairs(stack.rows, goal.k, gram)
     lost = float(values[goal.rank]) if len(values) > goal.rank else 0.0
-    kept = _kept(values, goal, lost if news else 0.0)
+    kept = _kept(values, goal, lost if novel else 0.0)
     return stack.mixed(mix[:, : len(kept)] * np.sqrt(kept)), lost + rounding
 
 
@@ -68,13 +68,13 @@ class _Step(NamedTuple):
     mean: float
     """The mean energy of a row outside the sketch."""
     settled: bool
-    """Whether the sketch is full, and outweighs what is outside, whose pull one step ignores."""
+    """Whether the sketch is full, and outweighs what is outside, which one step ignores."""
 
 
 def _exact_step(stack: DenseStack, goal: Goal) -> _Step | None:
     """With what is outside the sketch formed outright, so that no spread of sizes hides it."""
     old = len(stack.sketch)
-    products = stack.pulls
+    products = stack.cross_products
     if not old or (whiten := whitener(products[:old])) is None:
         return None
     scores = products @ whiten.T
@@ -109,8 +109,8 @@ def _shifted_step(gram: Floats, old: int, goal: Goal) -> _Step | None:
     else:
         return None
     scores = columns @ whiten.T
-    pull = scores[old:].astype(FLOAT32)
-    outside = gram[old:, old:] - pull @ pull.T
+    block_scores = scores[old:].astype(FLOAT32)
+    outside = gram[old:, old:] - block_scores @ block_scores.T
     np.fill_diagonal(outside, outside.diagonal() - shift)
     excess = norm_bound(outside)
     return _Step(scores, shift + excess, mean, _is_settled(sizes - shift, excess, goal))
@@ -146,7 +146,7 @@ def cut_sparse(
     old = len(stack.sketch)
     probes = np.zeros((stack.height, goal.rank + max(4, goal.spare // 2) - old))
     probes[old:] = rng.standard_normal(probes[old:].shape)
-    start = np.hstack([stack.pulls, stack.gram_times(probes, roughly=True)])
+    start = np.hstack([stack.cross_products, stack.gram_times(probes, roughly=True)])
     basis = iterate(stack, start, goal.k, _SPARSE_PASSES)
     along = None
     if spared is not None and spared.any():

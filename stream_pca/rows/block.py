@@ -18,9 +18,6 @@ from stream_pca.rows.arrays import (
     take_rows,
     to_numpy,
 )
-from stream_pca.rows.threads import map_rows
-
-_THREAD_BYTES = 1 << 19
 
 
 @dataclass(slots=True)
@@ -56,7 +53,7 @@ class Block:
         if rows is None and not self.borrowed:
             return self
         counts, times = (None if a is None else a.copy() for a in (self.counts, self.times))
-        return Block(_copied(self.rows) if rows is None else rows, counts, times)
+        return Block(to_numpy(self.rows, copy=True) if rows is None else rows, counts, times)
 
     def rearranged(self, source: Indices, fill: float = 0.0) -> Block:
         return self.with_rows(take_columns(self.rows, source, fill))
@@ -71,12 +68,3 @@ class Block:
             counts = stack([np.ones(len(b)) if b.counts is None else b.counts for b in blocks])
         times = None if blocks[0].times is None else stack([block.times for block in blocks])
         return Block(stack([block.rows for block in blocks]), counts, times)
-
-
-def _copied(rows: Rows) -> Rows:
-    if not isinstance(rows, np.ndarray) or rows.nbytes < 2 * _THREAD_BYTES:
-        return to_numpy(rows, copy=True)
-    twin = np.empty_like(rows, subok=False)
-    least = -(-_THREAD_BYTES * len(rows) // rows.nbytes)
-    map_rows(lambda start, stop: np.copyto(twin[start:stop], rows[start:stop]), len(rows), least)
-    return twin

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -14,10 +13,6 @@ from stream_pca.rows.arrays import Rows, on_device_of
 
 CACHE_BYTES = 1 << 19
 _DEVICE_CELLS = 1 << 26
-_SPARE_BYTES = 1 << 25
-
-_spare: deque[NDArray[np.uint8]] = deque(maxlen=16)
-"""Scratch space to use again: fresh memory costs a page fault for each 4 KiB."""
 
 
 def centred_chunks(
@@ -38,11 +33,9 @@ def centred_chunks(
     by_column = abs(rows.strides[0]) < abs(rows.strides[1])
     # Broadcasting restarts NumPy's inner loop at each short row; equal shapes run as one loop.
     tile = origin[None, :]
-    if not by_column and cached > 8 and n_rows >= cached:
+    if not by_column and n_rows >= cached >= 64:
         tile = _tile(origin.tobytes(), dtype, cached)
-    need = parts[0].stop * width * dtype.itemsize
-    space = _borrow(need)
-    scratch = space[:need].view(dtype).reshape(-1, width, order="F" if by_column else "C")
+    scratch = np.empty((parts[0].stop, width), dtype, "F" if by_column else "C")
     for part in parts:
         chunk, given = scratch[: part.stop - part.start], rows[part]
         if len(tile) == 1 or len(chunk) <= cached:
@@ -51,8 +44,6 @@ def centred_chunks(
             for piece in _parts(len(chunk), cached):
                 np.subtract(given[piece], tile[: piece.stop - piece.start], out=chunk[piece])
         yield part, chunk
-    if len(space) <= _SPARE_BYTES:
-        _spare.append(space)
 
 
 def _parts(n_rows: int, most: int) -> list[slice]:
@@ -64,11 +55,3 @@ def _parts(n_rows: int, most: int) -> list[slice]:
 @lru_cache(maxsize=4)
 def _tile(row: bytes, dtype: np.dtype[Any], n_rows: int) -> NDArray[Any]:
     return np.frombuffer(row * n_rows, dtype).reshape(n_rows, -1)
-
-
-def _borrow(size: int) -> NDArray[np.uint8]:
-    try:
-        space = _spare.pop()
-    except IndexError:
-        return np.empty(size, np.uint8)
-    return space if len(space) >= size else np.empty(size, np.uint8)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from stream_pca.rows.arrays import (
     to_numpy,
     work_dtype,
 )
-from stream_pca.rows.chunks import CACHE_BYTES, centred_chunks
+from stream_pca.rows.chunks import centred_chunks
 from stream_pca.rows.threads import map_rows, threads_for
 
 _THREAD_WORK = 1 << 23
@@ -71,8 +70,8 @@ def _fits_float32(rows: Rows, result: Products) -> bool:
 
 
 def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: Any) -> Products:
-    n_rows, width = rows.shape
-    narrow = dtype == namespace(rows).float32
+    xp, (n_rows, width) = namespace(rows), rows.shape
+    narrow = dtype == xp.float32
     if narrow:
         origin = origin.astype(FLOAT32).astype(FLOAT64)
     factors = None if roots is None else on_device_of(rows, roots, dtype)
@@ -84,7 +83,7 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
         with np.errstate(all="ignore"):
             for part, chunk in centred_chunks(rows[start:stop, :], origin, dtype, least):
                 if factors is None:
-                    factor = _ones(chunk)
+                    factor = xp.ones(chunk.shape[0], dtype=dtype, device=chunk.device)
                 else:
                     factor = factors[start + part.start : start + part.stop]
                     chunk *= factor[:, None]
@@ -108,17 +107,6 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
             sums += more_sums
             second += more_second
     return Products(origin, sums.astype(FLOAT64), second, 2.0**-23 if narrow else 2.0**-52)
-
-
-def _ones(chunk: Rows) -> Rows:
-    if isinstance(chunk, np.ndarray):
-        return _many_ones(chunk.dtype)[: len(chunk)]
-    return namespace(chunk).ones(chunk.shape[0], dtype=chunk.dtype, device=chunk.device)
-
-
-@cache
-def _many_ones(dtype: Any) -> Rows:
-    return np.ones(CACHE_BYTES // 4, dtype)
 
 
 def _dot(left: Rows, right: Rows) -> Rows:

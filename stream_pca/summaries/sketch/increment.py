@@ -19,7 +19,7 @@ from stream_pca.summaries.weights import Tally, Weights
 _LEAST, _MOST = 1e-18, 1e24
 """Sums of squares whose terms float32 can hold."""
 _TILE = 32, 8192
-_THREAD_CELLS = 1 << 17
+_THREAD_CELLS = 1 << 18
 
 
 @dataclass(frozen=True)

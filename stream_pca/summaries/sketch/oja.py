@@ -15,8 +15,6 @@ _LARGE, _LARGE_SPARSE = 1.5, 0.3
 """A block is large if it adds this share to the rows so far. A sparse one has many more rows."""
 _OVERSHOOT = 0.5
 """A step longer than the average's by this share forgets the poor start sooner."""
-_JITTER = 0.003
-"""A trace of the block in a few spare directions lets them find one orthogonal to them all."""
 
 
 class Oja(Sketch):
@@ -73,9 +71,6 @@ class Oja(Sketch):
         np.fill_diagonal(mix, 1 - min(outside / n_rows, 0.9 * sizes.min()) / sizes)
         overshoot = _OVERSHOOT * outside / new.energy
         gradient *= 1 + overshoot
-        first = max(self._k, rank - 4)
-        jitter = self._random().standard_normal(gradient[:, first:].shape)
-        gradient[:, first:] += _JITTER / n_rows**0.5 * jitter
         # To overshoot is to keep less of the block, which the variance should not show.
         missed = overshoot**2 * gains / (1 + gains) / (1 + (1 + overshoot) ** 2 * gains)
         return mix, np.sqrt(1 + missed)

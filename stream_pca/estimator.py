@@ -101,9 +101,9 @@ class StreamingPCA:
                 f"{name} is fixed when a model is made; call StreamingPCA"
                 f"({'' if name == 'options' else name + '='}...) for a new model"
             )
-        if isinstance(getattr(type(self), name, None), property):
+        if name[0] != "_" and isinstance(getattr(type(self), name, None), property):
             raise AttributeError(f"{name} comes from the rows; call partial_fit, fit or merge")
-        super().__setattr__(name, value)
+        object.__setattr__(self, name, value)
 
     def __repr__(self) -> str:
         usual = Options().as_json()

@@ -10,6 +10,7 @@ from stream_pca.capacity import check_capacity
 from stream_pca.errors import RowError, StreamPCAError
 from stream_pca.gaps.imputing import Imputing
 from stream_pca.memory import new_memory
+from stream_pca.memory.fading import Everything
 from stream_pca.memory.protocol import Memory
 from stream_pca.methods import METHODS
 from stream_pca.options import Options
@@ -79,8 +80,8 @@ class Learner:
 
     def draft(self, buffer: Buffer | None = None) -> Learner:
         """A copy to change. It shares the memory, so that is copied in turn before it changes."""
-        twin = copy.copy(self)
-        twin.buffer = buffer or copy.copy(self.buffer)
+        twin = object.__new__(Learner)
+        vars(twin).update(vars(self), buffer=buffer or copy.copy(self.buffer))
         return twin
 
     def with_room(self, n_rows: int) -> Learner:
@@ -111,7 +112,7 @@ class Learner:
                 refuse_compact_dates(block.times)
         if sample_weight is not None:
             block.counts = read_counts(sample_weight, len(block))
-        elif features is self.features and (twin := self._offered(block)):
+        elif features is self.features and (twin := self._with_unchecked(block)):
             return twin
         sound = is_sound(block.rows)
         if not sound:
@@ -186,15 +187,17 @@ class Learner:
     def _buffers(self, block: Block) -> bool:
         return self.buffer.storage == storage_of(block.rows) and self.buffer.has_room(len(block))
 
-    def _offered(self, block: Block) -> Learner | None:
-        """Learn a large block without a pass to check it first, while gaps are unheard of."""
-        if self.buffer.size or 2 * len(block) < self._block_rows(block.rows, self.options):
+    def _with_unchecked(self, block: Block) -> Learner | None:
+        """Spare a large block the pass that checks it, if its moments can tell afterwards."""
+        plain = type(self._memory) is Everything and self.method == "covariance"
+        if not plain or self.buffer.size or self._gaps.any():
             return None
-        if self._gaps.any() or not (memory := self._memory.copy()).offer(block.rows):
+        if 2 * len(block) < self._block_rows(block.rows, self.options):
             return None
         twin = self.draft()
-        twin._count_in(block, memory)
-        return twin
+        with np.errstate(all="ignore"):
+            twin._add(block)
+            return twin if twin.summary().moments.proves_sound else None
 
     def _push(self, block: Block) -> None:
         if not self._buffers(block):
@@ -209,12 +212,8 @@ class Learner:
             self._add(block)
 
     def _add(self, block: Block) -> None:
-        memory = self._memory.copy()
-        memory.add(block)
-        self._count_in(block, memory)
-
-    def _count_in(self, block: Block, memory: Memory) -> None:
-        self._memory = memory
+        self._memory = self._memory.copy()
+        self._memory.add(block)
         self._n_rows, self._count = self._n_rows + len(block), self._count + block.count
 
     def _flush(self) -> None:

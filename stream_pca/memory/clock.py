@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from stream_pca.memory.protocol import Shiftable
-from stream_pca.rows.arrays import Floats, Indices, State, is_sparse, unpacked
+from stream_pca.rows.arrays import Floats, Indices, State, is_sparse, to_numpy, unpacked
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 
@@ -43,7 +43,6 @@ class Clocked(Shiftable):
         self._votes = np.empty(0)  # the latest
         self._run = 0  # the rows in succession at the time of the last one
         self._waiting: list[Block] = []
-        self._nearest = math.inf  # the earliest time among them
 
     def add(self, block: Block) -> None:
         times = _times(block)
@@ -96,25 +95,26 @@ class Clocked(Shiftable):
     def _advance(self, time: float, blocks: list[Block]) -> None:
         """Move the clock up to `time`, and learn the new and waiting rows that it can step to."""
         self._clock = max(self._clock, time)
-        if blocks or self._nearest <= self._clock + self._leap:
-            times = np.concatenate([[self._clock], *map(_times, [*self._waiting, *blocks])])
-            ahead = np.sort(times[times >= self._clock])
-            self._clock = float(ahead[np.argmax(np.diff(ahead, append=math.inf) > self._leap)])
-        limit = self._clock + self._leap
-        if self._nearest <= limit:
-            blocks, self._waiting, self._nearest = [*self._waiting, *blocks], [], math.inf
+        if not blocks and all(_times(b).min() > self._clock + self._leap for b in self._waiting):
+            return
+        blocks, self._waiting = [*self._waiting, *blocks], []
+        times = np.concatenate([[self._clock], *map(_times, blocks)])
+        ahead = np.sort(times[times >= self._clock])
+        self._clock = float(ahead[np.argmax(np.diff(ahead, append=math.inf) > self._leap)])
         for block in blocks:
-            early = _times(block) > limit
+            early = _times(block) > self._clock + self._leap
             if not early.all():
                 self._inner.add(block[np.flatnonzero(~early)] if early.any() else block)
             if early.any():
                 self._hold(block[np.flatnonzero(early)])
 
     def _hold(self, block: Block) -> None:
-        """Keep rows that are ours already, in main memory."""
-        blocks = [*self._waiting, block if is_sparse(block.rows) else block.owned()]
-        self._waiting = [Block.join([*run]) for _, run in groupby(blocks, lambda b: type(b.rows))]
-        self._nearest = min(self._nearest, float(_times(block).min()))
+        """Keep a block that is a copy already."""
+        block = block.with_rows(block.rows if is_sparse(block.rows) else to_numpy(block.rows))
+        blocks = [*self._waiting, block]
+        self._waiting = [
+            Block.join([*run]) for _, run in groupby(blocks, lambda b: is_sparse(b.rows))
+        ]
         times = np.concatenate([*map(_times, self._waiting)])
         if len(times) > 2 * MAX_WAITING:
             limit = np.sort(times)[MAX_WAITING]

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from stream_pca.memory.protocol import Shiftable
-from stream_pca.rows.arrays import Floats, Indices, Rows, State
+from stream_pca.rows.arrays import Floats, Indices, State
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 from stream_pca.summaries.weights import Weights, weigh
@@ -21,9 +21,6 @@ class Everything(Shiftable):
 
     def add(self, block: Block) -> None:
         self._summary.update(block.rows, weigh(len(block), block.counts))
-
-    def offer(self, rows: Rows) -> bool:
-        return self._summary.offer(rows)
 
     def summary(self) -> Summary:
         summary = self._summary.copy()
@@ -93,9 +90,6 @@ class Fading(Everything):
             self._summary.scale(0.5 ** ((time - self._newest) / self._half_life))
             self._newest = time
         return self._newest
-
-    def offer(self, rows: Rows) -> bool:
-        return False
 
     def merge(self, other: Self) -> None:
         if other._newest is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol, Self
 
-from stream_pca.rows.arrays import Floats, Indices, Rows, State
+from stream_pca.rows.arrays import Floats, Indices, State
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 
@@ -18,10 +18,6 @@ class Memory(Protocol):
 
     def add(self, block: Block) -> None:
         """Learn one or more sound rows. They have times only if the memory is in time."""
-
-    def offer(self, rows: Rows) -> bool:
-        """As `Summary.offer`. Most memories need their rows checked first."""
-        return False
 
     def summary(self) -> Summary:
         """A new summary of the rows that count now."""

@@ -53,27 +53,24 @@ def one_blas_thread() -> Iterator[int]:
     libraries = () if _holds or _is_contested() else _blas("scipy.linalg" in sys.modules)
     ours = threading.get_ident(), {library: library.get_num_threads() for library in libraries}
     try:
-        holder, allowed = hold = _holds.setdefault(None, ours)
-        if hold is ours:
-            _limit(allowed, 1)
-        yield min(allowed.values(), default=1) if holder == ours[0] else 1
-    finally:
         try:
+            holder, allowed = hold = _holds.setdefault(None, ours)
+            if hold is ours:
+                for library in allowed:
+                    library.set_num_threads(1)
+            yield min(allowed.values(), default=1) if holder == ours[0] else 1
+        finally:
             _release(ours)
-        finally:  # again, in case an interrupt came just then
-            _release(ours)
+    finally:  # again, in case an interrupt came just then
+        _release(ours)
 
 
 def _release(hold: tuple[int, dict[Any, int]]) -> None:
     if _holds.get(None) is hold:
-        _limit(hold[1], None)
+        for library, threads in hold[1].items():
+            if threads > 1:  # a limit of 1 is someone else's, to lift when they choose
+                library.set_num_threads(threads)
         _holds.clear()
-
-
-def _limit(allowed: dict[Any, int], limit: int | None) -> None:
-    for library, threads in allowed.items():
-        if threads > 1:  # a limit of 1 is someone else's, to lift when they choose
-            library.set_num_threads(limit or threads)
 
 
 def threads_for(size: int) -> AbstractContextManager[object]:

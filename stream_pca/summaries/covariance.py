@@ -34,9 +34,6 @@ class Covariance:
     def update(self, rows: Rows, weights: Weights) -> None:
         self.moments.update(rows, weights)
 
-    def offer(self, rows: Rows) -> bool:
-        return self.moments.offer(rows)
-
     def flush(self) -> None:
         pass
 

@@ -23,7 +23,7 @@ from stream_pca.rows.arrays import (
 )
 from stream_pca.rows.threads import threads_for
 from stream_pca.summaries.products import diagonal, products
-from stream_pca.summaries.weights import Tally, Weights, weigh
+from stream_pca.summaries.weights import Tally, Weights
 
 
 @dataclass(slots=True)
@@ -70,6 +70,11 @@ class Moments:
         variances = self.squares / self.tally.freedom
         return np.sqrt(np.where(variances > 0, variances, 1.0))
 
+    @property
+    def proves_sound(self) -> bool:
+        """Whether they show that no row of weight 1 had a gap, or a value that is too large."""
+        return bool((diagonal(self.second) + self.origin * self.origin).max() < LARGEST**2 / 2)
+
     def variances(self, *, center: bool) -> Floats:
         """The diagonal of the matrix that is decomposed, before any standardizing."""
         about_zero = 0.0 if center else self.tally.weight * self.mean**2
@@ -91,15 +96,6 @@ class Moments:
 
     def update(self, rows: Rows, weights: Weights) -> None:
         self._absorb(*self._summarize(rows, weights))
-
-    def offer(self, rows: Rows) -> bool:
-        """Learn the rows unless one may be unsound, which their products show for free."""
-        with np.errstate(all="ignore"):
-            block, steady = self._summarize(rows, weigh(rows.shape[0]))
-            if not (diagonal(block.second) + block.origin * block.origin).max() < LARGEST**2 / 2:
-                return False
-        self._absorb(block, steady)
-        return True
 
     def merge(self, other: Moments) -> None:
         self._absorb(other.copy(), self._steady_with(other))

@@ -44,9 +44,6 @@ class Summary(Protocol):
     def update(self, rows: Rows, weights: Weights) -> None:
         """Learn one or more sound rows, of any real type. They are borrowed: keep only copies."""
 
-    def offer(self, rows: Rows) -> bool:
-        """Learn unchecked rows if they prove sound at no extra cost; else change nothing."""
-
     def flush(self) -> None:
         """Fold in any rows that it holds back, which each read would otherwise do anew."""
 

@@ -112,9 +112,6 @@ class Sketch(ABC):
         last_row = start + max(self._dense_rows, _sparse_rows(width)) - pending.size
         return min(int(np.searchsorted(rows.indptr, last_cell)), last_row)
 
-    def offer(self, rows: Rows) -> bool:
-        return False
-
     def flush(self) -> None:
         pending, self._pending = self._pending, Pending()
         if pending.weight:

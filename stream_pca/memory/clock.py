@@ -124,7 +124,7 @@ class Clocked(Shiftable):
 
     def summary(self) -> Summary:
         memory = self
-        if self._waiting and self._votes.max() > self._clock:
+        if self._waiting:
             memory = self.copy()
             memory._advance(self._presumed(), [])
         return memory._inner.summary()

@@ -1,7 +1,8 @@
 """Splitting rows over threads.
 
 OpenBLAS gains almost nothing from its own threads on the product of a tall, narrow matrix, and
-NumPy's elementwise steps have none. Giving each thread its own rows and one BLAS thread scales.
+NumPy's elementwise steps have none. Its threads also spin for each other, so one busy core stalls
+them all. Giving each thread its own rows and one BLAS thread scales.
 """
 
 from __future__ import annotations
@@ -20,8 +21,6 @@ T = TypeVar("T")
 
 _holds: dict[None, tuple[int, dict[Any, int]]] = {}
 """While BLAS is held: by which thread, and how many threads each library had."""
-_HOST_THREADS = {thread for thread in threading.enumerate() if thread.daemon}
-"""Those of a notebook or a debugger, which were there first and run none of the program."""
 
 
 @cache
@@ -32,25 +31,18 @@ def _blas(with_scipy: bool) -> Any:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def _is_contested() -> bool:
-    """Whether another thread may limit BLAS too, as scikit-learn does.
-
-    The limit is global. If that thread came in during our hold and left after it, it would put
-    back the 1 that it found, for good.
-    """
-    if "sklearn" not in sys.modules or threading.active_count() == 1:
-        return False
-    others = {*threading.enumerate()} - {threading.current_thread()} - _HOST_THREADS
-    return any(not thread.name.startswith("stream-pca") for thread in others)
-
-
 @contextmanager
 def one_blas_thread() -> Iterator[int]:
     """Hold BLAS to one thread, and give the number that it had, for the caller to use instead.
 
     One thread holds it at a time, and any other gets 1.
+
+    The limit is global, and scikit-learn sets it too. If that came in during a hold and left after
+    it, it would put back the 1 that it found, for good. threadpoolctl ignores it while the thread
+    that first set the limit lives, so beside scikit-learn only the main thread holds BLAS.
     """
-    libraries = () if _holds or _is_contested() else _blas("scipy.linalg" in sys.modules)
+    may_hold = "sklearn" not in sys.modules or threading.current_thread() is threading.main_thread()
+    libraries = _blas("scipy.linalg" in sys.modules) if may_hold and not _holds else ()
     ours = threading.get_ident(), {library: library.get_num_threads() for library in libraries}
     try:
         try:
@@ -58,6 +50,8 @@ def one_blas_thread() -> Iterator[int]:
             if hold is ours:
                 for library in allowed:
                     library.set_num_threads(1)
+                    if library.get_num_threads() != 1:  # another thread controls it
+                        allowed[library] = 1
             yield min(allowed.values(), default=1) if holder == ours[0] else 1
         finally:
             _release(ours)
@@ -70,6 +64,8 @@ def _release(hold: tuple[int, dict[Any, int]]) -> None:
         for library, threads in hold[1].items():
             if threads > 1:  # a limit of 1 is someone else's, to lift when they choose
                 library.set_num_threads(threads)
+        if hold[1] and "sklearn" not in sys.modules:
+            sys.modules["threadpoolctl"].OpenBLASController.clear_controlling_thread()
         _holds.clear()
 
 

@@ -134,9 +134,10 @@ def test_nist_certified_values(data, size, name, first_line, mean, deviation):
         1 / np.arange(1, 701) ** 2,
         np.linspace(2, 1, 700),
         np.r_[[5.0] * 4, 3, np.full(695, 1e-3)],
+        np.r_[[1.0] * 6, 0.5 * 0.9 ** np.arange(694)],
         np.r_[2.0, 1.0, np.zeros(698)],
     ],
-    ids=["falling", "flat", "repeated", "low rank"],
+    ids=["falling", "flat", "repeated", "all tied", "low rank"],
 )
 def test_a_few_components_of_many_features(variances):
     axes = np.linalg.qr(np.random.default_rng(0).standard_normal((700, 700)))[0]

@@ -32,7 +32,7 @@ CASES = [
 
 
 def interrupted(call, at, error=KeyboardInterrupt):
-    """Raise before the package's line number `at`; return how many lines it came to.
+    """Raise once the call has run `at` lines of the package; return how many it came to.
 
     A `with` line is spared: it is traced again just before `__exit__`, where no signal is handled.
     """

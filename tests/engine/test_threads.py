@@ -1,12 +1,13 @@
 """Learning beside other threads."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import sklearn.cluster
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import OpenBLASController, threadpool_info, threadpool_limits
 
 from stream_pca import StreamingPCA
 from stream_pca.gaps.imputing import Imputing
@@ -22,9 +23,7 @@ def blas_threads():
 
 
 @pytest.fixture
-def two_threads(monkeypatch):
-    """Whatever threads other tests have left."""
-    monkeypatch.setattr("stream_pca.rows.threads._HOST_THREADS", {*threading.enumerate()})
+def two_threads():
     with threadpool_limits(2, "blas"):
         yield
 
@@ -76,17 +75,33 @@ def test_a_window_keeps_the_merges_of_a_read_that_learning_overtook(monkeypatch)
 
 
 @pytest.mark.usefixtures("two_threads")
-def test_a_limit_that_overlaps_ours_leaves_blas_as_it_was():
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(sklearn.cluster.KMeans).result()
-        with one_blas_thread():
-            theirs = pool.submit(threadpool_limits, 1, "blas").result()
-        pool.submit(theirs.restore_original_limits).result()
-        assert blas_threads() == {2}
-    theirs = threadpool_limits(1, "blas")
-    with one_blas_thread():
-        theirs.restore_original_limits()
+@pytest.mark.parametrize("in_main", [True, False])
+def test_a_limit_that_overlaps_ours_leaves_blas_as_it_was(in_main):
+    """As scikit-learn's KMeans sets one, from another thread."""
+    pytest.importorskip("sklearn")
+    OpenBLASController.clear_controlling_thread()
+    with ThreadPoolExecutor(1) as other, ThreadPoolExecutor(1) as learner:
+
+        def overlap():
+            with one_blas_thread():
+                return other.submit(lambda: threadpool_limits(1, "blas").__enter__()).result()
+
+        theirs = overlap() if in_main else learner.submit(overlap).result()
+        learner.shutdown()
+        other.submit(theirs.__exit__, None, None, None).result()
     assert blas_threads() == {2}
+
+
+def test_a_thread_that_has_learned_leaves_the_limit_to_others():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+import numpy, stream_pca, threadpoolctl
+pool = ThreadPoolExecutor(1)
+pool.submit(stream_pca.StreamingPCA().fit, numpy.ones((40_000, 50))).result()
+threadpoolctl.threadpool_limits(3, "blas")
+print(threadpoolctl.threadpool_info()[0]["num_threads"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "3\n"
 
 
 @pytest.mark.usefixtures("two_threads")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from stream_pca.rows.screening import count_gaps, is_sound, refuse_faults, zero_
 from stream_pca.rows.tables import Names, Table
 from stream_pca.summaries import new_summary, summary_class
 from stream_pca.summaries.protocol import Summary
+
+T = TypeVar("T")
 
 _MENDED_CELLS = 1 << 21
 """Dropping or filling rows copies them, so it takes this many cells at a time."""
@@ -80,8 +82,8 @@ class Learner:
 
     def draft(self, buffer: Buffer | None = None) -> Learner:
         """A copy to change. It shares the memory, so that is copied in turn before it changes."""
-        twin = object.__new__(Learner)
-        vars(twin).update(vars(self), buffer=buffer or copy.copy(self.buffer))
+        twin = _shallow_copy(self)
+        twin.buffer = buffer or _shallow_copy(self.buffer)
         return twin
 
     def with_room(self, n_rows: int) -> Learner:
@@ -103,7 +105,7 @@ class Learner:
         return twin
 
     def with_table(self, table: Table, sample_weight: object, times: object) -> Learner:
-        options = self.options
+        options, buffer = self.options, self.buffer
         features = self._with_features(table.names)
         block = Block(features.arrange(table, takes_gaps=options.takes_gaps))
         if options.timed:
@@ -119,8 +121,9 @@ class Learner:
             self._refuse_faults(block, features.names)
         mend = not sound and options.missing != "impute"
         whole = not mend and (block.counts is None or block.counts.all())
-        if whole and features is self.features and self._buffers(block):
-            self.buffer.append(block)
+        suited = whole and features is self.features and buffer.storage == storage_of(block.rows)
+        if suited and buffer.has_room(len(block)):
+            buffer.append(block)
             return self
         twin = self._widened(features)
         if whole:
@@ -184,13 +187,10 @@ class Learner:
             twin.features, twin.buffer = features, Buffer()
         return twin
 
-    def _buffers(self, block: Block) -> bool:
-        return self.buffer.storage == storage_of(block.rows) and self.buffer.has_room(len(block))
-
     def _with_unchecked(self, block: Block) -> Learner | None:
         """Spare a large block the pass that checks it, if its moments can tell afterwards."""
         plain = type(self._memory) is Everything and self.method == "covariance"
-        if not plain or self.buffer.size or self._gaps.any():
+        if self.buffer.size or not plain or self._gaps.any():
             return None
         if 2 * len(block) < self._block_rows(block.rows, self.options):
             return None
@@ -200,14 +200,16 @@ class Learner:
             return twin if twin.summary().moments.proves_sound else None
 
     def _push(self, block: Block) -> None:
-        if not self._buffers(block):
-            self._flush()
         if self.buffer.storage != storage_of(block.rows):
+            self._flush()
             capacity = self._block_rows(block.rows, self.options)
             holds_gaps = self.options.missing == "impute"
             self.buffer = new_buffer(block.rows, capacity, holds_gaps=holds_gaps)
-        if self._buffers(block):
+        if self.buffer.has_room(len(block)):
             self.buffer.append(block)
+        elif self.buffer.size:
+            self._flush()
+            self._push(block)
         else:
             self._add(block)
 
@@ -263,3 +265,10 @@ class Learner:
         learner._n_rows, learner._count = state["rows"], state["count"]
         learner.n_skipped, learner._gaps = state["skipped_rows"], state["gaps"]
         return learner
+
+
+def _shallow_copy(original: T) -> T:
+    """As `copy.copy`, which would take as long as learning a row."""
+    twin = object.__new__(type(original))
+    twin.__dict__ = original.__dict__.copy()
+    return twin

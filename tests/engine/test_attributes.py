@@ -1,5 +1,6 @@
-"""Setting an attribute is refused, and reading one changes nothing."""
+"""Setting an attribute is refused, and neither reading one nor using a copy changes anything."""
 
+from copy import deepcopy
 from dataclasses import fields
 
 import numpy as np
@@ -31,6 +32,25 @@ def test_a_result_cannot_be_set(name):
 def test_reading_the_moments_changes_nothing(method):
     rows, summary = make_rows(0, 50, 6), new_summary(method, 6, Options(2))
     summary.update(rows, weigh(50))
-    before = summary.state()
+    before = deepcopy(summary.state())
     np.testing.assert_allclose(summary.moments.mean, rows.mean(axis=0))
+    np.testing.assert_equal(summary.state(), before)
+
+
+@every_method
+@pytest.mark.parametrize("n_rows", [50, 384])  # with rows pending, and at the end of a block
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda summary: summary.update(make_rows(1, 200, 6), weigh(200)),
+        lambda summary: summary.merge(summary.copy()),
+        lambda summary: summary.scale(0.5),
+        lambda summary: summary.rearrange(np.arange(-1, 6)),
+    ],
+)
+def test_a_change_to_a_copy_leaves_the_summary(method, n_rows, change):
+    summary = new_summary(method, 6, Options(2))
+    summary.update(make_rows(0, n_rows, 6), weigh(n_rows))
+    before = deepcopy(summary.state())
+    change(summary.copy())
     np.testing.assert_equal(summary.state(), before)

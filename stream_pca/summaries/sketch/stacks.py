@@ -15,7 +15,7 @@ from stream_pca.summaries.sketch.increment import Increment
 _FEATURES = 512
 """Taken at a time, to stay in the cache."""
 _COLUMN_BYTES = 96
-_THREAD_WORK = 1 << 22
+_DENSE_WORK, _SPARSE_WORK = 1 << 23, 1 << 22
 """Multiplications that repay waking a thread."""
 
 
@@ -124,7 +124,7 @@ def new_stack(sketch: Floats, new: Increment) -> Stack:
 
 def inner(left: Rows, right: Rows) -> Rows:
     """left rightᵀ, with the features shared among threads."""
-    least = _THREAD_WORK // (len(left) * len(right) + 1) + 1
+    least = _DENSE_WORK // (len(left) * len(right) + 1) + 1
     parts = map_rows(lambda a, b: left[:, a:b] @ right[:, a:b].T, left.shape[1], least)
     return sum(parts[1:], parts[0])
 
@@ -132,7 +132,7 @@ def inner(left: Rows, right: Rows) -> Rows:
 def combined(mix: Floats, rows: Rows) -> Floats:
     """mixᵀ rows, in the type of the rows, with the features shared among threads."""
     mix, result = mix.T.astype(rows.dtype), np.empty((mix.shape[1], rows.shape[1]), rows.dtype)
-    least = _THREAD_WORK // (mix.size + 1) + 1
+    least = _DENSE_WORK // (mix.size + 1) + 1
     map_rows(lambda a, b: np.matmul(mix, rows[:, a:b], out=result[:, a:b]), rows.shape[1], least)
     return result
 
@@ -154,5 +154,5 @@ def _multiply(dense: Floats, *sparse: Any) -> Floats:
                 product = matrix @ product
             result[:, span] = product
 
-    map_rows(work, dense.shape[1], max(8, _THREAD_WORK // (1 + sparse[0].nnz)))
+    map_rows(work, dense.shape[1], max(8, _SPARSE_WORK // (1 + sparse[0].nnz)))
     return result

@@ -5,21 +5,9 @@ from __future__ import annotations
 import codecs
 from dataclasses import dataclass
 
+from stream_pca_connectors.files.formats import FORMATS
 from stream_pca_connectors.options import option
 
-FORMATS = (
-    "csv",
-    "vectors",
-    "jsonl",
-    "json",
-    "parquet",
-    "arrow",
-    "npy",
-    "fvecs",
-    "xlsx",
-    "libsvm",
-    "mtx",
-)
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
@@ -28,7 +16,7 @@ class FileOptions:
     """None leaves a choice to the reader. A wrong value is a `ValueError`."""
 
     format: str | None = option(
-        None, None, "The files' format, where content and name mislead.", choices=FORMATS
+        None, None, "The files' format, where content and name mislead.", choices=tuple(FORMATS)
     )
     separator: str | None = option(None, "CHAR", "The field separator: a character, tab or space.")
     decimal: str | None = option(None, "CHAR", "The decimal mark: a point or a comma.")

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from mmap import mmap
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.columns import FileColumns
 from stream_pca_connectors.files.io.listing import Location
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.protocol import Batch, SourceError
+from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.tables.columns import Columns
+
+if TYPE_CHECKING:
+    from stream_pca_connectors.decoders.records import RecordDecoder
 
 State = dict[str, Any]
 """Where a reader stands, as plain JSON. An empty one is the start."""
@@ -25,22 +30,47 @@ State = dict[str, Any]
 BOM = b"\xef\xbb\xbf"
 PART = 64 << 20
 """Bytes in one part of a file that is split."""
+_LINE_END = re.compile(rb"\r\n?|\n")
 
 
-@dataclass(frozen=True)
 class Context:
-    """What all the readers of one source share."""
+    """What all the readers of one source share, and what each file passes on to the next."""
 
-    columns: FileColumns
-    options: FileOptions
-    locations: Callable[[], Sequence[Location]]
+    def __init__(
+        self, selection: Selection, options: FileOptions, locations: Callable[[], list[Location]]
+    ) -> None:
+        self.columns = Columns(selection, _json_decoder)
+        self.options, self.locations = options, locations
+        self.header: list[str] = []
+        """The names of the latest text table, for a sequel that has no header of its own."""
+        self.booleans: set[str] = set()
+        """The columns of text tables that hold true and false."""
+        self.first_index: int | None = None
+        """Whether LIBSVM input counts its features from 0 or from 1."""
+
+    def state(self) -> dict[str, Any]:
+        own = {"header": self.header, "first_index": self.first_index}
+        return self.columns.state() | own | {"booleans": sorted(self.booleans)}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.columns.restore(state)
+        self.header, self.first_index = state["header"], state["first_index"]
+        self.booleans = set(state.get("booleans", ()))
+
+
+def _json_decoder(selection: Selection) -> RecordDecoder:
+    from stream_pca_connectors.decoders.json import JsonDecoder
+
+    return JsonDecoder(selection)
 
 
 class Reader(ABC):
+    START: ClassVar[State] = {}
+
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         self.stream, self.label, self.context = stream, stream.label, context
         self.columns, self.options = context.columns, context.options
-        self.state = dict(state)
+        self.state = self.START | state
         """Moves on with each read. A key `stop` ends a part early."""
 
     @abstractmethod
@@ -67,8 +97,21 @@ class Reader(ABC):
         stat = self.stream.stat()
         return stat.st_size if stat else self.stream.extent()
 
-    def numbered(self, first: int) -> Callable[[int], str]:
-        label = self.label
+
+class RowReader(Reader):
+    """For a format whose position is a number of rows."""
+
+    START: ClassVar[State] = {"row": 0}
+    height: int | None = None
+    """The number of rows in the file, if it says."""
+
+    def share_read(self) -> float:
+        return float(self.state["row"] / self.height) if self.height else super().share_read()
+
+    def advance(self, rows: int) -> Callable[[int], str]:
+        """Pass these rows, and tell where each of them is."""
+        label, first = self.label, self.state["row"]
+        self.state["row"] += rows
         return lambda row: f"{label}, row {first + row + 1}"
 
 
@@ -86,14 +129,24 @@ def with_line_feeds(data: bytes) -> bytes:
     return data
 
 
+def whole_lines(data: bytes) -> int:
+    return data.rfind(b"\n") + 1
+
+
+def line_blocks(stream: Stream, whole: Callable[[bytes], int] = whole_lines) -> Iterator[bytes]:
+    """The rest of a text, in blocks that end where `whole` says. The stream is then closed."""
+    with closing(stream):
+        while data := with_line_feeds(stream.peek(limits.BLOCK)):
+            yield (block := data if stream.ended else data[: whole(data) or len(data)])
+            stream.advance(len(block))
+
+
 class LineReader(Reader):
     """Cuts text into blocks of whole records."""
 
+    START: ClassVar[State] = {"offset": 0, "line": 0}
     block_share = 1.0
     """The size of its blocks, as a share of the usual."""
-
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, {"offset": 0, "line": 0, **state})
 
     @abstractmethod
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
@@ -101,7 +154,7 @@ class LineReader(Reader):
 
     def whole(self, data: bytes) -> int:
         """The length of the whole records at the start of `data`."""
-        return data.rfind(b"\n") + 1
+        return whole_lines(data)
 
     def read(self, final: bool) -> Batch | None:
         self.stream.advance(self.state["offset"] - self.stream.offset)
@@ -128,7 +181,7 @@ class LineReader(Reader):
         return self.parse(block, self.state["line"], self.stream.ended)
 
     def _block(self, final: bool) -> bytes:
-        size = self.stream.near_line_end(int(limits.BLOCK * self.block_share))
+        size = int(limits.BLOCK * self.block_share)
         left = self.state.get("stop", 1 << 62) - self.stream.offset
         while True:
             data = with_line_feeds(self.stream.peek(min(size, left)))
@@ -147,22 +200,25 @@ class LineReader(Reader):
     def _lines_above(self) -> int:
         """A part counts lines from its own start. Those above are counted only for a message."""
         lines, left = 0, self.state.get("start", 0)
-        if left:
-            stream = Stream(self.stream.location)
-            while left and (data := stream.take(min(left, limits.BLOCK))):
-                lines, left = lines + count(data, b"\n"), left - len(data)
-            stream.close()
+        for block in line_blocks(Stream(self.stream.location)) if left else ():
+            lines, left = lines + count(block[:left], b"\n"), left - len(block)
+            if left <= 0:
+                break
         return lines
 
+    def next_cut(self, text: mmap, near: int) -> int | None:
+        """An offset soon after `near` at which one part can end and another begin."""
+        end = _LINE_END.search(text, near, near + limits.MAX_LINE)
+        return end and end.end()
+
     def parts(self) -> list[State]:
-        stat = self.stream.stat()
-        if not stat or not self.stream.plain:
+        stat, first = self.stream.stat(), self.state["offset"]
+        if not (stat and self.stream.plain):
             return [{}]
-        cuts, file = {self.state["offset"], stat.st_size}, self.stream.random_access()
-        for near in range(self.state["offset"] + PART, stat.st_size, PART):
-            file.seek(near)
-            if file.readline(limits.MAX_LINE).endswith(b"\n"):
-                cuts.add(file.tell())
+        cuts, text = {first, stat.st_size}, self.stream.mapped()
+        for near in range(first + PART, stat.st_size, PART):
+            cuts.add(self.next_cut(text, near) or first)
+            self.stream.release()
         if len(cuts) <= 2:
             return [{}]
         parts = [

@@ -105,7 +105,7 @@ class DelimitedReader(LineReader):
             return [value for value in values if value is not None and not math.isnan(value)]
 
         self._used = columns.admit(self.label, layout.kinds, sample, quiet=quiet)
-        columns.header = layout.names
+        self.context.header = layout.names
         rest = {name: places[name] for name in columns.left_out if name in places}
         wanted = columns.wanted(places) if rest else set()
         # An empty column, or one that has only said "off", may yet turn to numbers.

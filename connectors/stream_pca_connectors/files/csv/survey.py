@@ -28,7 +28,7 @@ _PATIENCE = 1.0
 class Survey:
     def __init__(self, stream: Stream, context: Context, vectors: bool) -> None:
         self._stream, self._vectors = stream, vectors
-        self._columns, self._options = context.columns, context.options
+        self._columns, self._options, self._context = context.columns, context.options, context
         self._opened = time.monotonic()
 
     def again(self, size: int) -> Layout:
@@ -82,7 +82,7 @@ class Survey:
         text, label = sample.removeprefix(BOM).rstrip(b"\x1a"), self._stream.label
         text += b"" if text.endswith(b"\n") else b"\n"
         layout = find_layout(label, text, self._options, self._columns.gaps, self._vectors)
-        earlier = self._columns.header
+        earlier = self._context.header
         if earlier and not (layout.header or layout.words) and any(layout.sample):
             if len(earlier) != len(layout.names):
                 raise SourceError(

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import math
+from collections.abc import Iterator
+from contextlib import closing
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -13,23 +15,22 @@ from numpy.typing import NDArray
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.io.stream import HEAD, Stream
-from stream_pca_connectors.files.reader import PART, Context, Reader, State
+from stream_pca_connectors.files.reader import PART, Context, RowReader, State
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.tables.columns import MAX_COLUMNS, check_width
 
+if TYPE_CHECKING:
+    from stream_pca_connectors.tables.arrow import TablePlan
 
-class _FixedRows(Reader):
+
+class _FixedRows(RowReader):
     """Rows of `_row_bytes` each, from offset `_start` on."""
 
     _start = 0
     _row_bytes: int
-    _rows: int | None = None
-
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, {"row": 0, **state})
 
     def _wanted(self) -> int:
-        stop = self.state.get("stop", self._rows)
+        stop = self.state.get("stop", self.height)
         most = max(1, limits.BLOCK // self._row_bytes)
         return most if stop is None else int(min(most, stop - self.state["row"]))
 
@@ -38,26 +39,23 @@ class _FixedRows(Reader):
 
     def _next_rows(self) -> bytes:
         """The bytes of whole rows."""
-        row = self.state["row"]
-        self.stream.advance(self._start + row * self._row_bytes - self.stream.offset)
+        self.stream.advance(self._start + self.state["row"] * self._row_bytes - self.stream.offset)
         wanted = self._wanted() * self._row_bytes
         data = self.stream.peek(wanted)
         rows, rest = divmod(len(data), self._row_bytes)
-        if len(data) < wanted and self.stream.ended and (rest or self._rows is not None):
-            raise SourceError(f"{self.numbered(row)(rows)}: the file is cut short here")
+        if len(data) < wanted and self.stream.ended and (rest or self.height is not None):
+            raise SourceError(f"{self.advance(0)(rows)}: the file is cut short here")
         return data[: len(data) - rest]
 
     def _batch(self, values: NDArray[Any]) -> Batch:
         narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
         values = values.astype(np.float32 if narrow else np.float64, copy=False)
-        batch = self.columns.matrix(self.label, values, self.numbered(self.state["row"]))
-        self.state["row"] += len(values)
-        return batch
+        return self.columns.matrix(self.label, values, self.advance(len(values)))
 
     def parts(self) -> list[State]:
         if not (self.stream.plain and (stat := self.stream.stat())):
             return [{}]
-        rows = stat.st_size // self._row_bytes if self._rows is None else self._rows
+        rows = stat.st_size // self._row_bytes if self.height is None else self.height
         starts = range(0, max(1, rows), max(1, PART // self._row_bytes))
         return [*({"row": a, "stop": b} for a, b in pairwise(starts)), {"row": starts[-1]}]
 
@@ -82,20 +80,17 @@ class NpyReader(_FixedRows):
                 f"{self.label}: it holds {self._dtype} in the shape {self._shape}, "
                 "not rows of real numbers"
             )
-        self._start, self._rows = header.tell(), self._shape[0]
+        self._start, self.height = header.tell(), self._shape[0]
         self._width = math.prod(self._shape[1:])
         check_width(self.label, self._width)
         self._row_bytes = self._width * self._dtype.itemsize
         self._whole: NDArray[Any] | None = None
-        self._plan: Any = None
+        self._plan: TablePlan | None = None
         if by_column and self._width > 1:
             memory = stream.mapped()
             if len(memory) < self._start + self._shape[0] * self._row_bytes:
                 raise SourceError(f"{self.label}: the file is cut short")
             self._whole = np.ndarray(self._shape, self._dtype, memory, self._start, order="F")
-
-    def share_read(self) -> float:
-        return float(self.state["row"] / max(1, self._shape[0]))
 
     def read(self, final: bool) -> Batch | None:
         if self._whole is not None:
@@ -109,14 +104,18 @@ class NpyReader(_FixedRows):
         return self._records(values[:, 0]) if self._dtype.names else self._batch(values)
 
     def _records(self, records: NDArray[Any]) -> Batch:
-        from stream_pca_connectors.tables.arrow import TablePlan
+        from stream_pca_connectors.files.formats.columnar import plan_table
         from stream_pca_connectors.tables.frames import to_arrow
 
+        def ahead(names: list[str]) -> Iterator[Any]:
+            with closing(self.stream.again()) as stream:
+                while data := stream.take(records.nbytes):
+                    rows = np.frombuffer(data, self._dtype, len(data) // self._row_bytes)
+                    yield to_arrow(rows[names])
+
         rows = to_arrow(records)
-        self._plan = self._plan or TablePlan(self.label, self.columns, rows)
-        batch: Batch = self._plan.batch(rows, self.numbered(self.state["row"]))
-        self.state["row"] += len(records)
-        return batch
+        self._plan = self._plan or plan_table(self, rows, None if self.stream.pipe else ahead)
+        return self._plan.batch(rows, self.advance(len(records)))
 
 
 class FvecsReader(_FixedRows):
@@ -136,7 +135,7 @@ class FvecsReader(_FixedRows):
         lengths = rows[:, 0].view("<i4")
         if len(odd := np.flatnonzero(lengths != self._width)):
             raise SourceError(
-                f"{self.numbered(self.state['row'])(int(odd[0]))}: {lengths[odd[0]]:,} values "
+                f"{self.advance(0)(int(odd[0]))}: {lengths[odd[0]]:,} values "
                 f"where the first row has {self._width:,}"
             )
         return self._batch(rows[:, 1:]) if len(rows) else None

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from itertools import accumulate, chain
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import PART, Context, Reader, State
+from stream_pca_connectors.files.reader import PART, Context, Reader, RowReader, State
+from stream_pca_connectors.names import places_of
 from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.selection import Kind
 from stream_pca_connectors.tables.arrow import TablePlan
@@ -28,9 +32,35 @@ _STRIPES = 128
 """About the most temporary files to have open."""
 
 
-class _TableReader(Reader):
+def plan_table(
+    reader: Reader, first: Any, ahead: Callable[[list[str]], Iterable[Any]] | None
+) -> TablePlan:
+    """`ahead` gives these columns of the rows to come, which tells whether they stay empty."""
+    blank = _blank(first, {*first.schema.names} - {*reader.columns.used}) if ahead else []
+    for rows in ahead(blank) if ahead and blank else ():
+        if not (blank := _blank(rows, {*blank})):
+            break
+    return TablePlan(reader.label, reader.columns, first, dict.fromkeys(blank, Kind.EMPTY))
+
+
+def _blank(rows: Any, names: set[str]) -> list[str]:
+    """Those of the columns that hold only nulls and NaN."""
+    return [
+        name
+        for name, cells in zip(rows.schema.names, rows.columns, strict=True)
+        if name in names and (cells.null_count == len(cells) or _only_nan(cells))
+    ]
+
+
+def _only_nan(cells: Any) -> bool:
+    if not pa.types.is_floating(cells.type) or math.isfinite(cells[0].as_py() or math.nan):
+        return False
+    return bool(np.isnan(pa.record_batch([cells], [""]).to_tensor(null_to_nan=True)).all())
+
+
+class _TableReader(RowReader):
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, {"row": 0, **state})
+        super().__init__(stream, context, state)
         self._plan: TablePlan | None = None
         self._blocks = self._from(self.state["row"])
 
@@ -45,9 +75,7 @@ class _TableReader(Reader):
         if (rows := next(filter(len, self._blocks), None)) is None:
             return None
         assert self._plan
-        batch = self._plan.batch(rows, self.numbered(self.state["row"]))
-        self.state["row"] += len(rows)
-        return batch
+        return self._plan.batch(rows, self.advance(len(rows)))
 
 
 def _block_rows(row_bytes: float) -> int:
@@ -63,10 +91,8 @@ class ParquetReader(_TableReader):
         metadata = self._file.metadata
         self._groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         self._starts = [0, *accumulate(group.num_rows for group in self._groups)]
+        self.height = self._starts[-1]
         super().__init__(stream, context, state)
-
-    def share_read(self) -> float:
-        return float(self.state["row"] / max(1, self._starts[-1]))
 
     def parts(self) -> list[State]:
         parts, size = [{"row": 0}], 0
@@ -78,33 +104,21 @@ class ParquetReader(_TableReader):
         return parts
 
     def _from(self, row: int) -> Iterator[Any]:
-        stop = self.state.get("stop", self._starts[-1])
-        for index, start in enumerate(self._starts[:-1]):
-            if max(row, start) >= min(stop, self._starts[index + 1]):
-                continue
-            blocks = self._group(index)
+        stop = self.state.get("stop", self.height)
+        spans = enumerate(pairwise(self._starts))
+        groups = [index for index, (start, end) in spans if max(row, start) < min(stop, end)]
+        for index in groups:
+            blocks, start = self._group(index), self._starts[index]
             if self._plan is None:
                 first = next(blocks)
-                self._plan = TablePlan(self.label, self.columns, first, self._empty(first))
+                ahead = partial(self._file.iter_batches, len(first), groups)
+                self._plan = plan_table(self, first, ahead)
                 same = len(self._plan.needed) == first.num_columns
                 blocks = chain([first], blocks) if same else self._group(index)
                 del first
             for block in blocks:
                 yield block.slice(min(len(block), max(0, row - start)))
                 start += len(block)
-
-    def _empty(self, first: Any) -> dict[str, Kind]:
-        """The columns that have no value in the whole file, going by its statistics."""
-        blank = {
-            name
-            for name, cells in zip(first.schema.names, first.columns, strict=True)
-            if cells.null_count == len(cells)
-        }
-        for group in self._groups if blank else ():
-            for chunk in map(group.column, range(group.num_columns)):
-                if not chunk.statistics or chunk.statistics.null_count != chunk.num_values:
-                    blank -= {chunk.path_in_schema, chunk.path_in_schema.partition(".")[0]}
-        return dict.fromkeys(blank, Kind.EMPTY)
 
     def _group(self, index: int) -> Iterator[Any]:
         group = self._groups[index]
@@ -129,8 +143,8 @@ class ParquetReader(_TableReader):
         Each stripe is put by in memory while there is room, and after that in a temporary file.
         """
         room, height = _PUT_BY, self._groups[index].num_rows
-        with ExitStack() as closing:
-            folder = closing.enter_context(tempfile.TemporaryDirectory())
+        with ExitStack() as exits:
+            folder = exits.enter_context(tempfile.TemporaryDirectory())
             stripes, fields = [], []
             for start in range(0, len(names), step):
                 batches = self._file.iter_batches(4 * rows, [index], names[start : start + step])
@@ -142,7 +156,7 @@ class ParquetReader(_TableReader):
                     stripes.append(iter(list(blocks)))
                 else:
                     file = _spilled(blocks, first.schema, f"{folder}/{start}")
-                    stripes.append(pa.ipc.open_stream(closing.enter_context(file)))
+                    stripes.append(pa.ipc.open_stream(exits.enter_context(file)))
             pa.default_memory_pool().release_unused()
             schema = pa.schema(fields, self._file.schema_arrow.metadata)
             for parts in zip(*stripes, strict=True):
@@ -165,19 +179,29 @@ class ArrowReader(_TableReader):
     """The Arrow file format, which is also Feather 2, and the stream format."""
 
     def _from(self, row: int) -> Iterator[Any]:
-        if self.stream.wait_for(6) == b"ARROW1":
-            file = pa.ipc.open_file(pa.py_buffer(self.stream.mapped()))
-            batches = map(file.get_batch, range(file.num_record_batches))
-        elif self.stream.plain:
-            batches = pa.ipc.open_stream(pa.py_buffer(self.stream.mapped()))
-        else:
-            batches = pa.ipc.open_stream(self.stream.as_file())
-        for batch in batches:
+        for batch in _batches(self.stream):
             rows = _block_rows(batch.get_total_buffer_size() / max(1, len(batch)))
             for start in range(row, len(batch), rows):
                 block = batch.slice(start, rows)
                 block.validate(full=True)  # Arrow trusts a file's offsets unless asked to check
-                self._plan = self._plan or TablePlan(self.label, self.columns, block)
+                ahead = None if self.stream.pipe else partial(self._ahead, block.schema)
+                self._plan = self._plan or plan_table(self, block, ahead)
                 yield block
                 self.stream.release()
             row = max(0, row - len(batch))
+
+    def _ahead(self, schema: Any, names: list[str]) -> Iterator[Any]:
+        with closing(Stream(self.stream.location)) as stream:
+            for batch in _batches(stream, places_of(names, schema.names)):
+                batch.validate(full=True)
+                yield batch
+                stream.release()
+
+
+def _batches(stream: Stream, fields: list[int] | None = None) -> Iterable[Any]:
+    options = pa.ipc.IpcReadOptions(included_fields=fields)
+    if stream.wait_for(6) == b"ARROW1":
+        file = pa.ipc.open_file(pa.py_buffer(stream.mapped()), options=options)
+        return map(file.get_batch, range(file.num_record_batches))
+    source = pa.py_buffer(stream.mapped()) if stream.plain else stream.as_file()
+    return iter(pa.ipc.open_stream(source, options=options))

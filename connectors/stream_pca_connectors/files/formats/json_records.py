@@ -7,23 +7,15 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.io.stream import HEAD, Stream
-from stream_pca_connectors.files.reader import (
-    BOM,
-    Context,
-    LineReader,
-    Reader,
-    State,
-    count,
-    too_long,
-)
+from stream_pca_connectors.files.io.stream import HEAD
+from stream_pca_connectors.files.reader import BOM, LineReader, Reader, State, count, too_long
 from stream_pca_connectors.protocol import Batch, SourceError
 
 _BLOCK_SHARE = 0.25
@@ -94,8 +86,7 @@ class JsonLinesReader(LineReader, _JsonReader):
 class JsonArrayReader(_JsonReader):
     """Reads an array of records, an object around one, or records that each span lines."""
 
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, {"offset": 0, "line": 0, "inside": None, **state})
+    START: ClassVar[State] = {"offset": 0, "line": 0, "inside": None}
 
     def _pass(self, data: bytes) -> None:
         self.stream.advance(len(data))

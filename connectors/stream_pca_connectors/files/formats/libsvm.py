@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import re
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 from scipy import sparse
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.csv.dialect import Dialect
 from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import (
-    LineReader,
-    with_line_feeds,
-)
+from stream_pca_connectors.files.reader import LineReader, line_blocks
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.tables.columns import check_width
 from stream_pca_connectors.wording import quoted
@@ -42,22 +39,18 @@ class LibsvmReader(LineReader):
         if self.stream.pipe and not last and not self.options.features:
             raise SourceError(f"{self.label}: LIBSVM from a pipe needs --features, their number")
         for location in locations:
-            with location.explained(), closing(Stream(location)) as stream:
+            with location.explained():
+                stream = Stream(location)
                 stream.decode(self.state["encoding"])
-                while data := with_line_feeds(stream.peek(limits.MAX_LINE // 2)):
-                    data = data if stream.ended else data[: self.whole(data) or len(data)]
-                    stream.advance(len(data))
-                    top, has_zero = _index_range(data)
+                for top, has_zero in map(_index_range, line_blocks(stream)):
                     highest, zero = max(highest, top), zero or has_zero
-        self.columns.first_index = 0 if zero else 1
+        self.context.first_index = 0 if zero else 1
         self.state["width"] = self.options.features or max(1, highest + zero)
         check_width(self.label, self.state["width"], limits.MAX_SPARSE_COLUMNS)
 
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
-        import polars as pl
-
-        columns = self.columns
-        if columns.first_index is None:
+        columns, context = self.columns, self.context
+        if context.first_index is None:
             self._measure(block, last)
         width = (
             self.state.get("width")
@@ -87,12 +80,12 @@ class LibsvmReader(LineReader):
         if odd.any():
             raise refuse(odd.argmax(), "is not index:value")
         numbers, pairs = tokens.to_numpy(), np.flatnonzero(after == _COLON)
-        indexes = numbers[pairs] - columns.first_index
+        indexes = numbers[pairs] - context.first_index
         odd = ~((indexes >= 0) & (indexes == np.floor(indexes)))
         odd[1:] |= (indexes[1:] <= indexes[:-1]) & (np.diff(pairs) == 2)
         if odd.any():
             raise refuse(
-                pairs[odd.argmax()], f"is out of order: indexes rise from {columns.first_index}"
+                pairs[odd.argmax()], f"is out of order: indexes rise from {context.first_index}"
             )
         if (indexes >= width).any():
             raise refuse(

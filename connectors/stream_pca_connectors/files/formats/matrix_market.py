@@ -14,7 +14,7 @@ from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import (
     BOM,
     Context,
-    Reader,
+    RowReader,
     State,
     too_long,
     with_line_feeds,
@@ -27,9 +27,9 @@ _COMMENTS = re.compile(rb"(?:[ \t\r]*(?:%.*)?\n)*+")
 _NUMERALS = b"0123456789+-.eE \t\r\n"
 
 
-class MatrixMarketReader(Reader):
+class MatrixMarketReader(RowReader):
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, {"row": 0, **state})
+        super().__init__(stream, context, state)
         text = self._text()
         rows, width, entries, _, field, symmetry = mminfo(io.BytesIO(text))
         check_width(self.label, width, limits.MAX_SPARSE_COLUMNS)
@@ -45,7 +45,7 @@ class MatrixMarketReader(Reader):
         self._check_numerals(text)
         matrix = mmread(io.BytesIO(text.replace(b" integer ", b" real ", 1)))
         matrix = sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix
-        self._matrix = matrix.astype(np.float64, copy=False)
+        self._matrix, self.height = matrix.astype(np.float64, copy=False), rows
         self._step = max(1, min(1 << 16, rows * (limits.BLOCK // 8) // max(1, entries)))
 
     def _text(self) -> bytes:
@@ -69,13 +69,8 @@ class MatrixMarketReader(Reader):
             shown = quoted(stray[:1].decode(errors="replace"))
             raise SourceError(f"{self.label}, line {line}: {shown} has no place in a number")
 
-    def share_read(self) -> float:
-        return float(self.state["row"] / self._matrix.shape[0])
-
     def read(self, final: bool) -> Batch | None:
-        row = self.state["row"]
-        if row >= self._matrix.shape[0]:
+        if (row := self.state["row"]) >= self.height:
             return None
         rows = self._matrix[row : row + self._step]
-        self.state["row"] += rows.shape[0]
-        return self.columns.matrix(self.label, rows, self.numbered(row))
+        return self.columns.matrix(self.label, rows, self.advance(rows.shape[0]))

@@ -44,13 +44,13 @@ class WorkbookReader(Reader):
         file.seek(0)
         with CalamineWorkbook.from_filelike(file) as book:
             sheet = self._choose(book)
-        path = Path(stream.closing.enter_context(TemporaryDirectory())) / "sheet"
+        path = Path(stream._closing.enter_context(TemporaryDirectory())) / "sheet"
         _write(sheet, path)
         text = Stream(Location(str(path)))
-        stream.closing.callback(text.close)
+        stream._closing.callback(text.close)
         text.label = f"{self.label}, sheet {quoted(sheet.name)}"
         options = replace(context.options, separator="\t")
-        self._text = _SheetText(text, replace(context, options=options), self.state)
+        self._text = _SheetText(text, context, self.state)
 
     def read(self, final: bool) -> Batch | None:
         batch = self._text.read(final=True)

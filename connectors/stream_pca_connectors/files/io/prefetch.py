@@ -8,7 +8,8 @@ import re
 import sys
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -30,18 +31,8 @@ def packing(head: bytes) -> str | None:
 
 
 def _unpacked(kind: str, file: Any) -> Any:
-    if kind == "gzip":
-        from isal import igzip
-
-        return igzip.open(file)  # type: ignore[no-untyped-call]
-    if kind == "bzip2":
-        import bz2
-
-        return bz2.open(file)
-    if kind == "xz":
-        import lzma
-
-        return lzma.open(file)
+    if kind != "zstd":
+        return import_module({"gzip": "isal.igzip", "bzip2": "bz2", "xz": "lzma"}[kind]).open(file)
     import pyarrow as pa  # zstandard's reader takes a truncated file for a whole one
 
     return pa.CompressedInputStream(file, "zstd")
@@ -84,11 +75,12 @@ class Prefetcher:
 
     def _run(self, location: Location) -> None:
         try:
-            with location.explained(), ExitStack() as closing:
-                raw = _Rewound(closing.enter_context(_opened(location)), self)
+            with location.explained(), _opened(location) as opened:
+                raw = _Rewound(opened)
                 self.packed = packing(raw.head)
                 file = _unpacked(self.packed, raw) if self.packed else raw
                 while not self._stopped and (chunk := file.read(_CHUNK)):
+                    self.raw_offset = raw.offset
                     self._chunks.put(chunk)
             self._chunks.put(b"")
         except SourceError as error:
@@ -113,8 +105,8 @@ def _opened(location: Location) -> Any:
 class _Rewound(io.RawIOBase):
     """A file that cannot seek, with its first bytes looked at and put back."""
 
-    def __init__(self, file: Any, prefetcher: Prefetcher) -> None:
-        self._file, self._prefetcher, self.head = file, prefetcher, b""
+    def __init__(self, file: Any) -> None:
+        self._file, self.head, self.offset = file, b"", 0
         while len(self.head) < 10 and b"\n" not in self.head and (more := file.read(10)):
             self.head += more
 
@@ -124,7 +116,7 @@ class _Rewound(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         data: bytes = self.head[:size] if self.head else self._file.read(size)
         self.head = self.head[len(data) :]
-        self._prefetcher.raw_offset += len(data)
+        self.offset += len(data)
         return data
 
     def readinto(self, buffer: Any) -> int:

@@ -33,15 +33,15 @@ class Stream:
         """The first bytes, unpacked but not decoded."""
         self._held = b""
         self._decoder: codecs.IncrementalDecoder | None = None
-        self.closing = ExitStack()
+        self._closing = ExitStack()
         self._file: BinaryIO | None = None
         self._prefetcher: Prefetcher | None = None
         self.pipe = location.pipe
         if location.regular:
-            self._file = self.closing.enter_context(Path(location.address).open("rb", buffering=0))  # noqa: SIM115
+            self._file = self._closing.enter_context(Path(location.address).open("rb", buffering=0))  # noqa: SIM115
         if self._file is None or packing(self._read_at(0, 10)):
             self._prefetcher = Prefetcher(location)
-            self.closing.callback(self._prefetcher.stop)
+            self._closing.callback(self._prefetcher.stop)
         self._fetched = 0
         self._map: mmap.mmap | None = None
 
@@ -84,13 +84,6 @@ class Stream:
         self.ended = False
         return self._held[:size]
 
-    def near_line_end(self, size: int) -> int:
-        """`size`, or a little less if a line ends there. That saves a copy."""
-        if not self.plain or size <= _WINDOW:
-            return size
-        tail = self._read_at(self.offset + size - _WINDOW, _WINDOW)
-        return size - _WINDOW + (tail.rfind(b"\n") + 1 or _WINDOW) if len(tail) == _WINDOW else size
-
     def advance(self, size: int) -> None:
         """Pass `size` bytes, whether or not they were looked at."""
         self.offset += size
@@ -123,12 +116,12 @@ class Stream:
     def random_access(self, local: bool = False) -> BinaryIO:
         """An untouched stream as a file that can seek, copied to a temporary one if need be."""
         if self._file and self.plain:
-            return self.closing.enter_context(Path(self.location.address).open("rb"))
+            return self._closing.enter_context(Path(self.location.address).open("rb"))
         seeks = self.location.remote and not self.location.address.startswith("http")
         if self._prefetcher and seeks and not (self._prefetcher.packed or local):
-            remote: BinaryIO = self.closing.enter_context(self.location.open_remote())
+            remote: BinaryIO = self._closing.enter_context(self.location.open_remote())
             return remote
-        copy = self.closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        copy = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(self.as_file(), copy, BLOCK)
         copy.seek(0)
         return copy
@@ -173,7 +166,7 @@ class Stream:
         return [extent, digest]
 
     def close(self) -> None:
-        self.closing.close()
+        self._closing.close()
 
     def _read_at(self, offset: int, size: int) -> bytes:
         assert self._file

@@ -22,8 +22,8 @@ _ROTATED = re.compile(r"(.+?)(?:[._-][0-9][0-9_T-]*|\.old|\.bak)?(?:\.(?:gz|bz2|
 
 
 @dataclass
-class Entry:
-    """One file's progress."""
+class TrackedFile:
+    """A file, and how far it has been read."""
 
     location: Location
     state: State = field(default_factory=dict)
@@ -131,46 +131,46 @@ def _replaced(location: Location) -> SourceError:
 
 def recover(
     position: Position, specs: list[str], locations: list[Location], follow: bool
-) -> list[Entry]:
-    """The entries of a saved position, each checked against the file that is there now."""
+) -> list[TrackedFile]:
+    """The files of a saved position, each checked against the file that is there now."""
     present = {location.key: location for location in locations}
     unread = present.keys() - {saved["name"] for saved in position["files"] if saved["mark"]}
-    entries = []
+    files = []
     for saved in position["files"]:
         fields = dict(saved)
         name = fields.pop("name")
-        entry = Entry(present.get(name, Location(name)), **fields)
-        if entry.mark is None:
+        file = TrackedFile(present.get(name, Location(name)), **fields)
+        if file.mark is None:
             if name in unread:
-                entries.append(entry)
+                files.append(file)
             continue
-        if name in present and (entry.location.pipe or entry.is_at(entry.location)):
-            entries.append(entry)
+        if name in present and (file.location.pipe or file.is_at(file.location)):
+            files.append(file)
             continue
         same_source = position["specs"] == specs
         moved = (present[key] for key in unread if Path(key).name == Path(name).name)
-        new = entry.renamed() if same_source else next(filter(entry.is_at, moved), None)
-        if new and (follow or new.key in present or entry.rotated):
-            entry.rotated |= name in present
-            entry.location = present.get(new.key, new)
+        new = file.renamed() if same_source else next(filter(file.is_at, moved), None)
+        if new and (follow or new.key in present or file.rotated):
+            file.rotated |= name in present
+            file.location = present.get(new.key, new)
             unread.discard(new.key)
-            entries.append(entry)
+            files.append(file)
         elif name in present:
-            raise _replaced(entry.location)
+            raise _replaced(file.location)
         elif not same_source:
             raise OtherDataError(f"the snapshot was reading {name}, not this source")
-        elif not entry.done:
+        elif not file.done:
             raise OtherDataError(f"{name} is gone, and the snapshot had read only a part of it")
-    begun = {entry.location.key for entry in entries if entry.mark}
-    return [entry for entry in entries if entry.mark or entry.location.key not in begun]
+    begun = {file.location.key for file in files if file.mark}
+    return [file for file in files if file.mark or file.location.key not in begun]
 
 
 def newcomers(
-    entries: Sequence[Entry], locations: Iterable[Location], passed: set[str]
-) -> list[Entry]:
-    """Entries for the new `locations`. Copies that log rotation made go to `passed` instead."""
-    known = {entry.location.key for entry in entries}
-    begun = {entry.location.key for entry in entries if entry.mark}
+    files: Sequence[TrackedFile], locations: Iterable[Location], passed: set[str]
+) -> list[TrackedFile]:
+    """The files at new `locations`. Copies that log rotation made go to `passed` instead."""
+    known = {file.location.key for file in files}
+    begun = {file.location.key for file in files if file.mark}
     new = []
     for location in locations:
         if location.key in known or location.key in passed:
@@ -182,7 +182,7 @@ def newcomers(
             )
             passed.add(location.key)
         else:
-            new.append(Entry(location))
+            new.append(TrackedFile(location))
     return new
 
 

@@ -148,6 +148,12 @@ def test_epoch_times(save, parser, unit):
     np.testing.assert_allclose(times - 1_700_000_000, np.arange(40), atol=1e-6)
 
 
+def test_a_word_for_a_gap_in_the_time_column(save, parser):
+    rows = [f"{' Off' if i % 2 else 1_700_000_000},{row}" for i, row in enumerate(ROWS)]
+    table = read(save(text("when,a,b,c", rows)), time_column="when", na=("off",))
+    assert_array_equal(table.joined("times"), [1_700_000_000, np.nan] * 20)
+
+
 def test_a_local_date_is_not_guessed(save, parser):
     path = save(text("when,a,b,c", [f"01/02/2024,{row}" for row in ROWS]))
     with pytest.raises(SourceError, match=r'line 2, column "when": "01/02/2024" is neither'):

@@ -71,18 +71,6 @@ def test_parts_make_the_whole(tmp_path, monkeypatch, name):
     assert len(parts) > 1 or name not in ("a.csv", "a.jsonl", "a.parquet", "a.npy", "libsvm")
 
 
-def test_a_part_names_the_files_own_line(save, monkeypatch):
-    monkeypatch.setattr(reader, "PART", 2000)
-    *_, last = source(save(text("a,b,c,d", lines(X), "1,2,x,4"))).split()
-    with pytest.raises(SourceError, match="line 302,"):
-        drain(last())
-
-
-def test_quoted_text_is_not_split(save, monkeypatch):
-    monkeypatch.setattr(reader, "PART", 2000)
-    assert len(source(save(text("a,b", ['1.5,"x\n2.5,y"'] * 900))).split()) == 1
-
-
 @pytest.mark.parametrize("suffix", PACKERS)
 def test_a_truncated_archive_is_refused(tmp_path, save, suffix):
     packed = PACKERS[suffix](written(tmp_path, "a.csv").read_bytes())

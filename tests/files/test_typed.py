@@ -161,6 +161,30 @@ def test_a_sheet_as_people_lay_it_out(tmp_path):
         read(tmp_path / "a.xlsx", sheet="x")
 
 
+def test_a_sheet_with_faults_gaps_and_its_header_again(tmp_path):
+    path, head = tmp_path / "a.xlsx", ["name", 400, 410, 425]
+    rows = [["two\nlines", *row] for row in X[:9, :3].tolist()]
+    workbook(path, [head, *rows, [], head, ["gaps", "NA", None, "12%"], [], ["Source: a survey"]])
+    assert_array_equal(read(path, header=True).values, [*X[:9, :3], [NAN, NAN, 0.12]])
+    assert len(read(path, header=True, every_row=True).values) == 11
+    workbook(path, [head, *rows, ["x", 1.5, True, 2]])
+    with pytest.raises(SourceError, match='row 11, column "410": "true" is not a number'):
+        read(path, header=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "skip", "done"), [(0, 7, 7), (21, 0, 10), (21, 3, 13), (61, 0, 30)]
+)
+def test_a_sheet_resumes_from_a_position_of_format_1(tmp_path, line, skip, done):
+    """It counted the lines of the sheet as text."""
+    path = tmp_path / "a.xlsx"
+    workbook(path, [["t", *"abcd"], *(["two\nlines", *row] for row in X[:30].tolist())])
+    position = read(path).position
+    state = {"format": "xlsx", "offset": 20 * line, "line": line, "sample": 1220}
+    position["files"][0] |= {"state": state if line else {}, "skip": skip}
+    assert read(path, position=position).values.tolist() == X[done:30].tolist()
+
+
 def test_a_sheet_of_mostly_nothing_is_refused(tmp_path):
     import openpyxl
 

@@ -59,6 +59,9 @@ SAME = {
     "commented header": text("# from numpy", "# a b c", lines(X, " ")),
     "sep line": text("sep=;", CLEAN.replace(",", ";").strip()),
     "units": text("a,b,c", "m,s,kg", ROWS),
+    "dashes for units": text("a,b,c", "-,-,-", ROWS),
+    "total above many empty rows": text("name,a,b,c", NAMED, "Total,1,2,3", [",,,"] * 99),
+    "prose in the last cell": text("a,b,c,t", [f'{row},"see\nall of the rest"' for row in ROWS]),
     "some units": text("a,b,c", "[m],,", ROWS),
     "groups": text("size,,weight", "a,b,c", ROWS),
     "empty rows": text("a,b,c", ",,", ROWS[:9], "  ", ",,", ROWS[9:], ",,", ""),
@@ -136,6 +139,14 @@ def test_percentages(save):
 def test_names_keep_their_letters(save, encoding):
     path = save(text("T (°C),Größe,c", ROWS).encode(encoding))
     assert read(path).columns == ("T (°C)", "Größe", "c")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+@pytest.mark.parametrize("shift", range(4))
+def test_signs_neither_mislead_nor_get_cut_in_two(save, encoding, shift):
+    rows = [f"{row},{'€' * 300}" for row in ROWS] * 9
+    table = read(save(text(f"€,µ,c,t{' ' * shift}", rows).encode(encoding)))
+    assert table.columns == ("€", "µ", "c")
 
 
 def test_a_named_encoding(save):

@@ -51,7 +51,7 @@ class FileSource(Source):
             )
         self._start()
         self._held: Batch | None = None
-        """The block being handed out. Its file's state stays before it until all of it is."""
+        """The block being handed out. The file's state stays before it until all of it is."""
         self._is_part = False
         self._provisional: list[Batch] = []
 
@@ -161,7 +161,9 @@ class FileSource(Source):
             return None
         if file.first_row is None:
             row = block.values[:1]
-            file.first_row = zlib.crc32((row if isinstance(row, np.ndarray) else row.data).tobytes())
+            file.first_row = zlib.crc32(
+                (row if isinstance(row, np.ndarray) else row.data).tobytes()
+            )
         return self._columns.align(block)
 
     def _keep_unfinished(self, reader: Reader) -> None:

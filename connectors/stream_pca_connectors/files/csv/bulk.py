@@ -7,7 +7,7 @@ block is checked, and one that is in any doubt is narrowed down and left to `par
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,8 +16,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from stream_pca_connectors.files.csv.careful import parse_carefully
 from stream_pca_connectors.files.csv.layout import Layout
-from stream_pca_connectors.files.csv.table import Parsed, Plan, parse_carefully
+from stream_pca_connectors.files.csv.plan import Piece, TextPlan, some_cells
 from stream_pca_connectors.files.reader import BOM, count
 from stream_pca_connectors.tables.series import to_numbers, to_times
 
@@ -28,15 +29,12 @@ _WIDE = 4000
 
 
 class BulkParser:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: TextPlan) -> None:
         self.plan, self.layout, self.dialect = plan, plan.layout, plan.layout.dialect
         self.width = len(plan.layout.names)
         self._mark = self.dialect.separator.encode()
-        self._spellings: set[str] = set()
-        """Those of a gap, so far."""
-        self._typed_misses = 0
 
-    def parse(self, block: bytes, above: int) -> Iterator[Parsed]:
+    def parse(self, block: bytes, above: int) -> Iterator[Piece]:
         if len(block) > _SMALLEST and (rows := self._attempt(block, above)):
             yield rows
             return
@@ -55,9 +53,9 @@ class BulkParser:
                 yield parse_carefully(self.plan, piece, above)
             start, above = start + end, above + count(piece, b"\n")
 
-    def _attempt(self, block: bytes, above: int) -> Parsed | None:
+    def _attempt(self, block: bytes, above: int) -> Piece | None:
         quoted = self.dialect.quotes and b'"' in block
-        if b"#" in block and not quoted and not self.layout.words:
+        if b"#" in block and not quoted and not self.layout.vectors:
             block = _COMMENT.sub(self._blanked, block)
         if quoted and not self.dialect.well_quoted(block):
             if block[:1] == b'"' or any(c + b'"' in block for c in (b"\n", self._mark, b" ")):
@@ -79,14 +77,16 @@ class BulkParser:
         numeric = self.plan.numbers[:1] == [0] and "#" not in self.plan.gaps.words
         return b"\n" if numeric or (self._mark not in line[0] and self.width > 1) else line[0]
 
-    def _as_table(self, block: bytes, above: int, quoted: bool) -> Parsed | None:
+    def _as_table(self, block: bytes, above: int, quoted: bool) -> Piece | None:
         frame, typed = self._frame(block, quoted)
         columns = frame.get_columns()
         if columns[-1].has_nulls() and self._has_short_row(block, frame.height, quoted):
             return None
         if typed:
             values = pl.DataFrame([columns[place] for place in self.plan.numbers]).to_numpy()
-        elif (values := self._converted(columns)) is None:
+        else:
+            values = self._converted(frame.height, lambda at: pl.concat(columns[p] for p in at))
+        if values is None:
             return None
         kept = self._filled_rows(block, values, quoted)
 
@@ -113,41 +113,44 @@ class BulkParser:
         )
         texts = dict.fromkeys(map(str, range(self.width)), pl.String)
         marks = {self.layout.decimal(place) for place in plan.numbers}
-        if len(marks) == 1 and self._typed_misses < 2:
+        if len(marks) == 1:
             numeric = dict.fromkeys(map(str, plan.numbers), pl.Float64)
             # Gaps are no errors if named, but a name would blank the same word in a text column.
-            gaps = None if plan.carry else sorted(self._spellings) or None
+            gaps = None if plan.selection.carry else sorted(self.plan.gap_spellings) or None
             with suppress(pl.exceptions.ComputeError):
                 frame = read(schema=texts | numeric, decimal_comma="," in marks, null_values=gaps)
                 if "," not in marks or b"." not in block or _points(frame) == count(block, b"."):
-                    self._typed_misses = 0
                     return frame, True
-            self._typed_misses += len(block) > 1 << 20
         return read(schema=texts), False
 
-    def _converted(self, columns: list[pl.Series]) -> Any:
-        numbers = self.plan.numbers
-        values = np.empty((len(numbers), len(columns[0])))
-        for mark in ".,":
-            if group := [i for i, p in enumerate(numbers) if self.layout.decimal(p) == mark]:
-                cells = pl.concat([columns[numbers[i]] for i in group])
-                if (found := self._numbers(cells, mark)) is None:
-                    return None
-                values[group] = found.reshape(len(group), -1)
+    def _converted(self, height: int, stacked: Callable[[list[int]], pl.Series]) -> Any:
+        """The numbers, from text. `stacked` gives the columns at some places, end to end."""
+        plan, values = self.plan, np.empty((len(self.plan.numbers), height))
+        groups: dict[tuple[str, bool], list[int]] = {}
+        for index, place in enumerate(plan.numbers):
+            groups.setdefault((self.layout.decimal(place), plan.is_boolean(place)), []).append(
+                index
+            )
+        for (mark, boolean), group in groups.items():
+            cells = stacked([plan.numbers[index] for index in group])
+            if boolean:
+                cells = cells.str.replace(r"(?i)^ *true *$", "1").str.replace(
+                    r"(?i)^ *false *$", "0"
+                )
+            if self.layout.decimals is None and cells.str.contains(",", literal=True).any():
+                return None  # the first comma in the file: which mark it is remains to be found
+            found, odd = to_numbers(cells, mark, plan.gaps, plan.gap_spellings)
+            if odd is not None:
+                return None
+            values[group] = found.reshape(len(group), height)
         return values.T
 
-    def _numbers(self, cells: pl.Series, mark: str) -> NDArray[np.float64] | None:
-        if self.layout.decimals is None and cells.str.contains(",", literal=True).any():
-            return None  # the first comma in the file: which mark it is remains to be found
-        found, odd = to_numbers(cells, mark, self.plan.gaps, self._spellings)
-        return found if odd is None else None
-
-    def _as_one_column(self, block: bytes, above: int) -> Parsed | None:
+    def _as_one_column(self, block: bytes, above: int) -> Piece | None:
         plan, width = self.plan, self.width
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n")
         written = block.split(b"\n")[:-1]
-        blanks = b" \t" if plan.every_row else b" \t" + self._mark
+        blanks = b" \t" if plan.selection.every_row else b" \t" + self._mark
         kept = [i for i, line in enumerate(written) if line.strip(blanks)]
         if any(count(written[i], self._mark) != width - 1 for i in kept):
             return None
@@ -157,30 +160,31 @@ class BulkParser:
         marks = {self.layout.decimal(place) for place in plan.numbers}
         read = partial(pl.read_csv, flat, separator="\r", quote_char=None, encoding="utf8-lossy")
         lines = above + np.array(kept, np.intp)
-        if len(plan.numbers) == width and marks == {"."} and self._typed_misses < 2:
-            try:
-                gaps = sorted(self._spellings) or None
+        if len(plan.numbers) == width and marks == {"."}:
+            with suppress(pl.exceptions.ComputeError):
+                gaps = sorted(self.plan.gap_spellings) or None
                 cells = read(schema={"0": pl.Float64}, null_values=gaps).to_series()
-                return Parsed(cells.to_numpy().reshape(-1, width)[:, plan.numbers], lambda: lines)
-            except pl.exceptions.ComputeError:
-                self._typed_misses += len(block) > 1 << 20
+                return Piece(cells.to_numpy().reshape(-1, width)[:, plan.numbers], lambda: lines)
         cells = read(schema={"0": pl.String}).to_series().rechunk()
-        values, starts = np.empty((len(kept), len(plan.numbers))), np.arange(len(kept)) * width
-        for mark in marks:
-            group = [i for i, p in enumerate(plan.numbers) if self.layout.decimal(p) == mark]
-            wanted = (starts[:, None] + np.array(plan.numbers)[group]).ravel()
-            if (found := self._numbers(cells.gather(wanted), mark)) is None:
-                return None
-            values[:, group] = found.reshape(len(kept), len(group))
+        starts = np.arange(len(kept)) * width
+        values = self._converted(
+            len(kept), lambda at: cells.gather(np.add.outer(at, starts).ravel())
+        )
+        if values is None:
+            return None
         return self._finished(values, lambda: lines, lambda p: cells.gather(starts + p))
 
-    def _finished(self, values: Any, lines: Any, column: Any) -> Parsed | None:
+    def _finished(self, values: Any, lines: Any, column: Any) -> Piece | None:
         plan, times = self.plan, None
         if plan.time is not None:
-            times, odd = to_times(column(plan.time), self.layout.decimal(plan.time))
+            cells = column(plan.time)
+            if words := plan.gaps.words:
+                gaps = cells.str.strip_chars().str.to_lowercase().is_in(words)
+                cells = cells.set(gaps.fill_null(False), None)
+            times, odd = to_times(cells, self.layout.decimal(plan.time))
             if odd is not None:
                 return None
-        return Parsed(values, lines, times, {place: column(place) for place in plan.texts})
+        return Piece(values, lines, times, {place: column(place) for place in plan.texts})
 
     def _record_ends(self, block: bytes, quoted: bool) -> NDArray[np.intp]:
         codes = np.frombuffer(block, np.uint8)
@@ -213,7 +217,7 @@ class BulkParser:
         if not len(void := void[np.isnan(values[void]).all(axis=1)]):
             return None
         starts, lengths = self._lengths(block, quoted)
-        if self.plan.every_row:
+        if self.plan.selection.every_row:
             return lengths > 0
         kept, blanks = lengths >= self.width, b" \t" + self._mark + b'"' * quoted
         for row in void[kept[void]].tolist():
@@ -243,7 +247,4 @@ def first_cells(layout: Layout, block: bytes, places: list[int]) -> dict[int, li
         )
     except pl.exceptions.PolarsError:
         return {}
-    return {
-        int(cells.name): cells.drop_nulls().unique(maintain_order=True).head(200).to_list()
-        for cells in frame
-    }
+    return {int(cells.name): some_cells(cells) for cells in frame}

@@ -6,15 +6,17 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from stream_pca_connectors.cells import is_number
 from stream_pca_connectors.files.limits import MAX_LINE
-from stream_pca_connectors.files.reader import count
+from stream_pca_connectors.files.reader import whole_lines
+from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.wording import quoted
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
@@ -27,8 +29,19 @@ _LIST = re.compile(rb"\[[-+.,0-9eE\s]++\]")
 """A list or an array in one cell, as Python prints it. Its separators are not the table's."""
 
 
-class BadQuote(Exception):
-    """A quote is left open or has text after it, in the record with `args[0]` lines above it."""
+class LineError(SourceError):
+    """A line is bad or ambiguous. `args`: the lines above it, why, and perhaps a column's name."""
+
+
+@contextmanager
+def located(where: Callable[[int], str]) -> Iterator[None]:
+    """Tell a `LineError` with its place, which only the reader can put in words."""
+    try:
+        yield
+    except LineError as error:
+        above, cause, *column = error.args
+        place = where(above + 1) + "".join(f", column {quoted(name)}" for name in column)
+        raise SourceError(f"{place}: {cause}") from None
 
 
 @dataclass(frozen=True)
@@ -54,7 +67,7 @@ class Dialect:
             codes = codes[~leading]
         return block if len(codes) == len(block) else codes.tobytes()
 
-    def records(self, block: bytes, strict: bool = True) -> Iterator[Record]:
+    def records(self, block: bytes, above: int = 0, strict: bool = True) -> Iterator[Record]:
         text = block.decode(errors="replace")
         reader = csv.reader(
             io.StringIO(text, newline="\n"),
@@ -63,17 +76,19 @@ class Dialect:
             skipinitialspace=self.separator + ' "' in text,
             strict=strict,
         )
-        above = 0
+        line = above
         try:
             for cells in reader:
-                yield above, cells
-                above = reader.line_num
+                yield line, cells
+                line = above + reader.line_num
         except csv.Error:
-            raise BadQuote(above) from None
+            raise LineError(
+                line, "a quote is left open, or text follows its closing quote"
+            ) from None
 
-    def well_quoted(self, block: bytes) -> bool:
+    def well_quoted(self, block: bytes | memoryview) -> bool:
         """Whether quotes come in pairs around whole cells, so that every parser agrees on them."""
-        codes = np.frombuffer(b"\n" + block + b"\n", np.uint8)
+        codes = np.frombuffer(b"".join([b"\n", block, b"\n"]), np.uint8)
         quotes = np.flatnonzero(codes == 34)
         edge = np.zeros(256, bool)
         edge[[10, 13, 34, ord(self.separator)]] = True
@@ -82,10 +97,10 @@ class Dialect:
 
     def whole(self, data: bytes) -> int:
         """The length of the whole records at the start of `data`. A cell may hold line ends."""
-        end = data.rfind(b"\n") + 1
+        end = whole_lines(data)
         if not self.quotes or b'"' not in data:
             return end
-        if count(data[:end], b'"') % 2 == 0 and self.well_quoted(data[:end]):
+        if self.well_quoted(memoryview(data)[:end]):
             return end
         mark = re.escape(self.separator.encode())
         cell = rb'(?: *"(?:[^"]++|"")*+"[^%b\n]*+|(?! *")[^%b\n]*+)' % (mark, mark)
@@ -102,59 +117,50 @@ def sniff(sample: bytes, separator: str | None) -> tuple[Dialect, int, list[Reco
     if not separator and (masked := _LIST.sub(b"list", sample)) != sample:
         separator = sniff(masked, None)[0].separator
     present = [mark for mark in _SEPARATORS if mark.encode() in sample] or [","]
-    trials = [_trial(Dialect(mark), sample) for mark in ([separator] if separator else present)]
-    _, dialect, width, records = max(trials, key=lambda trial: trial[0])
+    trials = {d: _trial(d, sample) for d in map(Dialect, [separator] if separator else present)}
+    dialect = max(trials, key=lambda dialect: trials[dialect][0])
+    _, width, records = trials[dialect]
     if dialect.separator in "\t " and b'"' in sample:
         # Such files often have no quoting at all, and then a quote is a character like any other.
-        _, bare, bare_width, bare_records = _trial(Dialect(dialect.separator, False), sample)
+        _, bare_width, bare = _trial(Dialect(dialect.separator, quotes=False), sample)
         fitting = sum(len(cells) == width for _, cells in records)
-        if sum(len(cells) == bare_width for _, cells in bare_records) > fitting or (
-            _misquoted(dialect, sample)
-        ):
-            return bare, bare_width, bare_records
+        if sum(len(c) == bare_width for _, c in bare) > fitting or _misquoted(dialect, sample):
+            return Dialect(dialect.separator, quotes=False), bare_width, bare
     return dialect, width, records
 
 
 def _misquoted(dialect: Dialect, sample: bytes) -> bool:
     try:
-        for _ in dialect.records(dialect.tidy(sample[: dialect.whole(sample)])):
-            pass
-    except BadQuote:
+        list(dialect.records(dialect.tidy(sample[: dialect.whole(sample)])))
+    except LineError:
         return True
     return False
 
 
-def _trial(dialect: Dialect, sample: bytes) -> tuple[tuple[float, int], Dialect, int, list[Record]]:
-    if (
-        dialect.separator == " "
-        and b'"' in sample
-        and not dialect.well_quoted(dialect.tidy(sample))
-    ):
-        dialect = Dialect(" ", False)
+def _trial(dialect: Dialect, sample: bytes) -> tuple[tuple[float, int], int, list[Record]]:
+    """How well the dialect fits, and the width and the records that it finds."""
     records: list[Record] = []
     # A quote that is left open must not hide the rows below it. The reading proper names it.
     parser = (
         dialect if 2 * dialect.whole(sample) > len(sample) else Dialect(dialect.separator, False)
     )
-    with suppress(BadQuote):
+    with suppress(LineError):
         records.extend(parser.records(dialect.tidy(sample), strict=False))
     rows = [cells for _, cells in records if any(cells) and not cells[0].startswith("# ")]
     if not rows:
-        return (0, 0), dialect, 1, records
+        return (0, 0), 1, records
     digits: Counter[int] = Counter()
-    voters: Counter[int] = Counter()
     judged = rows[-max(3, min(50, _JUDGED_CELLS * len(rows) * 8 // len(sample))) :]
     for cells in judged:
         some = cells[-_JUDGED_CELLS:]
         found = sum(len(cell.strip()) for cell in some if is_number(cell))
         digits[len(cells)] += found * len(cells) // len(some)
-        voters[len(cells)] += found > 0
     if not digits.total():
         width, fitting = Counter(map(len, judged)).most_common(1)[0]
-        return (0, fitting * (width > 1) * (dialect.separator != " ")), dialect, width, records
-    width = max(voters, key=lambda width: (voters[width] > 0, voters[width] + digits[width] / 20))
+        return (0, fitting * (width > 1) * (dialect.separator != " ")), width, records
+    width = digits.most_common(1)[0][0]
     score = digits[width] * (0.75 if dialect.separator == " " else 1)
     first = next(cells for cells in rows if len(cells) == width)
     if width > 1 and not any(map(is_number, first[:_JUDGED_CELLS])):  # a header fits too
         score *= 1.25 if dialect.separator == " " else 2
-    return (score, width), dialect, width, records
+    return (score, width), width, records

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from stream_pca_connectors.cells import GapCodes, any_number, is_number
-from stream_pca_connectors.files.csv.dialect import Record
-from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.files.csv.dialect import LineError, Record
 from stream_pca_connectors.selection import counts_up
 from stream_pca_connectors.wording import quoted
 
@@ -19,10 +18,6 @@ _FAULT = re.compile(
     r"err(or)?\d*|off(line)?|fail(ed|ure)?|invalid|bad|timeout|<.*|.*\d\.\d.*", re.I
 )
 _SETTLE = "say --header or --no-header"
-
-
-class Unclear(SourceError):
-    """The file can be read in two ways. `args` are the number of lines above, and the cause."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +32,8 @@ def is_blank(cells: list[str]) -> bool:
     return not any(map(str.strip, cells))
 
 
-class Top:
-    """The first records of a table of known width."""
+class HeaderSearch:
+    """Among the first records of a table of known width."""
 
     def __init__(self, records: list[Record], width: int, gaps: GapCodes, spaced: bool) -> None:
         self.records, self.width, self.gaps, self.spaced = records, width, gaps, spaced
@@ -91,20 +86,17 @@ class Top:
         marked = cells[0].startswith("#") and any_number(cells[0]) is None
         return marked and (0 in self.numeric or cells[0].startswith("# "))
 
-    def _is_solid(self, cells: list[str]) -> bool:
-        if len(cells) < self.width and not self._fitted(cells):
-            return False
+    def _is_data(self, cells: list[str]) -> bool:
         numbers, words = self._measured(cells)
         return (
-            is_blank(cells[self.width :])
+            len(cells) >= self.width
+            and is_blank(cells[self.width :])
             and (2 * numbers > len(self.numeric) or (numbers > 1 and not words))
             and not self._is_comment(cells)
         )
 
     def _is_filler(self, cells: list[str]) -> bool:
-        return is_blank(cells) or bool(
-            _RULE.fullmatch("".join(cells)) and min(map(len, filter(None, cells))) > 1
-        )
+        return is_blank(cells) or bool(_RULE.fullmatch("".join(cells)))
 
     def start(self, header: bool | None, at_top: bool) -> Start:
         """`header` says whether there is one, and `at_top` that no title stands above the table."""
@@ -112,29 +104,29 @@ class Top:
         filled = [i for i, (_, cells) in enumerate(records) if not is_blank(cells)]
         if not filled:
             return Start(None, len(records))
-        solid = next((i for i in filled if self._is_solid(records[i][1])), None)
+        data = next((i for i in filled if self._is_data(records[i][1])), None)
         if at_top and header is False:
             return Start(None, filled[0])
-        if solid is None or (at_top and header):
+        if data is None or (at_top and header):
             top = next((i for i in filled if self._fitted(records[i][1])), filled[0])
             return (
                 Start(None, top) if header is False else self._named(filled[0] if at_top else top)
             )
-        above = [i for i in filled if i < solid]
+        above = [i for i in filled if i < data]
         named = [i for i in above if self._names_columns(records[i][1])]
         if named and header is not False:
-            return self._below_labels(named, solid)
-        first = solid
+            return self._below_labels(named, data)
+        first = data
         for i in reversed(above):  # rows with gaps, or broken ones, may come first
             numbers, words = self._measured(cells := records[i][1])
             if self._is_comment(cells) or self._is_filler(cells):
                 continue
-            if (
-                words > numbers
-                or (not numbers and len(cells) != self.width)
-                or (self._tally(cells)[1] > numbers and sum(map(bool, cells)) * 2 < self.width + 2)
+            if words > numbers or (
+                not numbers and (len(cells) != self.width or is_blank(cells[1:]))
             ):
-                self._refuse_misfit(records[i], header)
+                many = sum(map(bool, cells)) > max(1, self.width / 3)
+                if header is None and many and len(cells) != self.width and not self.spaced:
+                    raise self._misfit(*records[i])
                 break
             first = i
         if header or (header is None and self._names_are_numbers(first)):
@@ -147,23 +139,12 @@ class Top:
             raise self._misfit(line, cells)
         return Start((line, names), index + 1)
 
-    def _misfit(self, line: int, cells: list[str]) -> Unclear:
-        return Unclear(
+    def _misfit(self, line: int, cells: list[str]) -> LineError:
+        return LineError(
             line,
             f"{len(cells):,} names stand above rows of {self.width:,} fields; mend the header, "
             "or pass over it with --skip-lines",
         )
-
-    def _refuse_misfit(self, record: Record, header: bool | None) -> None:
-        line, cells = record
-        names = len(list(filter(None, cells)))
-        if (
-            header is None
-            and not self.spaced
-            and len(cells) != self.width
-            and names > max(1, self.width / 3)
-        ):
-            raise self._misfit(line, cells)
 
     def _names_columns(self, cells: list[str]) -> bool:
         if (names := self._fitted(cells)) is None or self._is_filler(cells):
@@ -178,7 +159,7 @@ class Top:
         measured = (cells[place].strip() for place in self.numeric if place < len(cells))
         return any(_FAULT.fullmatch(c) or (is_number(c) and c != "1") for c in measured)
 
-    def _below_labels(self, named: list[int], solid: int) -> Start:
+    def _below_labels(self, named: list[int], data: int) -> Start:
         """Choose among lines of labels: names, and perhaps groups above them or units below."""
         records = self.records
         plain = [i for i in named if not self._commented(records[i][1])] or named[-1:]
@@ -200,7 +181,7 @@ class Top:
 
         best = max(group, key=merit)
         first = group[-1] + 1
-        while first < solid:
+        while first < data:
             numbers, words = self._measured(cells := records[first][1])
             units = first == best + 1 and words > numbers and not self._is_faulty(cells)
             if not (units or self._is_filler(cells) or self._is_comment(cells)):
@@ -225,7 +206,7 @@ class Top:
         if ordered and (corner or words) and (whole or len(values) > 4):
             return True
         if words:
-            raise Unclear(
+            raise LineError(
                 line,
                 f"{quoted(words[0])} is not a number, yet the line does not look like a header; "
                 f"{_SETTLE}, or use --na",
@@ -251,7 +232,7 @@ class Top:
         if (far and len(rows) > 9 and (whole or len(values) > 2)) or (
             even and (counted or (fractions and len(rows) > 9))
         ):
-            raise Unclear(line, f"its numbers may be data or the names of the columns; {_SETTLE}")
+            raise LineError(line, f"its numbers may be data or the names of the columns; {_SETTLE}")
         return False
 
 

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice, zip_longest
+from itertools import zip_longest
 
-from stream_pca_connectors.cells import GapCodes, is_number, to_number
-from stream_pca_connectors.files.csv.dialect import Dialect, Record, sniff
-from stream_pca_connectors.files.csv.header import Start, Top, Unclear, is_blank
-from stream_pca_connectors.files.options import FileOptions
-from stream_pca_connectors.names import unnamed
+from stream_pca_connectors.cells import GapCodes, is_number, to_boolean, to_number
+from stream_pca_connectors.files.csv.dialect import Dialect, LineError, Record
+from stream_pca_connectors.files.csv.header import HeaderSearch, Start, is_blank
+from stream_pca_connectors.files.reader import Context
+from stream_pca_connectors.names import element_names, unnamed
+from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.selection import Kind
-from stream_pca_connectors.tables.columns import check_width
-from stream_pca_connectors.wording import quoted
+from stream_pca_connectors.tables.columns import Columns, check_width
+from stream_pca_connectors.wording import listed, quoted
+
+log = logging.getLogger(__name__)
 
 _DATE = re.compile(r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d)")
-_SEPARATOR_LINE = re.compile(rb'"?sep=([\t -~])"?[,;\t]*\r?\n', re.IGNORECASE)
-_COUNTS_LINE = re.compile(rb"\d+ (\d{1,7}) ?\r?\n")
-_JUDGED_CELLS = 20_000
 
 
 @dataclass
@@ -37,8 +38,9 @@ class Layout:
     """The first cells of each column."""
     decimals: list[str] | None
     """Each column's decimal mark, or None while all numbers have been whole."""
-    words: bool
+    vectors: bool
     """Whether each line is a word and its vector. A word may hold quotes and spaces."""
+    gaps: GapCodes
     kinds: dict[str, Kind] = field(default_factory=dict)
     """What each column holds, as `Selection.pick` takes it. `judge` fills it in."""
 
@@ -50,10 +52,24 @@ class Layout:
         nameless = not self.header[place] if self.header else place == len(self.names) - 1
         return nameless and not any(map(str.strip, self.sample[place]))
 
-    def judge(self, gaps: GapCodes) -> None:
+    def kind_of(self, place: int, cells: Sequence[str]) -> Kind:
+        return _column_kind(cells, self.decimal(place), self.gaps)
+
+    def empty_places(self, columns: Columns) -> list[int]:
+        """The columns that would be used if they showed a number further down."""
+        empty = [p for p, name in enumerate(self.names) if self.kinds[name] is Kind.EMPTY]
+        wanted = columns.wanted(self.names) if empty else ()
+        return [p for p in empty if self.names[p] in wanted and not self.is_margin(p)]
+
+    def report(self, label: str) -> None:
+        if self.passed:
+            lines = f"line{'s' * (len(self.passed) > 1)} {listed(map(str, self.passed))}"
+            log.info("%s: passed over %s, as a title or units", label, lines)
+
+    def judge(self) -> None:
         for place, name in enumerate(self.names):
-            self.kinds[name] = column_kind(self.sample[place], self.decimal(place), gaps)
-        if self.words:
+            self.kinds[name] = self.kind_of(place, self.sample[place])
+        if self.vectors:
             self.kinds[self.names[0]] = Kind.TEXT
         # An index may have several levels. After a margin, a nameless column is no sign of one.
         for name in self.names[: next((p for p, cell in enumerate(self.header or ()) if cell), 0)]:
@@ -63,62 +79,42 @@ class Layout:
 
 
 def find_layout(
-    label: str, sample: bytes, options: FileOptions, gaps: GapCodes, vectors: bool
+    label: str,
+    dialect: Dialect,
+    width: int,
+    records: list[Record],
+    context: Context,
+    vectors: bool | None,
 ) -> Layout:
-    """The layout of a table that starts with `sample`, or `Unclear`."""
-    skipped, separator = options.skip_lines or 0, options.separator
-    sample = sample.split(b"\n", skipped)[-1] if sample.count(b"\n") >= skipped else b""
-    if line := _SEPARATOR_LINE.match(sample):
-        skipped, sample, separator = (
-            skipped + 1,
-            sample[line.end() :],
-            separator or line[1].decode(),
-        )
-    elif (line := _COUNTS_LINE.match(sample)) and not options.header:  # word2vec's first line
-        second = sample[line.end() :].partition(b"\n")[0].split()
-        if len(second) == int(line[1]) + 1 and (len(second) > 2 or vectors):
-            skipped, sample, vectors = skipped + 1, sample[line.end() :], True
-    dialect, width, records = sniff(sample, " " if vectors else separator)
+    """The layout of a table that starts with these records, or a `LineError`.
+
+    `vectors` says whether each line is a word and its vector, or leaves that to the records.
+    """
     check_width(label, width)
-    if vectors:
-        dialect = Dialect(" ", quotes=False)
-        records = list(dialect.records(dialect.tidy(sample)))
-    records = [(line + skipped, cells) for line, cells in records]
-    top = Top(records, width, gaps, spaced=dialect.separator == " ")
-    start = Start(None, 0) if vectors else top.start(options.header, options.skip_lines is not None)
+    options, gaps, spaced = context.options, context.columns.gaps, dialect.separator == " "
+    search, at_top = HeaderSearch(records, width, gaps, spaced), options.skip_lines is not None
+    start = Start(None, 0) if vectors else search.start(options.header, at_top)
     data = [(line, cells) for line, cells in records[start.first :] if not is_blank(cells)]
-    fitting = [record for record in data if len(record[1]) == width] or data
-    rows = fitting[: max(10, min(1000, _JUDGED_CELLS // width))]
+    rows = [record for record in data if len(record[1]) == width] or data
     columns = list(zip_longest(*(cells for _, cells in rows), fillvalue=""))[:width]
     columns += [()] * (width - len(columns))
-    for place, cells in enumerate(columns):
-        if not any(gaps.is_value(cell) for cell in cells):  # it begins with gaps: look further
-            later = (row[place] for _, row in fitting[len(rows) :] if len(row) > place)
-            columns[place] += tuple(islice(filter(gaps.is_value, later), 100))
     header = [cell.strip() for cell in start.header[1]] if start.header else None
-    if (dialect.separator, width, header, separator, options.skip_lines) == (
-        ",",
-        2,
-        None,
-        None,
-        None,
-    ):
+    if dialect.separator == "," and width == 2 and not (header or options.separator or at_top):
         _refuse_one_column(records[: start.first], rows)
-    if dialect.separator == " " and not header and width > 10 and top.numeric == [*range(1, width)]:
-        unquoted = any(line[:1] != b'"' for line in sample.splitlines()[start.first :][:20])
-        vectors |= unquoted and column_kind(columns[0], ".", gaps) in (Kind.TEXT, Kind.MIXED)
+    if vectors is None and not header and width > 10 and search.numeric == [*range(1, width)]:
+        vectors = spaced and _column_kind(columns[0], ".", gaps) in (Kind.TEXT, Kind.MIXED)
     if vectors:
-        dialect, names = Dialect(" ", False), ["word", *(f"vector[{i}]" for i in range(width - 1))]
+        dialect, names = Dialect(" ", quotes=False), ["word", *element_names("vector", width - 1)]
     else:
-        names = _distinct(header or [""] * width)
-    end, first = skipped + sample.count(b"\n"), start.first
+        names = _names(label, header, width, context) if rows else _distinct([""] * width)
+    first = start.first
     while first and len(above := records[first - 1][1]) == width and is_blank(above):
         first -= 1  # it may be a row of gaps
-    return Layout(
+    layout = Layout(
         dialect,
         names,
         header,
-        above=records[first][0] if first < len(records) else end,
+        above=records[first][0] if first < len(records) else 0,
         passed=[
             line + 1
             for line, cells in records[: start.first]
@@ -128,8 +124,27 @@ def find_layout(
         sample=columns,
         decimals=[options.decimal] * width
         if options.decimal
-        else find_decimals(fitting, dialect, width),
-        words=vectors,
+        else find_decimals(rows, dialect, width),
+        vectors=bool(vectors),
+        gaps=gaps,
+    )
+    layout.judge()
+    return layout
+
+
+def _names(label: str, header: list[str] | None, width: int, context: Context) -> list[str]:
+    """Those of the header, or else of the file before, or else of a model with as many."""
+    if context.header and not header:
+        if len(context.header) != width:
+            raise SourceError(
+                f"{label}: it has no header, and {width:,} columns where the file before it has "
+                f"{len(context.header):,}"
+            )
+        return context.header
+    names, features = _distinct(header or [""] * width), list(context.columns.selection.needs)
+    nameless = not header or features == list(map(unnamed, range(width)))
+    return (
+        features if nameless and len(features) == width and {*features}.isdisjoint(names) else names
     )
 
 
@@ -137,7 +152,7 @@ def _refuse_one_column(above: list[Record], rows: list[Record]) -> None:
     """Under a single word, `1,5` may be two columns below a title or one below its name."""
     named = above and len(above[-1][1]) == 1 and not above[-1][1][0].startswith("#")
     if named and rows and all(is_number(",".join(cells)) for _, cells in rows):
-        raise Unclear(
+        raise LineError(
             rows[0][0],
             "the comma may be a decimal mark or a separator; say --separator ';' or --separator ,",
         )
@@ -155,14 +170,16 @@ def _distinct(written: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def column_kind(cells: Sequence[str], decimal: str, gaps: GapCodes) -> Kind:
+def _column_kind(cells: Sequence[str], decimal: str, gaps: GapCodes) -> Kind:
     """A few odd cells do not make a column text: they are faults."""
     values = [gaps.number(cell, decimal) for cell in cells]
     words = [cell for cell, value in zip(cells, values, strict=True) if value is None]
     numbers = sum(value is not None and math.isfinite(value) for value in values)
     numbers += sum(map(is_number, words[:50]))  # in the other notation, which is a fault to report
+    if not numbers and None not in map(to_boolean, words):
+        return Kind.BOOLEAN if words else Kind.EMPTY
     if not numbers:
-        return Kind.EMPTY if not words else Kind.TIME if _DATE.match(words[0]) else Kind.TEXT
+        return Kind.TIME if _DATE.match(words[0]) else Kind.TEXT
     kinds = len(set(words))
     if kinds <= 2 or (kinds < 5 and numbers >= len(words)) or numbers >= 4 * len(words):
         return Kind.NUMBER
@@ -198,7 +215,7 @@ def find_decimals(records: Sequence[Record], dialect: Dialect, width: int) -> li
         # decimal where 987 stands beside it between semicolons.
         comma = "," in cell and not (dialect.separator == "," and beside_whole)
         if found or comma or (dialect.separator == ";" and beside_whole):
-            raise Unclear(
+            raise LineError(
                 line,
                 f"{quoted(cell)} may have a decimal mark or grouped digits; "
                 "name the decimal mark with --decimal , or --decimal .",

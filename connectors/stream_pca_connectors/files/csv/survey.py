@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import logging
+import re
 import time
-from collections.abc import Iterator
-from contextlib import closing
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.csv.layout import Layout, column_kind, find_layout
+from stream_pca_connectors.files.csv.dialect import Dialect, sniff
+from stream_pca_connectors.files.csv.layout import Layout, find_layout
 from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import BOM, Context, count, too_long, with_line_feeds
-from stream_pca_connectors.names import unnamed
-from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.files.reader import (
+    BOM,
+    Context,
+    count,
+    line_blocks,
+    too_long,
+    whole_lines,
+    with_line_feeds,
+)
 from stream_pca_connectors.selection import Kind
-from stream_pca_connectors.wording import listed
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +28,8 @@ _SAMPLE, _LATER_SAMPLE, _LONGEST_PREAMBLE = 1 << 16, 1 << 13, 1 << 20
 _FEW_ROWS = 100
 _PATIENCE = 1.0
 """Seconds for which a pipe's first few lines wait for more, before they are judged alone."""
+_SEPARATOR_LINE = re.compile(rb'"?sep=([\t -~])"?[,;\t]*\r?\n', re.IGNORECASE)
+_COUNTS_LINE = re.compile(rb"\d+ (\d{1,7}) ?\r?\n")
 
 
 class Survey:
@@ -54,9 +61,7 @@ class Survey:
             if all_there:
                 log.warning("%s has no rows", stream.label)
             return None
-        if layout.passed:
-            lines = f"line{'s' * (len(layout.passed) > 1)} {listed(map(str, layout.passed))}"
-            log.info("%s: passed over %s, as a title or units", stream.label, lines)
+        layout.report(stream.label)
         start = len(sample) - len(sample.split(b"\n", layout.above)[-1])
         if full and not self._columns.used:
             self._look_ahead(layout, start)
@@ -70,7 +75,7 @@ class Survey:
         """Several whole lines, the size that it took to get them, and whether there is more."""
         while True:
             data = with_line_feeds(self._stream.peek(size))
-            sample = data if self._stream.ended and final else data[: data.rfind(b"\n") + 1]
+            sample = data if self._stream.ended and final else data[: whole_lines(data)]
             lines = count(sample, b"\n") - sample.count(b"\n# ") - (self._options.skip_lines or 0)
             if len(data) < size or lines >= 8 or (sample and size >= limits.MAX_LINE):
                 return sample, size, len(data) == size
@@ -79,57 +84,39 @@ class Survey:
             size *= 2
 
     def _layout(self, sample: bytes) -> Layout:
-        text, label = sample.removeprefix(BOM).rstrip(b"\x1a"), self._stream.label
+        text = sample.removeprefix(BOM).rstrip(b"\x1a")
         text += b"" if text.endswith(b"\n") else b"\n"
-        layout = find_layout(label, text, self._options, self._columns.gaps, self._vectors)
-        earlier = self._context.header
-        if earlier and not (layout.header or layout.words) and any(layout.sample):
-            if len(earlier) != len(layout.names):
-                raise SourceError(
-                    f"{label}: it has no header, and {len(layout.names):,} columns where the "
-                    f"file before it has {len(earlier):,}"
-                )
-            layout.names = earlier
-        elif not layout.words and (features := self._by_position(layout)):
-            layout.names = features
-        layout.judge(self._columns.gaps)
-        return layout
-
-    def _by_position(self, layout: Layout) -> list[str] | None:
-        """A model's columns, if the table has as many and one of the two has no names."""
-        features = list(self._columns.selection.needs)
-        nameless = not layout.header or features == list(map(unnamed, range(len(features))))
-        alike = len(features) == len(layout.names) and set(features).isdisjoint(layout.names)
-        return features if nameless and alike else None
+        above, separator = self._options.skip_lines or 0, self._options.separator
+        text = text.split(b"\n", above)[-1] if text.count(b"\n") >= above else b""
+        # R quotes its row names. Word vectors have no quoting.
+        vectors = self._vectors or (False if text.count(b'\n"') > text.count(b"\n") / 2 else None)
+        if line := _SEPARATOR_LINE.match(text):
+            above, text, separator = above + 1, text[line.end() :], separator or line[1].decode()
+        elif (line := _COUNTS_LINE.match(text)) and not self._options.header:  # word2vec's
+            second = text[line.end() :].partition(b"\n")[0].split()
+            if len(second) == int(line[1]) + 1 and (len(second) > 2 or vectors):
+                above, text, vectors = above + 1, text[line.end() :], True
+        dialect, width, records = sniff(text, " " if vectors else separator)
+        if vectors:
+            dialect = Dialect(" ", quotes=False)
+            records = list(dialect.records(dialect.tidy(text)))
+        records = [(above + line, cells) for line, cells in records]
+        return find_layout(self._stream.label, dialect, width, records, self._context, vectors)
 
     def _look_ahead(self, layout: Layout, start: int) -> None:
-        """Search the rest of the file for the first values of columns that begin with gaps."""
-        wanted = self._columns.wanted(layout.names)
-        blank = [
-            place
-            for place, name in enumerate(layout.names)
-            if layout.kinds[name] is Kind.EMPTY and name in wanted and not layout.is_margin(place)
-        ]
-        for block in self._blocks(layout, start) if blank else ():
-            from stream_pca_connectors.files.csv.bulk import first_cells
+        """Search the rest of a file, or what has come of a pipe, for the empty columns' values."""
+        if not (empty := layout.empty_places(self._columns)):
+            return
+        from stream_pca_connectors.files.csv.bulk import first_cells
 
-            for place, cells in first_cells(layout, block, blank).items():
-                if (
-                    kind := column_kind(cells, layout.decimal(place), self._columns.gaps)
-                ) is not Kind.EMPTY:
-                    layout.kinds[layout.names[place]] = kind
-                    blank.remove(place)
-            if not blank:
-                return
-
-    def _blocks(self, layout: Layout, start: int) -> Iterator[bytes]:
-        """The rest of a file, or as much of a pipe as has come, without passing it."""
         if self._stream.pipe:
             data = with_line_feeds(self._stream.peek(limits.BLOCK))[start:]
-            yield data[: layout.dialect.whole(data)]
-            return
-        with closing(self._stream.again()) as stream:
-            stream.advance(start)
-            while data := with_line_feeds(stream.peek(limits.BLOCK)):
-                yield (block := data[: layout.dialect.whole(data) or len(data)])
-                stream.advance(len(block))
+            blocks = iter([data[: layout.dialect.whole(data)]])
+        else:
+            (stream := self._stream.again()).advance(start)
+            blocks = line_blocks(stream, layout.dialect.whole)
+        while empty and (block := next(blocks, None)):
+            for place, cells in first_cells(layout, block, empty).items():
+                if (kind := layout.kind_of(place, cells)) is not Kind.EMPTY:
+                    layout.kinds[layout.names[place]] = kind
+                    empty.remove(place)

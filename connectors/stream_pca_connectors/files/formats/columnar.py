@@ -104,7 +104,7 @@ class ParquetReader(_TableReader):
         return parts
 
     def _from(self, row: int) -> Iterator[Any]:
-        stop = self.state.get("stop", self.height)
+        stop = self.state.get("stop", self._starts[-1])
         spans = enumerate(pairwise(self._starts))
         groups = [index for index, (start, end) in spans if max(row, start) < min(stop, end)]
         for index in groups:
@@ -198,10 +198,10 @@ class ArrowReader(_TableReader):
                 stream.release()
 
 
-def _batches(stream: Stream, fields: list[int] | None = None) -> Iterable[Any]:
+def _batches(stream: Stream, fields: list[int] | None = None) -> Any:
     options = pa.ipc.IpcReadOptions(included_fields=fields)
     if stream.wait_for(6) == b"ARROW1":
         file = pa.ipc.open_file(pa.py_buffer(stream.mapped()), options=options)
         return map(file.get_batch, range(file.num_record_batches))
     source = pa.py_buffer(stream.mapped()) if stream.plain else stream.as_file()
-    return iter(pa.ipc.open_stream(source, options=options))
+    return pa.ipc.open_stream(source, options=options)

@@ -1,64 +1,92 @@
-"""A sheet of a workbook. It is written out as text, since people lay out both in the same ways."""
+"""A sheet of a workbook. People lay it out as they do a text table, and type numbers as text."""
 
 from __future__ import annotations
 
 import logging
 import re
 import zipfile
-from dataclasses import replace
-from functools import partial
-from itertools import islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Iterable
+from functools import cache, partial
+from itertools import accumulate
 from typing import Any, BinaryIO
 
 import msgspec
+import numpy as np
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from stream_pca_connectors.cells import is_number
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.csv.delimited import DelimitedReader
-from stream_pca_connectors.files.io.listing import Location
-from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import Context, Reader, State
+from stream_pca_connectors.files.csv.careful import is_row, read_times
+from stream_pca_connectors.files.csv.dialect import Dialect, located
+from stream_pca_connectors.files.csv.footer import DEPTH, find_footer
+from stream_pca_connectors.files.csv.header import is_blank
+from stream_pca_connectors.files.csv.layout import Layout, find_decimals, find_layout
+from stream_pca_connectors.files.csv.plan import Piece, TextPlan, some_cells
+from stream_pca_connectors.files.reader import RowReader
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.wording import listed, quoted
 
 log = logging.getLogger(__name__)
 
 _DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
-_THREE_DECIMALS = re.compile(rb"\.\d{3}(?=[\t\n])")
-_CELLS_AT_ONCE = 50_000
+_SAMPLE_CELLS, _SAMPLE_ROWS = 6000, 10
+"""The layout is judged on at least so many cells, and rows, that are not empty."""
+Row = list[Any]
 
 
-class _SheetText(DelimitedReader):
-    def where(self, line: int) -> str:
-        return f"{self.label}, row {line}"
+class WorkbookReader(RowReader):
+    """The sheet is held whole, and so is one batch."""
 
+    def is_over(self) -> bool:
+        return True
 
-class WorkbookReader(Reader):
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, state)
-        file = stream.random_access()
+    def read(self, final: bool) -> Batch | None:
+        if self.height is not None:
+            return None
+        file = self.stream.random_access()
         self._check_size(file)
         file.seek(0)
         with CalamineWorkbook.from_filelike(file) as book:
             sheet = self._choose(book)
-        path = Path(stream._closing.enter_context(TemporaryDirectory())) / "sheet"
-        _write(sheet, path)
-        text = Stream(Location(str(path)))
-        stream._closing.callback(text.close)
-        text.label = f"{self.label}, sheet {quoted(sheet.name)}"
-        options = replace(context.options, separator="\t")
-        self._text = _SheetText(text, context, self.state)
+        label = f"{self.label}, sheet {quoted(sheet.name)}"
+        rows: list[Row] = list(sheet.iter_rows() if sheet.height else ())
+        del sheet
+        start = self.state["row"] or _rows_in(rows, self.state.get("line", 0))
+        self.height = self.state["row"] = len(rows)
+        _cut_end(rows, 0)
 
-    def read(self, final: bool) -> Batch | None:
-        batch = self._text.read(final=True)
-        self.state = dict(self._text.state)
-        return batch
+        def where(row: int) -> str:
+            return f"{label}, row {row}"
 
-    def share_read(self) -> float:
-        return self._text.share_read()
+        with located(where):
+            layout = self._layout(label, rows)
+            if not any(layout.sample):
+                log.warning("%s has no rows", label)
+                return None
+            plan = TextPlan(label, layout, self.context, quiet=start > 0)
+            if start == self.height:
+                return None
+            layout.report(label)
+            footer = find_footer(layout, [_texts(row) for row in rows[: -DEPTH - 1 : -1]])
+            for index, what in reversed(footer.items()):
+                log.warning("%s: left out as %s", where(len(rows) - index), what)
+            _cut_end(rows, max(footer, default=-1) + 1)
+            return plan.batch(lambda: [_piece(plan, rows, max(start, layout.above))], where)
+
+    def _layout(self, label: str, rows: list[Row]) -> Layout:
+        records, cells, filled = [], 0, 0
+        for line in range(self.options.skip_lines or 0, len(rows)):
+            records.append((line, texts := _texts(rows[line])))
+            cells += len(texts) - texts.count("")
+            filled += any(map(is_number, texts))
+            if cells >= _SAMPLE_CELLS and (filled >= _SAMPLE_ROWS or cells > 100 * _SAMPLE_CELLS):
+                break
+        width = len(rows[0]) if rows else 1
+        layout = find_layout(label, Dialect("\t"), width, records, self.context, vectors=False)
+        for place in layout.empty_places(self.columns):
+            later = some_cells([_text(row[place]) for row in rows[layout.above :]])
+            layout.kinds[layout.names[place]] = layout.kind_of(place, later)
+        return layout
 
     def _check_size(self, file: BinaryIO) -> None:
         if not zipfile.is_zipfile(file):
@@ -113,31 +141,48 @@ class WorkbookReader(Reader):
         return load(names[0])
 
 
-def _write(sheet: Any, path: Path) -> None:
-    rows = iter(sheet.iter_rows() if sheet.height else ())
-    with path.open("wb") as file:
-        while chunk := list(islice(rows, max(1, _CELLS_AT_ONCE // (sheet.width + 1)))):
-            file.write(_as_text(chunk))
+def _cut_end(rows: list[Row], count: int) -> None:
+    """Drop so many rows, and then the empty ones that are last."""
+    del rows[len(rows) - count :]
+    while rows and is_blank(_texts(rows[-1])):
+        rows.pop()
 
 
-def _as_text(rows: list[list[Any]]) -> bytes:
-    r"""Rows as tab-separated lines, by way of JSON: msgspec writes floats ten times as fast as csv.
+def _piece(plan: TextPlan, rows: list[Row], start: int) -> Piece:
+    """Cells that are numbers are taken as they are. The others are read as their text would be."""
+    layout, cells = plan.layout, np.array(rows[start:], object).reshape(-1, len(plan.layout.names))
+    if layout.decimals is None and any("," in c for c in cells.flat if type(c) is str):
+        records = [(line, _texts(row)) for line, row in enumerate(rows[start:], start)]
+        layout.decimals = find_decimals(records, layout.dialect, len(layout.names))
+    found = np.empty((len(cells), len(plan.numbers)), object)
+    for index, place in enumerate(plan.numbers):
+        convert = cache(plan.converter(place))
+        found[:, index] = [c if type(c) is float else convert(_text(c)) for c in cells[:, place]]
+    values = found.astype(float)
+    header = [plan.converter(p)(layout.header[p]) if layout.header else None for p in plan.numbers]
+    # Only a row that may be a fault, empty or the header again needs a closer look.
+    kept = ~np.isnan(values).all(axis=1) & (values != np.array(header, float)).any(axis=1)
+    kept &= np.array([None not in row for row in found.tolist()], bool)
+    for row in np.flatnonzero(~kept).tolist():
+        kept[row] = is_row(plan, start + row, _texts(cells[row]), found[row].tolist())
+    lines = (start + np.flatnonzero(kept)).tolist()
+    times = None if plan.time is None else read_times(plan, lines, cells[kept, plan.time].tolist())
+    texts = {place: [_text(cell) or None for cell in cells[kept, place]] for place in plan.texts}
+    return Piece(values[kept], lambda: lines, times, texts)
 
-    A true 1.234 gains a zero, so that it cannot pass for 1234 beside text such as 2,5.
 
-    >>> _as_text([[1.0, 1.234, 'a "b", 1.0'], ["", 2.5, "\\"]])
-    b'1\t1.2340\t"a ""b"", 1.0"\n\t2.5\t"\\"\n'
-    """
-    lines = msgspec.json.Encoder().encode_lines(rows)
-    parts = lines.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022").split(b'"')
-    bare = b'"'.join(parts[::2]).translate(bytes.maketrans(b",", b"\t"), b"[]")
-    bare = bare.replace(b".0\t", b"\t").replace(b".0\n", b"\n")
-    parts[::2] = _THREE_DECIMALS.sub(rb"\g<0>0", bare).split(b'"')
-    parts[1::2] = map(_quoted, parts[1::2])
-    return b"".join(parts)
+def _text(cell: Any) -> str:
+    """As in a text table: 7 and not 7.0, true, and ISO dates and durations."""
+    if isinstance(cell, float | int):
+        return repr(cell).lower().removesuffix(".0")
+    return cell if isinstance(cell, str) else str(msgspec.to_builtins(cell))
 
 
-def _quoted(escaped: bytes) -> bytes:
-    if b"\\" in escaped:
-        escaped = msgspec.json.decode(b'"%b"' % escaped).encode().replace(b'"', b'""')
-    return escaped and b'"%b"' % escaped
+def _texts(cells: Iterable[Any]) -> list[str]:
+    return list(map(_text, cells))
+
+
+def _rows_in(rows: list[Row], lines: int) -> int:
+    """Snapshots of format 1 count a sheet's lines, of which a cell may hold several."""
+    breaks = (len(re.findall(r"\r\n?|\n", "\t".join(_texts(row)))) for row in rows[:lines])
+    return sum(end <= lines for end in accumulate(1 + count for count in breaks))

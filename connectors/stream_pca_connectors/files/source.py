@@ -7,6 +7,7 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -28,6 +29,8 @@ from stream_pca_connectors.selection import Selection
 log = logging.getLogger(__name__)
 
 _POLL = 0.2
+_WORTH_A_THREAD = 50_000
+"""Cells in a block."""
 
 
 class FileSource(Source):
@@ -46,12 +49,14 @@ class FileSource(Source):
         self._follower = Follower(self._specs)
         self._files = [TrackedFile(Location(address)) for address in expand(specs, wait=follow)]
         if not self._files:
-            log.warning(
-                "waiting for a file at %s", ", ".join(Location(spec).label for spec in specs)
-            )
+            log.warning("waiting for a file at %s", ", ".join(Location(s).label for s in specs))
         self._start()
         self._held: Batch | None = None
         """The block being handed out. The file's state stays before it until all of it is."""
+        self._after_held: State = {}
+        self._ahead: Future[tuple[Batch | None, State]] | None = None
+        """The block after it, which is parsed while the caller works."""
+        self._worker = ThreadPoolExecutor(1, "stream-pca-files")
         self._is_part = False
         self._provisional: list[Batch] = []
 
@@ -112,8 +117,7 @@ class FileSource(Source):
         stop = min(len(block), start + limit) if limit else len(block)
         file.skip += stop - start
         if stop == len(block):
-            assert file.reader
-            file.state, file.skip, self._held = dict(file.reader.state), file.skip - stop, None
+            file.state, file.skip, self._held = self._after_held, file.skip - stop, None
         return block[start:stop]
 
     def _next_block(self, file: TrackedFile) -> Batch | None:
@@ -150,21 +154,26 @@ class FileSource(Source):
         final = file.rotated or not (
             tailed or (self._resumable and (stream.growing or stream.pipe))
         )
-        block = reader.read(final)
-        if extent := reader.extent():
-            file.mark, file.done = stream.mark(extent), False
-            file.inode = getattr(stream.stat(), "st_ino", None)
+        ahead, self._ahead = self._ahead, None
+        block, self._after_held = ahead.result() if ahead else self._parse(file, reader, final)
         if block is None:
-            file.state = dict(reader.state)
+            file.state = self._after_held
             if stream.ended and not final and not tailed:
                 self._keep_unfinished(reader)
-            return None
-        if file.first_row is None:
+        elif block.values.size >= _WORTH_A_THREAD and not (self._follow or stream.pipe):
+            self._ahead = self._worker.submit(self._parse, file, reader, final)
+        return block
+
+    def _parse(self, file: TrackedFile, reader: Reader, final: bool) -> tuple[Batch | None, State]:
+        block = reader.read(final)
+        if extent := reader.extent():
+            file.mark, file.done = reader.stream.mark(extent), False
+            file.inode = getattr(reader.stream.stat(), "st_ino", None)
+        if block is not None and file.first_row is None:
             row = block.values[:1]
-            file.first_row = zlib.crc32(
-                (row if isinstance(row, np.ndarray) else row.data).tobytes()
-            )
-        return self._columns.align(block)
+            cells = row if isinstance(row, np.ndarray) else row.data
+            file.first_row = zlib.crc32(cells.tobytes())
+        return block and self._columns.align(block), dict(reader.state)
 
     def _keep_unfinished(self, reader: Reader) -> None:
         try:
@@ -215,6 +224,7 @@ class FileSource(Source):
         return start | {"files": [last_parts.get(file["name"], file) for file in start["files"]]}
 
     def close(self) -> None:
+        self._worker.shutdown()  # waits for it, since it may be using a file
         for file in self._files:
             file.close()
 

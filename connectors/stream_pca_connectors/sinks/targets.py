@@ -171,7 +171,7 @@ class AppendingSink(ClosingSink):
                 raise SourceError(f"{self._file.name} has other columns; write to another file")
             length = content.rfind(b"\n") + 1
         if csv and length:
-            csv.omit_header()
+            csv.headed = True
         return length
 
     def flush(self) -> None:

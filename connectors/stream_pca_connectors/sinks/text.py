@@ -45,19 +45,17 @@ class CsvWriter:
 
     def __init__(self, file: BinaryIO, separator: str = ",") -> None:
         self._file, self._separator = file, separator
-        self._headed = False
+        self.headed = False
+        """Whether the file has its header already."""
 
     def header(self, rows: pl.DataFrame) -> bytes:
         return self.flat(rows.clear()).write_csv(separator=self._separator).encode()
 
     def write(self, rows: pl.DataFrame) -> None:
         flat, text = self.flat(rows), io.BytesIO()
-        flat.write_csv(text, include_header=not self._headed, separator=self._separator)
+        flat.write_csv(text, include_header=not self.headed, separator=self._separator)
         self._file.write(text.getbuffer())
-        self._headed = True
-
-    def omit_header(self) -> None:
-        self._headed = True
+        self.headed = True
 
     def finish(self) -> None:
         pass

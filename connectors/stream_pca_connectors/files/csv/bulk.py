@@ -41,17 +41,17 @@ class BulkParser:
         start, step = 0, max(len(block) // 16, _SMALLEST)
         while start < len(block):
             size = step
-            while not (end := self.dialect.whole(block[start : start + size])):
-                if start + size >= len(block):
-                    end = len(block) - start
-                    break
+            while not (end := self.dialect.whole(block[start : start + size])) and size < len(
+                block
+            ):
                 size *= 2
-            piece = block[start : start + end]
-            if len(piece) < len(block):
-                yield from self.parse(piece, above)
+            end = end or len(block) - start
+            some = block[start : start + end]
+            if len(some) < len(block):
+                yield from self.parse(some, above)
             else:
-                yield parse_carefully(self.plan, piece, above)
-            start, above = start + end, above + count(piece, b"\n")
+                yield parse_carefully(self.plan, some, above)
+            start, above = start + end, above + count(some, b"\n")
 
     def _attempt(self, block: bytes, above: int) -> Piece | None:
         quoted = self.dialect.quotes and b'"' in block
@@ -126,17 +126,12 @@ class BulkParser:
     def _converted(self, height: int, stacked: Callable[[list[int]], pl.Series]) -> Any:
         """The numbers, from text. `stacked` gives the columns at some places, end to end."""
         plan, values = self.plan, np.empty((len(self.plan.numbers), height))
-        groups: dict[tuple[str, bool], list[int]] = {}
-        for index, place in enumerate(plan.numbers):
-            groups.setdefault((self.layout.decimal(place), plan.is_boolean(place)), []).append(
-                index
-            )
-        for (mark, boolean), group in groups.items():
-            cells = stacked([plan.numbers[index] for index in group])
+        notations = [(self.layout.decimal(place), plan.is_boolean(place)) for place in plan.numbers]
+        for mark, boolean in set(notations):
+            group = [i for i, each in enumerate(notations) if each == (mark, boolean)]
+            cells = stacked([plan.numbers[i] for i in group])
             if boolean:
-                cells = cells.str.replace(r"(?i)^ *true *$", "1").str.replace(
-                    r"(?i)^ *false *$", "0"
-                )
+                cells = cells.str.to_lowercase().replace({"true": "1", "false": "0"})
             if self.layout.decimals is None and cells.str.contains(",", literal=True).any():
                 return None  # the first comma in the file: which mark it is remains to be found
             found, odd = to_numbers(cells, mark, plan.gaps, plan.gap_spellings)
@@ -166,10 +161,8 @@ class BulkParser:
                 cells = read(schema={"0": pl.Float64}, null_values=gaps).to_series()
                 return Piece(cells.to_numpy().reshape(-1, width)[:, plan.numbers], lambda: lines)
         cells = read(schema={"0": pl.String}).to_series().rechunk()
-        starts = np.arange(len(kept)) * width
-        values = self._converted(
-            len(kept), lambda at: cells.gather(np.add.outer(at, starts).ravel())
-        )
+        starts = np.arange(height := len(kept)) * width
+        values = self._converted(height, lambda at: cells.gather(np.add.outer(at, starts).ravel()))
         if values is None:
             return None
         return self._finished(values, lambda: lines, lambda p: cells.gather(starts + p))

@@ -42,7 +42,18 @@ class Layout:
     """Whether each line is a word and its vector. A word may hold quotes and spaces."""
     gaps: GapCodes
     kinds: dict[str, Kind] = field(default_factory=dict)
-    """What each column holds, as `Selection.pick` takes it. `judge` fills it in."""
+    """What each column holds, as `Selection.pick` takes it."""
+
+    def __post_init__(self) -> None:
+        for place, name in enumerate(self.names):
+            self.kinds[name] = self.kind_of(place, self.sample[place])
+        if self.vectors:
+            self.kinds[self.names[0]] = Kind.TEXT
+        # An index may have several levels. After a margin, a nameless column is no sign of one.
+        for name in self.names[: next((p for p, cell in enumerate(self.header or ()) if cell), 0)]:
+            if self.kinds[name] is Kind.EMPTY:
+                break
+            self.kinds[name] = Kind.ROW_NAMES
 
     def decimal(self, place: int) -> str:
         return self.decimals[place] if self.decimals else "."
@@ -65,17 +76,6 @@ class Layout:
         if self.passed:
             lines = f"line{'s' * (len(self.passed) > 1)} {listed(map(str, self.passed))}"
             log.info("%s: passed over %s, as a title or units", label, lines)
-
-    def judge(self) -> None:
-        for place, name in enumerate(self.names):
-            self.kinds[name] = self.kind_of(place, self.sample[place])
-        if self.vectors:
-            self.kinds[self.names[0]] = Kind.TEXT
-        # An index may have several levels. After a margin, a nameless column is no sign of one.
-        for name in self.names[: next((p for p, cell in enumerate(self.header or ()) if cell), 0)]:
-            if self.kinds[name] is Kind.EMPTY:
-                break
-            self.kinds[name] = Kind.ROW_NAMES
 
 
 def find_layout(
@@ -110,7 +110,8 @@ def find_layout(
     first = start.first
     while first and len(above := records[first - 1][1]) == width and is_blank(above):
         first -= 1  # it may be a row of gaps
-    layout = Layout(
+    decimals = [options.decimal] * width if options.decimal else find_decimals(rows, dialect, width)
+    return Layout(
         dialect,
         names,
         header,
@@ -122,14 +123,10 @@ def find_layout(
             and line != (start.header and start.header[0])
         ],
         sample=columns,
-        decimals=[options.decimal] * width
-        if options.decimal
-        else find_decimals(rows, dialect, width),
+        decimals=decimals,
         vectors=bool(vectors),
         gaps=gaps,
     )
-    layout.judge()
-    return layout
 
 
 def _names(label: str, header: list[str] | None, width: int, context: Context) -> list[str]:
@@ -143,9 +140,8 @@ def _names(label: str, header: list[str] | None, width: int, context: Context) -
         return context.header
     names, features = _distinct(header or [""] * width), list(context.columns.selection.needs)
     nameless = not header or features == list(map(unnamed, range(width)))
-    return (
-        features if nameless and len(features) == width and {*features}.isdisjoint(names) else names
-    )
+    alike = len(features) == width and set(features).isdisjoint(names)
+    return features if nameless and alike else names
 
 
 def _refuse_one_column(above: list[Record], rows: list[Record]) -> None:

@@ -1,4 +1,4 @@
-"""How much of a text table to look at before reading it."""
+"""Looking at the start of a text table, and as far on as it takes to find its layout."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Survey:
             if trickle and time.monotonic() < self._opened + _PATIENCE:
                 return None
             layout = self._layout(sample)
-            numeric = Kind.NUMBER in layout.kinds.values()
+            numeric = not {Kind.NUMBER, Kind.BOOLEAN}.isdisjoint(layout.kinds.values())
             if numeric or not full or size >= _LONGEST_PREAMBLE:
                 break
             size *= 4

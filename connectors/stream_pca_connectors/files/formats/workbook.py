@@ -37,9 +37,6 @@ Row = list[Any]
 class WorkbookReader(RowReader):
     """The sheet is held whole, and so is one batch."""
 
-    def is_over(self) -> bool:
-        return True
-
     def read(self, final: bool) -> Batch | None:
         if self.height is not None:
             return None

@@ -93,13 +93,7 @@ def _opened(location: Location) -> Any:
     if location.address != "-":
         return Path(location.address).open("rb", buffering=0)
     # Unbuffered, because Python cannot exit while a thread holds the lock of sys.stdin.
-    pipe = io.FileIO(sys.stdin.fileno(), closefd=False)
-    if sys.platform == "linux":
-        import fcntl
-
-        with suppress(OSError):  # not a pipe, or not allowed: it is only slower
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _CHUNK)
-    return pipe
+    return io.FileIO(sys.stdin.fileno(), closefd=False)
 
 
 class _Rewound(io.RawIOBase):

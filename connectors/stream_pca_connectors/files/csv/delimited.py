@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 
 _WORTH_IMPORTING = 1 << 19
 """Files of fewer bytes in all are parsed in less time than importing polars takes."""
-_LONGEST_FOOTER = 1 << 20
+_MOST_HELD_BACK = 1 << 20
+"""Bytes of footer and empty rows."""
 _LONGEST_CELL = 4 << 20
 """How far past a cut a quote is looked for. In a longer cell, the part above refuses the cut."""
 _CUT_TRIES = 1000
@@ -97,7 +98,7 @@ class DelimitedReader(LineReader):
         end = self._layout.dialect.whole(data)
         if self.stream.ended:
             return end
-        start = max(0, end - _LONGEST_FOOTER)
+        start = max(0, end - _MOST_HELD_BACK)
         rows = split_footer(self._layout, data[start:end])[0]
         return start + rows if rows or not start else end
 

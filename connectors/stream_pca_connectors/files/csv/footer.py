@@ -8,7 +8,6 @@ from itertools import zip_longest
 
 from stream_pca_connectors.cells import any_number
 from stream_pca_connectors.files.csv.layout import Layout
-from stream_pca_connectors.files.io.stream import HEAD
 
 _TOTAL = re.compile(
     r"(grand )?totals?|totale|sum|summe|somme|suma|gesamt|mean|average|合计|合計|итого",
@@ -17,6 +16,8 @@ _TOTAL = re.compile(
 _NOTE = re.compile(r"```|\(\d+ rows?\b|[*©]|(sources?|notes?|end)\b|\S+ \S+ \S", re.IGNORECASE)
 DEPTH = 30
 """The most lines in a footer, not counting the empty rows below it."""
+_LONGEST = 1 << 14
+"""Bytes. The last two lines are looked at however long they are."""
 
 
 def find_footer(layout: Layout, upwards: Sequence[list[str]]) -> dict[int, str]:
@@ -43,7 +44,7 @@ def find_footer(layout: Layout, upwards: Sequence[list[str]]) -> dict[int, str]:
 def split_footer(layout: Layout, text: bytes) -> tuple[int, dict[int, str]]:
     """Where the rows of some whole lines end, and the offset and kind of each line of footer."""
     dialect, starts, lines = layout.dialect, [_filled_end(layout, text)], list[list[str]]()
-    while (end := starts[-1]) and len(lines) < DEPTH and (len(lines) < 2 or starts[0] - end < HEAD):
+    while (end := starts[-1]) and len(lines) < (DEPTH if starts[0] - end < _LONGEST else 2):
         starts.append(text.rfind(b"\n", 0, end - 1) + 1)
         line = text[starts[-1] : end]
         if dialect.quotes and line.count(b'"') % 2:  # it ends a cell of several lines

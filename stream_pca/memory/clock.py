@@ -15,6 +15,7 @@ from stream_pca.memory.protocol import Shiftable
 from stream_pca.rows.arrays import Floats, Indices, State, is_sparse, to_numpy, unpacked
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
+from stream_pca.summaries.regression import Regression
 
 log = logging.getLogger(__name__)
 
@@ -148,6 +149,10 @@ class Clocked(Shiftable):
         if self._clock == -math.inf:
             self._advance(float(np.quantile(votes, 0.5, method="lower")), [])
         return np.maximum.accumulate(np.where(votes <= self._clock, votes, -math.inf))
+
+    def derive(self, regression: Regression) -> None:
+        self._inner.derive(regression)
+        self._waiting = [block.with_rows(regression.apply(block.rows)) for block in self._waiting]
 
     def rearrange(self, source: Indices) -> None:
         self._inner.rearrange(source)

@@ -12,6 +12,7 @@ from stream_pca.memory.protocol import Shiftable
 from stream_pca.rows.arrays import Floats, Indices, State
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
+from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.weights import Weights, weigh
 
 
@@ -29,6 +30,9 @@ class Everything(Shiftable):
 
     def merge(self, other: Self) -> None:
         self._summary.merge(other._summary)
+
+    def derive(self, regression: Regression) -> None:
+        self._summary.derive(regression)
 
     def rearrange(self, source: Indices) -> None:
         self._summary.rearrange(source)

@@ -7,6 +7,7 @@ from typing import Protocol, Self
 from stream_pca.rows.arrays import Floats, Indices, State
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
+from stream_pca.summaries.regression import Regression
 
 
 class Memory(Protocol):
@@ -41,6 +42,9 @@ class Memory(Protocol):
 
 class Shiftable(Memory, Protocol):
     """A memory of complete rows."""
+
+    def derive(self, regression: Regression) -> None:
+        """As `Summary.derive`."""
 
     def shift(self, step: Floats) -> None:
         """Add `step` to every row so far."""

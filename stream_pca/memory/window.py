@@ -14,6 +14,7 @@ from stream_pca.memory.protocol import Shiftable
 from stream_pca.rows.arrays import Floats, Indices, State
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
+from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.weights import weigh
 
 
@@ -143,6 +144,9 @@ class Window(Shiftable):
             block = Block.join(blocks)
             assert block.times is not None
             self._refill([block[np.argsort(block.times, kind="stable")]])
+
+    def derive(self, regression: Regression) -> None:
+        self._refill(self._rows(), lambda block: block.with_rows(regression.apply(block.rows)))
 
     def rearrange(self, source: Indices) -> None:
         self._empty = self._empty.copy()

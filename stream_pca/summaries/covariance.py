@@ -10,6 +10,7 @@ from stream_pca.rows.arrays import Floats, Indices, Rows, State, on_device
 from stream_pca.summaries.eigen import leading_eigenpairs
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.protocol import Spectrum
+from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.weights import Weights
 
 
@@ -43,8 +44,8 @@ class Covariance:
     def scale(self, factor: float) -> None:
         self.moments.scale(factor)
 
-    def shift(self, step: Floats) -> None:
-        self.moments.shift(step)
+    def derive(self, regression: Regression) -> None:
+        self.moments.derive(regression)
 
     def rearrange(self, source: Indices) -> None:
         self.moments.rearrange(source)

@@ -23,7 +23,8 @@ from stream_pca.rows.arrays import (
 )
 from stream_pca.rows.threads import threads_for
 from stream_pca.summaries.products import diagonal, products
-from stream_pca.summaries.weights import Tally, Weights
+from stream_pca.summaries.regression import Regression
+from stream_pca.summaries.weights import Tally, Weights, weigh
 
 
 @dataclass(slots=True)
@@ -163,6 +164,16 @@ class Moments:
     def shift(self, step: Floats) -> None:
         """Add `step` to every row so far."""
         self.origin = self.origin + step
+
+    def derive(self, regression: Regression) -> None:
+        """Of a diagonal, this leaves the derived features' scatter for the caller to add."""
+        self.origin = regression.apply(self.origin)
+        self.sums = regression.apply(self.sums, centred=True)
+        if self.second.ndim == 2:
+            for _ in range(2):
+                self.second = regression.apply(self.second.T, centred=True)
+        else:
+            self.second[regression.columns] = (self.sums * self.offset)[regression.columns]
 
     def rearrange(self, source: Indices) -> None:
         self.origin, self.sums = take_columns(self.origin, source), take_columns(self.sums, source)

@@ -8,6 +8,7 @@ from typing import Protocol, Self
 from stream_pca.options import Options
 from stream_pca.rows.arrays import Floats, Indices, Rows, State
 from stream_pca.summaries.moments import Moments
+from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.weights import Weights
 
 
@@ -53,8 +54,8 @@ class Summary(Protocol):
     def scale(self, factor: float) -> None:
         """Multiply every row's relative weight by a factor in [0, 1]."""
 
-    def shift(self, step: Floats) -> None:
-        """Add `step` to every row so far."""
+    def derive(self, regression: Regression) -> None:
+        """Replace some features of every row so far by a function of the others."""
 
     def rearrange(self, source: Indices) -> None:
         """Feature j becomes old feature `source[j]`, or a new one of zeros where that is -1."""

@@ -24,6 +24,7 @@ from stream_pca.rows.arrays import (
 from stream_pca.rows.threads import one_blas_thread
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.protocol import Spectrum
+from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.sketch.increment import Increment, of_block, of_sketch
 from stream_pca.summaries.sketch.pending import Pending
 from stream_pca.summaries.sketch.stacks import Stack, combined, new_stack
@@ -162,9 +163,12 @@ class Sketch(ABC):
         self._pending = self._pending.scaled(factor)
         self._tally, self._fade = self._tally.scaled(factor), self._fade * factor
 
-    def shift(self, step: Floats) -> None:
-        self.flush()
-        self._moments.shift(step)
+    def derive(self, regression: Regression) -> None:
+        self._end_block()
+        self._moments.derive(regression)
+        self._sketch = regression.apply(self._sketch, centred=True)
+        derived = self._faded()[:, regression.columns]
+        self._moments.second[regression.columns] += np.vecdot(derived.T, derived.T)
 
     def rearrange(self, source: Indices) -> None:
         self.flush()

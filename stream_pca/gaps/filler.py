@@ -1,4 +1,4 @@
-"""Fills gaps with their expected values, given the rest of each row."""
+"""Fills gaps with their expected values under a summary's mean and covariance."""
 
 from __future__ import annotations
 
@@ -8,107 +8,77 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.rows.arrays import Floats, Indices, work_dtype
+from stream_pca.gaps.gaussian import Gaussian
+from stream_pca.rows.arrays import Floats, Indices
 from stream_pca.rows.threads import threads_for
-from stream_pca.summaries.protocol import Summary
-
-_CELLS = 1 << 18
-"""The size of the largest temporary array."""
+from stream_pca.summaries.protocol import Spectrum, Summary
 
 
 class Filler:
-    """The conditional mean under a Gaussian with the summary's mean and covariance.
+    """Nothing is solved until a gap needs it.
 
-    In standard units the precision is proportional to P = I - U Uᵀ, and the gaps m of a row z
-    with zeros in them are -P[m, m]⁻¹ (P z)[m]. Nothing is solved until a gap needs it.
+    `shares` are those of each feature's cells in the summary that were themselves filled. Such
+    cells carry no noise. Unless the model gets it back, as in the EM algorithm (Dempster, Laird
+    and Rubin, 1977), it trusts each value too far, and then learns its own mistakes.
     """
 
-    def __init__(self, summary: Summary) -> None:
+    def __init__(self, summary: Summary, shares: Floats | None = None) -> None:
         self.summary = summary
+        self.shares = np.zeros(len(summary.moments.origin)) if shares is None else shares
+
+    def fill(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """A copy of the rows without NaN."""
+        return self.gaussian.fill(rows)
 
     @cached_property
-    def _model(self) -> tuple[Floats, Floats, bool]:
-        """(scale, U Uᵀ, True) from a whole covariance; (scale, U, False) from a wide method."""
-        moments = self.summary.moments
-        width, varying = len(moments.origin), int(np.count_nonzero(moments.squares))
-        freedom = moments.tally.freedom
+    def marginals(self) -> Gaussian:
+        """Each feature by itself, which takes no solving."""
+        moments, width = self.summary.moments, len(self.shares)
+        scale = moments.deviations if moments.tally.freedom > 0 else np.ones(width)
+        return Gaussian(moments.mean, scale, np.zeros((width, 0)), False)
+
+    @cached_property
+    def gaussian(self) -> Gaussian:
+        moments, mean, scale = self.summary.moments, self.marginals.mean, self.marginals.scale
+        varies, freedom = moments.squares > 0, moments.tally.freedom
+        width, varying = len(mean), int(varies.sum())
         if freedom <= 0 or not varying:
-            return np.ones(width), np.zeros((width, 0)), False
-        scale = moments.deviations
+            return self.marginals
+        # The noise that was lost is shares / (1 - shares) of what is left. Filled cells lack some
+        # of the signal too, so where most are gaps the whole of that would drown it.
+        lost = self.shares * varies / np.sqrt(1 - self.shares * varies)
         # The ridge stands for the error of a covariance from few rows, and fades as they come.
         ridge = max(0.25 * varying / (1 + freedom), 1e-6, 16 * moments.epsilon * varying**0.5)
         if moments.second.ndim == 2:
-            identity = np.eye(width)
             correlation = moments.scatter(center=True, scale=scale * freedom**0.5)
             with threads_for(width):
-                return scale, identity - np.linalg.inv(identity + correlation / ridge), True
-        spectrum = self.summary.copy().solve(None, center=True, scale=scale)
-        live = spectrum.variances > 0
-        variances = spectrum.variances[live]
+                precision = np.linalg.inv(correlation + ridge * np.eye(width))
+                noise = lost * (1 / precision.diagonal() - ridge)
+                if noise.max() > ridge:
+                    precision = np.linalg.inv(correlation + np.diag(np.maximum(ridge, noise)))
+            return Gaussian(mean, scale, precision, True)
+        live = self._spectrum.variances > 0
+        variances = self._spectrum.variances[live]
         # What the method has not kept is spread evenly over the other directions.
         rest = max(0.0, varying - variances.sum()) / max(1, varying - len(variances))
-        shares = np.maximum(variances - rest, 0) / (variances + ridge)
-        return scale, spectrum.directions[live].T * np.sqrt(shares), False
-
-    def fill(self, rows: NDArray[Any], gaps: Indices | None = None) -> NDArray[Any]:
-        """A copy of the rows without NaN. `gaps` is where those are, in flat order, if known."""
-        filled = np.array(rows, dtype=work_dtype(rows), order="C")
-        if len(rows) == 1 and self._model[2]:
-            self._fill_one(filled[0])
-            return filled
-        width = rows.shape[1]
-        row, column = np.divmod(np.flatnonzero(np.isnan(rows)) if gaps is None else gaps, width)
-        sizes = np.bincount(row)[row]
-        # Rows with as many gaps are solved together.
-        for size in np.flatnonzero(np.bincount(sizes)):
-            alike = sizes == size
-            which, holes = row[alike][::size], column[alike].reshape(-1, size)
-            _, matrix, whole = self._model
-            step = max(1, _CELLS // (width + size * (size if whole else matrix.shape[1])))
-            for start in range(0, len(which), step):
-                index, cells = which[start : start + step], holes[start : start + step]
-                with threads_for(width):
-                    filled[index[:, None], cells] = self._expect(filled[index], cells)
-        return filled
+        ridge = max(ridge, rest * lost.sum() / varying)
+        known = np.maximum(variances - rest, 0) / (variances + ridge)
+        factor = self._spectrum.directions[live].T * np.sqrt(known)
+        return Gaussian.of_factor(mean, scale, factor, rest + ridge)
 
     @cached_property
-    def _mean(self) -> Floats:
-        return self.summary.moments.mean
+    def _spectrum(self) -> Spectrum:
+        return self.summary.copy().solve(None, center=True, scale=self.marginals.scale)
 
-    def _fill_one(self, row: NDArray[Any]) -> None:
-        """As `_expect`, in place and in the fewest calls: for one row they are the whole cost."""
-        scale, matrix, _ = self._model
-        holes = np.isnan(row).nonzero()[0]
-        known = (row - self._mean) / scale
-        known[holes] = 0.0
-        part = matrix.take(holes, 0)
-        system, pulls = -part.take(holes, 1), part.dot(known)
-        system.flat[:: len(holes) + 1] += 1
-        values = pulls / system[0] if len(holes) == 1 else np.linalg.solve(system, pulls)
-        row[holes] = self._mean[holes] + scale[holes] * values
-
-    def _expect(self, rows: NDArray[Any], holes: Indices) -> Floats:
-        """(rows, gaps) of values for the columns `holes` of each row."""
-        mean, (scale, matrix, whole) = self._mean, self._model
-        each = np.arange(len(rows))[:, None]
-        known = rows - mean
-        known[each, holes] = 0.0
-        known /= scale
-        if whole:
-            few = holes.shape[1] <= 4  # then only their rows of the matrix are worth multiplying
-            pulls = (
-                np.vecdot(matrix[holes], known[:, None]) if few else (known @ matrix)[each, holes]
-            )
-            values = _unmix(matrix[holes[:, :, None], holes[:, None]], pulls)
-        else:  # the same, through the smaller system of Woodbury's identity
-            part = matrix[holes]
-            values = (part @ _unmix(part.mT @ part, known @ matrix)[..., None])[..., 0]
-        expected: Floats = mean[holes] + scale[holes] * values
-        return expected
-
-
-def _unmix(overlaps: Floats, pulls: Floats) -> Floats:
-    """x with (I - overlap) x = pull, for a stack of each."""
-    if pulls.shape[1] == 1:
-        return pulls / (1 - overlaps[:, 0])
-    return np.asarray(np.linalg.solve(np.eye(pulls.shape[1]) - overlaps, pulls[..., None])[..., 0])
+    def variances_about(self, model: Gaussian, columns: Indices) -> Floats:
+        """Those of the residuals that another model leaves in these columns of the rows."""
+        moments = self.summary.moments
+        if not model.matrix.size:
+            return moments.variances(center=True)[columns]
+        if moments.second.ndim == 1:
+            residuals = model.residuals(self._spectrum.directions * self.marginals.scale)
+            return self._spectrum.variances @ residuals[:, columns] ** 2
+        standard = moments.scatter(center=True, scale=model.scale * moments.tally.freedom**0.5)
+        slopes = model.matrix[columns] * (model.scale / model.matrix.diagonal())[columns, None]
+        with threads_for(len(standard)):
+            return np.asarray(np.vecdot(slopes @ standard, slopes))

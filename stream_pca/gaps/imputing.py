@@ -9,15 +9,18 @@ from typing import Self
 import numpy as np
 
 from stream_pca.gaps.filler import Filler
-from stream_pca.gaps.settling import observed_means, settle, spikes
+from stream_pca.gaps.settling import Mask, model_of, settle
+from stream_pca.gaps.spikes import GROWTH
+from stream_pca.memory.fading import Everything
 from stream_pca.memory.protocol import Memory, Shiftable
-from stream_pca.rows.arrays import Floats, Indices, State, take_columns, to_numpy
+from stream_pca.rows.arrays import Floats, Indices, Rows, State, is_sparse, take_columns, to_numpy
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 
 SETTLING_ROWS = 512
-"""Rows that are held, and filled together, once a feature shows its first value."""
+"""Rows that are held, and filled together, once a new or scarce feature has a value."""
 _MOST_HELD = 8 * SETTLING_ROWS
+_FEW_VALUES = 32
 _LATEST = 32
 _STEP_CELLS = 1 << 20
 
@@ -25,110 +28,136 @@ _STEP_CELLS = 1 << 20
 class Imputing(Memory):
     """Each row is filled by a model of the rows before it, renewed at fixed row numbers.
 
-    At the start, and when a feature first has a value, there is no such model. Those rows are
-    held, and filled in turn from a model of themselves until it settles. Rows from before a
-    feature's first value take its mean.
+    At the start, and for a feature that has had few values or none, there is no such model. The
+    rows from its next value on are held, and filled in turn from a model of themselves. If that
+    has seen far more of the feature, it gives the earlier rows what is to be expected of it too.
     """
 
     def __init__(self, inner: Shiftable, *, forgets: bool) -> None:
-        self._inner = inner
+        self._inner, self._empty = inner, inner.copy()
         self._forgets = forgets
         self._filler = Filler(inner.summary())
-        self._unseen = np.ones(len(self._filler.summary.moments.origin), bool)
-        self._unsettled = self._unseen
-        self._gaps = np.zeros(len(self._unseen), np.intp)
+        self._gaps = self._values = np.zeros(len(self._filler.shares), np.intp)
+        """Each feature's cells of either kind. Those from before it joined are in neither."""
         self._held: list[Block] = []
-        self._latest = np.empty((0, len(self._unseen)))
+        self._latest = np.empty((0, len(self._gaps)))
         self._n_rows, self._count = 0, 0.0
         self._rows_left = 0
         """Until the held rows settle or, with none held, until the filler is renewed."""
 
     def add(self, block: Block) -> None:
-        most = max(SETTLING_ROWS, _STEP_CELLS // len(self._unseen))
+        width = len(self._gaps)
+        most = max(SETTLING_ROWS, _STEP_CELLS // width)
+        n_latest = min(_LATEST, _STEP_CELLS // width)
         while len(block):
             part = block[: min(most, self._rows_left or 1)]
-            part = part.with_rows(to_numpy(part.rows))
-            gaps = np.isnan(part.rows)
-            # A row with a feature's first value is a part by itself.
-            news = ~gaps[:, self._unseen].all(axis=1)
-            if news.any():
-                part = part[: int(news.argmax()) or 1]
-                gaps = gaps[: len(part)]
-            holes = np.flatnonzero(gaps)
-            self._gaps = self._gaps + np.bincount(holes % gaps.shape[1], minlength=gaps.shape[1])
-            if news[0]:
-                self._unseen = self._unseen & gaps[0]
+            if not is_sparse(part.rows):
+                part = part.with_rows(to_numpy(part.rows))
+            # A row that begins or prolongs the holding is a part by itself.
+            few = 1 if self._held else _FEW_VALUES
+            firsts = ~np.isnan(to_numpy(part.rows[:, self._values < few])).all(axis=1)
+            if firsts.any():
+                part = part[: int(firsts.argmax()) or 1]
+            gaps = _find_gaps(part.rows)
+            counts = np.bincount(gaps % width, minlength=width)
+            self._gaps, self._values = self._gaps + counts, self._values + len(part) - counts
+            if firsts[0]:
                 self._rows_left = min(SETTLING_ROWS, _MOST_HELD - sum(map(len, self._held)))
-                self._held = [*self._held, part.owned()]
-            elif self._held:
-                self._held = [*self._held, part.owned()]
-            elif len(holes):
-                self._inner.add(part.with_rows(self._filler.fill(part.rows, holes)))
+            if firsts[0] or self._held:
+                self._held = [*self._held, part.owned(part.rows.copy())]
             else:
-                self._inner.add(part)
-            if self._rows_left - len(part) < _LATEST:  # only a renewal looks at them
-                self._latest = np.vstack([self._latest, part.rows[-_LATEST:]])[-_LATEST:]
+                self._inner.add(part.with_rows(self._filled(part.rows, gaps)))
+            if self._rows_left - len(part) < n_latest:  # only a renewal looks at them
+                latest = to_numpy(part[-n_latest:].rows)
+                self._latest = np.vstack([self._latest, latest])[-n_latest:]
             self._n_rows, self._count = self._n_rows + len(part), self._count + part.count
-            self._rows_left = max(0, self._rows_left - len(part))
+            self._rows_left = max(0, self._rows_left - len(part)) or self._more_to_hold()
             if not self._rows_left:
                 self._renew()
             block = block[len(part) :]
 
+    def _filled(self, rows: Rows, gaps: Indices) -> Rows:
+        """The rows with values in all their gaps."""
+        if not len(gaps):
+            return rows
+        if not is_sparse(rows):
+            return self._filler.gaussian.fill(rows, gaps)
+        row, column = np.divmod(gaps, rows.shape[1])
+        filled, holed, step = rows.copy(), np.unique(row), 1 + _STEP_CELLS // rows.shape[1]
+        for start in range(0, len(holed), step):
+            some = holed[start : start + step]
+            dense, here = self._filler.fill(to_numpy(rows[some])), np.isin(row, some)
+            filled[row[here], column[here]] = dense[np.searchsorted(some, row[here]), column[here]]
+        return filled
+
+    @property
+    def _shares(self) -> Floats:
+        """Of each feature's cells, those that were filled."""
+        return 1 - self._values / max(1, self._n_rows)
+
+    def _more_to_hold(self) -> int:
+        """Later rows are filled with the first model's errors, and the more gaps they have the
+        slower they mend them. So it waits for 256 rows with both of any two features, on average.
+        """
+        held = sum(map(len, self._held))
+        if not held or self._n_rows - held >= SETTLING_ROWS:
+            return 0
+        pairs = held * (1 - self._shares[self._values > 0].mean()) ** 2
+        return min(held, _MOST_HELD - held) if pairs < SETTLING_ROWS / 2 else 0
+
     def _renew(self) -> None:
         if self._held:
             self._inner, summary = self._settled()
-            self._filler, self._held, self._unsettled = Filler(summary), [], self._unseen
-        elif not self._is_spiked(summary := self._inner.summary()):
-            self._filler = Filler(summary)
+            self._filler, self._held = Filler(summary, self._shares), []
+        elif not self._is_spiked(filler := Filler(summary := self._inner.summary(), self._shares)):
+            self._filler = filler
         # Without forgetting, the model moves ever more slowly. With it, the model is renewed
         # several times over the rows that it stands for, but no oftener than solving can afford.
         weight = summary.moments.tally.weight
         rows = min(self._n_rows, weight * self._n_rows / self._count) if self._count else 0
         share = 0.25 if self._forgets else 1.0
-        least = max(32, 2 * min(1024, int(np.count_nonzero(~self._unseen))))
+        least = max(32, 2 * min(1024, int(np.count_nonzero(self._values))))
         # A power of two, so that the last bits of a sum cannot move a row number.
         self._rows_left = max(least, 2 ** round(math.log2(1 + share * rows)))
 
     def _settled(self) -> tuple[Shiftable, Summary]:
-        """The inner memory with the held rows added, and a summary of it without their spikes.
+        """The inner memory with the held rows added, and a summary of it without their spikes."""
+        block, whole = _joined(self._held), self._inner.copy()
+        gaps, width = _find_gaps(block.rows), len(self._gaps)
+        values = len(block) - np.bincount(gaps % width, minlength=width)
+        new = _lacking(self._values - values, self._n_rows - len(block), values)
+        if len(unsettled := gaps[new[gaps % width]]) < len(gaps):  # the filler knows the others
+            block = block.with_rows(self._filled(block.rows, gaps))
+            block.rows[np.divmod(unsettled, width)] = np.nan
+        rows, tame = settle(block, self._empty)
+        if self._n_rows > len(block) and len(columns := np.flatnonzero(new)):
+            plain = Everything(self._empty.summary())
+            model = model_of(block.with_rows(tame), plain, 1 - values / len(block))
+            whole.derive(model.regression(columns, columns))
+        spared = whole if tame is rows else whole.copy()
+        whole.add(block.with_rows(rows))
+        if spared is not whole:
+            spared.add(block.with_rows(tame))
+        return whole, spared.summary()
 
-        This memory stays as it is.
-        """
-        self._held = [Block.join(self._held)]
-        block = self._held[0]
-        wild = spikes(block.rows)
-        gaps = np.isnan(block.rows) | wild
-        means = observed_means(block, gaps)
-        means = np.where(np.isnan(means), self._filler.summary.moments.mean, means)
-        before = self._inner.copy()
-        before.shift(np.where(self._unsettled & ~self._unseen, means, 0.0))
-
-        def learn(rows: Floats) -> Shiftable:
-            memory = before.copy()
-            memory.add(block.with_rows(rows))
-            return memory
-
-        rows = block.rows
-        if gaps.any():
-            rows = settle(rows, gaps, means, lambda filled: learn(filled).summary())
-        tame = learn(rows)
-        whole = learn(np.asarray(np.where(wild, block.rows, rows))) if wild.any() else tame
-        return whole, tame.summary()
-
-    def _is_spiked(self, summary: Summary) -> bool:
+    def _is_spiked(self, new: Filler) -> bool:
         """Whether a feature's variance has leapt, although its latest values are as they were.
 
         Gaps filled from such a model would keep a trace of the spike after it is forgotten.
         """
-        old, new = self._filler.summary.moments, summary.moments
-        if min(old.tally.freedom, new.tally.freedom) <= 0:
+        old = self._filler
+        if min(f.summary.moments.tally.freedom for f in (old, new)) <= 0:
             return False
-        before = old.variances(center=True)
-        leapt = (new.variances(center=True) > 25 * before) & (before > 0)
-        if not leapt.any():
+        # Beside the other features a smaller spike shows. That takes solving, and is worth it only
+        # where gaps could outlast the spike.
+        model = old.gaussian if self._forgets and self._shares.any() else old.marginals
+        before, after = (f.summary.moments.variances(center=True) for f in (old, new))
+        bound = GROWTH * model.residual_variances
+        grown = np.flatnonzero((after > before) & (before > 0))
+        if not len(leapt := grown[new.variances_about(model, grown) > bound[grown]]):
             return False
-        strays = np.abs(self._latest[:, leapt] - old.mean[leapt]) / np.sqrt(before[leapt])
-        return bool(((strays > 3).sum(axis=0) < 0.25 * (strays >= 0).sum(axis=0)).all())
+        strays = (model.residuals(model.fill(self._latest) - model.mean) ** 2 > bound).sum(axis=0)
+        return bool((4 * strays < (self._latest == self._latest).sum(axis=0))[leapt].all())
 
     def summary(self) -> Summary:
         return (self._settled()[0] if self._held else self._inner).summary()
@@ -140,25 +169,29 @@ class Imputing(Memory):
         other = other.copy()
         for side in (self, other):
             side._renew()
-        for side, facing in ((self, other), (other, self)):
-            if (lacking := side._unseen & ~facing._unseen).any():
-                side._inner.shift(np.where(lacking, facing._filler.summary.moments.mean, 0.0))
+        ours = _lacking(self._values, self._n_rows, other._values)
+        theirs = _lacking(other._values, other._n_rows, self._values)
+        for side, facing, lacking in ((self, other, ours), (other, self, theirs)):
+            if lacking.any():
+                unknown = np.flatnonzero(ours | theirs)
+                side._inner.derive(
+                    facing._filler.gaussian.regression(np.flatnonzero(lacking), unknown)
+                )
         self._inner.merge(other._inner)
-        self._unseen, self._gaps = self._unseen & other._unseen, self._gaps + other._gaps
+        self._gaps, self._values = self._gaps + other._gaps, self._values + other._values
         self._n_rows, self._count = self._n_rows + other._n_rows, self._count + other._count
-        self._filler = Filler(self._inner.summary())
+        self._filler = Filler(self._inner.summary(), self._shares)
         self._renew()
 
     def rearrange(self, source: Indices) -> None:
-        self._inner.rearrange(source)
-        summary = self._filler.summary.copy()
-        summary.rearrange(source)
-        self._filler = Filler(summary)
+        self._empty, summary = self._empty.copy(), self._filler.summary.copy()
+        for part in (self._inner, self._empty, summary):
+            part.rearrange(source)
+        self._filler = Filler(summary, take_columns(self._filler.shares, source))
         self._held = [block.rearranged(source, np.nan) for block in self._held]
         self._latest = take_columns(self._latest, source, np.nan)
         self._gaps = take_columns(self._gaps, source).astype(np.intp)
-        self._unseen = take_columns(self._unseen, source, 1.0).astype(bool)
-        self._unsettled = take_columns(self._unsettled, source, 1.0).astype(bool)
+        self._values = take_columns(self._values, source).astype(np.intp)
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -168,10 +201,10 @@ class Imputing(Memory):
     def state(self) -> State:
         imputing = {
             "filler": self._filler.summary.state(),
+            "shares": self._filler.shares,
             "gaps": self._gaps,
-            "unseen": self._unseen,
-            "unsettled": self._unsettled,
-            "held": [Block.join(self._held).state()] if self._held else [],
+            "values": self._values,
+            "held": [_block_state(_joined(self._held))] if self._held else [],
             "latest": self._latest,
             "rows": self._n_rows,
             "count": self._count,
@@ -184,7 +217,54 @@ class Imputing(Memory):
         own = state["imputing"]
         summary = self._filler.summary.copy()
         summary.restore(own["filler"])
-        self._filler = Filler(summary)
-        self._gaps, self._unseen, self._unsettled = own["gaps"], own["unseen"], own["unsettled"]
-        self._held, self._latest = [Block(**block) for block in own["held"]], own["latest"]
+        self._filler = Filler(summary, own.get("shares"))
+        self._gaps, self._latest = own["gaps"], own["latest"]
+        self._held = [_block_from(block, len(self._gaps)) for block in own["held"]]
         self._n_rows, self._count, self._rows_left = own["rows"], own["count"], own["rows_left"]
+        self._values = own["values"] if "values" in own else _values_from_flags(own)
+
+
+def _values_from_flags(state: State) -> Indices:
+    """Older snapshots say only which features have no values, or none before the held rows."""
+    values = np.where(state["unseen"], 0, state["rows"] - state["gaps"])
+    for block in state["held"]:
+        values = np.where(state["unsettled"], (~np.isnan(block["rows"])).sum(axis=0), values)
+    return values
+
+
+def _lacking(values: Indices, n_rows: int, other_values: Indices) -> Mask:
+    """The features of which some rows have too few values to fill it, and others far more."""
+    return np.less(values, np.minimum(max(1, n_rows / 20), other_values / 4))
+
+
+def _find_gaps(rows: Rows) -> Indices:
+    """Their cells, numbered in flat order."""
+    if not is_sparse(rows):
+        return np.flatnonzero(np.isnan(rows))
+    cells = np.flatnonzero(np.isnan(rows.data))
+    row = np.searchsorted(rows.indptr, cells, "right") - 1
+    return np.asarray(row * rows.shape[1] + rows.indices[cells])
+
+
+def _joined(blocks: list[Block]) -> Block:
+    """Sparse only if they all are."""
+    if not all(is_sparse(block.rows) for block in blocks):
+        blocks = [block.with_rows(to_numpy(block.rows)) for block in blocks]
+    return Block.join(blocks)
+
+
+def _block_state(block: Block) -> State:
+    rows = block.rows
+    return {
+        **block.state(),
+        "rows": [rows.data, rows.indices, rows.indptr] if is_sparse(rows) else rows,
+    }
+
+
+def _block_from(state: State, width: int) -> Block:
+    if isinstance(rows := state["rows"], list):
+        from scipy.sparse import csr_array
+
+        rows = csr_array(tuple(rows), shape=(len(rows[2]) - 1, width))
+        rows.check_format()
+    return Block(**{**state, "rows": rows})

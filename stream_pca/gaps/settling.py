@@ -3,73 +3,112 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.gaps.filler import Filler
-from stream_pca.rows.arrays import Floats
+from stream_pca.gaps.gaussian import Gaussian
+from stream_pca.gaps.spikes import spikes_among
+from stream_pca.memory.protocol import Shiftable
+from stream_pca.rows.arrays import Floats, Rows, is_sparse, to_numpy
 from stream_pca.rows.block import Block
-from stream_pca.summaries.protocol import Summary
-
-WILD = 100.0
-"""A value this many spreads from the others of its feature is a spike."""
+from stream_pca.rows.screening import zero_gaps
+from stream_pca.rows.threads import threads_for
 
 Mask = NDArray[np.bool_]
 
-
-def spikes(rows: Floats) -> Mask:
-    """Lone wild values: far outside the range of the middle 96% of their feature's values."""
-    ordered, counts = np.sort(rows, axis=0), np.count_nonzero(~np.isnan(rows), axis=0)
-    trim, columns = np.where(counts >= 8, 1 + counts // 50, 0), np.arange(rows.shape[1])
-    low, high = (ordered[i, columns].astype(float) for i in (trim, counts - 1 - trim))
-    reach = np.where(high > low, WILD * (high - low), np.inf)
-    return np.asarray((rows < low - reach) | (rows > high + reach))
+_JUDGING_ROWS = 16
+"""A spike is told here by its own feature alone, where it stands out less than it does from the
+rest of its row. So it need only be one among this few: about seven standard deviations."""
+_SPARSE_COLUMNS = 1024
+_DIRECTIONS = 32
 
 
-def observed_means(block: Block, gaps: Mask) -> Floats:
-    """The mean of each column's values, exact for a constant one; NaN where it has none."""
+def settle(block: Block, empty: Shiftable) -> tuple[Rows, Rows]:
+    """(the rows filled, the same with their spikes filled over too)
+
+    `empty` is the kind of memory whose model fills them.
+    """
+    if is_sparse(block.rows):
+        return _settle_sparse(block, empty)
+    spikes = spikes_among(block.rows, _JUDGING_ROWS)
+    tame = _fill_in_turn(block, np.isnan(block.rows) | spikes, empty)
+    return np.where(spikes, block.rows, tame) if spikes.any() else tame, tame
+
+
+def _settle_sparse(block: Block, empty: Shiftable) -> tuple[Rows, Rows]:
+    """Only the columns with gaps, and the fullest of the others, are made dense."""
+    from scipy.sparse import csr_array, eye_array
+
+    rows, width = block.rows, block.rows.shape[1]
+    fullest = np.argsort(-np.bincount(rows.indices, minlength=width), kind="stable")
+    columns = np.union1d(fullest[:_SPARSE_COLUMNS], rows.indices[np.isnan(rows.data)])
+    chosen, narrow = eye_array(width, dtype=rows.dtype, format="csr")[columns], empty.copy()
+    narrow.rearrange(columns)
+    others = zero_gaps(rows)
+    others -= others[:, columns] @ chosen
+    whole, tame = settle(block.with_rows(to_numpy(rows[:, columns])), narrow)
+    return others + csr_array(whole) @ chosen, others + csr_array(tame) @ chosen
+
+
+def model_of(block: Block, empty: Shiftable, shares: Floats) -> Gaussian:
+    memory = empty.copy()
+    memory.add(block)
+    return Filler(memory.summary(), shares).gaussian
+
+
+def _fill_in_turn(block: Block, gaps: Mask, empty: Shiftable) -> Floats:
+    """The rows, filled over and over from a model of the rows as filled so far.
+
+    A feature with no value at all is filled with zeros.
+    """
+    rows: Floats = block.rows
+    shares = gaps.mean(axis=0)
+    if not gaps.any():
+        return rows
+    means = _observed_means(block, gaps)
+    filled = np.where(gaps, means, rows)
+    if share := shares[shares < 1].sum() / max(1, np.count_nonzero(shares < 1)):
+        _start_slow_features(filled, gaps, means)
+        # Each round shrinks the error by about the share of cells that are missing.
+        for _ in range(min(8, math.ceil(math.log(1e-4, share)) - 1)):
+            model = model_of(block.with_rows(filled), empty, shares)
+            filled = model.fill(rows, np.flatnonzero(gaps))
+    return filled
+
+
+def _observed_means(block: Block, gaps: Mask) -> Floats:
+    """The mean of each column's values, exact for a constant one; 0 where it has none."""
     first = block.rows[gaps.argmin(axis=0), np.arange(gaps.shape[1])].astype(float)
     counts = np.ones(len(block)) if block.counts is None else block.counts
     weights = counts @ ~gaps
     sums = counts @ np.where(gaps, 0, block.rows - first)
-    return np.asarray(np.where(weights > 0, first + sums / (weights + (weights == 0)), np.nan))
+    return np.asarray(np.where(weights > 0, first + sums / (weights + (weights == 0)), 0.0))
 
 
-def settle(rows: Floats, gaps: Mask, means: Floats, learn: Callable[[Floats], Summary]) -> Floats:
-    """The rows with the gaps filled in turn from `learn(rows as filled so far)`."""
-    observed = ~gaps.all(axis=0)
-    filled = np.where(gaps, means, rows)
-    if not gaps[:, observed].any():
-        return filled
-    _regress_slow_features(filled, gaps, means)
-    # Each round shrinks the error by about the share of cells that are missing.
-    rounds = math.ceil(math.log(1e-4, gaps[:, observed].mean())) - 1
-    for _ in range(min(8, rounds)):
-        filled = Filler(learn(filled)).fill(rows, np.flatnonzero(gaps))
-    return filled
+def _start_slow_features(filled: Floats, gaps: Mask, means: Floats) -> None:
+    """Start each feature that is mostly gaps from those that are not.
 
-
-def _regress_slow_features(filled: Floats, gaps: Mask, means: Floats) -> None:
-    """Start each feature that is mostly gaps from a ridge regression on those that are not.
-
-    From its mean, the rounds would only creep: its own filled values outvote its real ones.
+    From its mean, the rounds would only creep: its own filled values outvote its real ones. So
+    the table is turned over: a column is filled like a row, under the likeness of the rows.
     """
     shares = gaps.mean(axis=0)
-    slow = np.flatnonzero((shares > 0.5) & ((~gaps).sum(axis=0) >= 4))
-    others = (filled - means)[:, shares <= 0.5] if len(slow) else filled[:, :0]
+    slow = (shares > 0.5) & ((~gaps).sum(axis=0) >= 4)
+    others = (filled - means)[:, (shares <= 0.5) & slow.any()]
     others = others[:, others.any(axis=0)]
     if not others.size:
         return
+    n_rows, width = others.shape
     others = others / np.abs(others).max(axis=0)
     others /= np.sqrt((others**2).mean(axis=0))
-    kernel = others @ others.T if others.shape[1] > len(others) // 8 else None
-    for column in slow:
-        has = ~gaps[:, column]
-        likeness = others @ others[has].T if kernel is None else kernel[:, has]
-        # The constant term lets the fit move the mean, which the few values give only roughly.
-        likeness = likeness + 100.0 * others.shape[1]
-        system = likeness[has] + 0.1 * others.shape[1] ** 0.5 * np.eye(has.sum())
-        weights = np.linalg.solve(system, filled[has, column] - means[column])
-        filled[~has, column] = means[column] + likeness[~has] @ weights
+    # The constant lets the fit move the mean, which the few values give only roughly.
+    others = np.column_stack([others, np.full(n_rows, 10 * width**0.5)])
+    with threads_for(width):
+        directions, lengths, _ = np.linalg.svd(others, full_matrices=False)
+    factor = (directions * lengths / np.sqrt(lengths**2 + 0.1 * width**0.5))[:, :_DIRECTIONS]
+    likeness = Gaussian(np.zeros(n_rows), np.ones(n_rows), factor, False)
+    columns = np.where(gaps, np.nan, filled - means)[:, slow].T
+    filled[:, slow] = np.where(
+        gaps[:, slow], likeness.fill(columns).T + means[slow], filled[:, slow]
+    )

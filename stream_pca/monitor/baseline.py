@@ -9,12 +9,12 @@ import numpy as np
 
 from stream_pca.errors import NotFittedError
 from stream_pca.estimator import StreamingPCA
+from stream_pca.gaps.spikes import MOST_SPIKES, spikes_among
 from stream_pca.monitor.distance import CERTAIN, Distance, Flags
 from stream_pca.monitor.episodes import Alarms
 from stream_pca.monitor.limit import Limit
 from stream_pca.monitor.options import MonitorOptions
 from stream_pca.monitor.smoothing import Smoother, first_cap
-from stream_pca.monitor.spikes import MOST_SPIKES, spike_distance, spikes_among
 from stream_pca.monitor.stuck import Repeats
 from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, to_numpy
 from stream_pca.rows.block import Block
@@ -121,7 +121,7 @@ class Baseline:
             self._learn(block, (scores <= self.limit.value).nonzero()[0] if alarms else None)
         else:
             scores, distances, *_ = self._assess(block.rows, sound=sound, warming=True)
-            spikes = np.flatnonzero(distances > spike_distance(self.distance))[: self._spikes_left]
+            spikes = np.flatnonzero(distances > self.distance.spike)[: self._spikes_left]
             self._spikes_left -= len(spikes)
             self.limit.note(np.delete(scores, spikes))
             normal = scores <= self._fault_level(self.distance)
@@ -245,9 +245,10 @@ class Baseline:
         if not self._opening:
             return
         block, self._opening = Block.join(self._opening), []
-        if len(spikes := spikes_among(block.rows.astype(FLOAT64))):
+        spiked = spikes_among(block.rows.astype(FLOAT64), len(block)).any(axis=1)
+        if 0 < spiked.sum() <= MOST_SPIKES:
             self._pca.replace_with(self._pca.fresh())
-            self._learn(block, np.delete(np.arange(len(block)), spikes))
+            self._learn(block, np.flatnonzero(~spiked))
 
     def state(self) -> State:
         distance = self.distance

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.basis.solving import too_few_rows
-from stream_pca.gaps.filler import Filler
+from stream_pca.gaps.gaussian import Gaussian
+from stream_pca.gaps.spikes import spike_distance
 from stream_pca.rows.arrays import Floats, Rows, to_numpy
 from stream_pca.rows.chunks import CACHE_BYTES
 from stream_pca.summaries.protocol import Summary
@@ -61,9 +62,12 @@ class Distance:
         axes = spectrum.directions[:known].T * varies[:, None]
         left = (width - variances.sum()) / max(1, width - known)
         rest = max(floor, left) if known < width else variances.min(initial=1.0)
+        self._rest = rest
         rank = int((variances > floor).sum())
         self.freedom = max(1, rank + (width - known if rest > floor else 0))
         """The directions in which normal rows vary."""
+        self.spike = max(spike_distance(n) / self.freedom, 10)
+        """Beyond this a row is a spike. However few the rows, it is ten times a typical one."""
         # A new row lies further out than those that were learned: Hotelling's T² has a mean of
         # rank (n + 1) / (n - rank - 2), near enough.
         fresh = max(1.0, n - rank - 2) / (n + 1)
@@ -80,7 +84,7 @@ class Distance:
         if gaps is None:
             return self._measure(rows)
         share = np.minimum(1, (gaps @ (self._units > 0).astype(float)) / self.freedom)
-        return np.asarray(self._measure(self._filler.fill(rows)) + share)
+        return np.asarray(self._measure(self._gaussian.fill(rows)) + share)
 
     def measure_sparse(self, rows: Rows) -> Floats:
         """The same for sparse rows without gaps, which stay sparse unless the means are far out."""
@@ -132,7 +136,7 @@ class Distance:
         contributions, they are largest for the feature at fault however the features correlate.
         """
         if np.isnan(rows).any():
-            rows = self._filler.fill(rows)
+            rows = self._gaussian.fill(rows)
         with np.errstate(all="ignore"):
             pull = self._standard(rows)
             pull /= np.maximum(1, abs(pull).max(axis=1, keepdims=True) / 1e80)  # lest all tie
@@ -162,15 +166,6 @@ class Distance:
         return np.asarray(self._gain / alone)
 
     @cached_property
-    def _filler(self) -> Filler:
-        whole = len(self.mean) <= 2 * self._factor.shape[1]
-        matrix = self._factor @ self._factor.T if whole else self._factor
-        return _NearestFiller(self.summary, (self._scale, matrix, whole))
-
-
-class _NearestFiller(Filler):
-    """Fills by the very precision that then measures, so that a gap adds no distance."""
-
-    def __init__(self, summary: Summary, model: tuple[Floats, Floats, bool]) -> None:
-        super().__init__(summary)
-        self._model = model
+    def _gaussian(self) -> Gaussian:
+        """Gaps are filled by the very precision that then measures, so they add no distance."""
+        return Gaussian.of_factor(self.mean, self._scale, self._factor, self._rest)

@@ -9,10 +9,10 @@ import numpy as np
 from river import base
 
 from stream_pca.estimator import StreamingPCA
+from stream_pca.gaps.spikes import MOST_SPIKES
 from stream_pca.monitor.distance import CERTAIN, Distance
 from stream_pca.monitor.options import check_smoothing
 from stream_pca.monitor.smoothing import first_cap
-from stream_pca.monitor.spikes import MOST_SPIKES, spike_distance
 from stream_pca.options import Span
 from stream_pca.river.feed import Feed
 from stream_pca.river.keys import Keys, Sample, as_sample
@@ -75,7 +75,7 @@ class AnomalyDetector(base.AnomalyDetector):
         self._feed = Feed(StreamingPCA(**options, standardize=True, missing="impute"))
         self._scoring: tuple[Keys, Distance] | None = None
         self._last, self._remembered = _NOTHING, 1.0
-        self._spike, self._spikes_left = np.inf, MOST_SPIKES
+        self._spikes_left = MOST_SPIKES
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
@@ -100,7 +100,7 @@ class AnomalyDetector(base.AnomalyDetector):
         """Learn a row that counts `w` times. A half-life or window in time needs its time `t`."""
         scoring, feed = self._scoring, self._feed
         distance = 0.0 if scoring is None else self._measure(x, *scoring)[0]
-        if distance > self._spike and self._spikes_left:
+        if scoring is not None and distance > scoring[1].spike and self._spikes_left:
             self._spikes_left -= 1
         else:
             feed.learn_one(x, w, t)
@@ -110,7 +110,7 @@ class AnomalyDetector(base.AnomalyDetector):
         if feed.schedule.rows_left <= 0 and feed.refresh() is not None:
             renewed = Distance(feed.model.summary(), feed.model.n_rows_seen_)
             self._scoring, self._last = (feed.keys, renewed), _NOTHING
-            self._spike, self._spikes_left = spike_distance(renewed), MOST_SPIKES
+            self._spikes_left = MOST_SPIKES
 
     def _measure(self, x: Sample, keys: Keys, distance: Distance) -> tuple[float, bool]:
         """(the row's distance, whether a constant has moved)"""

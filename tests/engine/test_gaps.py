@@ -1,10 +1,13 @@
 """Missing values, and features that come and go."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from stream_pca import StreamingPCA, StreamPCAError, load
 from tests.reference import (
@@ -23,6 +26,10 @@ def low_rank(seed, n_rows, width, rank, noise=0.1):
     factors = rng.standard_normal((n_rows, rank)) * np.linspace(3, 1, rank)
     rows = factors @ rng.standard_normal((rank, width)) + 100 * rng.standard_normal(width)
     return rows + noise * rng.standard_normal(rows.shape)
+
+
+def top_variances(rows, k):
+    return np.linalg.eigvalsh(np.cov(rows.T))[::-1][:k]
 
 
 def with_gaps(rows, share, seed=0):
@@ -122,13 +129,15 @@ def test_a_new_feature_joins_as_if_it_had_been_gaps(missing, memory):
     np.testing.assert_allclose(pca.components_, whole.fit(frame).components_, atol=1e-9)
 
 
-def test_rows_before_a_feature_take_its_mean_not_zero():
-    rows = make_rows(7, 3000, 3, mean=1e6)
+@pytest.mark.parametrize("method", ["covariance", "svd", "oja"])
+def test_rows_before_a_feature_take_its_expected_value(method):
+    rows = low_rank(7, 3000, 6, 2) + 1e6
     holed = rows.copy()
     holed[:2000, 2] = np.nan
-    pca = StreamingPCA(missing="impute").fit(holed)
-    np.testing.assert_allclose(pca.mean_, rows.mean(axis=0), atol=0.1)
-    assert pca.basis.total_variance < np.cov(rows.T).trace()
+    pca = StreamingPCA(2, method, missing="impute", random_state=0).fit(holed)
+    np.testing.assert_allclose(pca.mean_, rows.mean(axis=0), rtol=0, atol=0.1)
+    np.testing.assert_allclose(pca.explained_variance_, top_variances(rows, 2), rtol=0.02)
+    assert pca.basis.total_variance == pytest.approx(np.cov(rows.T).trace(), rel=0.01)
 
 
 def test_more_components_than_features_so_far():
@@ -150,22 +159,100 @@ def test_models_with_different_features_merge(missing):
     frame = pd.DataFrame(make_rows(8, 2000, 3, mean=100), columns=[*"abc"])
     pca = StreamingPCA(missing=missing).fit(frame[:1000][["a", "b"]])
     pca.merge(pca.fresh().fit(frame[1000:][["c", "b"]]))
-    frame.loc[:999, "c"] = frame.loc[1000:, "a"] = np.nan
-    filled = frame.fillna(0 if missing == "zero" else frame.mean())
-    assert_decomposes(pca.basis, batch_covariance(filled))
+    for name, lacking in (("c", frame.index < 1000), ("a", frame.index >= 1000)):
+        line = np.polyfit(frame.b[~lacking], frame[name][~lacking], 1)
+        frame.loc[lacking, name] = 0 if missing == "zero" else np.polyval(line, frame.b[lacking])
+    if missing == "zero":
+        assert_decomposes(pca.basis, batch_covariance(frame))
+    else:  # but for the ridge
+        np.testing.assert_allclose(pca.explained_variance_, top_variances(frame, 3), rtol=1e-3)
 
 
-@pytest.mark.parametrize("place", [100, 1000])
+@pytest.mark.parametrize("options", [{}, {"method": "svd"}, {"window": "50m"}, {"half_life": "1h"}])
+@pytest.mark.parametrize("empty", [(0, 1), (2, 3), (0, 2), (1, 3)])
+@pytest.mark.parametrize("values", [0, 3, 30])
+def test_parts_that_lack_a_sensor_learn_it_from_the_others(options, empty, values):
+    rows, times = low_rank(11, 4000, 6, 2), np.arange(4000.0)
+    rows[:, 0] *= 3
+    expected = StreamingPCA(2, **options).fit(rows, times=times).explained_variance_
+    for part in empty:
+        rows[1000 * part + np.random.default_rng(part).permutation(1000)[values:], 0] = np.nan
+
+    def fit(first, end):
+        part = slice(1000 * first, 1000 * end)
+        return StreamingPCA(2, missing="impute", **options).fit(rows[part], times=times[part])
+
+    for pca in (
+        fit(0, 4),
+        fit(0, 2).merge(fit(2, 4)),
+        fit(0, 1).merge(fit(1, 2)).merge(fit(2, 3)).merge(fit(3, 4)),
+        fit(3, 4).merge(fit(2, 3)).merge(fit(1, 2).merge(fit(0, 1))),
+    ):
+        np.testing.assert_allclose(pca.explained_variance_, expected, rtol=0.05)
+
+
+def test_a_small_part_keeps_the_values_that_it_has():
+    rows = make_rows(12, 5010, 3)
+    pca = StreamingPCA(missing="impute").fit(rows[:5000])
+    assert_decomposes(pca.merge(pca.fresh().fit(rows[5000:])).basis, batch_covariance(rows))
+
+
+@pytest.mark.parametrize("method", ["covariance", "svd"])
+@pytest.mark.parametrize("size", [10, 30, 80, 1e3, 1e12])
+@pytest.mark.parametrize("place", [100, 400, 1000, 3000])
 @pytest.mark.parametrize("share", [0.01, 0.2])
-def test_a_spike_leaves_no_trace_in_filled_gaps(place, share):
+def test_a_spike_leaves_no_trace_in_filled_gaps(method, size, place, share):
     rows = low_rank(9, place + 600, 12, 3)
     holed = with_gaps(rows, share)
-    holed[place, 0] = 1e12
-    pca = StreamingPCA(3, missing="impute", window=500).fit(holed[: place + 400])
-    assert pca.explained_variance_[0] > 1e20
-    expected = np.linalg.eigvalsh(np.cov(rows[-500:].T))[::-1][:3]
+    holed[place, 0] = rows[place, 0]
+    pca = StreamingPCA(6, method, missing="impute", window=500)
+    clean = pca.fresh().fit(holed).explained_variance_
+    holed[place, 0] += size * rows[:, 0].std()
+    pca.fit(holed[: place + 400])
+    assert pca.basis.total_variance > size**2 * rows[:, 0].var() / 1000, "it counts meanwhile"
     pca.partial_fit(holed[place + 400 :])
-    np.testing.assert_allclose(pca.explained_variance_, expected, rtol=0.02)
+    np.testing.assert_allclose(pca.explained_variance_[:3], top_variances(rows[-500:], 3), 0.02)
+    np.testing.assert_allclose(pca.explained_variance_, clean, rtol=0.05)
+
+
+@pytest.mark.parametrize("method", ["covariance", "svd"])
+@pytest.mark.parametrize(("n_rows", "share"), [(2000, 0.82), (2000, 0.92), (400, 0.82)])
+def test_votes_that_are_mostly_missing_do_no_worse_than_column_means(method, n_rows, share):
+    rng = np.random.default_rng(13)
+    leanings = rng.standard_normal((n_rows, 2)) @ rng.standard_normal((2, 60))
+    votes = np.sign(leanings + 0.5 * rng.standard_normal(leanings.shape))
+    holed = with_gaps(votes, share)
+    full = StreamingPCA(2).fit(votes).basis
+    means = StreamingPCA(2).fit(np.where(np.isnan(holed), np.nanmean(holed, axis=0), holed)).basis
+    imputed = StreamingPCA(2, method, missing="impute").fit(holed).basis
+    assert imputed.angle_to(full) < means.angle_to(full)
+    np.testing.assert_allclose(imputed.explained_variance, full.explained_variance, rtol=0.3)
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_sparse_rows_are_imputed_as_dense_ones_are(share, tmp_path):
+    rows = with_gaps(low_rank(14, 2000, 8, 2), share)
+    rows[:, 3:6] *= np.random.default_rng(14).random((2000, 3)) < 0.3
+    rows[:900, 7], rows[50, 0] = np.nan, 1e4
+    dense = StreamingPCA(missing="impute", half_life=300).fit(rows)
+    pca = dense.fresh()
+    for part in cuts(14, 2000, 12):
+        pca.partial_fit(sparse.csr_array(rows[part])).save(tmp_path / "model.npz")
+        pca = load(tmp_path / "model.npz")
+    np.testing.assert_allclose(pca.explained_variance_, dense.explained_variance_, rtol=1e-6)
+    np.testing.assert_array_equal(pca.gap_counts_, dense.gap_counts_)
+
+
+@pytest.mark.parametrize(("gaps", "most"), [(0, 2), (20, 4)])
+def test_sparse_rows_stay_sparse(gaps, most):
+    rows, peaks = sparse.random_array((1000, 50_000), density=4e-4, rng=0, format="csr"), {}
+    rows.data[: 1000 * gaps : 1000] = np.nan
+    for missing in ("zero", "impute"):
+        tracemalloc.start()
+        assert StreamingPCA(5, missing=missing).fit(rows).basis
+        peaks[missing] = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peaks["impute"] < most * peaks["zero"]
 
 
 @pytest.mark.parametrize("every", [5, 10, 20])

@@ -26,8 +26,6 @@ SHORTEST_STRETCH, LONGEST_STRETCH = 32, 1 << 16
 _SMALL_WIDTH = 256
 _FEWEST_TO_SETTLE = 100
 _LATEST_ROWS = 400
-_GOOD_FIT = 1.1
-"""The median score of a model that more rows would hardly improve."""
 _TRIAL_ROWS, _POOR_FIT = 64, 1.5
 """A model that came fitted is trusted to know a gross fault, unless the first rows score high."""
 _COUNTERS = ("seen", "rows_left", "_learned", "_spikes_left", "_paused", "_trusted")
@@ -161,9 +159,7 @@ class Baseline:
         limit, warm_up, frozen = self.limit, self._options.warm_up, self._options.frozen
         alarms = limit.noted() > limit.value
         # A fault that began late in a long stretch has taught the model through its dips already.
-        # One that forgets or still fits poorly is renewed even so: it may be the one at fault.
-        mature = not self._forgets and limit.median < _GOOD_FIT
-        spoiled = mature and self._is_flickering(alarms[-_LATEST_ROWS:])
+        spoiled = self._is_flickering(alarms[-_LATEST_ROWS:])
         self._paused = spoiled or self._is_flickering(alarms)
         if self.distance is not None:
             on_trial = limit.count < _TRIAL_ROWS
@@ -177,7 +173,7 @@ class Baseline:
             self.seen >= warm_up and limit.count > 0 if warm_up else limit.count >= limit.needed
         )
         with suppress(NotFittedError):  # every row so far may have been skipped
-            if model_changed or self.distance is None or (arming and self._learned):
+            if model_changed or self.distance is None:
                 self.measure_anew()
             elif not spoiled and (
                 self._learned >= max(self._pace * self.distance.rows, self.distance.directions) / 2
@@ -219,13 +215,9 @@ class Baseline:
         return half_way or self.limit.is_set or distance.rows_seen >= _rows_to_settle(distance)
 
     @property
-    def _forgets(self) -> bool:
-        return bool(self._pca.options.half_life or self._pca.options.window)
-
-    @property
     def _pace(self) -> float:
         """The length of a stretch, as a share of the rows that the model is worth."""
-        if self._forgets:
+        if self._pca.options.half_life or self._pca.options.window:
             return 1 / 8
         if self.limit.count and not self.limit.is_set:  # several models, to show the trend
             return 1 / 3

@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from stream_pca.monitor.series import PLAIN_MEMORY, at_youth, crowded, memory_of, runs_with
+from stream_pca.monitor.series import PLAIN_MEMORY, crowded, detrended, memory_of, runs_with
 from stream_pca.rows.arrays import Floats, State
 
 _FIRST_ALARMS, _KEPT_ALARMS = 5, 200
@@ -23,7 +23,12 @@ _HIGHEST = sum(weight for _, weight in _HEIGHTS)
 _GROSS_ROWS = 4
 """So many of the highest alarms in one episode are a fault, however rough the limit is."""
 _LASTING_ROWS = 12
-_SAVED = ("median", "count", "_memory", "_youth", "_unused", "_wary", "_waiting", "_normal")
+_SAVED = {
+    **{name.lstrip("_"): name for name in ("median", "count", "_memory", "_waiting", "_normal")},
+    "unused": "_unused",
+    "wary": "_suspended",
+}
+"""Attributes by their keys in a snapshot."""
 
 
 class Limit:
@@ -47,12 +52,11 @@ class Limit:
         self.count = 0
         """The scores that have been taken as normal, and those passed over in the warm-up."""
         self._memory = PLAIN_MEMORY  # the rows that are worth one independent score
-        self._youth = 0.0  # 1 / the rows of the model that the limit is for
         self._fresh: list[Floats] = []
         self._unused = 0
-        self._wary = False  # after a long fault, until alarms are as rare as they should be
-        self._waiting = np.empty((3, 0))  # log score, youth, weight as an alarm
-        self._normal = np.empty((2, 0))  # log score, youth
+        self._suspended = False  # after a long fault, until alarms are as rare as they should be
+        self._waiting = np.empty((3, 0))  # log score, 1 / its model's rows, weight as an alarm
+        self._normal = np.empty((2, 0))  # the first two of those
 
     @property
     def is_set(self) -> bool:
@@ -109,7 +113,7 @@ class Limit:
         spread = self._spread
         taken = np.empty((3, len(scores)))
         # How far an alarm went says nothing of the quantile, and so the limit rises only by steps.
-        step = min(4, math.sqrt(1 + spread / self.median))
+        step = math.sqrt(1 + spread / self.median)
         np.log(np.clip(scores, _SMALLEST, self.value * step), out=taken[0])
         taken[1] = 1 / model_rows
         taken[2] = (
@@ -125,14 +129,13 @@ class Limit:
 
     def revise(self, model_rows: float) -> None:
         """Set the limit for a model of so many rows, if enough has changed."""
-        youth, kept = 1 / model_rows, self._normal.shape[1]
-        if self.is_set and 16 * self._unused < kept and abs(youth - self._youth) < youth / 32:
+        if self.is_set and 16 * self._unused < self._normal.shape[1]:
             return
         self._sift()
-        if self._wary:
+        if self._suspended:
             self._unused = 0
             return
-        logs = at_youth(*self._normal, now=youth, memory=self._memory)
+        logs = detrended(*self._normal, now=1 / model_rows, memory=self._memory)
         size = len(logs)
         high = min(size - 1, math.ceil((size + 1) * (1 - self._rate)) - 1)
         middle, top = (np.partition(logs, place)[place] for place in (size // 2, high))
@@ -141,22 +144,22 @@ class Limit:
         # leans up while it rests on few independent scores.
         lean = min(0.15, 0.02 * self._memory / (self._rate * size)) * (top - middle)
         self.median, self.value = math.exp(middle), math.exp(top + lean + _TIE)
-        self._youth, self._unused = youth, 0
+        self._unused = 0
 
     def _sift(self) -> None:
         """Admit the waiting scores that belong to no fault, and drop those that do."""
         waiting, size = self._waiting, self._waiting.shape[1]
         short, long = round(20 * self._memory), round(200 * self._memory)
-        if not size or (self._wary and size < long):
+        if not size or (self._suspended and size < long):
             return
         # The fewer scores the limit rests on, the further off it may itself be.
         doubt = 10 * self._memory / self._normal.shape[1]
         share = min(3 * self._rate + doubt, 0.9)
         alarms, self._waiting = waiting[2] > 0, waiting[:, :0]
-        if self._wary:
-            self._wary = bool(alarms[-long:].mean() > (share + self._rate) / 3)
-            if self._wary and self._was_set_too_soon(waiting):
-                self._wary = False
+        if self._suspended:
+            self._suspended = bool(alarms[-long:].mean() > (share + self._rate) / 3)
+            if self._suspended and self._was_set_too_soon(waiting):
+                self._suspended = False
                 self._admit(waiting)
             return
         # Height tells a short fault from chance. Over a long window it would tell heavy tails.
@@ -165,8 +168,8 @@ class Limit:
             faulty |= crowded(weights, span, share * span + 5 * self._memory)
         if np.count_nonzero(highest := waiting[2] == _HIGHEST) >= _GROSS_ROWS:
             faulty |= runs_with(alarms, highest, _GROSS_ROWS)
-        self._wary = bool(np.count_nonzero(alarms & faulty) > short + self._rate * size)
-        if not self._wary:
+        self._suspended = bool(np.count_nonzero(alarms & faulty) > short + self._rate * size)
+        if not self._suspended:
             normal = waiting[:, ~faulty] if faulty.any() else waiting
             ripe = np.count_nonzero(~faulty[: max(0, size - short)])
             self._admit(normal[:, :ripe])
@@ -175,7 +178,7 @@ class Limit:
     def _was_set_too_soon(self, waiting: Floats) -> bool:
         """Whether the scores wander so slowly that the limit's few could not show their range.
 
-        Their alarms then come and go throughout, and stay low. Taken for a fault, they would hold
+        Their alarms then come and go throughout. Taken for a fault, they would hold
         the limit down for good.
         """
         parts = np.array_split(waiting, 4, axis=1)
@@ -184,12 +187,7 @@ class Limit:
             return False
         # Between faults that come and go, the quiet scores have no more memory than before.
         quiet = np.median([memory_of(part[0, part[2] == 0]) for part in parts])
-        memory = np.median([memory_of(part[0]) for part in parts])
-        return bool(
-            quiet > 2 * PLAIN_MEMORY
-            and max(shares) < 3 * self._rate + 10 * memory / self._normal.shape[1]
-            and np.mean(waiting[2] == _HIGHEST) < np.mean(shares) / 20
-        )
+        return bool(quiet > 2 * PLAIN_MEMORY)
 
     def _admit(self, scores: Floats) -> None:
         self.count += scores.shape[1]
@@ -198,9 +196,9 @@ class Limit:
         self._normal = np.hstack((self._normal, scores[:2, -keep:]))[:, -keep:]
 
     def state(self) -> State:
-        kept = {name.lstrip("_"): getattr(self, name) for name in _SAVED}
+        kept = {key: getattr(self, name) for key, name in _SAVED.items()}
         return {**kept, "value": self.value if self.is_set else None, "fresh": self.noted()}
 
     def restore(self, state: State) -> None:
-        vars(self).update({name: state[name.lstrip("_")] for name in _SAVED})
+        vars(self).update({name: state[key] for key, name in _SAVED.items()})
         self.value, self._fresh = state["value"] or math.inf, [state["fresh"]]

@@ -12,14 +12,14 @@ PLAIN_MEMORY = 6.0
 _BLOCK = 128
 
 
-def at_youth(logs: Floats, youths: Floats, *, now: float, memory: float) -> Floats:
-    """Log scores as a model of this youth would have given them.
+def detrended(logs: Floats, inverse_rows: Floats, *, now: float, memory: float) -> Floats:
+    """Log scores as a model of 1 / `now` rows would have given them.
 
     A model of few rows misjudges every row, by a part that falls as 1 / rows. Its size
     depends on the autocorrelation and the method, so it is fitted.
     """
-    typical, variance = youths.mean(), logs.var()
-    apart = youths - typical
+    typical, variance = inverse_rows.mean(), logs.var()
+    apart = inverse_rows - typical
     leverage = apart @ apart + len(logs) * (0.05 * typical) ** 2
     slope, error = (apart @ logs) / leverage, variance * memory / leverage
     # For independent rows the distance has allowed for it already, so there a slope within two
@@ -32,7 +32,7 @@ def at_youth(logs: Floats, youths: Floats, *, now: float, memory: float) -> Floa
     if memory > 1.5 * PLAIN_MEMORY:
         slope = (slope + np.clip(level, 0, 1) / typical) / 2
     steepest = 1.3 * max(0, level + variance) / typical
-    return np.asarray(logs - min(slope, steepest) * (youths - now))
+    return np.asarray(logs - min(slope, steepest) * (inverse_rows - now))
 
 
 def memory_of(series: Floats) -> float:

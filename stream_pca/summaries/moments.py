@@ -165,15 +165,18 @@ class Moments:
         """Add `step` to every row so far."""
         self.origin = self.origin + step
 
-    def derive(self, regression: Regression) -> None:
-        """Of a diagonal, this leaves the derived features' scatter for the caller to add."""
+    def derive(self, regression: Regression, squares: Floats | float = 0.0) -> None:
+        """A diagonal cannot tell the derived features' `squares`, so it must be given them."""
         self.origin = regression.apply(self.origin)
         self.sums = regression.apply(self.sums, centred=True)
         if self.second.ndim == 2:
             for _ in range(2):
                 self.second = regression.apply(self.second.T, centred=True)
         else:
-            self.second[regression.columns] = (self.sums * self.offset)[regression.columns]
+            self.second = self.second.copy()
+            self.second[regression.columns] = (self.sums * self.offset)[
+                regression.columns
+            ] + squares
 
     def rearrange(self, source: Indices) -> None:
         self.origin, self.sums = take_columns(self.origin, source), take_columns(self.sums, source)

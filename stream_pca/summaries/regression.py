@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from stream_pca.rows.arrays import Floats, Indices, Rows
+from stream_pca.rows.arrays import Floats, Indices, Rows, to_numpy
 
 
 @dataclass(frozen=True)
@@ -19,7 +17,7 @@ class Regression:
     intercept: Floats
 
     def apply(self, rows: Rows, *, centred: bool = False) -> Floats:
-        """A copy of dense rows with those features replaced. Centred rows take no intercept."""
-        result: Floats = np.array(rows, float)
-        result[..., self.columns] = rows @ self.left @ self.right + (not centred) * self.intercept
+        """A dense copy with those features replaced. Centred rows take no intercept."""
+        result: Floats = to_numpy(rows).astype(float)
+        result[..., self.columns] = result @ self.left @ self.right + (not centred) * self.intercept
         return result

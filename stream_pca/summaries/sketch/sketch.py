@@ -165,10 +165,9 @@ class Sketch(ABC):
 
     def derive(self, regression: Regression) -> None:
         self._end_block()
-        self._moments.derive(regression)
         self._sketch = regression.apply(self._sketch, centred=True)
         derived = self._faded()[:, regression.columns]
-        self._moments.second[regression.columns] += np.vecdot(derived.T, derived.T)
+        self._moments.derive(regression, np.vecdot(derived.T, derived.T))
 
     def rearrange(self, source: Indices) -> None:
         self.flush()

@@ -21,6 +21,7 @@ SETTLING_ROWS = 512
 """Rows that are held, and filled together, once a new or scarce feature has a value."""
 _MOST_HELD = 8 * SETTLING_ROWS
 _FEW_VALUES = 32
+"""A feature is scarce with fewer values than this, and than one in 200 rows by the next renewal."""
 _LATEST = 32
 _STEP_CELLS = 1 << 20
 
@@ -54,7 +55,7 @@ class Imputing(Memory):
             if not is_sparse(part.rows):
                 part = part.with_rows(to_numpy(part.rows))
             # A row that begins or prolongs the holding is a part by itself.
-            few = 1 if self._held else _FEW_VALUES
+            few = 1 if self._held else min(_FEW_VALUES, 1 + (self._n_rows + self._rows_left) // 200)
             firsts = ~np.isnan(to_numpy(part.rows[:, self._values < few])).all(axis=1)
             if firsts.any():
                 part = part[: int(firsts.argmax()) or 1]
@@ -80,13 +81,14 @@ class Imputing(Memory):
         """The rows with values in all their gaps."""
         if not len(gaps):
             return rows
+        model = self._filler.gaussian
         if not is_sparse(rows):
-            return self._filler.gaussian.fill(rows, gaps)
+            return model.fill(rows, gaps, tame=True)
         row, column = np.divmod(gaps, rows.shape[1])
         filled, holed, step = rows.copy(), np.unique(row), 1 + _STEP_CELLS // rows.shape[1]
         for start in range(0, len(holed), step):
             some = holed[start : start + step]
-            dense, here = self._filler.fill(to_numpy(rows[some])), np.isin(row, some)
+            dense, here = model.fill(to_numpy(rows[some]), tame=True), np.isin(row, some)
             filled[row[here], column[here]] = dense[np.searchsorted(some, row[here]), column[here]]
         return filled
 
@@ -151,16 +153,23 @@ class Imputing(Memory):
         # Beside the other features a smaller spike shows. That takes solving, and is worth it only
         # where gaps could outlast the spike.
         model = old.gaussian if self._forgets and self._shares.any() else old.marginals
-        before, after = (f.summary.moments.variances(center=True) for f in (old, new))
         bound = GROWTH * model.residual_variances
-        grown = np.flatnonzero((after > before) & (before > 0))
+        grown = np.flatnonzero(
+            (new.marginals.scale > model.scale) & (old.summary.moments.squares > 0)
+        )
         if not len(leapt := grown[new.variances_about(model, grown) > bound[grown]]):
             return False
         strays = (model.residuals(model.fill(self._latest) - model.mean) ** 2 > bound).sum(axis=0)
         return bool((4 * strays < (self._latest == self._latest).sum(axis=0))[leapt].all())
 
     def summary(self) -> Summary:
-        return (self._settled()[0] if self._held else self._inner).summary()
+        if not self._held:
+            return self._inner.summary()
+        if self._shares.any():
+            return self._settled()[0].summary()
+        memory = self._inner.copy()  # with nothing to fill, spikes need not be looked for
+        memory.add(_joined(self._held))
+        return memory.summary()
 
     def gaps(self) -> Indices:
         return self._gaps
@@ -173,10 +182,8 @@ class Imputing(Memory):
         theirs = _lacking(other._values, other._n_rows, self._values)
         for side, facing, lacking in ((self, other, ours), (other, self, theirs)):
             if lacking.any():
-                unknown = np.flatnonzero(ours | theirs)
-                side._inner.derive(
-                    facing._filler.gaussian.regression(np.flatnonzero(lacking), unknown)
-                )
+                columns, unknown = np.flatnonzero(lacking), np.flatnonzero(ours | theirs)
+                side._inner.derive(facing._filler.gaussian.regression(columns, unknown))
         self._inner.merge(other._inner)
         self._gaps, self._values = self._gaps + other._gaps, self._values + other._values
         self._n_rows, self._count = self._n_rows + other._n_rows, self._count + other._count

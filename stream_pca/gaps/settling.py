@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stream_pca.gaps.filler import Filler
 from stream_pca.gaps.gaussian import Gaussian
-from stream_pca.gaps.spikes import spikes_among
+from stream_pca.gaps.spikes import FEW_ROWS, spikes_among
 from stream_pca.memory.protocol import Shiftable
 from stream_pca.rows.arrays import Floats, Rows, is_sparse, to_numpy
 from stream_pca.rows.block import Block
@@ -18,11 +18,9 @@ from stream_pca.rows.threads import threads_for
 
 Mask = NDArray[np.bool_]
 
-_JUDGING_ROWS = 16
-"""A spike is told here by its own feature alone, where it stands out less than it does from the
-rest of its row. So it need only be one among this few: about seven standard deviations."""
 _SPARSE_COLUMNS = 1024
 _DIRECTIONS = 32
+"""Of the other features, that a slow one is started from."""
 
 
 def settle(block: Block, empty: Shiftable) -> tuple[Rows, Rows]:
@@ -32,7 +30,7 @@ def settle(block: Block, empty: Shiftable) -> tuple[Rows, Rows]:
     """
     if is_sparse(block.rows):
         return _settle_sparse(block, empty)
-    spikes = spikes_among(block.rows, _JUDGING_ROWS)
+    spikes = spikes_among(block.rows, FEW_ROWS)
     tame = _fill_in_turn(block, np.isnan(block.rows) | spikes, empty)
     return np.where(spikes, block.rows, tame) if spikes.any() else tame, tame
 
@@ -53,6 +51,7 @@ def _settle_sparse(block: Block, empty: Shiftable) -> tuple[Rows, Rows]:
 
 
 def model_of(block: Block, empty: Shiftable, shares: Floats) -> Gaussian:
+    """Of filled rows alone. `shares` are as for `Filler`."""
     memory = empty.copy()
     memory.add(block)
     return Filler(memory.summary(), shares).gaussian

@@ -9,6 +9,9 @@ from stream_pca.rows.arrays import Floats
 
 GROWTH = 4.0
 """A variance that one row multiplies by more than this has been spiked."""
+FEW_ROWS = 16
+"""A value stands out less from its own feature than from the rest of its row. So where only its
+feature judges it, it need only spike this few rows: from about seven standard deviations."""
 MOST_SPIKES = 3
 """That a monitor leaves out between two looks at its model. More are how the stream behaves."""
 
@@ -16,6 +19,15 @@ MOST_SPIKES = 3
 def spike_distance(n_rows: float) -> float:
     """The squared distance, in standard deviations of so many rows, at which a spike begins."""
     return (GROWTH - 1) * n_rows
+
+
+def tamed(standard: Floats) -> Floats:
+    """Rows in standard units, with a spike drawn in where it is the only one of its row."""
+    reach = spike_distance(FEW_ROWS) ** 0.5
+    if -reach <= standard.min() and standard.max() <= reach:
+        return standard
+    lone = (abs(standard) > reach).sum(axis=-1, keepdims=True) == 1
+    return np.where(lone, standard.clip(-reach, reach), standard)
 
 
 def spikes_among(rows: Floats, n_rows: int) -> NDArray[np.bool_]:

@@ -1,6 +1,7 @@
 """Missing values, and features that come and go."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -69,10 +70,11 @@ def test_imputing_a_fifth_keeps_the_top_eigenvalues(n_rows, width, rank, k):
     np.testing.assert_array_equal(pca.gap_counts_, np.isnan(holed).sum(axis=0))
 
 
-def test_transform_uses_the_conditional_expectation():
+@pytest.mark.parametrize("share", [0.4, 0.7])
+def test_transform_uses_the_conditional_expectation(share):
     rows = make_rows(1, 50_000, 6, decay=0.8)
     pca = StreamingPCA(3, missing="impute").fit(rows)
-    holed = with_gaps(rows[:40], 0.4)
+    holed = with_gaps(rows[:40], share)
     holed[0] = np.nan
     filled, mean, covariance = holed.copy(), rows.mean(axis=0), np.cov(rows.T)
     for row in filled:
@@ -138,6 +140,15 @@ def test_rows_before_a_feature_take_its_expected_value(method):
     np.testing.assert_allclose(pca.mean_, rows.mean(axis=0), rtol=0, atol=0.1)
     np.testing.assert_allclose(pca.explained_variance_, top_variances(rows, 2), rtol=0.02)
     assert pca.basis.total_variance == pytest.approx(np.cov(rows.T).trace(), rel=0.01)
+
+
+def test_a_released_snapshot_goes_on_while_a_new_feature_settles():
+    """It has the first 700 of these rows, and "e" joined after 600."""
+    steps = np.arange(2000.0)
+    rows = np.sin(np.outer(steps, [0.37, 1.1])) @ np.cos(np.arange(10.0).reshape(2, 5) ** 2) + 7
+    pca = load(Path(__file__).parents[1] / "fixtures" / "version-1" / "new-feature.npz")
+    pca.partial_fit(with_gaps(rows[700:], 0.05), columns=[*"abcde"])
+    np.testing.assert_allclose(pca.explained_variance_, top_variances(rows, 2), rtol=0.01)
 
 
 def test_more_components_than_features_so_far():
@@ -215,6 +226,17 @@ def test_a_spike_leaves_no_trace_in_filled_gaps(method, size, place, share):
     np.testing.assert_allclose(pca.explained_variance_, clean, rtol=0.05)
 
 
+@pytest.mark.parametrize("memory", [{}, {"window": 3000}])
+def test_spikes_do_not_spread_to_the_gaps_of_their_rows(memory):
+    rows = low_rank(15, 6000, 12, 3)
+    rows[100::200, 0] += 50 * rows[:, 0].std()
+    holed = with_gaps(rows, 0.2)
+    holed[:, 0] = rows[:, 0]
+    expected = StreamingPCA(3, **memory).fit(rows).explained_variance_
+    pca = StreamingPCA(3, missing="impute", **memory).fit(holed)
+    np.testing.assert_allclose(pca.explained_variance_, expected, rtol=0.04)
+
+
 @pytest.mark.parametrize("method", ["covariance", "svd"])
 @pytest.mark.parametrize(("n_rows", "share"), [(2000, 0.82), (2000, 0.92), (400, 0.82)])
 def test_votes_that_are_mostly_missing_do_no_worse_than_column_means(method, n_rows, share):
@@ -241,6 +263,14 @@ def test_sparse_rows_are_imputed_as_dense_ones_are(share, tmp_path):
         pca = load(tmp_path / "model.npz")
     np.testing.assert_allclose(pca.explained_variance_, dense.explained_variance_, rtol=1e-6)
     np.testing.assert_array_equal(pca.gap_counts_, dense.gap_counts_)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float32])
+def test_sparse_rows_of_any_type_without_gaps_are_learned_as_they_are(dtype):
+    rows = np.random.default_rng(16).geometric(0.8, (900, 6)) - 1
+    rows[5, 0] = 200
+    pca = StreamingPCA(missing="impute").fit(sparse.csr_array(rows.astype(dtype)))
+    np.testing.assert_allclose(pca.explained_variance_, top_variances(rows.astype(dtype), 6), 1e-5)
 
 
 @pytest.mark.parametrize(("gaps", "most"), [(0, 2), (20, 4)])

@@ -12,7 +12,7 @@ from stream_pca.gaps.filler import Filler
 from stream_pca.gaps.settling import Mask, model_of, settle
 from stream_pca.gaps.spikes import GROWTH
 from stream_pca.memory.fading import Everything
-from stream_pca.memory.protocol import Memory, Shiftable
+from stream_pca.memory.protocol import CompleteMemory, Memory
 from stream_pca.rows.arrays import Floats, Indices, Rows, State, is_sparse, take_columns, to_numpy
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
@@ -34,7 +34,7 @@ class Imputing(Memory):
     has seen far more of the feature, it gives the earlier rows what is to be expected of it too.
     """
 
-    def __init__(self, inner: Shiftable, *, forgets: bool) -> None:
+    def __init__(self, inner: CompleteMemory, *, forgets: bool) -> None:
         self._inner, self._empty = inner, inner.copy()
         self._forgets = forgets
         self._filler = Filler(inner.summary())
@@ -122,7 +122,7 @@ class Imputing(Memory):
         # A power of two, so that the last bits of a sum cannot move a row number.
         self._rows_left = max(least, 2 ** round(math.log2(1 + share * rows)))
 
-    def _settled(self) -> tuple[Shiftable, Summary]:
+    def _settled(self) -> tuple[CompleteMemory, Summary]:
         """The inner memory with the held rows added, and a summary of it without their spikes."""
         block, whole = _joined(self._held), self._inner.copy()
         gaps, width = _find_gaps(block.rows), len(self._gaps)
@@ -211,7 +211,7 @@ class Imputing(Memory):
             "shares": self._filler.shares,
             "gaps": self._gaps,
             "values": self._values,
-            "held": [_block_state(_joined(self._held))] if self._held else [],
+            "held": [_joined(self._held).state()] if self._held else [],
             "latest": self._latest,
             "rows": self._n_rows,
             "count": self._count,
@@ -226,7 +226,7 @@ class Imputing(Memory):
         summary.restore(own["filler"])
         self._filler = Filler(summary, own.get("shares"))
         self._gaps, self._latest = own["gaps"], own["latest"]
-        self._held = [_block_from(block, len(self._gaps)) for block in own["held"]]
+        self._held = [Block.from_state(block, len(self._gaps)) for block in own["held"]]
         self._n_rows, self._count, self._rows_left = own["rows"], own["count"], own["rows_left"]
         self._values = own["values"] if "values" in own else _values_from_flags(own)
 
@@ -258,20 +258,3 @@ def _joined(blocks: list[Block]) -> Block:
     if not all(is_sparse(block.rows) for block in blocks):
         blocks = [block.with_rows(to_numpy(block.rows)) for block in blocks]
     return Block.join(blocks)
-
-
-def _block_state(block: Block) -> State:
-    rows = block.rows
-    return {
-        **block.state(),
-        "rows": [rows.data, rows.indices, rows.indptr] if is_sparse(rows) else rows,
-    }
-
-
-def _block_from(state: State, width: int) -> Block:
-    if isinstance(rows := state["rows"], list):
-        from scipy.sparse import csr_array
-
-        rows = csr_array(tuple(rows), shape=(len(rows[2]) - 1, width))
-        rows.check_format()
-    return Block(**{**state, "rows": rows})

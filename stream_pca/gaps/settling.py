@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stream_pca.gaps.filler import Filler
 from stream_pca.gaps.gaussian import Gaussian
 from stream_pca.gaps.spikes import FEW_ROWS, spikes_among
-from stream_pca.memory.protocol import Shiftable
+from stream_pca.memory.protocol import CompleteMemory
 from stream_pca.rows.arrays import Floats, Rows, is_sparse, to_numpy
 from stream_pca.rows.block import Block
 from stream_pca.rows.screening import zero_gaps
@@ -23,7 +23,7 @@ _DIRECTIONS = 32
 """Of the other features, that a slow one is started from."""
 
 
-def settle(block: Block, empty: Shiftable) -> tuple[Rows, Rows]:
+def settle(block: Block, empty: CompleteMemory) -> tuple[Rows, Rows]:
     """(the rows filled, the same with their spikes filled over too)
 
     `empty` is the kind of memory whose model fills them.
@@ -35,7 +35,7 @@ def settle(block: Block, empty: Shiftable) -> tuple[Rows, Rows]:
     return np.where(spikes, block.rows, tame) if spikes.any() else tame, tame
 
 
-def _settle_sparse(block: Block, empty: Shiftable) -> tuple[Rows, Rows]:
+def _settle_sparse(block: Block, empty: CompleteMemory) -> tuple[Rows, Rows]:
     """Only the columns with gaps, and the fullest of the others, are made dense."""
     from scipy.sparse import csr_array, eye_array
 
@@ -50,14 +50,14 @@ def _settle_sparse(block: Block, empty: Shiftable) -> tuple[Rows, Rows]:
     return others + csr_array(whole) @ chosen, others + csr_array(tame) @ chosen
 
 
-def model_of(block: Block, empty: Shiftable, shares: Floats) -> Gaussian:
+def model_of(block: Block, empty: CompleteMemory, shares: Floats) -> Gaussian:
     """Of filled rows alone. `shares` are as for `Filler`."""
     memory = empty.copy()
     memory.add(block)
     return Filler(memory.summary(), shares).gaussian
 
 
-def _fill_in_turn(block: Block, gaps: Mask, empty: Shiftable) -> Floats:
+def _fill_in_turn(block: Block, gaps: Mask, empty: CompleteMemory) -> Floats:
     """The rows, filled over and over from a model of the rows as filled so far.
 
     A feature with no value at all is filled with zeros.

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from stream_pca.memory.clock import Clocked
 from stream_pca.memory.fading import Everything, Fading
-from stream_pca.memory.protocol import Shiftable
+from stream_pca.memory.protocol import CompleteMemory
 from stream_pca.memory.window import Window
 from stream_pca.options import Options
 from stream_pca.summaries.protocol import Summary
@@ -15,10 +15,10 @@ _LEAP_HALF_LIVES = 4
 """A row this far ahead would take 94% of the weight from all the others."""
 
 
-def new_memory(empty: Summary, options: Options) -> Shiftable:
+def new_memory(empty: Summary, options: Options) -> CompleteMemory:
     """The memory that the options ask for, over a summary of no rows."""
     span = options.half_life or options.window
-    memory: Shiftable
+    memory: CompleteMemory
     if span is None:
         memory = Everything(empty)
     else:

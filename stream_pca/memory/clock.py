@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from stream_pca.memory.protocol import Shiftable
-from stream_pca.rows.arrays import Floats, Indices, State, is_sparse, to_numpy, unpacked
+from stream_pca.memory.protocol import CompleteMemory
+from stream_pca.rows.arrays import Floats, Indices, State, is_sparse, to_numpy
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 from stream_pca.summaries.regression import Regression
@@ -29,14 +29,14 @@ _LATEST = 8
 """The different times that decide whether a result follows a leap that is not final."""
 
 
-class Clocked(Shiftable):
+class Clocked(CompleteMemory):
     """A row more than `leap` ahead of the clock waits, and counts once the clock is that near.
 
     The clock follows the rows that count, and leaps only with a quorum. A result follows a leap
     sooner, but on a copy, so that the next rows may still prove it wrong.
     """
 
-    def __init__(self, inner: Shiftable, leap: float, n_features: int) -> None:
+    def __init__(self, inner: CompleteMemory, leap: float, n_features: int) -> None:
         self._inner = inner
         self._leap = leap
         self._n_features = n_features
@@ -159,10 +159,6 @@ class Clocked(Shiftable):
         self._n_features = len(source)
         self._waiting = [block.rearranged(source) for block in self._waiting]
 
-    def shift(self, step: Floats) -> None:
-        self._inner.shift(step)
-        self._waiting = [block.with_rows(block.rows + step) for block in self._waiting]
-
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin._inner = self._inner.copy()
@@ -182,7 +178,7 @@ class Clocked(Shiftable):
         own = state["clock"]
         self._clock, self._votes, self._run = float(own["time"]), own["stamps"], own["run"]
         for block in own["waiting"]:
-            self._hold(Block(**{**block, "rows": unpacked(block["rows"], self._n_features)}))
+            self._hold(Block.from_state(block, self._n_features))
 
 
 def _votes_of(run: Any) -> Any:

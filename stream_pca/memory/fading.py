@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from stream_pca.memory.protocol import Shiftable
+from stream_pca.memory.protocol import CompleteMemory
 from stream_pca.rows.arrays import Floats, Indices, State
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
@@ -16,7 +16,7 @@ from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.weights import Weights, weigh
 
 
-class Everything(Shiftable):
+class Everything(CompleteMemory):
     def __init__(self, empty: Summary) -> None:
         self._summary = empty
 
@@ -36,9 +36,6 @@ class Everything(Shiftable):
 
     def rearrange(self, source: Indices) -> None:
         self._summary.rearrange(source)
-
-    def shift(self, step: Floats) -> None:
-        self._summary.shift(step)
 
     def copy(self) -> Self:
         twin = copy.copy(self)

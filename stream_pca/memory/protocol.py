@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol, Self
 
-from stream_pca.rows.arrays import Floats, Indices, State
+from stream_pca.rows.arrays import Indices, State
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 from stream_pca.summaries.regression import Regression
@@ -40,11 +40,8 @@ class Memory(Protocol):
     def restore(self, state: State) -> None: ...
 
 
-class Shiftable(Memory, Protocol):
+class CompleteMemory(Memory, Protocol):
     """A memory of complete rows."""
 
     def derive(self, regression: Regression) -> None:
         """As `Summary.derive`."""
-
-    def shift(self, step: Floats) -> None:
-        """Add `step` to every row so far."""

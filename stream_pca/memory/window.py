@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from stream_pca.memory.protocol import Shiftable
-from stream_pca.rows.arrays import Floats, Indices, State
+from stream_pca.memory.protocol import CompleteMemory
+from stream_pca.rows.arrays import Indices, State
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 from stream_pca.summaries.regression import Regression
@@ -31,7 +31,7 @@ class _Pane:
     summary of the last of them, the merge of them all)."""
 
 
-class Window(Shiftable):
+class Window(CompleteMemory):
     """The rows are kept in panes, and a result merges the panes' summaries.
 
     Nothing is ever subtracted, so a row that has left leaves no trace. Only the pane that the
@@ -152,9 +152,6 @@ class Window(Shiftable):
         self._empty = self._empty.copy()
         self._empty.rearrange(source)
         self._refill(self._rows(), lambda block: block.rearranged(source))
-
-    def shift(self, step: Floats) -> None:
-        self._refill(self._rows(), lambda block: block.with_rows(block.rows + step))
 
     def copy(self) -> Self:
         return copy.copy(self)

@@ -17,6 +17,7 @@ from stream_pca.rows.arrays import (
     take_columns,
     take_rows,
     to_numpy,
+    unpacked,
 )
 
 
@@ -60,6 +61,10 @@ class Block:
 
     def state(self) -> State:
         return {"rows": packed(self.rows), "counts": self.counts, "times": self.times}
+
+    @classmethod
+    def from_state(cls, state: State, width: int) -> Block:
+        return cls(**{**state, "rows": unpacked(state["rows"], width)})
 
     @staticmethod
     def join(blocks: Sequence[Block]) -> Block:

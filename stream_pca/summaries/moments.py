@@ -24,7 +24,7 @@ from stream_pca.rows.arrays import (
 from stream_pca.rows.threads import threads_for
 from stream_pca.summaries.products import diagonal, products
 from stream_pca.summaries.regression import Regression
-from stream_pca.summaries.weights import Tally, Weights, weigh
+from stream_pca.summaries.weights import Tally, Weights
 
 
 @dataclass(slots=True)
@@ -161,10 +161,6 @@ class Moments:
         self.tally, self.sums = self.tally.scaled(factor), self.sums * factor
         self.second = self.second * factor
 
-    def shift(self, step: Floats) -> None:
-        """Add `step` to every row so far."""
-        self.origin = self.origin + step
-
     def derive(self, regression: Regression, squares: Floats | float = 0.0) -> None:
         """A diagonal cannot tell the derived features' `squares`, so it must be given them."""
         self.origin = regression.apply(self.origin)
@@ -173,10 +169,8 @@ class Moments:
             for _ in range(2):
                 self.second = regression.apply(self.second.T, centred=True)
         else:
-            self.second = self.second.copy()
-            self.second[regression.columns] = (self.sums * self.offset)[
-                regression.columns
-            ] + squares
+            columns, self.second = regression.columns, to_numpy(self.second, copy=True)
+            self.second[columns] = (self.sums * self.offset)[columns] + squares
 
     def rearrange(self, source: Indices) -> None:
         self.origin, self.sums = take_columns(self.origin, source), take_columns(self.sums, source)

@@ -9,6 +9,7 @@ import pytest
 from stream_pca import StreamingPCA
 from stream_pca.options import Options
 from stream_pca.summaries import new_summary
+from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.weights import weigh
 from tests.methods.cases import every_method
 from tests.reference import make_rows
@@ -45,6 +46,7 @@ def test_reading_the_moments_changes_nothing(method):
         lambda summary: summary.update(make_rows(1, 200, 6), weigh(200)),
         lambda summary: summary.merge(summary.copy()),
         lambda summary: summary.scale(0.5),
+        lambda summary: summary.derive(Regression([0], np.ones((6, 1)), np.ones((1, 1)), 2.0)),
         lambda summary: summary.rearrange(np.arange(-1, 6)),
     ],
 )

@@ -164,7 +164,7 @@ class Sketch(ABC):
         self._tally, self._fade = self._tally.scaled(factor), self._fade * factor
 
     def derive(self, regression: Regression) -> None:
-        self._end_block()
+        self.flush()
         self._sketch = regression.apply(self._sketch, centred=True)
         derived = self._faded()[:, regression.columns]
         self._moments.derive(regression, np.vecdot(derived.T, derived.T))

@@ -21,7 +21,7 @@ from stream_pca_connectors.atomic import atomic_write
 log = logging.getLogger("stream_pca")
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NUMBERED = re.compile(r"snapshot-([0-9]+).*\.npz")
 _ARRAY = "$array"
 
@@ -56,7 +56,7 @@ def read(path: PathLike) -> State:
             file.seek(0)
             with np.load(file, allow_pickle=False) as arrays:
                 version = int(arrays["format_version"])
-                if version == FORMAT_VERSION:
+                if 1 <= version <= FORMAT_VERSION:
                     tree: State = json.loads(
                         str(arrays["meta"]),
                         object_hook=lambda node: (

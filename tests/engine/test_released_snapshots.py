@@ -1,7 +1,6 @@
 """A snapshot written by a release opens, whole, in every later one.
 
-The files in tests/fixtures/version-1 were made from the rows below, and are never
-written again.
+The files in tests/fixtures were made from the rows below, and are never written again.
 """
 
 import shutil
@@ -13,6 +12,7 @@ import pytest
 
 from stream_pca import Monitor, StreamingPCA, load, subscribe
 from stream_pca.history import load_model
+from stream_pca.snapshot import FORMAT_VERSION
 from stream_pca_connectors.decoders.raw import RawDecoder
 from stream_pca_connectors.selection import Selection
 
@@ -36,9 +36,10 @@ def learn(pca, part):
     return pca.partial_fit(rows[part], times=STEPS[part], columns=[*"abcde"])
 
 
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("name", CASES)
-def test_a_model_opens_and_goes_on_learning(name):
-    old = load(FOLDER / f"{name}.npz")
+def test_a_model_opens_and_goes_on_learning(name, version):
+    old = load(FOLDER.with_name(f"version-{version}") / f"{name}.npz")
     new = learn(StreamingPCA(3, **CASES[name]), slice(SAVED))
     assert old.options == new.options
     assert list(old.feature_names_in_) == [*"abcde"]

@@ -125,6 +125,9 @@ class GapCodes:
         for column, code in self.numbers:
             with np.errstate(over="ignore"):  # floats hold the code as they would round it
                 hit = cells == (cells.dtype.type(code) if cells.dtype.kind == "f" else code)
+                single = float(np.float32(code))
+            if cells.dtype == float and single != code and math.isclose(single, code, rel_tol=1e-7):
+                hit |= cells == single  # a float32 column that was widened beside others
             if column is not None:
                 names = columns or map(unnamed, range(values.shape[1]))
                 chosen = np.array([name == column for name in names], bool)

@@ -146,7 +146,11 @@ class Selection(Demand):
                 left_out[name] = "excluded"
             elif (needed or self.columns) and name not in asked:
                 left_out[name] = holds or ("not in the model" if needed else "not in --columns")
-            elif asked.get(name) or name in known:
+            elif (
+                asked.get(name)
+                or name in known
+                or ("*" in self.columns and kind in (Kind.NUMBER, Kind.BOOLEAN))
+            ):
                 continue
             elif why := holds or _bookkeeping(name, sample):
                 left_out[name] = why

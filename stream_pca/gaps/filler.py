@@ -46,7 +46,7 @@ class Filler:
             return self.marginals
         # The noise that was lost is shares / (1 - shares) of what is left. Filled cells lack some
         # of the signal too, so where most are gaps the whole of that would drown it.
-        lost = self.shares * varies / np.sqrt(1 - self.shares * varies)
+        lost = self.shares * varies / np.sqrt(np.maximum(1 - self.shares * varies, 1e-6))
         # The ridge stands for the error of a covariance from few rows, and fades as they come.
         ridge = max(0.25 * varying / (1 + freedom), 1e-6, 16 * moments.epsilon * varying**0.5)
         if moments.second.ndim == 2:

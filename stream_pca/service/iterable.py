@@ -16,6 +16,7 @@ import numpy as np
 from stream_pca.rows.arrays import to_numpy
 from stream_pca.service.items import IDLE, Items, as_records, is_frame
 from stream_pca.service.signals import WaitEndedError
+from stream_pca_connectors.names import places_of
 from stream_pca_connectors.protocol import Batch, Position, Source, SourceError, Status
 from stream_pca_connectors.selection import SAMPLE_ROWS, Selection
 from stream_pca_connectors.wording import listed, quoted
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 
 FEWEST_ROWS, PATIENCE = 10, 1.0
 """Where values decide which columns are used, so few rows will do after so many seconds."""
+MOST_ROWS = 10_000
+"""In which a column that begins empty may show that it holds numbers."""
 
 
 class IterableSource(Source):
@@ -56,11 +59,16 @@ class IterableSource(Source):
             self._converter.columns.restore(position["columns"])
         if self._live:
             return
-        rows = position["rows"]
+        rows, known = position["rows"], self._converter.columns.selection.known
+
+        def differs(row: Any, key: str) -> bool:
+            # Version 1 chose and ordered columns by another rule, which left its mark on the model.
+            return position[key] not in (_mark(row), _mark(row, known))
+
         while self._rows < rows and self.read(rows - self._rows) is not None:
-            if self._rows and _mark(self._first) != position["first"]:
+            if self._rows and differs(self._first, "first"):
                 break
-        if any(self.position()[key] != position[key] for key in ("rows", "first", "last")):
+        if self._rows != rows or differs(self._first, "first") or differs(self._last, "last"):
             raise SourceError(
                 f"the iterable does not begin with the {rows:,} rows that were "
                 "learned; if it is a live stream that brings only new rows, pass follow=True"
@@ -86,8 +94,8 @@ class IterableSource(Source):
         if rows := len(batch):
             # Copies, since a generator may fill the same array again.
             if not self._rows:
-                self._first = to_numpy(batch.values[:1, :]).copy()
-            self._last = to_numpy(batch.values[rows - 1 : rows, :]).copy()
+                self._first = to_numpy(batch.values[:1, :]).copy(), batch.columns
+            self._last = to_numpy(batch.values[rows - 1 : rows, :]).copy(), batch.columns
             self._rows, self._handed = self._rows + rows, self._handed + rows
         return batch
 
@@ -97,12 +105,13 @@ class IterableSource(Source):
         converter, columns = self._converter, self._converter.columns
         if columns.settled or not (rows := _named_rows(item)):
             return converter.batch(item, self._label(number))
+        label, choice = self._label(number), columns.selection
         if rows < SAMPLE_ROWS and converter.is_in_doubt(item):
-            item = copy.deepcopy(item)
-            self._gather(rows)
-            with suppress(SourceError):  # its own item will name the fault
-                converter.choose([item, *(item for _, item in self._gathered)], self._label(number))
-        batch, choice = converter.batch(item, self._label(number)), columns.selection
+            item = self._look_ahead(item, SAMPLE_ROWS, label)
+        batch = converter.batch(item, label)
+        if rows < MOST_ROWS and columns.empty:
+            batch = converter.batch(self._look_ahead(item, MOST_ROWS, label), label)
+        _refuse_renamed(choice.known, columns.used)
         unasked = [
             name for name in columns.left_out if name not in (*choice.roles, *choice.exclude)
         ]
@@ -111,15 +120,20 @@ class IterableSource(Source):
             log.warning("left out: %s; columns= takes a column by name", listed(reasons))
         return batch
 
-    def _gather(self, rows: int) -> None:
-        deadline = time.monotonic() + PATIENCE
+    def _look_ahead(self, item: Any, enough: int, label: str) -> Any:
+        """Choose columns by so many first rows. Returns a copy, as the item may be filled anew."""
+        item, deadline = copy.deepcopy(item), time.monotonic() + PATIENCE
+        rows = _named_rows(item) + sum(_named_rows(later) for _, later in self._gathered)
         with suppress(WaitEndedError):
-            while rows < (SAMPLE_ROWS if time.monotonic() < deadline else FEWEST_ROWS):
+            while rows < (enough if time.monotonic() < deadline else FEWEST_ROWS):
                 if (numbered := next(self._items, None)) is None:
-                    return
-                if (item := numbered[1]) is not None:
-                    rows += _named_rows(item) or (SAMPLE_ROWS if len(item) else 0)
+                    break
+                if (later := numbered[1]) is not None:
+                    rows += _named_rows(later) or (enough if len(later) else 0)
                     self._gathered.append(copy.deepcopy(numbered))
+        with suppress(SourceError):  # its own item will name the fault
+            self._converter.choose([item, *(later for _, later in self._gathered)], label)
+        return item
 
     def status(self) -> Status:
         return Status(left_out=self._converter.columns.left_out)
@@ -129,5 +143,21 @@ def _named_rows(item: Any) -> int:
     return len(item) if is_frame(item) else len(as_records(item) or ())
 
 
-def _mark(row: Any) -> int | None:
-    return None if row is None else zlib.crc32(row.astype(np.float64).tobytes())
+def _refuse_renamed(known: Sequence[str], used: Sequence[str]) -> None:
+    """Named fields would join as new features, and leave the model's vector all gaps."""
+    for vector in {name[:-3] for name in {*known} - {*used} if name.endswith("[0]")}:
+        if any(name.startswith(f"{vector}.") for name in used):
+            raise SourceError(
+                f"the model has {quoted(vector)} as a vector, but here it has named fields; "
+                "pass its values as a list"
+            )
+
+
+def _mark(row: Any, only: Sequence[str] = ()) -> int | None:
+    """A checksum of (values, names): of them all, or of `only` these in this order."""
+    if row is None:
+        return None
+    values, names = row
+    if only and names:
+        values = values[:, places_of([name for name in only if name in names], names)]
+    return zlib.crc32(values.astype(np.float64).tobytes())

@@ -169,3 +169,49 @@ def test_a_gap_code_matches_in_a_column_of_decimals(tmp_path):
     pq.write_table(table, tmp_path / "a.parquet")
     for source in (table, pl.DataFrame(table), table.to_pandas(), tmp_path / "a.parquet"):
         assert learned(source, na=-99.99).n_skipped_rows_ == 10
+
+
+@pytest.mark.parametrize("code", [-99.9, 9.96921e36])
+def test_a_gap_code_is_found_in_a_float32_column_beside_wider_ones(code, tmp_path):
+    narrow = np.where(np.arange(300) % 10, ROWS[:, 2], code).astype(np.float32)
+    frame = pd.DataFrame({"a": ROWS[:, 1], "z": narrow})
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    models = [learned(source, na=code) for source in (frame, path, one_at_a_time(frame))]
+    models.append(dask.fit(dd.from_pandas(frame, 2), StreamingPCA(missing="skip"), na=code))
+    assert [pca.n_skipped_rows_ for pca in models] == [30] * 4
+
+
+def test_a_code_that_float32_cannot_hold_leaves_zeros_alone():
+    assert learned(pd.DataFrame({"a": [0.0, 1.0, 3.0]}), na=1e-60).n_skipped_rows_ == 0
+
+
+@pytest.mark.parametrize("size", [1, 30, 120])
+@pytest.mark.parametrize("as_frames", [False, True])
+def test_a_column_that_begins_as_none_is_learned(size, as_frames):
+    records = [{"a": a, "z": z if i >= 150 else None, "b": b} for i, (a, z, b) in enumerate(ROWS)]
+    parts = [records[start : start + size] for start in range(0, 300, size)]
+    pca = learned(map(pd.DataFrame, parts) if as_frames else iter(parts))
+    assert sorted(pca.feature_names_in_) == ["a", "b", "z"]
+    assert_allclose(pca.explained_variance_, StreamingPCA().fit(ROWS[150:]).explained_variance_)
+
+
+def test_a_boolean_that_is_asked_for_may_begin_with_a_gap():
+    frame = FRAME[["a", "ok"]].astype({"ok": object})
+    frame.loc[0, "ok"] = None
+    expected = StreamingPCA().fit(frame[1:].astype(float)).explained_variance_
+    on_dask = dask.fit(dd.from_pandas(frame, 2), StreamingPCA(missing="skip"), columns=["a", "ok"])
+    for pca in (learned(one_at_a_time(frame), columns=["a", "ok"]), on_dask):
+        assert_allclose(pca.explained_variance_, expected)
+
+
+def test_a_star_takes_counters_and_booleans_but_not_text():
+    frame = FRAME.assign(note="fine")
+    for source in (frame, one_at_a_time(frame)):
+        assert list(learned(source, columns="*").feature_names_in_) == list(FRAME)
+
+
+def test_named_fields_do_not_pass_for_a_models_vector():
+    pca = learned(({"m": [a, b], "c": c} for a, b, c in ROWS), StreamingPCA(missing="zero"))
+    with pytest.raises(SourceError, match=r'"m" as a vector.*pass its values as a list'):
+        learned(({"m": {"a": a, "b": b}, "c": c} for a, b, c in ROWS), pca)
+    assert pca.n_rows_seen_ == 300

@@ -301,3 +301,10 @@ def test_a_frame_with_none_of_the_features_is_not_all_gaps():
     frame = pd.DataFrame(make_rows(10, 20, 2), columns=["a", "b"])
     with pytest.raises(StreamPCAError, match='none of the model\'s columns "a", "b"'):
         StreamingPCA(missing="impute").fit(frame).transform(frame.rename(columns=str.upper))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_feature_that_has_never_had_a_value_raises_no_warning():
+    rows = make_rows(0, 2000, 3)
+    pca = StreamingPCA(2, missing="impute").fit(rows[:1000], columns=[*"abc"])
+    assert np.isfinite(pca.partial_fit(rows[1000:], columns=[*"xbc"]).explained_variance_).all()

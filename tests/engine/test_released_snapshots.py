@@ -73,11 +73,11 @@ WRITERS = {
 }
 
 
-def resumed(name, source, folder):
+def resumed(name, source, folder, **reading):
     folder.mkdir()
     shutil.copy(FOLDER / f"{name}.npz", folder / "snapshot-000000000001.npz")
     pca = StreamingPCA(missing="zero")
-    list(subscribe(source, pca, snapshots=folder))
+    list(subscribe(source, pca, snapshots=folder, **reading))
     return pca
 
 
@@ -94,6 +94,13 @@ def test_an_iterable_is_resumed_with_the_columns_that_it_was_learning(tmp_path):
     pca = resumed("frames", iter([table()[:SAVED], table()[SAVED:]]), tmp_path / "snapshots")
     expected = StreamingPCA(missing="zero").fit(table())
     np.testing.assert_allclose(pca.explained_variance_, expected.explained_variance_)
+
+
+def test_an_iterable_is_resumed_although_its_columns_now_come_in_another_order(tmp_path):
+    parts = iter([table()[:SAVED], table()[SAVED:]])
+    pca = resumed("reordered", parts, tmp_path / "snapshots", columns=["c", "a"])
+    expected = StreamingPCA().fit(table()[["a", "c"]])
+    np.testing.assert_allclose(pca.components_, expected.components_)
 
 
 def test_raw_messages_keep_the_columns_that_were_chosen_by_name():

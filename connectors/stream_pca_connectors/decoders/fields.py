@@ -26,6 +26,8 @@ FieldKind = Kind | int
 Path = tuple[str | int, ...]
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _NUMERIC = {int, float, type(None)}
+_MAY_BE_BOOLEAN = (BOOLEAN, EMPTY)
+"""A field that was asked for by name may become a column before it has had a value."""
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,12 @@ class Field:
             return math.nan
         if isinstance(value, str):
             number, advice = gaps.number(value), "; if it marks a gap, name it with --na"
-            if number is None and self.kind == BOOLEAN:
+            if number is None and self.kind in _MAY_BE_BOOLEAN:
                 number = to_boolean(value)
             elif number is not None and not self.is_vector and not _JSON_NUMBER.fullmatch(value):
                 self.spelled = True
         elif isinstance(value, bool):
-            number = float(value) if self.kind == BOOLEAN else None
+            number = float(value) if self.kind in _MAY_BE_BOOLEAN else None
         elif isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1024):
             number = float(value)
         if number is None:

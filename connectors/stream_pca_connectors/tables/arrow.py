@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_pca_connectors.cells import GapCodes, is_number
+from stream_pca_connectors.cells import GapCodes, is_number, to_boolean
 from stream_pca_connectors.names import element_names
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import SAMPLE_ROWS, Kind
@@ -61,6 +61,7 @@ class TablePlan:
             return [value for value in values if value is not None and value == value]
 
         self.used = columns.admit(label, kinds, sample, quiet=quiet)
+        self._booleans = {name for name in self.used if kinds[name] is Kind.BOOLEAN}
         self._runs = [
             (vector, [owners[name] for name in names])
             for vector, names in groupby(self.used, lambda n: n not in fields and owners[n][0])
@@ -133,7 +134,10 @@ class TablePlan:
         if _type_kind(dtype) is Kind.TEXT:
             from stream_pca_connectors.tables.series import to_numbers
 
-            numbers, odd = to_numbers(_series(cells), ".", self._columns.gaps)
+            text = _series(cells)
+            if name in self._booleans:
+                text = text.str.strip_chars().str.to_lowercase().replace({"true": 1, "false": 0})
+            numbers, odd = to_numbers(text, ".", self._columns.gaps)
             if odd is not None:
                 raise SourceError(
                     f"{locate(odd)}, column {quoted(name)}: {quoted(cells[odd])} is not a number; "
@@ -184,6 +188,8 @@ def _column_kind(cells: Any, gaps: GapCodes) -> Kind:
     if (kind := _type_kind(cells.type)) is not Kind.TEXT:
         return kind
     some = [cell for cell in cells.slice(0, SAMPLE_ROWS).to_pylist() if cell]
+    if some and None not in map(to_boolean, some):
+        return Kind.BOOLEAN
     numbers = list(filter(is_number, some))
     if numbers and gaps.words:
         words = {cell.strip().lower() for cell in cells.unique().to_pylist() if cell}

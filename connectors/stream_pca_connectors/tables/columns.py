@@ -132,7 +132,7 @@ class Columns:
         if first and not pick.used:
             why = listed(f"{quoted(name)} ({why})" for name, why in pick.left_out.items())
             raise SourceError(
-                f"{label}: no numeric column to use; left out: {why}. If it is misread, see "
+                f"{label}: no numeric column to use; left out: {why}. If a file is misread, see "
                 "--separator, --skip-lines and --format; --columns takes a column by name"
             )
         if absent := [name for name in self.used if name not in kinds]:

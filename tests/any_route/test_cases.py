@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from contextlib import closing
 from decimal import Decimal
 
 import dask.dataframe as dd
@@ -15,6 +16,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from stream_pca import SourceError, StreamingPCA, StreamPCAError, dask, subscribe
+from stream_pca_connectors.opening import open_source
 from tests.service.programs import variances
 
 RNG = np.random.default_rng(0)
@@ -70,6 +72,26 @@ def test_a_word_among_numbers_is_a_gap_or_an_error():
         assert learned(given(), na="off").n_skipped_rows_ == 1
         with pytest.raises(SourceError, match=r'row (200|50|0), column "b": "off" is not a number'):
             learned(given())
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%dT%H:%M:%S", "%s"])
+def test_a_word_for_a_gap_is_one_in_the_time_column_too(form, tmp_path):
+    stamps = [f"{time:{form}}" for time in pd.date_range("2026-01-01", periods=300, freq="min")]
+    stamps[0], stamps[200] = "off", " OFF"
+    frame = pl.DataFrame({"at": stamps, "a": ROWS[:, 1], "b": ROWS[:, 2]})
+    frame.write_csv(tmp_path / "a.csv")
+    frame.write_ndjson(tmp_path / "a.jsonl")
+    frame.write_parquet(tmp_path / "a.parquet")
+    frame.cast({"at": pl.Categorical}).write_ipc(tmp_path / "a.arrow")
+    for path in tmp_path.iterdir():
+        with closing(open_source([str(path)], time_column="at", na="off")) as source:
+            times = source.read().times
+        assert np.flatnonzero(np.isnan(times)).tolist() == [0, 200]
+        assert times[-1] - times[1] == 298 * 60
+    for source in (frame, frame.to_pandas(), frame.to_dicts(), *tmp_path.iterdir()):
+        assert learned(source, time_column="at", na="off").n_rows_seen_ == 300
+        with pytest.raises(SourceError, match='column "at": "off" is n'):
+            learned(source, time_column="at")
 
 
 def test_a_column_is_empty_only_if_it_is_known_to_be():

@@ -114,7 +114,7 @@ class TablePlan:
         if name := choice.time_column:
             from stream_pca_connectors.tables.series import to_times
 
-            times, odd = to_times(_series(fields[name]))
+            times, odd = to_times(_series(fields[name]), ".", self._columns.gaps)
             if odd is not None:
                 raise SourceError(
                     f"{locate(odd)}, column {quoted(name)}: {not_a_time(fields[name][odd])}"

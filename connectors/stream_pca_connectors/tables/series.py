@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 import polars as pl
@@ -52,7 +53,9 @@ def _is_common(cells: pl.Series, pattern: str) -> bool:
     return 200 * int(some.str.contains(pattern).sum()) > len(some)
 
 
-def to_times(cells: pl.Series, decimal: str = ".") -> tuple[NDArray[np.float64], int | None]:
+def to_times(
+    cells: pl.Series, decimal: str, gaps: GapCodes
+) -> tuple[NDArray[np.float64], int | None]:
     """Seconds since the epoch, and the index of a cell that is no time."""
     if cells.dtype == pl.Duration:
         return cells.dt.total_microseconds().to_numpy() / 1e6, None
@@ -62,13 +65,14 @@ def to_times(cells: pl.Series, decimal: str = ".") -> tuple[NDArray[np.float64],
     if cells.dtype.is_numeric():
         return epoch_seconds(cells.cast(pl.Float64).to_numpy()), None
     cells = cells.cast(pl.String)
+    if gaps.words:
+        cells = _without(gaps.words, cells)
     if iso := _ISO.fullmatch(str(cells.drop_nulls().first())):
         form = f"%Y-%m-%d{iso[1]}%H:%M:%S%.f{'%#z' if iso[2] else ''}"
-        times, _ = to_times(cells.str.to_datetime(form, time_unit="us", strict=False, cache=False))
-    elif decimal == ".":
-        times, _ = to_times(cells.cast(pl.Float64, strict=False))
+        typed = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
     else:
-        times = np.full(len(cells), np.nan)
+        typed = (cells if decimal == "." else cells.clear(len(cells))).cast(float, strict=False)
+    times, _ = to_times(typed, decimal, gaps)
     odd = np.flatnonzero(np.isnan(times) & cells.is_not_null().to_numpy())
     found = [to_seconds(cell, decimal) for cell in cells.gather(odd).to_list()]
     if None in found:
@@ -78,10 +82,15 @@ def to_times(cells: pl.Series, decimal: str = ".") -> tuple[NDArray[np.float64],
     return times, None
 
 
+def _without(words: Collection[str], cells: pl.Series) -> pl.Series:
+    """With nulls for these lower-case words, however they are written."""
+    return cells.set(cells.str.strip_chars().str.to_lowercase().is_in(words).fill_null(False), None)
+
+
 def retyped(text: pl.Series) -> pl.Series:
     """A column of numbers as numbers, unless that would change them, as it would 007."""
     cells = text.rename("cells").str.strip_chars()  # polars would take ^a$ for a pattern
-    cells = cells.set(cells.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    cells = _without(MISSING, cells)
     for pattern, dtype in ((_INTEGER, pl.Int64), (_DECIMAL, pl.Float64)):
         if cells.str.contains(pattern).all():
             numbers = cells.cast(dtype, strict=False)

@@ -170,11 +170,7 @@ class BulkParser:
     def _finished(self, values: Any, lines: Any, column: Any) -> Piece | None:
         plan, times = self.plan, None
         if plan.time is not None:
-            cells = column(plan.time)
-            if words := plan.gaps.words:
-                gaps = cells.str.strip_chars().str.to_lowercase().is_in(words)
-                cells = cells.set(gaps.fill_null(False), None)
-            times, odd = to_times(cells, self.layout.decimal(plan.time))
+            times, odd = to_times(column(plan.time), self.layout.decimal(plan.time), plan.gaps)
             if odd is not None:
                 return None
         return Piece(values, lines, times, {place: column(place) for place in plan.texts})

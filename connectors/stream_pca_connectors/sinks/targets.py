@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -24,7 +24,8 @@ from stream_pca_connectors.sinks.text import CsvWriter, JsonLinesWriter
 log = logging.getLogger(__name__)
 
 Writer = CsvWriter | JsonLinesWriter | NpyWriter | ParquetWriter
-WRITERS: dict[str, Callable[[BinaryIO], Writer]] = {
+NewWriter = Callable[[BinaryIO], Writer]
+WRITERS: dict[str, NewWriter] = {
     "csv": CsvWriter,
     "tsv": partial(CsvWriter, separator="\t"),
     "jsonl": JsonLinesWriter,
@@ -37,10 +38,10 @@ def open_file_sink(target: str, output_format: str, *, append: bool = False) -> 
     """A sink for a path, or for standard output where `target` is `-`."""
     writer = WRITERS[output_format]
     if target == "-":
-        return StreamSink(sys.stdout.buffer, writer)
+        return StreamSink(sys.stdout.buffer, writer, owned=False)
     path = Path(target)
     if path.exists() and not path.is_file():  # a pipe or a device
-        return ClosingSink(path.open("wb"), writer)
+        return StreamSink(path.open("wb"), writer)
     return AppendingSink(path, writer) if append else WholeFileSink(path, writer)
 
 
@@ -63,7 +64,7 @@ def _shaped(rows: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
 class WholeFileSink:
     """The file appears when the sink is closed, and not at all after a failure."""
 
-    def __init__(self, path: Path, writer: Callable[[BinaryIO], Writer]) -> None:
+    def __init__(self, path: Path, writer: NewWriter) -> None:
         self._path, self._new_writer = path, writer
         self._exits = ExitStack()
         self._file = self._exits.enter_context(atomic_write(path))
@@ -108,10 +109,10 @@ class WholeFileSink:
 
 
 class StreamSink:
-    """Rows go out as they come."""
+    """Rows go out as they come. A file that is `owned` is closed with the sink."""
 
-    def __init__(self, file: BinaryIO, writer: Callable[[BinaryIO], Writer]) -> None:
-        self._file, self._writer = file, writer(file)
+    def __init__(self, file: BinaryIO, writer: NewWriter, *, owned: bool = True) -> None:
+        self._file, self._writer, self._owned = file, writer(file), owned
         self._columns: pl.DataFrame | None = None
         self._late: set[str] = set()
 
@@ -136,23 +137,16 @@ class StreamSink:
         """Every write is flushed."""
 
     def close(self, *, failed: bool = False) -> None:
-        if not failed:
-            self._writer.finish()
-            self._file.flush()
+        with self._file if self._owned else nullcontext():
+            if not failed:
+                self._writer.finish()
+                self._file.flush()
 
 
-class ClosingSink(StreamSink):
-    """A stream that is ours to close."""
-
-    def close(self, *, failed: bool = False) -> None:
-        with self._file:
-            super().close(failed=failed)
-
-
-class AppendingSink(ClosingSink):
+class AppendingSink(StreamSink):
     """A text file that goes on where an earlier run stopped, even in the middle of a line."""
 
-    def __init__(self, path: Path, writer: Callable[[BinaryIO], Writer]) -> None:
+    def __init__(self, path: Path, writer: NewWriter) -> None:
         super().__init__(path.open("a+b"), writer)
         self._unchecked = self._file.tell() > 0
 

@@ -14,6 +14,8 @@ from typing import BinaryIO
 import msgspec
 import polars as pl
 
+from stream_pca_connectors.names import element_names
+
 FORMULA = r"^(?:[\t\r]|\s*[=+\-@])"
 """How a cell begins that a spreadsheet would run (OWASP, "CSV Injection")."""
 NUMBER = r"^ *[+\-](?:\d[\d.,]*|[.,]\d+)(?:[eE][+\-]?\d+)? *$"
@@ -69,7 +71,7 @@ class CsvWriter:
         for named in rows:
             cells = named.rename("cells")  # polars would take a name like ^a$ for a pattern
             if isinstance(cells.dtype, pl.Array):
-                names = [f"{named.name}[{index}]" for index in range(cells.dtype.size)]
+                names = element_names(named.name, cells.dtype.size)
                 parts = cells.arr.to_struct(names).struct.unnest().get_columns()
             else:
                 names, parts = [named.name], [cells]

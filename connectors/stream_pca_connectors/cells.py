@@ -110,10 +110,10 @@ class GapCodes:
         value = to_number(text, decimal)
         return math.nan if value is None and text.strip().lower() in self.words else value
 
-    def is_value(self, text: str) -> bool:
-        """Whether `text` is a number or a word, and not a gap."""
-        value = self.number(text)
-        return value is None or not math.isnan(value)
+    def sample(self, cells: Iterable[object]) -> list[float]:
+        """The numbers among some cells of any type, without the gaps."""
+        values = (self.number(str(cell)) for cell in cells)
+        return [value for value in values if value is not None and not math.isnan(value)]
 
     def blank(self, values: Any, columns: Sequence[str] | None) -> Any:
         """Dense or CSR rows with NaN for the numeric codes. The input is not changed."""

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 Position = dict[str, Any]
 """Where a source stands, as plain JSON that holds no secret. Its `kind` names the source, and
 only that source reads the rest: others ask `sources.overlap` and `sources.join`."""
+Locate = Callable[[int], str]
+"""From the index of a row to where it came from, for a message."""
 
 
 class SourceError(Exception):
@@ -36,7 +38,7 @@ class Batch:
     columns: tuple[str, ...] | None
     """Names, or None for bare vectors. Element 3 of a vector `v` is `v[3]`. Later batches may
     bring more names."""
-    locate: Callable[[int], str] = "row {}".format
+    locate: Locate = "row {}".format
     """Where a row came from: `a.csv, line 7`, or `sensors, partition 0, offset 41`."""
     times: NDArray[np.float64] | None = None
     """Seconds since the epoch, from the time column or else the source's own timestamps."""

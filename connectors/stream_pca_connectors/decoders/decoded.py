@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_pca_connectors.names import unnamed
 from stream_pca_connectors.protocol import Batch
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 
 FIRST_ROWS = 20
 """The first rows, whose majority settles the columns."""

@@ -6,10 +6,11 @@ import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_pca_connectors.decoders.carry import carried_frame
 from stream_pca_connectors.decoders.decoded import (
@@ -33,9 +34,6 @@ from stream_pca_connectors.decoders.shape import Shape, tree_of
 from stream_pca_connectors.selection import SAMPLE_ROWS, Selection
 from stream_pca_connectors.times import epoch_seconds, to_seconds
 from stream_pca_connectors.wording import quoted
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Parser = Callable[[bytes], Any]
 MISFITS = (BadMessageError, msgspec.MsgspecError, ValueError, RecursionError, OverflowError)

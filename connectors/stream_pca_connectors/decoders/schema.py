@@ -162,8 +162,7 @@ class Schema:
 
         def sample(name: str) -> list[float]:
             cells = (row.cells[name][1] for row in head()[:SAMPLE_ROWS] if name in row.cells)
-            numbers = (self.gaps.number(str(cell)) for cell in cells)
-            return [number for number in numbers if number is not None and number == number]
+            return self.gaps.sample(cells)
 
         kinds = self._kinds()
         # Where no field can join later, a name that matches none is an error at once.

@@ -11,17 +11,15 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise, starmap
 from operator import attrgetter, itemgetter
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from msgspec import Meta
 from msgspec.structs import astuple
+from numpy.typing import NDArray
 
 from stream_pca_connectors.decoders.fields import BOOLEAN, EMPTY, TEXT, Field
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Tree = dict[str | int, "Field | Tree"]
 MOST_HOPS = 128

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
 from functools import cached_property
 from itertools import pairwise
 from mmap import mmap
@@ -17,7 +16,7 @@ from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.io.listing import Location
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.options import FileOptions
-from stream_pca_connectors.protocol import Batch, SourceError
+from stream_pca_connectors.protocol import Batch, Locate, SourceError
 from stream_pca_connectors.selection import Selection
 from stream_pca_connectors.tables.columns import Columns
 
@@ -108,11 +107,15 @@ class RowReader(Reader):
     def share_read(self) -> float:
         return float(self.state["row"] / self.height) if self.height else super().share_read()
 
-    def advance(self, rows: int) -> Callable[[int], str]:
+    def where(self, row: int) -> str:
+        """A row of the file, counted from 0, for a message."""
+        return f"{self.label}, row {row + 1}"
+
+    def advance(self, rows: int) -> Locate:
         """Pass these rows, and tell where each of them is."""
-        label, first = self.label, self.state["row"]
+        first = self.state["row"]
         self.state["row"] += rows
-        return lambda row: f"{label}, row {first + row + 1}"
+        return lambda row: self.where(first + row)
 
 
 def count(data: bytes, byte: bytes) -> int:
@@ -135,16 +138,39 @@ def whole_lines(data: bytes) -> int:
 
 def line_blocks(stream: Stream, whole: Callable[[bytes], int] = whole_lines) -> Iterator[bytes]:
     """The rest of a text, in blocks that end where `whole` says. The stream is then closed."""
-    with closing(stream):
+    with stream:
         while data := with_line_feeds(stream.peek(limits.BLOCK)):
             yield (block := data if stream.ended else data[: whole(data) or len(data)])
             stream.advance(len(block))
 
 
-class LineReader(Reader):
-    """Cuts text into blocks of whole records."""
+class TextReader(Reader):
+    """For a format whose position is an offset in text, and the number of lines above it."""
 
     START: ClassVar[State] = {"offset": 0, "line": 0}
+
+    def advance(self, text: bytes) -> None:
+        self.stream.advance(len(text))
+        self.state["offset"] += len(text)
+        self.state["line"] += count(text, b"\n")
+
+    def where(self, line: int) -> str:
+        return f"{self.label}, line {self._lines_above + line}"
+
+    @cached_property
+    def _lines_above(self) -> int:
+        """A part counts lines from its own start. Those above are counted only for a message."""
+        lines, left = 0, self.state.get("start", 0)
+        for block in line_blocks(Stream(self.stream.location)) if left else ():
+            lines, left = lines + count(block[:left], b"\n"), left - len(block)
+            if left <= 0:
+                break
+        return lines
+
+
+class LineReader(TextReader):
+    """Cuts text into blocks of whole records."""
+
     block_share = 1.0
     """The size of its blocks, as a share of the usual."""
 
@@ -160,9 +186,7 @@ class LineReader(Reader):
         self.stream.advance(self.state["offset"] - self.stream.offset)
         while block := self._block(final):
             batch = self._parsed(block)
-            self.stream.advance(len(block))
-            self.state["offset"] += len(block)
-            self.state["line"] += count(block, b"\n")
+            self.advance(block)
             if batch:
                 return batch
             if self.stream.pipe and not self.stream.ended:
@@ -192,19 +216,6 @@ class LineReader(Reader):
             if size >= limits.MAX_LINE:
                 raise too_long(self.where(self.state["line"] + 1))
             size = min(2 * size, limits.MAX_LINE)
-
-    def where(self, line: int) -> str:
-        return f"{self.label}, line {self._lines_above + line}"
-
-    @cached_property
-    def _lines_above(self) -> int:
-        """A part counts lines from its own start. Those above are counted only for a message."""
-        lines, left = 0, self.state.get("start", 0)
-        for block in line_blocks(Stream(self.stream.location)) if left else ():
-            lines, left = lines + count(block[:left], b"\n"), left - len(block)
-            if left <= 0:
-                break
-        return lines
 
     def next_cut(self, text: mmap, near: int) -> int | None:
         """An offset soon after `near` at which one part can end and another begin."""

@@ -8,7 +8,6 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -199,7 +198,7 @@ class FileSource(Source):
                 raise SourceError(
                     f"{location.label} is a pipe, which cannot be shared among workers"
                 )
-            with location.explained(), closing(Stream(location)) as stream:
+            with location.explained(), Stream(location) as stream:
                 reader = open_reader(stream, context, {})
                 states = reader.parts() if reader else []
                 if reader and not columns.settled:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -12,13 +12,11 @@ from numpy.typing import NDArray
 
 from stream_pca_connectors.cells import GapCodes, is_number, to_boolean
 from stream_pca_connectors.names import element_names
-from stream_pca_connectors.protocol import Batch, SourceError
+from stream_pca_connectors.protocol import Batch, Locate, SourceError
 from stream_pca_connectors.selection import SAMPLE_ROWS, Kind
 from stream_pca_connectors.tables.columns import Columns, check_width
 from stream_pca_connectors.times import not_a_time
 from stream_pca_connectors.wording import quoted
-
-Locate = Callable[[int], str]
 
 
 class TablePlan:
@@ -57,8 +55,7 @@ class TablePlan:
 
         def sample(name: str) -> list[float]:
             cells = fields[name].slice(0, SAMPLE_ROWS).to_pylist() if name in fields else []
-            values = (columns.gaps.number(str(cell)) for cell in cells)
-            return [value for value in values if value is not None and value == value]
+            return columns.gaps.sample(cells)
 
         self.used = columns.admit(label, kinds, sample, quiet=quiet)
         self._booleans = {name for name in self.used if kinds[name] is Kind.BOOLEAN}

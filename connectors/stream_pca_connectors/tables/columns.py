@@ -9,10 +9,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_pca_connectors.cells import GapCodes
 from stream_pca_connectors.names import places_of, unnamed
-from stream_pca_connectors.protocol import Batch, SourceError
+from stream_pca_connectors.protocol import Batch, Locate, SourceError
 from stream_pca_connectors.selection import (
     SAMPLE_ROWS,
     Kind,
@@ -26,8 +27,6 @@ from stream_pca_connectors.times import epoch_seconds
 from stream_pca_connectors.wording import listed, quoted
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from stream_pca_connectors.decoders.decoded import Decoded
     from stream_pca_connectors.decoders.records import RecordDecoder
 
@@ -158,9 +157,7 @@ class Columns:
             self._point_out(label, _sample_of(rows.values, names))
         return None
 
-    def matrix(
-        self, label: str, values: Any, locate: Callable[[int], str], names: Sequence[str] = ()
-    ) -> Batch:
+    def matrix(self, label: str, values: Any, locate: Locate, names: Sequence[str] = ()) -> Batch:
         """A batch of an array, dense or sparse. Choosing among its columns gives them names."""
         choice, width = self.selection, values.shape[1]
         by_name = names or self.used or choice.columns or choice.exclude or choice.roles

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +43,7 @@ class _FixedRows(RowReader):
         data = self.stream.peek(wanted)
         rows, rest = divmod(len(data), self._row_bytes)
         if len(data) < wanted and self.stream.ended and (rest or self.height is not None):
-            raise SourceError(f"{self.advance(0)(rows)}: the file is cut short here")
+            raise SourceError(f"{self.where(self.state['row'] + rows)}: the file is cut short here")
         return data[: len(data) - rest]
 
     def _batch(self, values: NDArray[Any]) -> Batch:
@@ -108,8 +107,8 @@ class NpyReader(_FixedRows):
         from stream_pca_connectors.tables.frames import to_arrow
 
         def ahead(names: list[str]) -> Iterator[Any]:
-            with closing(self.stream.again()) as stream:
-                while data := stream.take(records.nbytes):
+            with self.stream.again() as stream:
+                while data := stream.read(records.nbytes):
                     rows = np.frombuffer(data, self._dtype, len(data) // self._row_bytes)
                     yield to_arrow(rows[names])
 
@@ -135,7 +134,7 @@ class FvecsReader(_FixedRows):
         lengths = rows[:, 0].view("<i4")
         if len(odd := np.flatnonzero(lengths != self._width)):
             raise SourceError(
-                f"{self.advance(0)(int(odd[0]))}: {lengths[odd[0]]:,} values "
+                f"{self.where(self.state['row'] + odd[0])}: {lengths[odd[0]]:,} values "
                 f"where the first row has {self._width:,}"
             )
         return self._batch(rows[:, 1:]) if len(rows) else None

@@ -6,7 +6,7 @@ import math
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -191,7 +191,7 @@ class ArrowReader(_TableReader):
             row = max(0, row - len(batch))
 
     def _ahead(self, schema: Any, names: list[str]) -> Iterator[Any]:
-        with closing(Stream(self.stream.location)) as stream:
+        with Stream(self.stream.location) as stream:
             for batch in _batches(stream, places_of(names, schema.names)):
                 batch.validate(full=True)
                 yield batch
@@ -203,5 +203,5 @@ def _batches(stream: Stream, fields: list[int] | None = None) -> Any:
     if stream.wait_for(6) == b"ARROW1":
         file = pa.ipc.open_file(pa.py_buffer(stream.mapped()), options=options)
         return map(file.get_batch, range(file.num_record_batches))
-    source = pa.py_buffer(stream.mapped()) if stream.plain else stream.as_file()
+    source = pa.py_buffer(stream.mapped()) if stream.plain else stream
     return pa.ipc.open_stream(source, options=options)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, ClassVar
@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.io.stream import HEAD
-from stream_pca_connectors.files.reader import BOM, LineReader, Reader, State, count, too_long
-from stream_pca_connectors.protocol import Batch, SourceError
+from stream_pca_connectors.files.reader import BOM, LineReader, State, TextReader, too_long
+from stream_pca_connectors.protocol import Batch, Locate, SourceError
 
 _BLOCK_SHARE = 0.25
 _STRING = rb'"(?:[^"\\]|\\.)*+"'
@@ -30,11 +30,11 @@ _PADDING = re.compile(rb"(?:%b)?(?:\s|```\w*)*+" % BOM)
 _REMARKS = (b"```", b"#", b"//")
 
 
-class _JsonReader(Reader):
+class _JsonReader(TextReader):
     _sought: re.Pattern[bytes] | None = None
     """In a reader that only looks ahead, what the records that it decodes must hold."""
 
-    def _decoded(self, records: Sequence[bytes], where: Callable[[int], str]) -> Batch | None:
+    def _decoded(self, records: Sequence[bytes], where: Locate) -> Batch | None:
         columns, decoder = self.columns, self.columns.decoder
         if self._sought:
             if not self._sought.search(b"".join(records)):
@@ -60,7 +60,7 @@ class _JsonReader(Reader):
         if self.stream.pipe or self.stream.ended or not (sought := self._value_of_blank_key()):
             return
         # A fault is left for the reading proper to name.
-        with closing(self.stream.again()) as stream, suppress(SourceError):
+        with self.stream.again() as stream, suppress(SourceError):
             scout = type(self)(stream, self.context, self.state)
             scout._sought = sought
             while scout._sought and scout.read(final=True):
@@ -86,16 +86,11 @@ class JsonLinesReader(LineReader, _JsonReader):
 class JsonArrayReader(_JsonReader):
     """Reads an array of records, an object around one, or records that each span lines."""
 
-    START: ClassVar[State] = {"offset": 0, "line": 0, "inside": None}
-
-    def _pass(self, data: bytes) -> None:
-        self.stream.advance(len(data))
-        self.state["offset"] += len(data)
-        self.state["line"] += count(data, b"\n")
+    START: ClassVar[State] = {**TextReader.START, "inside": None}
 
     def _fault(self, before: bytes, cause: str) -> SourceError:
         line = self.state["line"] + before.count(b"\n") + 1
-        return SourceError(f"{self.label}, line {line}: {cause}")
+        return SourceError(f"{self.where(line)}: {cause}")
 
     def read(self, final: bool) -> Batch | None:
         self.stream.advance(self.state["offset"] - self.stream.offset)
@@ -116,32 +111,32 @@ class JsonArrayReader(_JsonReader):
             elif len(data) < size:
                 return None
             elif size >= limits.MAX_LINE:
-                raise too_long(f"{self.label}, line {self.state['line'] + 1}")
+                raise too_long(self.where(self.state["line"] + 1))
             else:
                 size = min(2 * size, limits.MAX_LINE)
         return None
 
     def _enter(self) -> bool:
         while (head := self.stream.peek(HEAD)) and (blank := _PADDING.match(head)) and blank[0]:
-            self._pass(blank[0])
+            self.advance(blank[0])
         if not head or (len(head) < 64 and not self.stream.ended):
             return False
         # With more objects after it, an object is a record, whatever arrays it holds.
         wrapper = _WRAPPER.match(head) if len(_elements(head)[0]) == 1 else None
         opening = _ARRAY.match(head) or wrapper
         self.state["inside"] = "nothing" if not opening else "object" if wrapper else "array"
-        self._pass(opening[0] if opening else b"")
+        self.advance(opening[0] if opening else b"")
         return True
 
     def _leave(self, data: bytes, close: int) -> None:
         if data[:close].strip(b", \t\r\n") or data[close : close + 1] != b"]":
             raise self._fault(data[:close], "the array holds something that is not a record")
-        self._pass(data[: close + 1])
+        self.advance(data[: close + 1])
         if self.state["inside"] == "object":
             rest = self.stream.wait_for(limits.MAX_LINE)
             if (end := _elements(rest)[2]) is None or re.search(rb"\[\s*\{", rest[:end]):
                 raise self._fault(b"", "the object must hold just one array of records, and end")
-            self._pass(rest[: end + 1])
+            self.advance(rest[: end + 1])
         self.state["inside"] = None
 
     def _records(self, data: bytes, starts: list[int], ends: list[int]) -> Batch | None:
@@ -166,7 +161,7 @@ class JsonArrayReader(_JsonReader):
             return f"{label}, line {above + 1}, record {first + index + 1}"
 
         batch = self._decoded(records, where)
-        self._pass(data[: ends[-1]])
+        self.advance(data[: ends[-1]])
         self.state["records"] = first + len(records)
         return batch
 

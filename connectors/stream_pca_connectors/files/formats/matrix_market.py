@@ -50,7 +50,7 @@ class MatrixMarketReader(RowReader):
 
     def _text(self) -> bytes:
         chunks: list[bytes] = []
-        while chunk := with_line_feeds(self.stream.take(limits.MAX_LINE)):
+        while chunk := with_line_feeds(self.stream.read(limits.MAX_LINE)):
             if len(chunk) == limits.MAX_LINE and b"\n" not in chunk:
                 raise too_long(self.label)
             if self.stream.offset > limits.MAX_WHOLE:

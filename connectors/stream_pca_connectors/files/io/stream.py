@@ -6,12 +6,11 @@ import codecs
 import io
 import mmap
 import os
-import shutil
 import tempfile
 import zlib
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from stream_pca_connectors.files.io.listing import Location
 from stream_pca_connectors.files.io.prefetch import Prefetcher, packing
@@ -21,8 +20,8 @@ HEAD = 1 << 16
 _WINDOWS, _WINDOW = 16, 1 << 14
 
 
-class Stream:
-    """Bytes to look at (`peek`) and then pass (`advance`)."""
+class Stream(io.RawIOBase):
+    """Bytes to look at (`peek`) and then pass (`advance`). Libraries `read` it as a file."""
 
     def __init__(self, location: Location) -> None:
         self.location, self.label = location, location.label
@@ -100,7 +99,10 @@ class Stream:
             pass
         return data
 
-    def take(self, size: int) -> bytes:
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int) -> bytes:  # type: ignore[override]
         data = self.wait_for(size)
         self.advance(len(data))
         return data
@@ -122,7 +124,7 @@ class Stream:
             remote: BinaryIO = self._closing.enter_context(self.location.open_remote())
             return remote
         copy = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        shutil.copyfileobj(self.as_file(), copy, BLOCK)
+        copy.writelines(iter(lambda: self.read(BLOCK), b""))
         copy.seek(0)
         return copy
 
@@ -136,10 +138,6 @@ class Stream:
         """Let go of the mapped pages that have been read, so that memory stays flat."""
         if self._map and hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
-
-    def as_file(self) -> BinaryIO:
-        """The bytes from here on, for a library that reads files from start to end."""
-        return _Sequential(self)  # type: ignore[return-value]
 
     def stat(self) -> os.stat_result | None:
         return os.fstat(self._file.fileno()) if self._file else None
@@ -167,21 +165,9 @@ class Stream:
 
     def close(self) -> None:
         self._closing.close()
+        super().close()
 
     def _read_at(self, offset: int, size: int) -> bytes:
         assert self._file
         self._file.seek(offset)
         return self._file.read(size)
-
-
-class _Sequential(io.RawIOBase):
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._stream.take(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)

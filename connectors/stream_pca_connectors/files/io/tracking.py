@@ -6,7 +6,6 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -73,7 +72,7 @@ class TrackedFile:
     def is_at(self, location: Location) -> bool:
         if location.pipe:
             return False
-        with location.explained(), closing(Stream(location)) as stream:
+        with location.explained(), Stream(location) as stream:
             stream.peek(HEAD)
             return self.is_in(stream)
 

@@ -102,6 +102,15 @@ def test_a_column_is_empty_only_if_it_is_known_to_be():
     assert learned(stream).n_rows_seen_ == 100
 
 
+def test_a_column_of_nan_is_empty_as_one_of_nulls_is(tmp_path):
+    late = np.r_[np.full(200, np.nan), np.arange(100)]
+    frame = pl.DataFrame({"a": ROWS[:, 1], "never": np.full(300, np.nan), "late": late})
+    frame.write_parquet(tmp_path / "a.parquet")
+    for source in (frame, frame.to_arrow(), [frame[:10], frame[10:]], tmp_path / "a.parquet"):
+        pca = learned(source)
+        assert (list(pca.feature_names_in_), pca.n_rows_seen_) == (["a", "late"], 100)
+
+
 def test_nested_dicts_vectors_and_numpy_values():
     records = [
         {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
@@ -41,9 +42,18 @@ def mixed_columns(rows: Any) -> dict[str, Kind]:
     return {field.name: Kind.NUMBER for field in rows.schema if field.metadata == _MIXED}
 
 
-def without_values(rows: Any) -> set[str]:
+def without_values(rows: Any, among: Collection[str] | None = None) -> set[str]:
+    """The columns that hold only nulls and NaN."""
     columns = zip(rows.schema.names, rows.columns, strict=True)
-    return {name for name, cells in columns if cells.null_count == len(cells)}
+    return {name for name, cells in columns if (among is None or name in among) and _blank(cells)}
+
+
+def _blank(cells: Any) -> bool:
+    if cells.null_count == len(cells):
+        return True
+    if not pa.types.is_floating(cells.type) or math.isfinite(cells[0].as_py() or math.nan):
+        return False
+    return bool(np.isnan(pa.record_batch([cells], [""]).to_tensor(null_to_nan=True)).all())
 
 
 def _column(name: str, cells: Any) -> tuple[Any, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +10,6 @@ from functools import partial
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from stream_pca_connectors.files import limits
@@ -21,6 +19,7 @@ from stream_pca_connectors.names import places_of
 from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.selection import Kind
 from stream_pca_connectors.tables.arrow import TablePlan
+from stream_pca_connectors.tables.frames import without_values
 
 _PAGES = 2 << 20
 """What a column being decoded holds, as Parquet is usually written: a dictionary and a page."""
@@ -36,26 +35,12 @@ def plan_table(
     reader: Reader, first: Any, ahead: Callable[[list[str]], Iterable[Any]] | None
 ) -> TablePlan:
     """`ahead` gives these columns of the rows to come, which tells whether they stay empty."""
-    blank = _blank(first, {*first.schema.names} - {*reader.columns.used}) if ahead else []
-    for rows in ahead(blank) if ahead and blank else ():
-        if not (blank := _blank(rows, {*blank})):
+    names = first.schema.names
+    blank = without_values(first, {*names} - {*reader.columns.used}) if ahead else set()
+    for rows in ahead([name for name in names if name in blank]) if ahead and blank else ():
+        if not (blank := without_values(rows, blank)):
             break
     return TablePlan(reader.label, reader.columns, first, dict.fromkeys(blank, Kind.EMPTY))
-
-
-def _blank(rows: Any, names: set[str]) -> list[str]:
-    """Those of the columns that hold only nulls and NaN."""
-    return [
-        name
-        for name, cells in zip(rows.schema.names, rows.columns, strict=True)
-        if name in names and (cells.null_count == len(cells) or _only_nan(cells))
-    ]
-
-
-def _only_nan(cells: Any) -> bool:
-    if not pa.types.is_floating(cells.type) or math.isfinite(cells[0].as_py() or math.nan):
-        return False
-    return bool(np.isnan(pa.record_batch([cells], [""]).to_tensor(null_to_nan=True)).all())
 
 
 class _TableReader(RowReader):

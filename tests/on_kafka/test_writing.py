@@ -31,6 +31,14 @@ def test_rows_become_json_objects_in_order(broker):
     assert [json.loads(record.value) for record in consumed(broker, topic, 3000)] == rows
 
 
+def test_bytes_are_in_base64_as_in_a_file(broker):
+    topic = broker.create_topic()
+    with closing(TopicSink(broker.url(topic), KafkaOptions())) as sink:
+        sink.write(pl.DataFrame({"blob": [b"\xff"], "pc1": [np.nan]}))
+    [record] = consumed(broker, topic, 1)
+    assert json.loads(record.value) == {"blob": "/w==", "pc1": None}
+
+
 def test_a_row_that_the_topic_refuses_is_an_error(broker):
     topic = broker.create_topic(configs={"max.message.bytes": "1000"})
     with closing(TopicSink(broker.url(topic), KafkaOptions())) as sink:

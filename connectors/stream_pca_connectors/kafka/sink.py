@@ -25,7 +25,9 @@ class TopicSink:
         self._writer = TopicWriter(url, options)
 
     def write(self, rows: pl.DataFrame) -> None:
-        self._writer.send(rows.write_ndjson().encode().splitlines())
+        from stream_pca_connectors.tables.json_lines import json_lines  # polars is slow to load
+
+        self._writer.send(json_lines(rows).splitlines())
 
     def flush(self) -> None:
         """What `write` has taken is durable already."""

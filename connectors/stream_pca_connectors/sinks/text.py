@@ -15,6 +15,7 @@ import msgspec
 import polars as pl
 
 from stream_pca_connectors.names import element_names
+from stream_pca_connectors.tables.json_lines import json_lines
 
 FORMULA = r"^(?:[\t\r]|\s*[=+\-@])"
 """How a cell begins that a spreadsheet would run (OWASP, "CSV Injection")."""
@@ -81,15 +82,11 @@ class CsvWriter:
 
 
 class JsonLinesWriter:
-    """One object a line. NaN, which JSON lacks, is null."""
-
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
     def write(self, rows: pl.DataFrame) -> None:
-        text = io.BytesIO()
-        rows.with_columns(pl.col(pl.Binary).bin.encode("base64")).write_ndjson(text)
-        self._file.write(text.getbuffer())
+        self._file.write(json_lines(rows))
 
     def finish(self) -> None:
         pass

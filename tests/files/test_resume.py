@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from stream_pca_connectors.files.io.tracking import overlap
 from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.sources.files import overlap
 from tests.files.formats import X, written
 from tests.files.reading import await_rows, drain, lines, read, source, text
 

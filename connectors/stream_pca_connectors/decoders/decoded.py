@@ -63,9 +63,8 @@ class Decoder(Protocol):
 
 def lacks_majority(shapes: Sequence[object]) -> bool:
     """Whether a few first rows fail to agree: most of them, and at least two, on one shape."""
-    return 0 < len(shapes) < FIRST_ROWS and max(map(shapes.count, shapes)) <= max(
-        1, len(shapes) / 2
-    )
+    half = max(1, len(shapes) / 2)
+    return 0 < len(shapes) < FIRST_ROWS and max(map(shapes.count, shapes)) <= half
 
 
 def position_names(width: int, names: Sequence[str]) -> list[str]:

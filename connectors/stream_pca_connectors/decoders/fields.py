@@ -23,7 +23,7 @@ TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 NUMBER, TEXT, BOOLEAN, EMPTY = Kind.NUMBER, Kind.TEXT, Kind.BOOLEAN, Kind.EMPTY
 FieldKind = Kind | int
 """One of the above, or the length of a vector."""
-Path = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _NUMERIC = {int, float, type(None)}
 _MAY_BE_BOOLEAN = (BOOLEAN, EMPTY)
@@ -32,7 +32,7 @@ _MAY_BE_BOOLEAN = (BOOLEAN, EMPTY)
 
 @dataclass(frozen=True)
 class Row:
-    cells: dict[str, tuple[Path, Any]]
+    cells: dict[str, tuple[KeyPath, Any]]
     width: int | None
     """The number of values in a row that is an array; None for an object."""
 
@@ -40,7 +40,7 @@ class Row:
 @dataclass
 class Field:
     name: str
-    path: Path
+    path: KeyPath
     kind: FieldKind = EMPTY
     whole: bool = True
     """Whether its numbers have all been integers."""
@@ -120,7 +120,7 @@ def records_of(document: Any) -> list[Any]:
 
 def row_of(record: Any, names: Sequence[str]) -> Row:
     """`names` are for the values of an array."""
-    cells: dict[str, tuple[Path, Any]] = {}
+    cells: dict[str, tuple[KeyPath, Any]] = {}
     if isinstance(record, dict):
         _flatten(((key, key, value) for key, value in record.items()), (), cells)
         return Row(cells, None)
@@ -136,7 +136,9 @@ def row_of(record: Any, names: Sequence[str]) -> Row:
 
 
 def _flatten(
-    items: Iterable[tuple[str, str | int, Any]], above: Path, cells: dict[str, tuple[Path, Any]]
+    items: Iterable[tuple[str, str | int, Any]],
+    above: KeyPath,
+    cells: dict[str, tuple[KeyPath, Any]],
 ) -> None:
     if len(above) >= MAX_DEPTH:
         raise BadMessageError(TOO_DEEP)

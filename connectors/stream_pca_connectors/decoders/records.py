@@ -126,11 +126,8 @@ class RecordDecoder:
 
     def _finished(self, rows: Decoded, cells: dict[str, list[Any]]) -> Decoded:
         """With the user's codes as gaps, and the times and weights that are among `cells`."""
-        selection, gaps, faults = (
-            self._schema.selection,
-            self._schema.gaps,
-            self._spell(rows, cells),
-        )
+        selection, gaps = self._schema.selection, self._schema.gaps
+        faults = self._spell(rows, cells)
 
         def read(name: str | None, parse: Callable[[Any], float | None], what: str) -> Any:
             if name is None:

@@ -41,16 +41,13 @@ def tree_of(fields: Iterable[Field]) -> Tree:
     return root
 
 
-def _vector(length: int) -> Any:
-    return Annotated[list[float | None], Meta(min_length=length, max_length=length)]
-
-
 def _leaf(each: Field) -> tuple[Any, Any]:
     """Its type, and its value when absent."""
     if not each.places:  # a value of another kind than so far has to be noticed
         return _TEXT if each.kind is TEXT else _NOTHING if each.kind is EMPTY else Any, None
     if isinstance(each.kind, int):
-        return _vector(each.kind) | None, None
+        length = Meta(min_length=each.kind, max_length=each.kind)
+        return Annotated[list[float | None], length] | None, None
     if each.spelled:
         return Any, None
     return (bool | None, None) if each.kind == BOOLEAN else (float | None, math.nan)
@@ -93,7 +90,7 @@ class Shape:
                 kind, absent = self._children[key].type | None, None
             else:
                 kind, absent = _leaf(entry)
-                if _is_scalar_column(entry):
+                if entry.places and not (entry.is_vector or entry.spelled):
                     slots.append(slot)
                     columns += entry.places
                 elif entry.places and entry.is_vector:
@@ -165,12 +162,6 @@ class Shape:
         for key, child in self._children.items():
             get, absent = attrgetter(f"f{self._slots[key]}"), child.type()
             child.extract([absent if r is None else r for r in map(get, records)], values, cells)
-
-
-def _is_scalar_column(entry: Field | Tree) -> bool:
-    return (
-        isinstance(entry, Field) and bool(entry.places) and not (entry.is_vector or entry.spelled)
-    )
 
 
 def _is_plain(key: str) -> bool:

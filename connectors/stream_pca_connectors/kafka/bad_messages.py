@@ -35,13 +35,13 @@ class BadMessages:
         self.seen += messages
         self._run = 0 if good else self._run + messages
 
-    def set_aside(self, letters: Sequence[Letter], last_message: bytes) -> None:
+    def set_aside(self, letters: Sequence[Letter]) -> None:
         if self._letters:
             self._letters.write(letters)
         self.count += len(letters)
-        last = letters[-1]
+        last, message = letters[-1], letters[-1].message
         fault = f"{last.topic}, partition {last.partition}, offset {last.offset}: {last.reason}"
-        shown = repr(last_message[:200])[1:] + ("..." if len(last_message) > 200 else "")
+        shown = repr(message[:200])[1:] + ("..." if len(message) > 200 else "")
         self._example = f"{fault}. The message is {shown}"
         if time.monotonic() - self._warned > WARN_EVERY:
             self._warned = time.monotonic()

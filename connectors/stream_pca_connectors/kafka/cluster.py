@@ -12,7 +12,7 @@ import itertools
 import logging
 import ssl
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from kafka import errors
@@ -198,25 +198,17 @@ class Cluster:
         topic_type = ListOffsetsRequest.ListOffsetsTopic
         keys = sorted(keys)
 
+        def entry(key: Key) -> Any:
+            return topic_type.ListOffsetsPartition(
+                partition_index=key[1], current_leader_epoch=self.epochs[key], timestamp=timestamp
+            )
+
         def attempt() -> dict[Key, int]:
             self.refresh()
             found = {}
             for node in set(map(self.leader, keys)):
-                own = [key for key in keys if self.leaders.get(key) == node]
-                topics = [
-                    topic_type(
-                        name=name,
-                        partitions=[
-                            topic_type.ListOffsetsPartition(
-                                partition_index=key[1],
-                                current_leader_epoch=self.epochs[key],
-                                timestamp=timestamp,
-                            )
-                            for key in group
-                        ],
-                    )
-                    for name, group in itertools.groupby(own, key=lambda key: key[0])
-                ]
+                own = {key: entry(key) for key in keys if self.leaders.get(key) == node}
+                topics = by_topic(topic_type, own)
                 request = ListOffsetsRequest(
                     replica_id=-1, isolation_level=READ_COMMITTED, topics=topics, min_version=2
                 )
@@ -232,6 +224,12 @@ class Cluster:
         for connection in self._connections.values():
             connection.close()
         self._net.close()
+
+
+def by_topic(topic_type: Any, entries: Mapping[Key, Any]) -> list[Any]:
+    """The partitions' entries in a request, under those of their topics."""
+    runs = itertools.groupby(entries, key=lambda key: key[0])
+    return [topic_type(name=name, partitions=[entries[key] for key in keys]) for name, keys in runs]
 
 
 def check(error_code: int, subject: str) -> None:

@@ -9,7 +9,8 @@ from kafka import errors
 from kafka.protocol.consumer import OffsetCommitRequest
 from kafka.protocol.metadata import FindCoordinatorRequest
 
-from stream_pca_connectors.kafka.cluster import RETRY_PAUSE, Cluster, check, is_final
+from stream_pca_connectors.kafka.cluster import RETRY_PAUSE, Cluster, by_topic, check, is_final
+from stream_pca_connectors.kafka.positions import next_offsets
 from stream_pca_connectors.protocol import Position
 
 log = logging.getLogger(__name__)
@@ -60,18 +61,12 @@ class Group:
         found = await self._cluster.send(FindCoordinatorRequest(key=self._name, max_version=3))
         check(found.error_code, self._name)
         topic_type = OffsetCommitRequest.OffsetCommitRequestTopic
-        topics = [
-            topic_type(
-                name=name,
-                partitions=[
-                    topic_type.OffsetCommitRequestPartition(
-                        partition_index=int(partition), committed_offset=spans[-1][1]
-                    )
-                    for partition, spans in topic["read"].items()
-                ],
-            )
-            for name, topic in position["topics"].items()
-        ]
+        entry = topic_type.OffsetCommitRequestPartition
+        entries = {
+            key: entry(partition_index=key[1], committed_offset=offset)
+            for key, offset in next_offsets(position).items()
+        }
+        topics = by_topic(topic_type, entries)
         request = OffsetCommitRequest(group_id=self._name, topics=topics, max_version=8)
         for topic in (await self._cluster.send(request, found.node_id)).topics:
             for partition in topic.partitions:

@@ -188,7 +188,7 @@ class TopicSource(Source):
             letter = Letter(partition.topic, partition.number, offset, timestamp, faults[index])
             letters.append(letter.holding(messages.values[index]))
         if letters:
-            self._bad.set_aside(letters, messages.values[max(faults)])
+            self._bad.set_aside(letters)
 
     def position(self) -> Position:
         partitions, firsts = np.unique(self._messages.partitions[self._handed :], return_index=True)

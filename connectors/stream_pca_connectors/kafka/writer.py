@@ -132,10 +132,8 @@ class TopicWriter:
         if code in _TOO_LARGE:
             self._batch_bytes = len(batch) // 2
             return 0
-        if (
-            code == errors.UnknownProducerIdError.errno and sequence
-        ):  # forgotten after a long silence
-            self._producer = None
+        if code == errors.UnknownProducerIdError.errno and sequence:
+            self._producer = None  # forgotten after a long silence
             return 0
         if code == errors.OutOfOrderSequenceNumberError.errno:
             raise SourceError(f'the brokers have lost messages written to topic "{self.topic}"')

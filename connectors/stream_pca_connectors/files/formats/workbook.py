@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 _DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 _SAMPLE_CELLS, _SAMPLE_ROWS = 6000, 10
 """The layout is judged on at least so many cells, and rows, that are not empty."""
-Row = list[Any]
 
 
 class WorkbookReader(RowReader):
@@ -46,7 +45,7 @@ class WorkbookReader(RowReader):
         with CalamineWorkbook.from_filelike(file) as book:
             sheet = self._choose(book)
         label = f"{self.label}, sheet {quoted(sheet.name)}"
-        rows: list[Row] = list(sheet.iter_rows() if sheet.height else ())
+        rows: list[list[Any]] = list(sheet.iter_rows() if sheet.height else ())
         del sheet
         start = self.state["row"] or _rows_in(rows, self.state.get("line", 0))
         self.height = self.state["row"] = len(rows)
@@ -70,7 +69,7 @@ class WorkbookReader(RowReader):
             _cut_end(rows, max(footer, default=-1) + 1)
             return plan.batch(lambda: [_piece(plan, rows, max(start, layout.above))], where)
 
-    def _layout(self, label: str, rows: list[Row]) -> Layout:
+    def _layout(self, label: str, rows: list[list[Any]]) -> Layout:
         records, cells, filled = [], 0, 0
         for line in range(self.options.skip_lines or 0, len(rows)):
             records.append((line, texts := _texts(rows[line])))
@@ -138,14 +137,14 @@ class WorkbookReader(RowReader):
         return load(names[0])
 
 
-def _cut_end(rows: list[Row], count: int) -> None:
+def _cut_end(rows: list[list[Any]], count: int) -> None:
     """Drop so many rows, and then the empty ones that are last."""
     del rows[len(rows) - count :]
     while rows and is_blank(_texts(rows[-1])):
         rows.pop()
 
 
-def _piece(plan: TextPlan, rows: list[Row], start: int) -> Piece:
+def _piece(plan: TextPlan, rows: list[list[Any]], start: int) -> Piece:
     """Cells that are numbers are taken as they are. The others are read as their text would be."""
     layout, cells = plan.layout, np.array(rows[start:], object).reshape(-1, len(plan.layout.names))
     if layout.decimals is None and any("," in c for c in cells.flat if type(c) is str):
@@ -179,7 +178,7 @@ def _texts(cells: Iterable[Any]) -> list[str]:
     return list(map(_text, cells))
 
 
-def _rows_in(rows: list[Row], lines: int) -> int:
+def _rows_in(rows: list[list[Any]], lines: int) -> int:
     """Snapshots of format 1 count a sheet's lines, of which a cell may hold several."""
     breaks = (len(re.findall(r"\r\n?|\n", "\t".join(_texts(row)))) for row in rows[:lines])
     return sum(end <= lines for end in accumulate(1 + count for count in breaks))

@@ -183,19 +183,3 @@ def newcomers(
         else:
             new.append(TrackedFile(location))
     return new
-
-
-def overlap(one: Position, other: Position) -> str | None:
-    """The name of a file from which both positions have taken rows, if there is one."""
-
-    def signs(position: Position) -> dict[tuple[Any, ...], str]:
-        """The same bytes show one file, and so do the same name and first row, if it has grown."""
-        return {
-            sign: file["name"]
-            for file in position["files"]
-            if file["first_row"] is not None
-            for sign in (tuple(file["mark"]), (Path(file["name"]).name, file["first_row"]))
-        }
-
-    theirs = signs(other)
-    return next((name for sign, name in signs(one).items() if sign in theirs), None)

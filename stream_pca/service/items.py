@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from stream_pca.errors import StreamPCAError
 from stream_pca.rows.arrays import on_device, to_numpy
 from stream_pca.rows.tables import has_labels, read_table
-from stream_pca_connectors.protocol import Batch, SourceError
+from stream_pca_connectors.protocol import Batch, Locate, SourceError
 from stream_pca_connectors.selection import SAMPLE_ROWS, Kind, Selection
 from stream_pca_connectors.tables.columns import Columns
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from stream_pca_connectors.decoders.records import RecordDecoder
     from stream_pca_connectors.tables.arrow import TablePlan
 
-Locate = Callable[[int], str]
 IDLE = Batch(np.empty((0, 0)), None)
 
 
@@ -74,7 +73,7 @@ class Items:
         return Batch(columns.gaps.blank(rows, None), None, locate)
 
     def _of_records(self, records: list[Any], label: str, locate: Locate) -> Batch:
-        rows = self.columns.decoder.decode(records)
+        rows = self.columns.open_decoder().decode(records)
         if rows.faults:
             raise SourceError(f"{locate(min(rows.faults))}, {rows.faults[min(rows.faults)]}")
         self.columns.records(label, rows)

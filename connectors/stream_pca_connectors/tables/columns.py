@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -73,6 +72,7 @@ class Columns:
         self.width: int | None = None
         """The length of the rows, where they have no names."""
         self._new_decoder = new_decoder
+        self._decoder: RecordDecoder | None = None
         self._decoder_state: Any = None
 
     @property
@@ -85,7 +85,7 @@ class Columns:
             "left_out": dict(self.left_out),
             "empty": sorted(self.empty),
             "width": self.width,
-            "json": self.decoder.state() if "decoder" in vars(self) else self._decoder_state,
+            "json": self._decoder.state() if self._decoder else self._decoder_state,
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -94,14 +94,15 @@ class Columns:
         in_version_1 = (name for name, why in self.left_out.items() if why == "empty")
         self.empty = frozenset(state.get("empty", in_version_1))
 
-    @cached_property
-    def decoder(self) -> RecordDecoder:
-        assert self._new_decoder
-        # A field that most of the first records lack is a column with gaps, as in any table.
-        selection = self.selection if self._decoder_state else self._chosen_so_far()
-        decoder = self._new_decoder(replace(selection, grow=True))
-        decoder.restore(self._decoder_state)
-        return decoder
+    def open_decoder(self) -> RecordDecoder:
+        """The first call fixes its selection by the tables so far."""
+        if self._decoder is None:
+            assert self._new_decoder
+            # A field that most of the first records lack is a column with gaps, as in any table.
+            selection = self.selection if self._decoder_state else self._chosen_so_far()
+            self._decoder = self._new_decoder(replace(selection, grow=True))
+            self._decoder.restore(self._decoder_state)
+        return self._decoder
 
     def _chosen_so_far(self) -> Selection:
         declined = {name: why for name, why in self.left_out.items() if name not in self.empty}
@@ -113,8 +114,8 @@ class Columns:
 
     def check_names(self) -> None:
         """At the end of the source: a record's field that was asked for can no longer come."""
-        if "decoder" in vars(self):
-            self.decoder.check_names()
+        if self._decoder:
+            self._decoder.check_names()
 
     def admit(
         self, label: str, kinds: Mapping[str, Kind], sample: Sample, *, quiet: bool = False
@@ -146,12 +147,13 @@ class Columns:
         return tuple(name for name in self.used if name in kinds) if absent else self.used
 
     def records(self, label: str, rows: Decoded) -> None:
-        """Hear of rows that `decoder` has made."""
+        """Hear of rows that the decoder has made."""
         if (names := rows.columns) is None:
             return self._bare(label, rows.values.shape[1])
-        first, state = not self.used, self.decoder.state()
+        decoder = self.open_decoder()
+        first, state = not self.used, decoder.state()
         if state is not self._decoder_state:  # it is renewed when any field changes
-            self._join(label, Pick(names, dict(self.decoder.left_out), self.decoder.empty))
+            self._join(label, Pick(names, dict(decoder.left_out), decoder.empty))
             self._decoder_state = state
         if first:
             self._point_out(label, _sample_of(rows.values, names))

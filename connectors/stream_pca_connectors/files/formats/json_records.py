@@ -35,7 +35,7 @@ class _JsonReader(TextReader):
     """In a reader that only looks ahead, what the records that it decodes must hold."""
 
     def _decoded(self, records: Sequence[bytes], where: Locate) -> Batch | None:
-        columns, decoder = self.columns, self.columns.decoder
+        columns, decoder = self.columns, self.columns.open_decoder()
         if self._sought:
             if not self._sought.search(b"".join(records)):
                 return None

@@ -14,13 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca import snapshot
+from stream_pca.basis.attributes import FittedAttributes
 from stream_pca.basis.basis import Basis
 from stream_pca.basis.solving import lone_feature_warning, plain_number, solve, too_few_rows
 from stream_pca.errors import NotFittedError, SnapshotError, StreamPCAError
 from stream_pca.gaps.filler import Filler
 from stream_pca.learner import Learner
 from stream_pca.options import Options, Span
-from stream_pca.rows.arrays import Floats, State
+from stream_pca.rows.arrays import State
 from stream_pca.rows.features import Features
 from stream_pca.rows.tables import read_table
 from stream_pca.snapshot import PathLike
@@ -33,7 +34,7 @@ _Solved = tuple[Basis | None, int]
 """The last basis, and the learner's revision that it is of."""
 
 
-class StreamingPCA:
+class StreamingPCA(FittedAttributes):
     """Principal component analysis of a stream, equal to batch PCA of the same rows.
 
     Any thread may learn or read at any time. A call that raises has changed nothing, and
@@ -237,38 +238,6 @@ class StreamingPCA:
             return flushed
 
     @property
-    def components_(self) -> Floats:
-        return self.basis.components
-
-    @property
-    def explained_variance_(self) -> Floats:
-        return self.basis.explained_variance
-
-    @property
-    def explained_variance_ratio_(self) -> Floats:
-        return self.basis.explained_variance_ratio
-
-    @property
-    def singular_values_(self) -> Floats:
-        return self.basis.singular_values
-
-    @property
-    def mean_(self) -> Floats:
-        return self.basis.mean
-
-    @property
-    def scale_(self) -> Floats:
-        return self.basis.scale
-
-    @property
-    def noise_variance_(self) -> float:
-        return self.basis.noise_variance
-
-    @property
-    def n_components_(self) -> int:
-        return len(self.basis.components)
-
-    @property
     def n_samples_seen_(self) -> int | float:
         """The rows learned, forgotten ones too, each counted by its sample weight."""
         with self._lock:
@@ -317,7 +286,7 @@ class StreamingPCA:
 
     def fresh(self) -> StreamingPCA:
         """A model with the same options and no rows."""
-        return StreamingPCA(**{name: getattr(self.options, name) for name in _OPTIONS})
+        return StreamingPCA(**vars(self.options))
 
     def copy(self) -> StreamingPCA:
         twin = self.fresh().replace_with(self)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from stream_pca.basis.attributes import FittedAttributes
 from stream_pca.basis.basis import Basis
 from stream_pca.errors import OptionError, StreamPCAError, needs_extra
 from stream_pca.estimator import StreamingPCA
@@ -46,7 +47,7 @@ def _validated(estimator: Any, X: Any, rows: Any, *, reset: bool, least: int = 0
     return rows
 
 
-class IncrementalPCA(decomposition.IncrementalPCA):  # type: ignore[misc]
+class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: ignore[misc]
     """scikit-learn's `IncrementalPCA`, with the results of batch `PCA`.
 
     `copy` and `batch_size` change nothing: input is never written to, and the result does not
@@ -158,11 +159,11 @@ class IncrementalPCA(decomposition.IncrementalPCA):  # type: ignore[misc]
 
     def transform(self, X: Any) -> Any:
         """The scores, (rows, components)."""
-        return self._basis.transform(self._rows(X))
+        return self.basis.transform(self._rows(X))
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that these scores stand for."""
-        return self._basis.inverse_transform(check_array(_read(X).rows, ensure_all_finite=False))
+        return self.basis.inverse_transform(check_array(_read(X).rows, ensure_all_finite=False))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in self.__dict__
@@ -180,7 +181,7 @@ class IncrementalPCA(decomposition.IncrementalPCA):  # type: ignore[misc]
         return self.model_
 
     @property
-    def _basis(self) -> Basis:
+    def basis(self) -> Basis:
         basis = self._model.basis
         if basis.whiten != self.whiten:
             basis = replace(basis, whiten=self.whiten)
@@ -194,38 +195,6 @@ class IncrementalPCA(decomposition.IncrementalPCA):  # type: ignore[misc]
                 rotation=None if basis.rotation is None else basis.rotation[:k, :k],
             )
         return basis
-
-    @property
-    def components_(self) -> Floats:
-        return self._basis.components
-
-    @property
-    def explained_variance_(self) -> Floats:
-        return self._basis.explained_variance
-
-    @property
-    def explained_variance_ratio_(self) -> Floats:
-        return self._basis.explained_variance_ratio
-
-    @property
-    def singular_values_(self) -> Floats:
-        return self._basis.singular_values
-
-    @property
-    def noise_variance_(self) -> float:
-        return self._basis.noise_variance
-
-    @property
-    def n_components_(self) -> int:
-        return len(self._basis.components)
-
-    @property
-    def scale_(self) -> Floats:
-        return self._basis.scale
-
-    @property
-    def mean_(self) -> Floats:
-        return self._basis.mean
 
     @property
     def var_(self) -> Floats:

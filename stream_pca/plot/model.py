@@ -10,27 +10,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from stream_pca.basis.attributes import FittedAttributes
 from stream_pca.basis.basis import Basis
 from stream_pca.errors import OptionError
-from stream_pca.estimator import StreamingPCA
 from stream_pca.plot.canvas import BLUE, GREY, INK, SERIES, count_along, figure_of, labels, panel
 from stream_pca.rows.arrays import Floats, to_numpy
 from stream_pca.rows.tables import read_table
 
-Model = StreamingPCA | Basis
+Model = FittedAttributes | Basis
 
 MOST_POINTS = 20_000
 _MOST_BARS, _MOST_GRID_ROWS, _MOST_GRID_COLUMNS, _MOST_PROFILES = 40, 24, 6, 4
 
 
 def basis_of(model: Model) -> Basis:
-    if isinstance(model, Basis):
-        return model
-    if not isinstance(basis := getattr(model, "basis", None), Basis):
-        if isinstance(model, StreamingPCA):
-            return model.basis  # says why there is none yet
+    if not isinstance(model, Model):
         raise OptionError(f"expected a StreamingPCA or a Basis, got {type(model).__name__}")
-    return basis
+    return model if isinstance(model, Basis) else model.basis
 
 
 def scree(model: Model, *, ax: Axes | None = None) -> Figure:

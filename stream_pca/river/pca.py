@@ -11,6 +11,7 @@ import numpy as np
 from river import base
 from river.utils.dataframe import to_native_frame
 
+from stream_pca.basis.attributes import FittedAttributes
 from stream_pca.basis.basis import Basis
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
@@ -24,7 +25,7 @@ from stream_pca.rows.tables import as_frame
 _frombuffer = np.frombuffer
 
 
-class PCA(base.Transformer):
+class PCA(FittedAttributes, base.Transformer):
     """Principal component analysis of a stream of dicts, equal to batch PCA of the same rows.
 
     The parameters are those of `stream_pca.StreamingPCA`, with three other defaults: two
@@ -169,22 +170,6 @@ class PCA(base.Transformer):
     def feature_names_in_(self) -> list[Hashable]:
         """The keys, in the order of the components' columns."""
         return list(self._feed.places)
-
-    @property
-    def components_(self) -> Floats:
-        return self.basis.components
-
-    @property
-    def explained_variance_(self) -> Floats:
-        return self.basis.explained_variance
-
-    @property
-    def explained_variance_ratio_(self) -> Floats:
-        return self.basis.explained_variance_ratio
-
-    @property
-    def mean_(self) -> Floats:
-        return self.basis.mean
 
     @property
     def n_samples_seen_(self) -> int | float:

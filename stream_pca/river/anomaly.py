@@ -84,7 +84,7 @@ class AnomalyDetector(base.AnomalyDetector):
 
     def to_model(self) -> StreamingPCA:
         """A copy of what has been learned, to save, export or plot."""
-        return self._feed.model.copy()
+        return self._feed.flush().copy()
 
     def score_one(self, x: Sample) -> float:
         """0 until two rows are learned."""
@@ -108,7 +108,8 @@ class AnomalyDetector(base.AnomalyDetector):
             capped = min(distance, first_cap(scoring[1].freedom))
             self._remembered += self.smoothing * (capped - self._remembered)
         if feed.schedule.rows_left <= 0 and feed.refresh() is not None:
-            renewed = Distance(feed.model.summary(), feed.model.n_rows_seen_)
+            model = feed.flush()
+            renewed = Distance(model.summary(), model.n_rows_seen_)
             self._scoring, self._last = (feed.keys, renewed), _NOTHING
             self._spikes_left = MOST_SPIKES
 

@@ -55,15 +55,9 @@ class Feed:
         self._weights: dict[int, float] = {}  # of the rows whose weight is not 1
         self._times: list[float] = []
 
-    @property
-    def model(self) -> StreamingPCA:
-        """The model, with every row so far."""
-        self._flush()
-        return self._model
-
     def refresh(self) -> Basis | None:
         """As `Schedule.refresh`. Until a new key joins, its features are `keys`."""
-        return self.schedule.refresh(self.model)
+        return self.schedule.refresh(self.flush())
 
     def learn_one(self, x: Sample, w: Any = 1.0, t: Any = None) -> None:
         keys = self.keys
@@ -78,7 +72,7 @@ class Feed:
             self._note(w, t)
         rows.append(row)
         if len(rows) >= self._capacity:
-            self._flush()
+            self.flush()
 
     def _learn_irregular(self, x: Sample, w: Any, t: Any) -> None:
         """At a cost that goes by the keys of this row, however many the model has."""
@@ -105,7 +99,7 @@ class Feed:
         self._rows.append(row)
         self._cells += len(x) + 1 if missing == "zero" else len(places)
         if self._cells >= _QUEUE_CELLS and len(self._rows) >= 8:
-            self._flush()
+            self.flush()
 
     def _has_room(self, n_new: int) -> bool:
         if not self.places or n_new > self._options.room(len(self.places)):
@@ -133,7 +127,7 @@ class Feed:
             self._learn_now(keys, keys.rows(X), w, t)
 
     def _joined(self, new: list[Hashable]) -> Keys:
-        self._flush()
+        self.flush()
         return self.keys.joined(new)
 
     def _learn_now(self, keys: Keys, rows: Rows, w: Any, t: Any) -> None:
@@ -145,9 +139,10 @@ class Feed:
         weight = n_rows if weights is None else float(weights.sum())
         self.schedule.note(n_rows, weight, None if times is None else float(times.max()))
 
-    def _flush(self) -> None:
+    def flush(self) -> StreamingPCA:
+        """Hand over the queue. Returns the model, which then has every row so far."""
         if not self._rows:
-            return
+            return self._model
         keys = self.keys.joined([*islice(self.places, self.keys.width, None)])
         weights = None
         if self._weights:
@@ -157,6 +152,7 @@ class Feed:
             self._matrix(), sample_weight=weights, times=self._times or None, columns=keys.names
         )
         self._begin(keys)
+        return self._model
 
     def _matrix(self) -> Rows:
         values = np.frombuffer(b"".join(self._rows), "<f8")

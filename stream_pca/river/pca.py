@@ -104,7 +104,7 @@ class PCA(FittedAttributes, base.Transformer):
     def to_model(self) -> StreamingPCA:
         """A copy of what has been learned, to save, export, merge or plot."""
         self._refresh()
-        return self._feed.model.copy()
+        return self._feed.flush().copy()
 
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
         """Learn a row that counts `w` times. A half-life or window in time needs its time `t`."""
@@ -164,7 +164,7 @@ class PCA(FittedAttributes, base.Transformer):
     def basis(self) -> Basis:
         """The result of every row so far."""
         self._refresh()
-        return self._feed.model.basis
+        return self._feed.flush().basis
 
     @property
     def feature_names_in_(self) -> list[Hashable]:
@@ -173,7 +173,7 @@ class PCA(FittedAttributes, base.Transformer):
 
     @property
     def n_samples_seen_(self) -> int | float:
-        return self._feed.model.n_samples_seen_
+        return self._feed.flush().n_samples_seen_
 
 
 def _complete(row: Floats, basis: Basis) -> Floats:

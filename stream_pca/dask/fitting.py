@@ -1,4 +1,4 @@
-"""The graph of one pass: a task learns each piece, and a tree merges their models."""
+"""The graph of one pass: a task learns each part, and a tree merges their models."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from dask.delayed import Delayed, delayed
 from stream_pca.dask import tasks
 from stream_pca.dask.inputs import (
     Opener,
-    is_array,
-    is_frame,
+    is_dask_array,
+    is_dask_frame,
     refuse_reading,
     split,
     whole_rows,
@@ -38,30 +38,10 @@ _TASK_CELLS = 1 << 19
 """Fewer values than this take less time to learn than a task takes to schedule."""
 
 
-def fit(
-    data: Any,
-    pca: StreamingPCA | None = None,
-    *,
-    sample_weight: Any = None,
-    times: Any = None,
-    scheduler: Any = None,
-    **reading: Any,
-) -> StreamingPCA:
-    """Make `pca` the model of `data` alone, in one pass, and return it.
-
-    Args:
-        data: A Dask array or data frame; one or several paths, globs or URLs; or an open source.
-        pca: The model, which is left as it was if the pass fails.
-        sample_weight: For an array, a value for each row. For a frame, a column's name or a
-            Dask series. Likewise `times`.
-        scheduler: A `distributed.Client`, or a scheduler's name. By default, Dask's current one.
-        reading: Except for an array, the options of the source, such as `columns` or `na`.
-    """
+def fit(data: Any, pca: StreamingPCA | None = None, **keywords: Any) -> StreamingPCA:
+    """Make `pca` the model of `data` alone, and return it. Otherwise as `partial_fit`."""
     pca = StreamingPCA() if pca is None else pca
-    learned = partial_fit(
-        data, pca.fresh(), sample_weight=sample_weight, times=times, scheduler=scheduler, **reading
-    )
-    return pca.replace_with(learned)
+    return pca.replace_with(partial_fit(data, pca.fresh(), **keywords))
 
 
 def partial_fit(
@@ -73,13 +53,22 @@ def partial_fit(
     scheduler: Any = None,
     **reading: Any,
 ) -> StreamingPCA:
-    """As `fit`, but `pca` keeps the rows that it has."""
+    """Add the rows of `data` to `pca`, in one pass, and return it.
+
+    Args:
+        data: A Dask array or data frame; one or several paths, globs or URLs; or an open source.
+        pca: The model, which is left as it was if the pass fails.
+        sample_weight: For an array, a value for each row. For a frame, a column's name or a
+            Dask series. Likewise `times`.
+        scheduler: A `distributed.Client`, or a scheduler's name. By default, Dask's current one.
+        reading: Except for an array, the options of the source, such as `columns` or `na`.
+    """
     blank, demand = pca.fresh(), Learning(pca).demand()
     refuse_unmergeable(blank.options)
-    if is_array(data) or is_frame(data):
+    if is_dask_array(data) or is_dask_frame(data):
         if blank.options.timed and times is None and "time_column" not in reading:
             raise OptionError("a half_life or window in time needs each row's time; pass times=")
-        if is_array(data):
+        if is_dask_array(data):
             refuse_reading(reading)
             leaves = _array_leaves(data, blank, sample_weight, times)
         else:
@@ -89,7 +78,8 @@ def partial_fit(
         leaves = source_leaves(split(data, reading, demand), blank, scheduler)
     else:
         raise OptionError("a source takes its weights and times from weight_column and time_column")
-    return pca.merge(received(_compute(merged(leaves), scheduler)).pca)
+    root: Any = merged(leaves)
+    return pca.merge(received(root.compute(scheduler=scheduler)).pca)
 
 
 def refuse_unmergeable(options: Options, n_features: int = 0) -> None:
@@ -117,8 +107,8 @@ def received(learned: tasks.Learned) -> tasks.Learned:
 
 
 def source_leaves(parts: Sequence[Opener], blank: StreamingPCA, scheduler: Any) -> list[Delayed]:
-    look = _task("columns", partial(tasks.first_features, parts, tasks.PROCESS))
-    features = _compute(look, scheduler)
+    look: Any = _task("columns", partial(tasks.first_features, parts, tasks.PROCESS))
+    features = look.compute(scheduler=scheduler)
     refuse_unmergeable(blank.options, features.width if features else 0)
     work = [partial(tasks.learn_part, blank, features, part, tasks.PROCESS) for part in parts]
     return [_task("learn", each) for each in work or [partial(tasks.Learned, blank)]]
@@ -135,12 +125,8 @@ def _task(name: str, function: Callable[..., Any], *arguments: Any) -> Delayed:
     return task
 
 
-def _compute(task: Any, scheduler: Any) -> Any:
-    return task.compute(scheduler=scheduler)
-
-
 def _array_leaves(array: Any, blank: StreamingPCA, weights: Any, times: Any) -> list[Delayed]:
-    array, pieces = whole_rows(array)
+    array, ranges = whole_rows(array)
     width = 0 if math.isnan(array.shape[1]) else array.shape[1]
     refuse_unmergeable(blank.options, width)
     per_row = _by_chunk(array, weights, "sample_weight"), _by_chunk(array, times, "times")
@@ -148,7 +134,7 @@ def _array_leaves(array: Any, blank: StreamingPCA, weights: Any, times: Any) -> 
     # A summary is as large as `width` rows, and costs as much to merge as several times that.
     least = max(4 * min(width, 1024), _TASK_CELLS // (width or 1))
     return [
-        _task("learn", partial(tasks.learn_pieces, blank, pieces[run]), *chain(*chunks[run]))
+        _task("learn", partial(tasks.learn_chunks, blank, ranges[run]), *chain(*chunks[run]))
         for run in _runs(array.chunks[0], least)
     ]
 

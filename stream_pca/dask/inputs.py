@@ -18,12 +18,12 @@ from stream_pca_connectors.selection import Demand
 Opener = Callable[[], Source]
 
 
-class Piece(NamedTuple):
-    """Where a piece of a collection lies."""
+class RowRange(NamedTuple):
+    """Where a chunk of an array, or a partition of a frame, lies."""
 
     label: str
     first_row: float = math.nan
-    """Its first row's index in the whole, where Dask knows the sizes of the pieces."""
+    """Its first row's index in the whole, where Dask knows the sizes of the chunks."""
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -36,17 +36,17 @@ class Piece(NamedTuple):
             raise RowError({start + row: why for row, why in error.faults.items()}) from None
 
 
-def is_array(data: Any) -> bool:
+def is_dask_array(data: Any) -> bool:
     module = sys.modules.get("dask.array")  # whoever holds one has imported it
     return module is not None and isinstance(data, module.Array)
 
 
-def is_frame(data: Any) -> bool:
+def is_dask_frame(data: Any) -> bool:
     module = sys.modules.get("dask.dataframe")
     return module is not None and isinstance(data, module.DataFrame)
 
 
-def whole_rows(array: Any) -> tuple[Any, list[Piece]]:
+def whole_rows(array: Any) -> tuple[Any, list[RowRange]]:
     """The array with each chunk as wide as the whole, and where each chunk lies."""
     if array.ndim != 2:
         raise StreamPCAError(f"expected rows by features, got a Dask array of shape {array.shape}")
@@ -55,11 +55,7 @@ def whole_rows(array: Any) -> tuple[Any, list[Piece]]:
             raise StreamPCAError("the array's width is unknown; call compute_chunk_sizes() on it")
         array = array.rechunk({1: -1}, method="tasks")
     starts = accumulate(array.chunks[0][:-1], initial=0)
-    return array, [Piece(f"chunk {index}", start) for index, start in enumerate(starts)]
-
-
-def partition_piece(index: int) -> Piece:
-    return Piece(f"partition {index}")
+    return array, [RowRange(f"chunk {index}", start) for index, start in enumerate(starts)]
 
 
 def refuse_reading(reading: Mapping[str, Any]) -> None:

@@ -12,10 +12,9 @@ from dask.delayed import delayed
 from stream_pca.basis.basis import Basis
 from stream_pca.dask.inputs import (
     Opener,
-    Piece,
-    is_array,
-    is_frame,
-    partition_piece,
+    RowRange,
+    is_dask_array,
+    is_dask_frame,
     refuse_reading,
     split,
     whole_rows,
@@ -36,19 +35,22 @@ def transform(data: Any, pca: StreamingPCA, **reading: Any) -> Any:
     basis = pca.basis
     # One entry in the graph, which each worker fetches once.
     shared = delayed(basis, traverse=False)
-    if is_array(data):
+    if is_dask_array(data):
         refuse_reading(reading)
         return _of_array(data, basis, shared)
     import dask.dataframe as dd
     import pandas as pd
+    from dask.dataframe.utils import make_meta
 
-    if is_frame(data):
+    if is_dask_frame(data):
         refuse_reading(reading)
         if (names := basis.feature_names) is not None:  # so that Dask reads no other column
             wanted = {*names, *(name.removesuffix("[0]") for name in names)}
             data = data[[label for label in data.columns if str(label) in wanted] or data.columns]
-        meta = pd.DataFrame(index=data._meta.index, columns=basis.score_names, dtype=_dtype(data))
-        return data.map_partitions(_project_partition, shared, _dtype(data), meta=meta)
+        dtype = np.float32 if all(each == np.float32 for each in data.dtypes) else np.float64
+        index = make_meta(data).index  # type: ignore[no-untyped-call]
+        meta = pd.DataFrame(index=index, columns=basis.score_names, dtype=dtype)
+        return data.map_partitions(_project_partition, shared, dtype, meta=meta)
     parts = split(data, reading, scoring_demand(basis))
     frames = [
         delayed(_project_part)(shared, delayed(part, traverse=False), not index)
@@ -58,12 +60,8 @@ def transform(data: Any, pca: StreamingPCA, **reading: Any) -> Any:
     return dd.from_delayed(frames or [delayed(meta)], meta, verify_meta=False)
 
 
-def _dtype(frame: Any) -> Any:
-    return np.float32 if all(dtype == np.float32 for dtype in frame.dtypes) else np.float64
-
-
 def _of_array(array: Any, basis: Basis, shared: Any) -> Any:
-    array, places = whole_rows(array)
+    array, ranges = whole_rows(array)
     if array.shape[1] != len(basis.mean) and not np.isnan(array.shape[1]):
         raise StreamPCAError(
             f"the array has {array.shape[1]} columns, but the model has {len(basis.mean)} features"
@@ -71,19 +69,19 @@ def _of_array(array: Any, basis: Basis, shared: Any) -> Any:
     meta = np.empty((0, 0), work_dtype(np.empty(0, array.dtype)))
     chunks = array.chunks[0], (len(basis.components),)
     return array.map_blocks(
-        _project_chunk, shared, delayed(places, traverse=False), chunks=chunks, meta=meta
+        _project_chunk, shared, delayed(ranges, traverse=False), chunks=chunks, meta=meta
     )
 
 
 def _project_chunk(
-    rows: Any, basis: Basis, places: Sequence[Piece], block_id: tuple[int, ...] = ()
+    rows: Any, basis: Basis, ranges: Sequence[RowRange], block_id: tuple[int, ...] = ()
 ) -> Any:
-    with places[block_id[0]].explained():
+    with ranges[block_id[0]].explained():
         return basis.transform(rows)
 
 
 def _project_partition(rows: Any, basis: Basis, dtype: Any, partition_info: Any = None) -> Any:
-    with partition_piece(partition_info["number"]).explained():
+    with RowRange(f"partition {partition_info['number']}").explained():
         if not len(rows):  # without cells, a column of vectors cannot show its width
             return rows[[]].reindex(columns=basis.score_names).astype(dtype)
         return basis.transform(rows).astype(dtype)

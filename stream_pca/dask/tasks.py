@@ -13,7 +13,7 @@ from typing import Any
 
 from dask.sizeof import sizeof
 
-from stream_pca.dask.inputs import Opener, Piece, partition_piece
+from stream_pca.dask.inputs import Opener, RowRange
 from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.history import History
@@ -40,23 +40,20 @@ class Learned:
         self.pca = self.pca.copy()  # without the buffer, which outweighs the summary
 
     def __sizeof__(self) -> int:
-        """Dask places tasks, and spills results, by their size."""
-        pca = self.pca
-        if pca.n_rows_seen_ and pca.method_ == "covariance" and pca.options.window is None:
-            return 8 * pca.n_features_in_**2  # known without the copy that taking its state makes
-        return int(sizeof(pca.__getstate__()))
+        """Dask ranges tasks, and spills results, by their size."""
+        return int(sizeof(self.pca.__getstate__()))
 
     def counts(self) -> tuple[int, int, int]:
         """(rows learned, rows skipped, messages set aside)"""
         return self.pca.n_rows_seen_, self.pca.n_skipped_rows_, self.history.set_aside
 
 
-def learn_pieces(blank: StreamingPCA, pieces: Sequence[Piece], *arrays: Any) -> Learned:
-    """For each piece of an array: its rows, their weights and their times."""
+def learn_chunks(blank: StreamingPCA, ranges: Sequence[RowRange], *arrays: Any) -> Learned:
+    """For each chunk of an array: its rows, their weights and their times."""
     pca = blank.fresh()
-    for index, piece in enumerate(pieces):
+    for index, row_range in enumerate(ranges):
         rows, weights, times = arrays[3 * index : 3 * index + 3]
-        with piece.explained():
+        with row_range.explained():
             pca.partial_fit(rows, sample_weight=weights, times=times)
     return Learned(pca)
 
@@ -79,7 +76,7 @@ def learn_partition(selection: Selection, index: int, rows: Any, start: Learned)
 
 @contextmanager
 def _as_partition(selection: Selection, index: int, rows: Any) -> Iterator[Source]:
-    label = partition_piece(index).label
+    label = f"partition {index}"
     try:
         yield IterableSource(iter([rows]), selection, live=True, label=lambda _: label)
     except SourceError as error:  # no file or broker has failed

@@ -78,8 +78,8 @@ def test_one_pass_and_lazy_scores(rows):
 
 
 def test_small_chunks_share_a_task(rows, monkeypatch):
-    calls, learn = [], tasks.learn_pieces
-    monkeypatch.setattr(tasks, "learn_pieces", lambda *a: calls.append(1) or learn(*a))
+    calls, learn = [], tasks.learn_chunks
+    monkeypatch.setattr(tasks, "learn_chunks", lambda *a: calls.append(1) or learn(*a))
     assert fit(da.from_array(rows, chunks=10)).n_rows_seen_ == 900
     assert len(calls) == 1
 

@@ -17,7 +17,7 @@ from stream_pca.gaps.filler import Filler
 from stream_pca.rows.arrays import Floats, Rows, State, namespace, on_device_of, to_numpy
 from stream_pca.rows.features import Features
 from stream_pca.rows.screening import is_sound, refuse_faults, zero_gaps
-from stream_pca.rows.tables import Names, Table, read_table
+from stream_pca.rows.tables import Names, read_table
 
 ColumnNames = Sequence[str] | None
 
@@ -153,8 +153,7 @@ class Basis:
             scores = self._scores.quickly(X)
             if scores is not None:
                 return scores
-        table = self._read(X, columns)
-        return table.answer(self._apply(self._scores, table), self.score_names)
+        return self._apply(self._scores, X, columns, names=self.score_names)
 
     def inverse_transform(self, scores: Any) -> Any:
         """The rows that these scores stand for, (rows, features)."""
@@ -168,34 +167,34 @@ class Basis:
         values = slots.arrange(table, takes_gaps=False)
         if not is_sound(values):
             refuse_faults(values, slots.names, gaps_too=self.missing == "raise")
-        names = self.features.labels
-        return table.answer(self._rows.apply(values, check=False), names)
+        return table.answer(self._rows.apply(values, check=False), self.features.labels)
 
     def t2(self, X: Any, *, columns: ColumnNames = None) -> Any:
         """Hotelling's T²: each row's squared distance within the subspace, in standard units."""
-        table = self._read(X, columns)
-        return table.answer(self._apply(self._whitened, table, _sum_of_squares))
+        return self._apply(self._whitened, X, columns, _sum_of_squares)
 
     def spe(self, X: Any, *, columns: ColumnNames = None) -> Any:
         """Each row's squared reconstruction error, in standard units under `standardize`."""
-        table = self._read(X, columns)
-        return table.answer(self._apply(self._residuals, table, _sum_of_squares))
+        return self._apply(self._residuals, X, columns, _sum_of_squares)
 
     def contributions(self, X: Any, *, columns: ColumnNames = None) -> Any:
         """Each feature's part of `spe`, (rows, features)."""
-        table = self._read(X, columns)
-        names = self.features.labels
-        return table.answer(self._apply(self._residuals, table, lambda z: z * z), names)
-
-    def _read(self, X: Any, columns: ColumnNames) -> Table:
-        return read_table(X, columns, self.features.places or None)
+        return self._apply(self._residuals, X, columns, lambda z: z * z, self.features.labels)
 
     def _apply(
-        self, affine: AffineMap, table: Table, then: Callable[[Rows], Rows] | None = None
-    ) -> Rows:
-        if not table.rows.shape[0] and not table.rows.shape[1]:
-            table = Table(np.empty((0, len(self.mean))))
-        rows = self.features.arrange(table, takes_gaps=self.takes_gaps)
+        self,
+        affine: AffineMap,
+        X: Any,
+        columns: ColumnNames,
+        then: Callable[[Rows], Rows] | None = None,
+        names: Names | None = None,
+    ) -> Any:
+        """`then` of the map of each row, in the kind of `X`. A frame gets these column `names`."""
+        table = read_table(X, columns, self.features.places or None)
+        if any(table.rows.shape):
+            rows = self.features.arrange(table, takes_gaps=self.takes_gaps)
+        else:
+            rows = np.empty((0, len(self.mean)))
         result = affine.apply(rows, then)
         if result is None:
             refuse_faults(rows, self.feature_names, gaps_too=self.missing == "raise")
@@ -204,7 +203,7 @@ class Basis:
             elif self.filler is not None:
                 rows = on_device_of(rows, self.filler.fill(to_numpy(rows)))
             result = affine.apply(rows, then, check=False)
-        return result
+        return table.answer(result, names)
 
     def _weighted(self, power: float) -> Floats:
         """Each component times a power of its variance; zeros where that variance is 0."""

@@ -31,16 +31,18 @@ def solve(
         enough = np.searchsorted(np.cumsum(spectrum.variances), wanted * total, "right") + 1
         k = max(1, min(int(enough), int(np.count_nonzero(spectrum.variances))))
     # Named features may be yet to join, and until then there are more components than features.
-    variances, components = _fitted(spectrum.variances, k), _fitted(spectrum.directions, k, width)
+    variances, components = _resized(spectrum.variances, k), _resized(spectrum.directions, k, width)
     before = None
     if previous is not None and options.align is not None:
-        before = _fitted(previous.components, k, width)
+        before = _resized(previous.components, k, width)
     components *= _signs(components, before)[:, None]
     rotation = None
     if previous is not None and options.align == "rotate":
         live = int(np.count_nonzero(variances))
         rotation = np.eye(k)
-        rotation[:live, :live] = _procrustes(components[:live], _fitted(previous.axes, live, width))
+        rotation[:live, :live] = _procrustes(
+            components[:live], _resized(previous.axes, live, width)
+        )
     return Basis(
         components=components,
         explained_variance=variances,
@@ -85,7 +87,7 @@ def plain_number(count: float) -> int | float:
     return int(count) if float(count).is_integer() else count
 
 
-def _fitted(values: Floats, *shape: int) -> Floats:
+def _resized(values: Floats, *shape: int) -> Floats:
     """A copy, cut or padded with zeros to the shape."""
     result = np.zeros(shape)
     common = tuple(slice(min(pair)) for pair in zip(shape, values.shape, strict=True))

@@ -69,9 +69,7 @@ class Features:
         """The table's rows with a column per feature. Other named columns are passed over."""
         if self.names is None and table.names and table.names[0].isdigit():
             numbered = Features(self.width, tuple(map(str, range(self.width))))
-            if numbered.places.keys() >= {
-                *table.names
-            }:  # a frame's default labels, in another order
+            if numbered.places.keys() >= {*table.names}:  # a frame's default labels, reordered
                 return numbered.arrange(table, takes_gaps=takes_gaps)
         if table.names is None or self.match(table.names):
             if table.rows.shape[1] != self.width:

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, Any
 
 import msgspec
 import numpy as np
 
+from stream_pca.basis.basis import Basis
 from stream_pca.errors import needs_extra
+from stream_pca.estimator import StreamingPCA
 from stream_pca.history import History
-from stream_pca_connectors.atomic import atomic_write
-
-if TYPE_CHECKING:
-    from stream_pca.estimator import StreamingPCA
 
 ONNX_OPSET, ONNX_IR = 13, 7
 """Old enough for any runtime in use; the graph needs nothing newer."""
 
 
-def _arrays(pca: StreamingPCA) -> dict[str, Any]:
-    basis = pca.basis
+def _arrays(basis: Basis) -> dict[str, Any]:
     return {
         "mean": basis.mean,
         "scale": basis.scale,
@@ -55,40 +51,30 @@ def result_json(pca: StreamingPCA, history: History) -> bytes:
         "near_ties": [[int(first), int(second)] for first, second in basis.near_ties()],
         "total_variance": float(basis.total_variance),
         "noise_variance": float(basis.noise_variance),
-        **{name: array.tolist() for name, array in _arrays(pca).items()},
+        **{name: array.tolist() for name, array in _arrays(basis).items()},
     }
     return msgspec.json.encode(result) + b"\n"
 
 
-def write_json(pca: StreamingPCA, history: History, path: Path) -> None:
-    with atomic_write(path) as file:
-        file.write(result_json(pca, history))
+def write_npz(basis: Basis, file: IO[bytes]) -> None:
+    np.savez(file, features=np.array(basis.features.labels), **_arrays(basis))
 
 
-def write_npz(pca: StreamingPCA, path: Path) -> None:
-    with atomic_write(path) as file:
-        np.savez(file, features=np.array(pca.basis.features.labels), **_arrays(pca))
-
-
-def write_loadings(pca: StreamingPCA, path: Path) -> None:
+def write_loadings(basis: Basis, file: IO[bytes]) -> None:
     """A row for each feature and a column for each component."""
     import polars as pl
 
     from stream_pca_connectors.sinks.text import CsvWriter
 
-    table = pl.DataFrame(pca.basis.components, list(pca.basis.score_names), orient="col")
-    with atomic_write(path) as file:
-        CsvWriter(file).write(
-            table.insert_column(0, pl.Series("feature", pca.basis.features.labels))
-        )
+    table = pl.DataFrame(basis.components, list(basis.score_names), orient="col")
+    CsvWriter(file).write(table.insert_column(0, pl.Series("feature", basis.features.labels)))
 
 
-def write_onnx(pca: StreamingPCA, path: Path, dtype: str = "float32") -> None:
+def write_onnx(basis: Basis, file: IO[bytes], dtype: str) -> None:
     """`scores = (rows - mean) @ projection`, for complete rows in the model's column order."""
     with needs_extra("onnx"):
         from onnx import helper, numpy_helper
 
-    basis = pca.basis
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     features, components = basis.projection.shape
     mean = basis.mean.astype(dtype)
@@ -114,8 +100,5 @@ def write_onnx(pca: StreamingPCA, path: Path, dtype: str = "float32") -> None:
         ir_version=ONNX_IR,
         opset_imports=[helper.make_opsetid("", ONNX_OPSET)],
     )
-    helper.set_model_props(
-        model, {"features": msgspec.json.encode(pca.basis.features.labels).decode()}
-    )
-    with atomic_write(path) as file:
-        file.write(model.SerializeToString())
+    helper.set_model_props(model, {"features": msgspec.json.encode(basis.features.labels).decode()})
+    file.write(model.SerializeToString())

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 import click
 
 from stream_pca.cli.running import check_output
 from stream_pca.errors import OptionError
 from stream_pca.history import load_model
+from stream_pca_connectors.atomic import atomic_write
 
 
 @click.command("export")
@@ -34,12 +36,13 @@ def command(model: Path, output: Path, dtype: str) -> None:
 
     check_output(output, (), model)
     pca, history = load_model(model)
-    writers: dict[str, Callable[[], None]] = {
-        ".csv": lambda: export.write_loadings(pca, output),
-        ".json": lambda: export.write_json(pca, history, output),
-        ".npz": lambda: export.write_npz(pca, output),
-        ".onnx": lambda: export.write_onnx(pca, output, dtype),
+    writers: dict[str, Callable[[IO[bytes]], object]] = {
+        ".csv": lambda file: export.write_loadings(pca.basis, file),
+        ".json": lambda file: file.write(export.result_json(pca, history)),
+        ".npz": lambda file: export.write_npz(pca.basis, file),
+        ".onnx": lambda file: export.write_onnx(pca.basis, file, dtype),
     }
     if (write := writers.get(output.suffix.lower())) is None:
         raise OptionError(f"cannot tell a format from {output}; use {', '.join(writers)}")
-    write()
+    with atomic_write(output) as file:
+        write(file)

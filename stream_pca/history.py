@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,12 +69,12 @@ def new_mark() -> str:
     return os.urandom(8).hex()
 
 
-def lineage_of(path: Path, history: History) -> list[str]:
+def marked(history: History, path: Path) -> History:
     """A model saved from Python has no marks, so its bytes stand in for one."""
     if history.lineage or path.is_dir():
-        return history.lineage or [str(path.resolve())]
+        return replace(history, lineage=history.lineage or [str(path.resolve())])
     with path.open("rb") as file:
-        return [hashlib.file_digest(file, "sha256").hexdigest()[:16]]
+        return replace(history, lineage=[hashlib.file_digest(file, "sha256").hexdigest()[:16]])
 
 
 def changed_setting(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:

@@ -15,7 +15,7 @@ import click
 from stream_pca.cli.flags import Given
 from stream_pca.cli.messages import SIGNALLED, say
 from stream_pca.errors import OptionError
-from stream_pca.history import History, lineage_of
+from stream_pca.history import History, marked
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.opening import is_topic, open_sink, would_read
 from stream_pca_connectors.options import options_of
@@ -45,8 +45,7 @@ def build_model(model: Given, start_from: Path | None) -> tuple[StreamingPCA, Hi
     pca, extra = load_with_extra(start_from)
     if cause := pca.options.difference(replace(pca.options, **model)):
         raise OptionError(f"{start_from} has other options than those given: {cause}")
-    history = History.from_extra(extra)
-    return pca, replace(history, lineage=lineage_of(start_from, history)), extra
+    return pca, marked(History.from_extra(extra), start_from), extra
 
 
 def reading_for(

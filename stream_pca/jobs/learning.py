@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from stream_pca.basis.basis import Basis
 from stream_pca.errors import NotFittedError, OptionError, OptionsChangedError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
+from stream_pca.export import gaps_by_column, result_json
 from stream_pca.history import History
 from stream_pca.jobs.conforming import Conformer
 from stream_pca.jobs.protocol import Job
@@ -20,9 +22,6 @@ from stream_pca.rows.screening import count_gaps
 from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.selection import Demand
 from stream_pca_connectors.wording import listed, quoted
-
-if TYPE_CHECKING:
-    from stream_pca.basis.basis import Basis
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +52,10 @@ class Learning(Job):
         pca, batch = self.pca, self._conformed(batch)
         skipped = pca.n_skipped_rows_
         pca.partial_fit(batch.values, **self._keywords(batch))
-        if pca.n_skipped_rows_ == skipped:
-            self._age = 0
-        else:
+        if pca.n_skipped_rows_ > skipped and count_gaps(batch[-1:].values)[0][0]:
             self._grow_older(batch)
+        else:
+            self._age = 0
 
     def _conformed(self, batch: Batch) -> Batch:
         features = self.pca.features or self._features
@@ -74,18 +73,10 @@ class Learning(Job):
 
     def _grow_older(self, batch: Batch) -> None:
         """Count the rows that were skipped after the last one that was learned."""
-        if count_gaps(batch[-1:].values)[0][0]:
-            complete = np.flatnonzero(~count_gaps(batch.values)[0])
-            self._age = (
-                len(batch) - 1 - int(complete[-1]) if len(complete) else self._age + len(batch)
-            )
-        else:
-            self._age = 0
-        if (
-            self._age >= self._stale_at
-            and (features := self.pca.features)
-            and self.pca.n_rows_seen_
-        ):
+        complete = np.flatnonzero(~count_gaps(batch.values)[0])
+        self._age = len(batch) - 1 - int(complete[-1]) if len(complete) else self._age + len(batch)
+        features = self.pca.features
+        if self._age >= self._stale_at and features and self.pca.n_rows_seen_:
             self._stale_at = 2 * self._age
             gaps = count_gaps(batch[-self._age :].values)[1]
             silent = [features.labels[place] for place in np.flatnonzero(gaps == gaps.max())]
@@ -123,8 +114,6 @@ class Learning(Job):
         skipped, learned = self.pca.n_skipped_rows_, self.pca.n_rows_seen_
         if not self._protective or skipped <= learned:
             return None
-        from stream_pca.export import gaps_by_column
-
         gaps = (f"{quoted(name)} ({count:,})" for name, count in gaps_by_column(self.pca).items())
         return (
             f"{skipped:,} of {skipped + learned:,} rows are incomplete, and skipping them would "
@@ -138,6 +127,4 @@ class Learning(Job):
         return None
 
     def result(self, history: History) -> bytes:
-        from stream_pca.export import result_json
-
         return result_json(self.pca, history)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from stream_pca.basis.basis import Basis
 from stream_pca.errors import RowError, StreamPCAError
 from stream_pca.history import History
 from stream_pca.rows.arrays import State
 from stream_pca_connectors.protocol import Batch, Source
 from stream_pca_connectors.selection import Demand
-
-if TYPE_CHECKING:
-    from stream_pca.basis.basis import Basis
 
 
 class Job(Protocol):
@@ -62,12 +60,11 @@ class Job(Protocol):
 
 def feed(job: Job, source: Source, batch: Batch) -> None:
     """Step on a batch. Rows that are refused go back to the source, and the rest are used."""
-    rest, kept = batch, None
+    rest, kept = batch, np.arange(len(batch))
     while len(rest):
         try:
             return job.step(rest)
         except RowError as error:
-            kept = np.arange(len(batch)) if kept is None else kept
             faults = {int(kept[row]): reason for row, reason in error.faults.items()}
         kept = np.setdiff1d(kept, [*faults, *source.reject(batch, faults)])
         rest = batch[kept]

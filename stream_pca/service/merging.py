@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.history import History, changed_setting, lineage_of, load_model
+from stream_pca.history import History, changed_setting, load_model, marked
 from stream_pca_connectors import sources
 
 
@@ -18,7 +18,7 @@ def merge_snapshots(paths: Sequence[Path]) -> tuple[StreamingPCA, History]:
     parts: list[tuple[Path, History]] = []
     for path in paths:
         pca, history = load_model(path)
-        history.lineage[:] = lineage_of(path, history)
+        history = marked(history, path)
         for other, theirs in parts:
             if cause := _conflict(theirs, history):
                 raise StreamPCAError(f"cannot merge {other} and {path}: {cause}")

@@ -11,9 +11,11 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
+from stream_pca.basis.basis import Basis
 from stream_pca.errors import OptionError, OptionsChangedError, StreamPCAError
 from stream_pca.history import History, changed_setting, new_mark
 from stream_pca.jobs.protocol import Job, feed
+from stream_pca.rows.arrays import State
 from stream_pca.service.options import RunOptions
 from stream_pca.service.progress import Gauge, Watcher
 from stream_pca.service.signals import Stop, WaitEndedError
@@ -24,8 +26,6 @@ from stream_pca_connectors.protocol import Batch, OtherDataError, Position, Sour
 from stream_pca_connectors.sources import overlap, seek
 
 if TYPE_CHECKING:
-    from stream_pca.basis.basis import Basis
-    from stream_pca.rows.arrays import State
     from stream_pca.service.folder import SnapshotFolder
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -14,9 +13,6 @@ from stream_pca.cli.running import INHERITED, build_model, check_output, drive, 
 from stream_pca.cli.scaling import Scaling, fit_on_cluster, scaling_flags
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.service.options import RunOptions
-
-if TYPE_CHECKING:
-    from stream_pca.estimator import StreamingPCA
 
 NOT_MODELS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".npy", ".xlsx", ".onnx")
 
@@ -71,18 +67,13 @@ def command(
         with Run(sources, job, options, reading, start=start) as run:
             drive(run)
             history, stopped = run.history(), run.stop.signal
-    if not stopped:
-        _check_result(pca)
+    if not stopped:  # fail before saving, or a source with nothing to learn would replace a model
+        if not pca.n_rows_seen_ and not pca.n_skipped_rows_:
+            raise StreamPCAError("the source has no rows")
+        _ = pca.basis
     if output:
         save(job.state(), history, output)
     if stopped and job.basis() is None:
         say("stopped before there were enough rows for a result")
     else:
         print_result(pca, history, as_json=as_json)
-
-
-def _check_result(pca: StreamingPCA) -> None:
-    """Fail before saving, so that a source with nothing to learn cannot replace a good model."""
-    if not pca.n_rows_seen_ and not pca.n_skipped_rows_:
-        raise StreamPCAError("the source has no rows")
-    _ = pca.basis

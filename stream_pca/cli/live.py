@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from stream_pca.cli.messages import say
@@ -19,14 +18,6 @@ if TYPE_CHECKING:
 
 QUICK_SECONDS = 0.2
 """A run that ends sooner is over before a view could be read, and does not pay for Rich."""
-
-
-@contextmanager
-def watching(run: Run, *, live: bool) -> Iterator[None]:
-    with ExitStack() as exits:
-        run.watchers.append(LiveView(exits) if live else LogLines(run))
-        run.glimpses = live and run.solves
-        yield
 
 
 class LogLines:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stream_pca.cli.flags import Given
+from stream_pca.cli.live import LiveView, LogLines
 from stream_pca.cli.messages import SIGNALLED, say
 from stream_pca.errors import OptionError
 from stream_pca.history import History, marked
@@ -130,9 +131,10 @@ def drive(run: Run, *, prints_rows: bool = False) -> None:
     A signal is the usual end of a source that has none. Any other source was cut short, so its
     result is not given out as if it were whole.
     """
-    from stream_pca.cli.live import watching
-
-    with watching(run, live=sys.stderr.isatty() and not (prints_rows and sys.stdout.isatty())):
+    live = sys.stderr.isatty() and not (prints_rows and sys.stdout.isatty())
+    with ExitStack() as exits:
+        run.watchers.append(LiveView(exits) if live else LogLines(run))
+        run.glimpses = live and run.solves
         run.finish()
     if run.stop.signal and not run.endless:
         advice = "; the same command resumes" if run.options.snapshots else ""

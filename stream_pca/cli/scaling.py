@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from stream_pca.cli.flags import Given, flags_of
+from stream_pca.cli.live import LiveView
 from stream_pca.cli.messages import say
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.history import History, new_mark
@@ -81,8 +82,6 @@ class _Meter:
     """Adds up the parts as they end: a live view on a terminal, and lines elsewhere."""
 
     def __init__(self, n_parts: int, exits: ExitStack) -> None:
-        from stream_pca.cli.live import LiveView
-
         self._view = LiveView(exits) if sys.stderr.isatty() else None
         self._n_parts, self._ended = n_parts, 0
         self._gauge, self._said = Gauge(), time.monotonic()

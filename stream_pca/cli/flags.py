@@ -10,7 +10,8 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import Field
 from pathlib import Path
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import click
 from click.core import ParameterSource
@@ -81,16 +82,17 @@ def _group(key: str, heading: str, flags: dict[str, dict[str, Any]]) -> Callable
     return decorate
 
 
-def _declare(item: Field[Any]) -> tuple[str, dict[str, Any]]:
-    name, kind = flag(item.name), str(item.type)
+def _declare(item: Field[Any], hint: Any) -> tuple[str, dict[str, Any]]:
+    name = flag(item.name)
+    kind = get_args(hint)[0] if get_origin(hint) in (Union, UnionType) else hint
     settings = {"help": item.metadata["help"], "metavar": item.metadata.get("metavar")}
-    if kind.startswith("bool"):
+    if kind is bool:
         either = item.default is not False
         return f"{name}/--no-{name[2:]}" if either else name, settings | {"is_flag": True}
-    if kind.startswith("tuple"):
+    if get_origin(kind) is tuple:
         return name, settings | {"multiple": True}
     choices = item.metadata.get("choices")
-    plain = {"int": int, "float": float}.get(kind.split(" | ")[0], str)
+    plain = kind if kind in (int, float) else str
     settings["type"] = click.Choice(choices) if choices else plain
     return name, settings | {"default": item.default, "show_default": item.default is not None}
 
@@ -100,7 +102,8 @@ def flags_of(
 ) -> Callable[[F], F]:
     """A flag for each `option` of a dataclass."""
     chosen = (item for name, item in options_of(options).items() if only is None or name in only)
-    return _group(key, heading, dict(map(_declare, chosen)))
+    hints = get_type_hints(options)
+    return _group(key, heading, dict(_declare(item, hints[item.name]) for item in chosen))
 
 
 def _components(text: str) -> int | float | None:

@@ -27,7 +27,7 @@ TITLE = "waves"
 
 @dataclass(frozen=True)
 class Options:
-    wave_rows: "int" = option(100, "N", "How many rows.")
+    wave_rows: int = option(100, "N", "How many rows.")
 
 
 class Wave(Source):

@@ -10,7 +10,7 @@ import click
 from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
 from stream_pca.cli.running import check_output, drive, reading_for
-from stream_pca.errors import OptionError, StreamPCAError
+from stream_pca.errors import OptionError
 from stream_pca.history import load_model
 from stream_pca.service.options import RunOptions
 
@@ -62,10 +62,5 @@ def command(
         panels.append(partial(scatter, pca.basis, sample.points, sample.n_rows))
     if "history" in kinds:
         checkpoints = over_time.checkpoints_of(model) if model.is_dir() else []
-        if only and len(checkpoints) < 2:
-            raise StreamPCAError(
-                f"a history takes a folder of two snapshots or more, which {model} is not; "
-                "fit with --snapshots DIR --every ROWS --keep N"
-            )
-        panels += sheet.history_panels(checkpoints)
+        panels += sheet.history_panels(checkpoints, required=bool(only))
     canvas.save(sheet.sheet(panels), output)

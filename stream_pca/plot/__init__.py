@@ -9,7 +9,6 @@ with needs_extra("plot"):
     from stream_pca.plot.canvas import save
     from stream_pca.plot.control import control_chart
     from stream_pca.plot.model import loadings, scores, scree
-    from stream_pca.plot.over_time import history
-    from stream_pca.plot.sheet import overview
+    from stream_pca.plot.sheet import history, overview
 
 __all__ = ["control_chart", "history", "loadings", "overview", "save", "scores", "scree"]

@@ -11,13 +11,12 @@ from itertools import pairwise
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from stream_pca import snapshot
 from stream_pca.basis.basis import Basis
-from stream_pca.errors import NotFittedError, SnapshotError, StreamPCAError
+from stream_pca.errors import NotFittedError, SnapshotError
 from stream_pca.estimator import load
-from stream_pca.plot.canvas import BLUE, SERIES, count_along, new_figure, panel
+from stream_pca.plot.canvas import BLUE, SERIES, count_along, panel
 from stream_pca.plot.model import Model, basis_of
 
 log = logging.getLogger("stream_pca")
@@ -26,21 +25,6 @@ Checkpoint = tuple[float, Basis]
 """The rows learned by then, and the first components."""
 
 _MOST_SNAPSHOTS, _MOST_COMPONENTS = 200, 5
-
-
-def history(models: str | os.PathLike[str] | Iterable[Model]) -> Figure:
-    """The variances and the turning of the subspace, over a folder of snapshots or some bases."""
-    checkpoints = checkpoints_of(models)
-    if len(checkpoints) < 2:
-        raise StreamPCAError(
-            f"a history takes two snapshots or more, and there are {len(checkpoints)}; "
-            "fit with --snapshots DIR --every ROWS --keep N"
-        )
-    figure = new_figure(11, 4)
-    left, right = figure.subplots(1, 2)
-    draw_variances(left, checkpoints)
-    draw_angles(right, checkpoints)
-    return figure
 
 
 def checkpoints_of(models: str | os.PathLike[str] | Iterable[Model]) -> list[Checkpoint]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
+from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import load
 from stream_pca.plot.canvas import new_figure
 from stream_pca.plot.model import Model, basis_of, loadings, scores, scree
@@ -32,9 +33,20 @@ def overview(model: Model | str | os.PathLike[str], X: Any = None) -> Figure:
     return sheet(panels + history_panels(checkpoints))
 
 
-def history_panels(checkpoints: list[Checkpoint]) -> list[Panel]:
-    drawings = (draw_variances, draw_angles) if len(checkpoints) > 1 else ()
-    return [partial(draw, checkpoints=checkpoints) for draw in drawings]
+def history(models: str | os.PathLike[str] | Iterable[Model]) -> Figure:
+    """The variances and the turning of the subspace, over a folder of snapshots or some bases."""
+    return sheet(history_panels(checkpoints_of(models), required=True))
+
+
+def history_panels(checkpoints: list[Checkpoint], *, required: bool = False) -> list[Panel]:
+    if len(checkpoints) > 1:
+        return [partial(draw, checkpoints=checkpoints) for draw in (draw_variances, draw_angles)]
+    if required:
+        raise StreamPCAError(
+            "a history takes a folder of two snapshots or more, or as many bases; "
+            "fit with --snapshots DIR --every ROWS --keep N"
+        )
+    return []
 
 
 def sheet(panels: Sequence[Panel]) -> Figure:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import IO, Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
@@ -56,11 +56,11 @@ def result_json(pca: StreamingPCA, history: History) -> bytes:
     return msgspec.json.encode(result) + b"\n"
 
 
-def write_npz(basis: Basis, file: IO[bytes]) -> None:
+def write_npz(basis: Basis, file: BinaryIO) -> None:
     np.savez(file, features=np.array(basis.features.labels), **_arrays(basis))
 
 
-def write_loadings(basis: Basis, file: IO[bytes]) -> None:
+def write_loadings(basis: Basis, file: BinaryIO) -> None:
     """A row for each feature and a column for each component."""
     import polars as pl
 
@@ -70,7 +70,7 @@ def write_loadings(basis: Basis, file: IO[bytes]) -> None:
     CsvWriter(file).write(table.insert_column(0, pl.Series("feature", basis.features.labels)))
 
 
-def write_onnx(basis: Basis, file: IO[bytes], dtype: str) -> None:
+def write_onnx(basis: Basis, file: BinaryIO, dtype: str) -> None:
     """`scores = (rows - mean) @ projection`, for complete rows in the model's column order."""
     with needs_extra("onnx"):
         from onnx import helper, numpy_helper

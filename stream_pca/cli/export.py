@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import BinaryIO
 
 import click
 
@@ -36,7 +36,7 @@ def command(model: Path, output: Path, dtype: str) -> None:
 
     check_output(output, (), model)
     pca, history = load_model(model)
-    writers: dict[str, Callable[[IO[bytes]], object]] = {
+    writers: dict[str, Callable[[BinaryIO], object]] = {
         ".csv": lambda file: export.write_loadings(pca.basis, file),
         ".json": lambda file: file.write(export.result_json(pca, history)),
         ".npz": lambda file: export.write_npz(pca.basis, file),

@@ -40,7 +40,7 @@ def transform(data: Any, pca: StreamingPCA, **reading: Any) -> Any:
         return _of_array(data, basis, shared)
     import dask.dataframe as dd
     import pandas as pd
-    from dask.dataframe.utils import make_meta
+    from dask.dataframe.dispatch import make_meta
 
     if is_dask_frame(data):
         refuse_reading(reading)

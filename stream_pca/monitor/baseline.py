@@ -93,8 +93,7 @@ class Baseline:
         total = distances
         if certain is not None:
             total = distances + max(CERTAIN, 2 * cap / weight) * certain.any(axis=1)
-        scores, self._smoother.recent = self._smoother.scores(total, cap)
-        return scores, distances, rows, certain
+        return self._smoother.scores(total, cap), distances, rows, certain
 
     def step(self, block: Block, first_row: int, *, sound: bool) -> tuple[Floats, Alarms | None]:
         """Judge and learn rows that fit in this stretch."""

@@ -138,10 +138,10 @@ class Distance:
         if np.isnan(rows).any():
             rows = self._gaussian.fill(rows)
         with np.errstate(all="ignore"):
-            pull = self._standard(rows)
-            pull /= np.maximum(1, abs(pull).max(axis=1, keepdims=True) / 1e80)  # lest all tie
-            pull -= (pull @ self._factor) @ self._factor.T
-            return np.asarray(np.fmin(pull * pull * self._leverage, LARGEST_DISTANCE))
+            slope = self._standard(rows)
+            slope /= np.maximum(1, abs(slope).max(axis=1, keepdims=True) / 1e80)  # lest all tie
+            slope -= (slope @ self._factor) @ self._factor.T
+            return np.asarray(np.fmin(slope * slope * self._leverage, LARGEST_DISTANCE))
 
     def _standard(self, rows: Floats) -> Floats:
         standard = self._centred(rows)

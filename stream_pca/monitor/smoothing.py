@@ -18,7 +18,7 @@ class Smoother:
     modest one. That keeps the filter linear in the capped distances: one convolution a batch.
 
     >>> smoother = Smoother(0.5)
-    >>> smoother.scores(np.array([1, 1001, 1, 1]), cap=9)[0].round(2)
+    >>> smoother.scores(np.array([1, 1001, 1, 1]), cap=9).round(2)
     array([  1., 501.,   3.,   2.])
     """
 
@@ -29,14 +29,15 @@ class Smoother:
         self.recent: Floats = np.ones(reach)
         """The last capped distances."""
 
-    def scores(self, distances: Floats, cap: float) -> tuple[Floats, Floats]:
-        """(the scores of one or more rows, what `recent` is after them)"""
+    def scores(self, distances: Floats, cap: float) -> Floats:
+        """The scores of one or more rows, which are then remembered."""
         if not len(self._kernel):
-            return distances, self.recent
+            return distances
         capped = np.concatenate((self.recent, np.minimum(distances, cap)))
         scores: Floats = np.correlate(capped[:-1], self._kernel)
         scores += self._weight * distances
-        return scores, capped[len(distances) :]
+        self.recent = capped[len(distances) :]
+        return scores
 
 
 def first_cap(freedom: int) -> float:

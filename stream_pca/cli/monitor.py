@@ -137,8 +137,7 @@ def _draw(job: Monitoring, path: Path) -> None:
 
 
 def _sum_up(monitor: Monitor, history: History) -> None:
-    from stream_pca.jobs.monitoring import name_of
-    from stream_pca.monitor.episodes import foremost
+    from stream_pca.monitor.episodes import foremost, name_of
     from stream_pca.rows.features import columns_named
 
     rows, alarms = monitor.n_rows_seen, monitor.n_alarms

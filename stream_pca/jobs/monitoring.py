@@ -14,7 +14,7 @@ from stream_pca.errors import OptionsChangedError, StreamPCAError
 from stream_pca.history import changed_setting
 from stream_pca.jobs.learning import Learning
 from stream_pca.jobs.projecting import carrying, with_carried
-from stream_pca.monitor.episodes import Episode, Label
+from stream_pca.monitor.episodes import Episode, name_of
 from stream_pca.monitor.report import Report
 from stream_pca.monitor.trace import Trace
 from stream_pca.monitor.watching import Monitor
@@ -45,10 +45,6 @@ EPISODE_RECORD: dict[str, Any] = {
     "share": pl.Float64,
     "others": pl.String,
 }
-
-
-def name_of(feature: Label) -> str:
-    return f"x{feature}" if isinstance(feature, int) else feature
 
 
 class Monitoring(Learning):

@@ -108,12 +108,7 @@ class Baseline:
             scores, _, values, certain = self._assess(block.rows, sound=sound, warming=False)
             self.limit.note(scores)
             if len(places := (scores > self.limit.value).nonzero()[0]):
-                taken = (
-                    values.take(places, 0)
-                    if type(values) is np.ndarray
-                    else to_numpy(values[places])
-                )
-                cells = taken, None if certain is None else certain[places]
+                cells = to_numpy(values[places]), None if certain is None else certain[places]
                 alarms = Alarms(first_row, places, scores, cells)
             self._learn(block, (scores <= self.limit.value).nonzero()[0] if alarms else None)
         else:

@@ -12,7 +12,6 @@ from stream_pca.basis.solving import too_few_rows
 from stream_pca.gaps.gaussian import Gaussian
 from stream_pca.gaps.spikes import spike_distance
 from stream_pca.rows.arrays import Floats, Rows, to_numpy
-from stream_pca.rows.chunks import CACHE_BYTES
 from stream_pca.summaries.protocol import Summary
 
 Flags = NDArray[np.bool_]
@@ -47,7 +46,6 @@ class Distance:
         self.rows = n = min(rows_seen, tally.weight / max(tally.weight - tally.freedom, 1e-9))
         """The rows that the model is worth, given that forgetting weighs them unequally."""
         self.mean, self._scale = moments.mean, moments.deviations
-        self._means = self.mean[None]
         varies = moments.squares > 0
         self._constant, self._units = np.flatnonzero(~varies), varies / self._scale
         width = int(varies.sum())
@@ -113,7 +111,7 @@ class Distance:
                 known = standard @ self._factor
                 squares = self._gain * abs(np.vecdot(standard, standard) - np.vecdot(known, known))
             else:
-                white = self._centred(rows).dot(self._whitener)
+                white = (rows - self.mean).dot(self._whitener)
                 squares = np.vecdot(white, white)
         return np.asarray(np.fmin(squares, LARGEST_DISTANCE))
 
@@ -144,17 +142,9 @@ class Distance:
             return np.asarray(np.fmin(slope * slope * self._leverage, LARGEST_DISTANCE))
 
     def _standard(self, rows: Floats) -> Floats:
-        standard = self._centred(rows)
+        standard = rows - self.mean
         standard *= self._units
         return standard
-
-    def _centred(self, rows: Floats) -> Floats:
-        # Broadcasting restarts NumPy's inner loop at each short row; equal shapes run as one loop.
-        if rows.nbytes > CACHE_BYTES or not rows.flags.c_contiguous:
-            return rows - self.mean
-        if len(self._means) < len(rows):
-            self._means = np.tile(self.mean, (len(rows), 1))
-        return rows - self._means[: len(rows)]
 
     @cached_property
     def _known_centre(self) -> Floats:

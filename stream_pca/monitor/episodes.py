@@ -59,6 +59,10 @@ class Episode:
         return next(iter(self.blame))
 
 
+def name_of(feature: Label) -> str:
+    return f"x{feature}" if isinstance(feature, int) else feature
+
+
 def foremost(episodes: Sequence[Episode], limit: float, count: int) -> list[Episode]:
     """Those most worth a look, by length and height. Beside a clear fault, faint ones go."""
     weights = [e.rows * math.log(max(e.peak / limit, 1.01)) for e in episodes]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import logging
+import sys
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
+from logging.handlers import BufferingHandler
 from typing import Any
 
 from dask.sizeof import sizeof
@@ -63,7 +65,7 @@ def choose_columns(blank: StreamingPCA, selection: Selection, asker: str, first:
     head = first.iloc[:SAMPLE_ROWS]
     with _warnings_kept(asker) as warnings, _as_partition(selection, 0, head) as source:
         source.read()
-        return Learned(blank, History(source.position()), warnings)
+    return Learned(blank, History(source.position()), warnings)
 
 
 def learn_partition(selection: Selection, index: int, rows: Any, start: Learned) -> Learned:
@@ -113,28 +115,21 @@ def merge(*parts: Learned) -> Learned:
     return Learned(pca, History.of_parts([part.history for part in parts]), warnings)
 
 
-class _Warnings(logging.Handler):
-    """Keeps the warnings of the thread that made it."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.texts: list[str] = []
-        self._thread = threading.get_ident()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.thread == self._thread:
-            self.texts.append(record.getMessage())
-
-
 @contextmanager
 def _warnings_kept(asker: str) -> Iterator[list[str]]:
-    """Nobody reads a worker's log, so in another process warnings go back with the result."""
-    handler = _Warnings()
+    """Nobody reads a worker's log, so in another process warnings go back with the result.
+
+    The list has those of this thread once the block is left.
+    """
+    handler, thread = BufferingHandler(capacity=sys.maxsize), threading.get_ident()
+    handler.addFilter(lambda record: record.thread == thread and record.levelno >= logging.WARNING)
     names = ("stream_pca", "stream_pca_connectors") if asker != PROCESS else ()
     for name in names:
         logging.getLogger(name).addHandler(handler)
+    texts: list[str] = []
     try:
-        yield handler.texts
+        yield texts
     finally:
         for name in names:
             logging.getLogger(name).removeHandler(handler)
+        texts += (record.getMessage() for record in handler.buffer)

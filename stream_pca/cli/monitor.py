@@ -108,7 +108,6 @@ def command(
                 job.after_tick = partial(Budget().spend, partial(_draw, job, chart))
             drive(run, prints_rows=output == "-")
             history = run.history()
-        job.finish()
     if save_to:
         save(job.state(), history, save_to)
     if chart:

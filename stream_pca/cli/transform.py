@@ -51,7 +51,6 @@ def command(
         with Run(sources, job, options, wanted) as run:
             drive(run, prints_rows=output == "-")
             status = run.source.status()
-        job.finish()
     rows, incomplete = run.gauge.progress.rows, run.gauge.progress.skipped_rows
     if incomplete:
         say(f"{incomplete:,} of {rows:,} rows are incomplete, so their results are NaN")

@@ -126,5 +126,5 @@ class Learning(Job):
             return (self.pca.copy() if glimpse else self.pca).basis
         return None
 
-    def result(self, history: History) -> bytes:
-        return result_json(self.pca, history)
+    def result(self, history: History) -> bytes | None:
+        return None if self.basis() is None else result_json(self.pca, history)

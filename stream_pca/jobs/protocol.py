@@ -33,6 +33,10 @@ class Job(Protocol):
         """Make any output durable. Called at each tick, before the snapshot."""
         return
 
+    def finish(self) -> None:
+        """Complete any output. Called once by `Run.finish`, unless the source was cut short."""
+        return
+
     def state(self) -> State:
         """Its part of a snapshot. The run adds its history under `extra`."""
         return {}
@@ -54,7 +58,7 @@ class Job(Protocol):
         return None
 
     def result(self, history: History) -> bytes | None:
-        """The result as JSON, to export and to publish."""
+        """The result as JSON, if there is one, to export and to publish."""
         return None
 
 

@@ -127,6 +127,8 @@ class Run:
         with self.stop.listening():
             while not self.ended:
                 self.advance()
+        if self.endless or not self.stop.signal:
+            self.job.finish()
 
     def advance(self) -> Basis | None:
         """Read up to the next tick, and carry it out. Returns its basis, if one was solved."""
@@ -237,12 +239,12 @@ class Run:
                 return None  # the rest of the source may yet outweigh these rows
         basis = self.job.basis() if self.solves else None
         if self._folder or self._publisher:
-            self._store(None if objection else basis)
+            self._store(gives_result=not objection)
         self.gauge.look(basis, tick=True)
         self._report(tick=True)
         return basis
 
-    def _store(self, basis: Basis | None) -> None:
+    def _store(self, *, gives_result: bool) -> None:
         history, rows = self.history(), self.gauge.rows_read
         begun = rows or history.set_aside or self._saved or self._unpinned
         if self._folder and begun and self._saved != (rows, history.position):
@@ -251,7 +253,7 @@ class Run:
             self.gauge.saved(time.time())
         if self._folder and self._saved and history.position is not None:
             self.source.commit(history.position)
-        if basis is not None and self._exported != rows and (result := self.job.result(history)):
+        if gives_result and self._exported != rows and (result := self.job.result(history)):
             if self._folder:
                 self._folder.export(result)
             if self._publisher:

@@ -114,6 +114,24 @@ def test_a_job_without_a_model_resumes_and_sees_the_keys(tmp_path):
         list(subscribe(batches, StreamingPCA(), snapshots=tmp_path))
 
 
+class Reporting(Counting):
+    finished = 0
+
+    def result(self, history):
+        return json.dumps(self.counts).encode()
+
+    def finish(self):
+        self.finished += 1
+
+
+def test_a_job_without_a_model_gives_out_its_result_and_is_finished(tmp_path):
+    batches = [Batch(np.ones((3, 1)), None, keys=np.array([*"aba"]))]
+    with Run([], Reporting(), RunOptions(snapshots=tmp_path, every=2), {}, batches=batches) as run:
+        run.finish()
+    assert json.loads((tmp_path / "latest.json").read_text()) == {"a": 2, "b": 1}
+    assert run.job.finished == 1
+
+
 def test_a_batch_slices_all_that_belongs_to_its_rows():
     each = np.arange(6.0)
     batch = Batch(each[:, None], ("a",), str, each, each, pl.DataFrame({"c": each}), each)

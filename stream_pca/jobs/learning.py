@@ -12,7 +12,6 @@ import numpy as np
 from stream_pca.basis.basis import Basis
 from stream_pca.errors import NotFittedError, OptionError, OptionsChangedError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.export import gaps_by_column, result_json
 from stream_pca.history import History
 from stream_pca.jobs.conforming import Conformer
 from stream_pca.jobs.protocol import Job
@@ -114,6 +113,8 @@ class Learning(Job):
         skipped, learned = self.pca.n_skipped_rows_, self.pca.n_rows_seen_
         if not self._protective or skipped <= learned:
             return None
+        from stream_pca.export import gaps_by_column
+
         gaps = (f"{quoted(name)} ({count:,})" for name, count in gaps_by_column(self.pca).items())
         return (
             f"{skipped:,} of {skipped + learned:,} rows are incomplete, and skipping them would "
@@ -127,4 +128,6 @@ class Learning(Job):
         return None
 
     def result(self, history: History) -> bytes | None:
+        from stream_pca.export import result_json
+
         return None if self.basis() is None else result_json(self.pca, history)

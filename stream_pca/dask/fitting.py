@@ -28,7 +28,7 @@ from stream_pca.jobs.learning import Learning
 from stream_pca.options import Options
 from stream_pca_connectors.opening import selection
 from stream_pca_connectors.options import options_of
-from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.selection import Kind, Selection
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,8 @@ def partial_fit(
             leaves = _array_leaves(data, blank, sample_weight, times)
         else:
             refuse_reading({name: reading[name] for name in reading.keys() - options_of(Selection)})
-            leaves = _frame_leaves(data, blank, selection(reading, demand), sample_weight, times)
+            choice = _without_empty_columns(selection(reading, demand), data, scheduler)
+            leaves = _frame_leaves(data, blank, choice, sample_weight, times)
     elif sample_weight is None and times is None:
         leaves = source_leaves(split(data, reading, demand), blank, scheduler)
     else:
@@ -163,6 +164,19 @@ def _by_chunk(array: Any, values: Any, name: str) -> list[Any]:
     if values.shape != array.shape[:1]:
         raise StreamPCAError(f"{name} has shape {values.shape}, but there are {len(array)} rows")
     return list(values.rechunk((sizes,), method="tasks").to_delayed())
+
+
+def _without_empty_columns(choice: Selection, frame: Any, scheduler: Any) -> Selection:
+    """Only a column that has no value in the first partition is looked for in the others."""
+    pick = choice.pick(dict.fromkeys(map(str, frame.columns), Kind.EMPTY), complete=False)
+    labels = [
+        label for label in frame.select_dtypes("floating").columns if str(label) in pick.empty
+    ]
+    for rows in (frame.partitions[0], frame):
+        if labels:
+            counts = rows[labels].count().compute(scheduler=scheduler)
+            labels = [label for label in labels if not counts[label]]
+    return replace(choice, declined={str(label): pick.left_out[str(label)] for label in labels})
 
 
 def _frame_leaves(

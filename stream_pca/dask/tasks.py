@@ -42,7 +42,7 @@ class Learned:
         self.pca = self.pca.copy()  # without the buffer, which outweighs the summary
 
     def __sizeof__(self) -> int:
-        """Dask ranges tasks, and spills results, by their size."""
+        """Dask places tasks, and spills results, by their size."""
         return int(sizeof(self.pca.__getstate__()))
 
     def counts(self) -> tuple[int, int, int]:

@@ -246,3 +246,13 @@ def test_named_fields_do_not_pass_for_a_models_vector():
     with pytest.raises(SourceError, match=r'"m" as a vector.*pass its values as a list'):
         learned(({"m": {"a": a, "b": b}, "c": c} for a, b, c in ROWS), pca)
     assert pca.n_rows_seen_ == 300
+
+
+@pytest.mark.parametrize("missing", ["skip", "zero"])
+def test_a_dask_frame_leaves_out_only_a_column_that_no_partition_has(missing, tmp_path):
+    frame = FRAME[["a", "b"]].assign(never=np.nan, late=FRAME.junk.where(FRAME.id >= 200))
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    pca = dask.fit(dd.from_pandas(frame, 3), StreamingPCA(missing=missing))
+    assert list(pca.feature_names_in_) == ["a", "b", "late"]
+    expected = learned(path, StreamingPCA(missing=missing))
+    assert_allclose(pca.explained_variance_, expected.explained_variance_)

@@ -106,6 +106,7 @@ class Columns:
 
     def _chosen_so_far(self) -> Selection:
         declined = {name: why for name, why in self.left_out.items() if name not in self.empty}
+        declined |= self.selection.declined
         return replace(self.selection, known=self.selection.known + self.used, declined=declined)
 
     def wanted(self, names: Iterable[str]) -> set[str]:

@@ -33,7 +33,7 @@ def centred_chunks(
     by_column = abs(rows.strides[0]) < abs(rows.strides[1])
     # Broadcasting restarts NumPy's inner loop at each short row; equal shapes run as one loop.
     tile = origin[None, :]
-    if not by_column and n_rows >= cached >= 64:
+    if not by_column and n_rows >= cached > 8:
         tile = _tile(origin.tobytes(), dtype, cached)
     scratch = np.empty((parts[0].stop, width), dtype, "F" if by_column else "C")
     for part in parts:

@@ -52,6 +52,8 @@ class DenseStack:
             return combined(mix, self.rows)
         # The rounding of float32 must stay in proportion to the block, however long the stream.
         old = len(self.sketch)
+        if mix.shape[1] == old and mix.diagonal().mean() > 0.9:  # the change alone is small
+            return self.sketch + combined(mix - np.eye(*mix.shape), self.rows)
         result = combined(mix[:old], self.sketch.astype(FLOAT64, copy=False))
         result += combined(mix[old:], self.block)
         return result

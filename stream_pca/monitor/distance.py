@@ -12,9 +12,11 @@ from stream_pca.basis.solving import too_few_rows
 from stream_pca.gaps.gaussian import Gaussian
 from stream_pca.gaps.spikes import spike_distance
 from stream_pca.rows.arrays import Floats, Rows, to_numpy
+from stream_pca.rows.threads import map_rows
 from stream_pca.summaries.protocol import Summary
 
 Flags = NDArray[np.bool_]
+_THREAD_CELLS = 1 << 17
 
 CERTAIN = 1e3
 """The distance of a stuck sensor, or of a constant that moves."""
@@ -105,15 +107,22 @@ class Distance:
         return min(length * length, LARGEST_DISTANCE)
 
     def _measure(self, rows: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            if self._whitener is None:
-                standard = self._standard(rows)
-                known = standard @ self._factor
-                squares = self._gain * abs(np.vecdot(standard, standard) - np.vecdot(known, known))
-            else:
+        if self._whitener is None:
+            least = 1 + _THREAD_CELLS // rows.shape[1]
+            parts = map_rows(lambda a, b: self._by_factor(rows[a:b]), len(rows), least)
+            squares = np.concatenate(parts)
+        else:
+            with np.errstate(all="ignore"):
                 white = (rows - self.mean).dot(self._whitener)
                 squares = np.vecdot(white, white)
         return np.asarray(np.fmin(squares, LARGEST_DISTANCE))
+
+    def _by_factor(self, rows: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            standard = self._standard(rows)
+            known = standard @ self._factor
+            squares = abs(np.vecdot(standard, standard) - np.vecdot(known, known))
+            return np.asarray(self._gain * squares)
 
     def moved(self, rows: Floats) -> Flags | None:
         """(rows, features): where a constant feature has another value. None if nowhere."""

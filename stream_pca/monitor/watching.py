@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -23,6 +23,7 @@ from stream_pca.rows.block import Block
 from stream_pca.rows.features import Features, columns_named
 from stream_pca.rows.per_row import read_counts, read_times
 from stream_pca.rows.tables import Table, read_table
+from stream_pca.rows.threads import one_blas_thread
 from stream_pca.snapshot import PathLike
 
 log = logging.getLogger("stream_pca")
@@ -156,11 +157,14 @@ class Monitor:
             block.counts = read_counts(sample_weight, n_rows)
         if self.pca.options.timed and not self.options.frozen:
             block.times = read_times(times, n_rows)
-        self._catch_up(features)
-        self._ledger.trim()
-        done, most = 0, rows_at_once(rows)
-        while done < n_rows:
-            done += self._step(block, done, most, report, found, sound=sound)
+        # The wide methods share rows among our own threads, which BLAS's would stall by spinning.
+        wide = n_rows > 16 and self.pca.options.method_for(features.width) != "covariance"
+        with one_blas_thread() if wide else nullcontext():
+            self._catch_up(features)
+            self._ledger.trim()
+            done, most = 0, rows_at_once(rows)
+            while done < n_rows:
+                done += self._step(block, done, most, report, found, sound=sound)
         self._stamp, self._preview = self.pca.stamp, None
         return report
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from stream_pca.basis.basis import Basis
 from stream_pca.errors import StreamPCAError
-from stream_pca.jobs.scoring import Scoring, check_width
+from stream_pca.jobs.scoring import Scoring, require_width
 from stream_pca.rows.arrays import Floats
 from stream_pca.rows.features import Features, columns_named
 from stream_pca_connectors.names import element_names, vector_name
@@ -94,5 +94,5 @@ class Reconstruction(Projection):
             raise StreamPCAError(
                 f"--inverse reads scores; the source lacks {columns_named(absent)}"
             )
-        check_width(batch, len(names))
+        require_width(batch, len(names))
         return self._basis.inverse_transform(batch.values)

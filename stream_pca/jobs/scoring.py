@@ -40,7 +40,7 @@ class Scoring(Job):
 
     def _results(self, batch: Batch) -> Any:
         batch = self._conformer.conform(batch, self._basis.features)
-        check_width(batch, len(self._basis.mean))
+        require_width(batch, len(self._basis.mean))
         return self._basis.transform(batch.values, columns=batch.columns)
 
     def progress(self) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def scoring_demand(basis: Basis) -> Demand:
     return Demand(needs=basis.feature_names or (), grow=basis.takes_gaps, every_row=True)
 
 
-def check_width(batch: Batch, width: int) -> None:
+def require_width(batch: Batch, width: int) -> None:
     if batch.values.shape[1] != width:
         raise StreamPCAError(
             f"{batch.locate(0)}: the model takes {width:,} values a row, but the source has "

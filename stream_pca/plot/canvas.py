@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from stream_pca.errors import OptionError
+from stream_pca.monitor.episodes import name_of
 from stream_pca_connectors.atomic import atomic_write
 from stream_pca_connectors.wording import shortened
 
@@ -67,7 +68,7 @@ def labels(features: Sequence[str | int], longest: int = 28) -> list[str]:
     >>> print(*labels(["$x$", 3, "north.boiler_house.feed_pump.outlet_pressure"]))
     \$x\$ x3 north.boiler_…utlet_pressure
     """
-    names = [f"x{name}" if isinstance(name, int) else _blanked(name) for name in features]
+    names = [_blanked(name_of(name)) for name in features]
     short = {name: shortened(name, longest) for name in names}
     taken = Counter(short.values())
     for name, label in short.items():

@@ -129,11 +129,11 @@ class TablePlan:
         if pa.types.is_dictionary(dtype):
             return self._numeric(name, cells.dictionary_decode(), locate)
         if _type_kind(dtype) is Kind.TEXT:
-            from stream_pca_connectors.tables.series import to_numbers
+            from stream_pca_connectors.tables.series import booleans_as_digits, to_numbers
 
             text = _series(cells)
             if name in self._booleans:
-                text = text.str.strip_chars().str.to_lowercase().replace({"true": 1, "false": 0})
+                text = booleans_as_digits(text)
             numbers, odd = to_numbers(text, ".", self._columns.gaps)
             if odd is not None:
                 raise SourceError(

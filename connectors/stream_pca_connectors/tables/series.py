@@ -47,6 +47,11 @@ def to_numbers(
     return values, None
 
 
+def booleans_as_digits(cells: pl.Series) -> pl.Series:
+    """Text with 1 for true and 0 for false, as `to_boolean` reads them."""
+    return cells.str.strip_chars().str.to_lowercase().replace({"true": "1", "false": "0"})
+
+
 def _is_common(cells: pl.Series, pattern: str) -> bool:
     """Whether enough cells have a form to repay treating them all at once, going by a sample."""
     some = cells.gather_every(len(cells) // 499 + 1)

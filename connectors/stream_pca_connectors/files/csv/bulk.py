@@ -20,7 +20,7 @@ from stream_pca_connectors.files.csv.careful import parse_carefully
 from stream_pca_connectors.files.csv.layout import Layout
 from stream_pca_connectors.files.csv.plan import Piece, TextPlan, some_cells
 from stream_pca_connectors.files.reader import BOM, count
-from stream_pca_connectors.tables.series import to_numbers, to_times
+from stream_pca_connectors.tables.series import booleans_as_digits, to_numbers, to_times
 
 _COMMENT = re.compile(rb"\n# [^\n]*")
 _SMALLEST = 1 << 12
@@ -131,7 +131,7 @@ class BulkParser:
             group = [i for i, each in enumerate(notations) if each == (mark, boolean)]
             cells = stacked([plan.numbers[i] for i in group])
             if boolean:
-                cells = cells.str.to_lowercase().replace({"true": "1", "false": "0"})
+                cells = booleans_as_digits(cells)
             if self.layout.decimals is None and cells.str.contains(",", literal=True).any():
                 return None  # the first comma in the file: which mark it is remains to be found
             found, odd = to_numbers(cells, mark, plan.gaps, plan.gap_spellings)

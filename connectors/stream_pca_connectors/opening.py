@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from stream_pca_connectors.files.options import FileOptions
-from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.options import CONNECTION, KafkaOptions
 from stream_pca_connectors.options import CallError, build, flag, options_of
 from stream_pca_connectors.protocol import Sink, Source
 from stream_pca_connectors.selection import Demand, Selection
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 OUTPUT_FORMATS = ("csv", "tsv", "jsonl", "parquet", "npy")
 TEXT_FORMATS = ("csv", "tsv", "jsonl")
 SPELLINGS = {"ndjson": "jsonl", "pq": "parquet"}
-CONNECTION = frozenset({"kafka_config", "broker_timeout"})
-"""The Kafka options that matter for writing too, and so go with any source."""
 
 
 def is_topic(name: str) -> bool:
@@ -98,7 +96,12 @@ def format_of(target: str, output_format: str | None = None) -> str:
 
 
 def open_sink(
-    target: str, *, output_format: str | None = None, append: bool = False, **options: Any
+    target: str,
+    sources: Sequence[str] = (),
+    *,
+    output_format: str | None = None,
+    append: bool = False,
+    **options: Any,
 ) -> Sink:
     """Open a file, a topic, or `-` for standard output.
 
@@ -107,7 +110,7 @@ def open_sink(
     if is_topic(target):
         from stream_pca_connectors.kafka.sink import TopicSink
 
-        return TopicSink(target, build(KafkaOptions, options))
+        return TopicSink(target, build(KafkaOptions, options), sources)
     chosen = format_of(target, output_format)
     if chosen not in TEXT_FORMATS and (append or target == "-"):
         raise CallError(f"{chosen} cannot be written as a stream; use csv, tsv or jsonl")
@@ -116,7 +119,7 @@ def open_sink(
     return open_file_sink(target, chosen, append=append)
 
 
-def open_publisher(url: str, **options: Any) -> Publisher:
+def open_publisher(url: str, sources: Sequence[str] = (), **options: Any) -> Publisher:
     from stream_pca_connectors.kafka.sink import Publisher
 
-    return Publisher(url, build(KafkaOptions, options))
+    return Publisher(url, build(KafkaOptions, options), sources)

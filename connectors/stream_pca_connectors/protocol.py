@@ -134,7 +134,12 @@ class Source(Protocol):
 class Sink(Protocol):
     """Takes rows of results."""
 
-    def write(self, rows: pl.DataFrame) -> None: ...
+    def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
+        """`origin` holds, row for row, the input that these are the results of."""
+
+    def holds_rows(self) -> bool:
+        """Whether it kept rows from before it was opened, which new ones would come after."""
+        return False
 
     def flush(self) -> None:
         """Return once everything written so far is durable."""

@@ -83,6 +83,8 @@ class Demand:
     """Whether the rows of several partitions must be merged by time."""
     carry: bool = False
     """Whether batches bring the columns left out along."""
+    keys: bool = False
+    """Whether batches bring their messages' keys along."""
     typed: bool = False
     """Whether carried numbers must be numbers, rather than text as it was written."""
     every_row: bool = False

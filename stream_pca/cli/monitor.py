@@ -101,7 +101,7 @@ def command(
         start = replace(start, position=None, earlier=[])
     # A file that is replaced at the end would lose the records from before a restart.
     grows = bool(options.snapshots) or (options.follow and written in TEXT_FORMATS)
-    with writing(output, output_format, reading, append=grows) as sink:
+    with writing(output, sources, output_format, reading, append=grows) as sink:
         job = Monitoring(monitor, sink, written, emit, protective="missing" not in model)
         with Run(sources, job, options, wanted, start=start) as run:
             if chart and run.endless:

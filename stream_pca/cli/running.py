@@ -115,8 +115,10 @@ def check_output(
 
 
 @contextmanager
-def writing(output: str, output_format: str | None, reading: Given, **how: Any) -> Iterator[Sink]:
-    sink = open_sink(output, output_format=output_format, **how, **reading)
+def writing(
+    output: str, sources: Sequence[str], output_format: str | None, reading: Given, **how: Any
+) -> Iterator[Sink]:
+    sink = open_sink(output, sources, output_format=output_format, **how, **reading)
     try:
         yield sink
     except BaseException:

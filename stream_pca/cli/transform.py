@@ -45,7 +45,7 @@ def command(
     from stream_pca.service.run import Run
 
     grows = options.follow and written in TEXT_FORMATS
-    with writing(output, output_format, reading, append=grows) as sink:
+    with writing(output, sources, output_format, reading, append=grows) as sink:
         job = (Reconstruction if inverse else Projection)(pca.basis, sink, written)
         wanted = reading if inverse else reading_for(pca, history, reading, sources)
         with Run(sources, job, options, wanted) as run:

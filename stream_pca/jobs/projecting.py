@@ -36,7 +36,9 @@ def with_carried(carried: pl.DataFrame | None, results: pl.DataFrame) -> pl.Data
 
 def carrying(demand: Demand, output_format: str) -> Demand:
     """The demand, with the columns that are left out carried as that format can hold them."""
-    return replace(demand, carry=output_format != "npy", typed=output_format not in ("csv", "tsv"))
+    return replace(
+        demand, carry=output_format != "npy", keys=True, typed=output_format not in ("csv", "tsv")
+    )
 
 
 class Projection(Scoring):
@@ -62,7 +64,7 @@ class Projection(Scoring):
             table = pl.DataFrame(results, list(self._names()), orient="row")
         else:
             table = pl.Series(vector, results).to_frame()
-        self._sink.write(with_carried(batch.carried, table))
+        self._sink.write(with_carried(batch.carried, table), batch)
 
     def flush(self) -> None:
         self._sink.flush()

@@ -114,7 +114,7 @@ class Run:
                 if self._start.position and "-" not in self._sources:
                     self._pass_over(self._start.position, exits)
             if options.publish:
-                publisher = opening.open_publisher(options.publish, **self._reading)
+                publisher = opening.open_publisher(options.publish, self._sources, **self._reading)
                 self._publisher = exits.enter_context(closing(publisher))
             self._exits = exits.pop_all()
         return self

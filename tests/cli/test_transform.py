@@ -129,7 +129,7 @@ def test_a_long_source_is_written_in_bounded_pieces(cli, table, monkeypatch):
     sizes, write = [], StreamSink.write
     monkeypatch.setattr(projecting, "MOST_CELLS", 1000)
     monkeypatch.setattr(
-        StreamSink, "write", lambda s, rows: (sizes.append(len(rows)), write(s, rows))
+        StreamSink, "write", lambda s, rows, _: (sizes.append(len(rows)), write(s, rows))
     )
     pieces = pl.read_csv(io.StringIO(cli("transform", "m.npz", "s.csv", "--inverse").out))
     assert max(sizes) == 250

@@ -12,6 +12,8 @@ from stream_pca_connectors.times import date_seconds, parse_duration, to_seconds
 MESSAGE_FORMATS = ("json", "csv", "float32", "float64", "avro")
 EARLIEST, LATEST = -2, -1
 """The protocol's stand-ins for a timestamp."""
+CONNECTION = frozenset({"kafka_config", "broker_timeout"})
+"""The options that matter for writing too, and so go with any source."""
 
 
 @dataclass(frozen=True)

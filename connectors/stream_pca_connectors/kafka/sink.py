@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.writer import TopicWriter
-from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.protocol import Batch, Sink, SourceError
 
 if TYPE_CHECKING:
     import polars as pl
@@ -18,13 +19,13 @@ PUBLISH_TIMEOUT = 2.0
 """Seconds for which publishing may hold up learning."""
 
 
-class TopicSink:
+class TopicSink(Sink):
     """One JSON object a row, in order."""
 
-    def __init__(self, url: str, options: KafkaOptions) -> None:
+    def __init__(self, url: str, options: KafkaOptions, sources: Sequence[str] = ()) -> None:
         self._writer = TopicWriter(url, options)
 
-    def write(self, rows: pl.DataFrame) -> None:
+    def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
         from stream_pca_connectors.tables.json_lines import json_lines  # polars is slow to load
 
         self._writer.send(json_lines(rows).splitlines())
@@ -39,7 +40,7 @@ class TopicSink:
 class Publisher:
     """Keyed messages of which only the latest matters, so a failure is a warning."""
 
-    def __init__(self, url: str, options: KafkaOptions) -> None:
+    def __init__(self, url: str, options: KafkaOptions, sources: Sequence[str] = ()) -> None:
         self._writer, self._timeout = TopicWriter(url, options), options.broker_timeout
         self._unsent: tuple[str, bytes] | None = None
 

@@ -17,7 +17,7 @@ from typing import BinaryIO
 import polars as pl
 
 from stream_pca_connectors.atomic import atomic_write
-from stream_pca_connectors.protocol import Sink, SourceError
+from stream_pca_connectors.protocol import Batch, Sink, SourceError
 from stream_pca_connectors.sinks.binary import NpyWriter, ParquetWriter
 from stream_pca_connectors.sinks.text import CsvWriter, JsonLinesWriter
 
@@ -61,7 +61,7 @@ def _shaped(rows: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
         ) from None
 
 
-class WholeFileSink:
+class WholeFileSink(Sink):
     """The file appears when the sink is closed, and not at all after a failure."""
 
     def __init__(self, path: Path, writer: NewWriter) -> None:
@@ -71,7 +71,7 @@ class WholeFileSink:
         self._writer = writer(self._file)
         self._shape: pl.DataFrame | None = None
 
-    def write(self, rows: pl.DataFrame) -> None:
+    def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
         if isinstance(self._writer, CsvWriter | ParquetWriter):
             if self._shape is not None:
                 rows = _shaped(rows, self._shape)
@@ -108,7 +108,7 @@ class WholeFileSink:
             raise InterruptedError
 
 
-class StreamSink:
+class StreamSink(Sink):
     """Rows go out as they come. A file that is `owned` is closed with the sink."""
 
     def __init__(self, file: BinaryIO, writer: NewWriter, *, owned: bool = True) -> None:
@@ -116,7 +116,7 @@ class StreamSink:
         self._columns: pl.DataFrame | None = None
         self._late: set[str] = set()
 
-    def write(self, rows: pl.DataFrame) -> None:
+    def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
         if isinstance(self._writer, CsvWriter | ParquetWriter):
             if self._columns is None:
                 self._columns = rows.clear()
@@ -150,7 +150,7 @@ class AppendingSink(StreamSink):
         super().__init__(path.open("a+b"), writer)
         self._unchecked = self._file.tell() > 0
 
-    def write(self, rows: pl.DataFrame) -> None:
+    def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
         if self._unchecked:
             self._file.truncate(self._whole_lines(rows))
             self._unchecked = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatch
@@ -101,22 +102,32 @@ def open_sink(
     *,
     output_format: str | None = None,
     append: bool = False,
+    complete: bool = True,
     **options: Any,
 ) -> Sink:
     """Open a file, a topic, or `-` for standard output.
 
-    A file appears whole when the sink closes. With `append` it grows instead, across restarts.
+    A file appears whole when the sink closes. With `append` it grows instead, across restarts,
+    and if it is to be `complete` it does not go on without the rows of earlier runs.
     """
     if is_topic(target):
         from stream_pca_connectors.kafka.sink import TopicSink
 
         return TopicSink(target, build(KafkaOptions, options), sources)
     chosen = format_of(target, output_format)
-    if chosen not in TEXT_FORMATS and (append or target == "-"):
-        raise CallError(f"{chosen} cannot be written as a stream; use csv, tsv or jsonl")
-    from stream_pca_connectors.sinks.targets import open_file_sink
+    from stream_pca_connectors.sinks.growing import AppendingSink, SpoolingSink
+    from stream_pca_connectors.sinks.targets import WRITERS, StreamSink, WholeFileSink
 
-    return open_file_sink(target, chosen, append=append)
+    path, writer, text = Path(target), WRITERS[chosen], chosen in TEXT_FORMATS
+    if target == "-":
+        if not text:
+            raise CallError(f"{chosen} cannot be written as a stream; use csv, tsv or jsonl")
+        return StreamSink(sys.stdout.buffer, writer, owned=False)
+    if path.exists() and not path.is_file():  # a pipe or a device
+        return StreamSink(path.open("wb"), writer)
+    if append:
+        return (AppendingSink if text else SpoolingSink)(path, chosen, complete=complete)
+    return WholeFileSink(path, writer)
 
 
 def open_publisher(url: str, sources: Sequence[str] = (), **options: Any) -> Publisher:

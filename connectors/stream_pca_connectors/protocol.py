@@ -144,5 +144,19 @@ class Sink(Protocol):
     def flush(self) -> None:
         """Return once everything written so far is durable."""
 
+    def position(self) -> Any:
+        """After a flush, where it stands, as plain JSON. None if it cannot be cut back."""
+        return None
+
+    def seek(self, position: Any) -> None:
+        """Before the first write, take back whatever came after a position that it gave."""
+        return
+
     def close(self, *, failed: bool = False) -> None:
         """Finish the output. After a failure, leave no half-written file."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self.close(failed=kind is not None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -9,10 +10,19 @@ import click
 from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
 from stream_pca.cli.messages import say
-from stream_pca.cli.running import INHERITED, build_model, check_output, drive, reading_for, save
+from stream_pca.cli.running import (
+    INHERITED,
+    build_model,
+    check_output,
+    drive,
+    reading_for,
+    save,
+    writing,
+)
 from stream_pca.cli.scaling import Scaling, fit_on_cluster, scaling_flags
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.service.options import RunOptions
+from stream_pca_connectors.opening import format_of
 
 NOT_MODELS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".npy", ".xlsx", ".onnx")
 
@@ -20,6 +30,11 @@ NOT_MODELS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".npy", ".xlsx", ".
 @click.command("fit", cls=flags.Command)
 @flags.sources_argument
 @click.option("-o", "--output", type=Path, metavar="MODEL", help="Save the model to this file.")
+@click.option(
+    "--scores",
+    metavar="FILE|URL",
+    help="Write each row's scores from the model as it learns: to a file, a kafka:// topic, or -.",
+)
 @flags.from_flag("Start from this model, unless there is a snapshot to resume from.")
 @flags.json_flag
 @flags.model_flags
@@ -29,6 +44,7 @@ NOT_MODELS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".npy", ".xlsx", ".
 def command(
     sources: tuple[str, ...],
     output: Path | None,
+    scores: str | None,
     start_from: Path | None,
     as_json: bool,
     model: Given,
@@ -54,26 +70,45 @@ def command(
     if options.publish:
         check_output(options.publish, sources)
     pca, start, _ = build_model(model, start_from)
+    if scores:
+        check_output(scores, sources, *filter(None, [start_from]), again=options.goes_on)
+        clashes = {
+            "a cluster; fit, then transform": scaling,
+            "a share for -k, which changes their number": isinstance(
+                pca.options.n_components, float
+            ),
+            "-o of the same name": output and output.resolve() == Path(scores).resolve(),
+            "--json, which also takes standard output": as_json and scores == "-",
+        }
+        if clash := next(filter(clashes.get, clashes), None):
+            raise OptionError(f"--scores does not go with {clash}")
 
     from stream_pca.cli.report import print_result
     from stream_pca.jobs.learning import Learning
     from stream_pca.service.run import Run
 
-    job = Learning(pca, protective="missing" not in model)
+    protective = "missing" not in model
+    job = Learning(pca, protective=protective)
     reading = reading_for(pca, start, reading, sources, *INHERITED)
-    if scaling:
-        history, stopped = fit_on_cluster(sources, job, Scaling(**scaling), reading), None
-    else:
-        with Run(sources, job, options, reading, start=start) as run:
-            drive(run)
-            history, stopped = run.history(), run.stop.signal
-    if not stopped:  # fail before saving, or a source with nothing to learn would replace a model
-        if not pca.n_rows_seen_ and not pca.n_skipped_rows_:
-            raise StreamPCAError("the source has no rows")
-        _ = pca.basis
+    with ExitStack() as outputs:
+        if scores:
+            from stream_pca.jobs.learning_scores import LearningScores
+
+            sink = outputs.enter_context(writing(scores, sources, None, options, reading))
+            job = LearningScores(pca, sink, format_of(scores), protective=protective)
+        if scaling:
+            history, stopped = fit_on_cluster(sources, job, Scaling(**scaling), reading), None
+        else:
+            with Run(sources, job, options, reading, start=start) as run:
+                drive(run, prints_rows=scores == "-")
+                history, stopped = run.history(), run.stop.signal
+        if not stopped:  # fail now, or a source with nothing to learn would replace a model
+            if not pca.n_rows_seen_ and not pca.n_skipped_rows_:
+                raise StreamPCAError("the source has no rows")
+            _ = pca.basis
     if output:
         save(job.state(), history, output)
     if stopped and job.basis() is None:
         say("stopped before there were enough rows for a result")
-    else:
+    elif scores != "-":
         print_result(pca, history, as_json=as_json)

@@ -26,7 +26,7 @@ from stream_pca.history import History
 from stream_pca.monitor.options import MonitorOptions
 from stream_pca.service.options import RunOptions
 from stream_pca.service.ticks import Budget
-from stream_pca_connectors.opening import TEXT_FORMATS, format_of
+from stream_pca_connectors.opening import format_of
 
 if TYPE_CHECKING:
     from stream_pca.estimator import StreamingPCA
@@ -78,7 +78,7 @@ def command(
         raise OptionError("--frozen needs a model to score against; name it with --from")
     if written == "npy":
         raise OptionError("a .npy file cannot hold the records' text; use csv, jsonl or parquet")
-    check_output(output, sources, *filter(None, [start_from]), follow=options.follow)
+    check_output(output, sources, *filter(None, [start_from]), again=options.goes_on)
     extras = [path for path in (chart, save_to) if path]
     for path in extras:
         check_output(path, sources)
@@ -99,9 +99,7 @@ def command(
     wanted = reading_for(pca, start, reading, sources, *INHERITED)
     if monitor.options.frozen:  # it learns no row twice, so it may score those that it knows
         start = replace(start, position=None, earlier=[])
-    # A file that is replaced at the end would lose the records from before a restart.
-    grows = bool(options.snapshots) or (options.follow and written in TEXT_FORMATS)
-    with writing(output, sources, output_format, reading, append=grows) as sink:
+    with writing(output, sources, output_format, options, reading, complete=False) as sink:
         job = Monitoring(monitor, sink, written, emit, protective="missing" not in model)
         with Run(sources, job, options, wanted, start=start) as run:
             if chart and run.endless:

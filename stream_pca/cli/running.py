@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,8 +17,9 @@ from stream_pca.cli.live import LiveView, LogLines
 from stream_pca.cli.messages import SIGNALLED, say
 from stream_pca.errors import OptionError
 from stream_pca.history import History, marked
+from stream_pca.service.options import RunOptions
 from stream_pca_connectors.kafka.address import Address
-from stream_pca_connectors.opening import is_topic, open_sink, would_read
+from stream_pca_connectors.opening import TEXT_FORMATS, format_of, is_topic, open_sink, would_read
 from stream_pca_connectors.options import options_of
 from stream_pca_connectors.sources import module_for
 
@@ -77,9 +78,12 @@ def save(state: Mapping[str, Any], history: History, path: Path) -> None:
 
 
 def check_output(
-    output: str | Path, sources: Sequence[str] = (), *others: Path, follow: bool = False
+    output: str | Path, sources: Sequence[str] = (), *others: Path, again: bool = False
 ) -> None:
-    """Refuse, before any work, an output that is an input or that has nowhere to go."""
+    """Refuse, before any work, an output that is an input or that has nowhere to go.
+
+    With `again`, the sources are listed once more when the output exists.
+    """
     if is_topic(str(output)):
         written = Address.parse([str(output)])
         if any(written.overlaps(Address.parse([source])) for source in filter(is_topic, sources)):
@@ -96,7 +100,7 @@ def check_output(
         raise OptionError(f"the output {target} is a folder; name a file")
     if not target.parent.is_dir():
         raise FileNotFoundError(0, "no such folder for the output", str(target.parent))
-    if follow and would_read(sources, target):
+    if again and would_read(sources, target):
         raise OptionError(f"the output {target} would be read as input; write it elsewhere")
     if not target.is_file():
         return
@@ -114,17 +118,22 @@ def check_output(
                 raise OptionError(f"the output {target} is also an input; write to another file")
 
 
-@contextmanager
 def writing(
-    output: str, sources: Sequence[str], output_format: str | None, reading: Given, **how: Any
-) -> Iterator[Sink]:
-    sink = open_sink(output, sources, output_format=output_format, **how, **reading)
-    try:
-        yield sink
-    except BaseException:
-        sink.close(failed=True)
-        raise
-    sink.close()
+    output: str,
+    sources: Sequence[str],
+    output_format: str | None,
+    options: RunOptions,
+    reading: Given,
+    *,
+    complete: bool = True,
+) -> Sink:
+    """The sink of a run's rows. See `open_sink`."""
+    text = format_of(output, output_format) in TEXT_FORMATS
+    # A file that is replaced at the end would lose the rows from before a restart.
+    grows = bool(options.snapshots) or options.append or (options.follow and text)
+    return open_sink(
+        output, sources, output_format=output_format, append=grows, complete=complete, **reading
+    )
 
 
 def drive(run: Run, *, prints_rows: bool = False) -> None:

@@ -12,7 +12,7 @@ from stream_pca.cli.messages import say
 from stream_pca.cli.running import check_output, drive, reading_for, writing
 from stream_pca.history import load_model
 from stream_pca.service.options import RunOptions
-from stream_pca_connectors.opening import TEXT_FORMATS, format_of
+from stream_pca_connectors.opening import format_of
 
 
 @click.command("transform", cls=flags.Command)
@@ -20,7 +20,7 @@ from stream_pca_connectors.opening import TEXT_FORMATS, format_of
 @flags.sources_argument
 @flags.rows_output
 @click.option("--inverse", is_flag=True, help="Read scores, and write the rows they stand for.")
-@flags.run_flags("follow")
+@flags.run_flags("follow", "snapshots", "every", "keep", "append", "metrics_port", "metrics_host")
 @flags.reading_flags
 def command(
     model: Path,
@@ -37,16 +37,15 @@ def command(
     carried along. MODEL is a snapshot, or a folder of them (the newest).
     """
     options, written = RunOptions(**running), format_of(output, output_format)
-    check_output(output, sources, model, follow=options.follow)
+    check_output(output, sources, model, again=options.goes_on)
     pca, history = load_model(model)
 
     from stream_pca.jobs.projecting import Projection, Reconstruction
     from stream_pca.rows.features import columns_named
     from stream_pca.service.run import Run
 
-    grows = options.follow and written in TEXT_FORMATS
-    with writing(output, sources, output_format, reading, append=grows) as sink:
-        job = (Reconstruction if inverse else Projection)(pca.basis, sink, written)
+    with writing(output, sources, output_format, options, reading) as sink:
+        job = (Reconstruction if inverse else Projection)(pca, sink, written, newest=model.is_dir())
         wanted = reading if inverse else reading_for(pca, history, reading, sources)
         with Run(sources, job, options, wanted) as run:
             drive(run, prints_rows=output == "-")

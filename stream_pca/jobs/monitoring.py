@@ -48,11 +48,7 @@ EPISODE_RECORD: dict[str, Any] = {
 
 
 class Monitoring(Learning):
-    """Writes a record for each of the "rows", the "alarms" or the "episodes", as `emit` says.
-
-    Records are durable before the snapshot that covers their rows, so a restart loses none, and
-    writes again those since the last snapshot.
-    """
+    """Writes a record for each of the "rows", the "alarms" or the "episodes", as `emit` says."""
 
     def __init__(
         self, monitor: Monitor, sink: Sink, output_format: str, emit: str, *, protective: bool
@@ -61,6 +57,7 @@ class Monitoring(Learning):
         self.monitor, self.trace = monitor, Trace()
         self.after_tick: Callable[[], None] | None = None
         self._sink, self._format, self._emit = sink, output_format, emit
+        self.outputs = [sink]
         self._written = self._alarming = False
         self._span: list[str] = []  # where the ongoing episode began, and where it has reached
         self._untold = False  # whether it has grown since its last record
@@ -138,7 +135,6 @@ class Monitoring(Learning):
             [episode] = self.monitor.episodes_since(self.monitor.n_episodes)
             self._write(pl.DataFrame([_record(episode, self._span)], EPISODE_RECORD, orient="row"))
             self._untold = False
-        self._sink.flush()
         if self.after_tick:
             self.after_tick()
 

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from stream_pca.basis.basis import Basis
 from stream_pca.errors import StreamPCAError
+from stream_pca.estimator import StreamingPCA
+from stream_pca.jobs.conforming import Conformer
 from stream_pca.jobs.scoring import Scoring, require_width
-from stream_pca.rows.arrays import Floats
+from stream_pca.rows.arrays import Floats, State
 from stream_pca.rows.features import Features, columns_named
 from stream_pca_connectors.names import element_names, vector_name
 from stream_pca_connectors.protocol import Batch, Sink
 from stream_pca_connectors.selection import Demand
+
+log = logging.getLogger(__name__)
 
 MOST_CELLS = 1 << 20
 
@@ -41,12 +46,30 @@ def carrying(demand: Demand, output_format: str) -> Demand:
     )
 
 
-class Projection(Scoring):
-    """A vector in gives a vector out."""
+def results_table(
+    batch: Batch, results: Floats, names: Sequence[str], vector: str | None
+) -> pl.DataFrame:
+    """The batch's carried columns, then the results: under `names`, or as one `vector`."""
+    results = np.ascontiguousarray(results, batch.values.dtype)
+    if vector is None:
+        return with_carried(batch.carried, pl.DataFrame(results, list(names), orient="row"))
+    return with_carried(batch.carried, pl.Series(vector, results).to_frame())
 
-    def __init__(self, basis: Basis, sink: Sink, output_format: str) -> None:
-        super().__init__(basis, self._write)
-        self._sink, self._format = sink, output_format
+
+class Projection(Scoring):
+    """A vector in gives a vector out. All the rows of an output come from one basis.
+
+    If the model was the `newest` of a folder, a resumed run goes on with the one that it had.
+    """
+
+    CALL = "transform"
+
+    def __init__(
+        self, pca: StreamingPCA, sink: Sink, output_format: str, *, newest: bool = False
+    ) -> None:
+        super().__init__(pca.basis, self._write)
+        self._pca, self._newest = pca, newest
+        self.outputs, self._format = [sink], output_format
         self.most_rows = max(MOST_CELLS // len(self._names()), 1)
 
     def demand(self) -> Demand:
@@ -59,24 +82,43 @@ class Projection(Scoring):
         return vector_name(batch.columns)
 
     def _write(self, batch: Batch, results: Floats) -> None:
-        results = np.ascontiguousarray(results, batch.values.dtype)
-        if (vector := self._vector(batch)) is None:
-            table = pl.DataFrame(results, list(self._names()), orient="row")
-        else:
-            table = pl.Series(vector, results).to_frame()
-        self._sink.write(with_carried(batch.carried, table), batch)
-
-    def flush(self) -> None:
-        self._sink.flush()
+        table = results_table(batch, results, self._names(), self._vector(batch))
+        self.outputs[0].write(table, batch)
 
     def finish(self) -> None:
         """A source of no rows still gives a table with its columns."""
         if not self._rows:
-            self._sink.write(pl.DataFrame(schema=dict.fromkeys(self._names(), pl.Float64)))
+            self.outputs[0].write(pl.DataFrame(schema=dict.fromkeys(self._names(), pl.Float64)))
+
+    def state(self) -> State:
+        own = {"rows": self._rows, "incomplete": self._incomplete, "call": self.CALL}
+        return {"extra": {"job": own | {"model": self._pca.state()}}}
+
+    def restore(self, state: State) -> None:
+        own = (state["extra"] or {}).get("job", {})
+        if own.get("call") != self.CALL:
+            raise StreamPCAError(f"it is not of {self.CALL}; give --snapshots another folder")
+        saved = StreamingPCA.from_state(own["model"])
+        then, now = saved.basis, self._basis
+        if then.feature_names != now.feature_names or not all(
+            np.array_equal(getattr(then, part), getattr(now, part))
+            for part in ("mean", "scale", "components", "explained_variance", "whiten", "rotation")
+        ):
+            if not self._newest:
+                raise StreamPCAError(
+                    "its rows were scored with another model, and the two would not compare; name "
+                    "that model, or give this one its own --snapshots and output"
+                )
+            log.info("going on with the model that scored the earlier rows, not the newest")
+        self._pca, self._basis = saved, then
+        self._conformer = Conformer(takes_gaps=then.takes_gaps, checks=False)
+        self._rows, self._incomplete = own["rows"], own["incomplete"]
 
 
 class Reconstruction(Projection):
     """Reads what a `Projection` wrote."""
+
+    CALL = "transform --inverse"
 
     def demand(self) -> Demand:
         scores, vector = self._basis.score_names, vector_name(self._basis.feature_names)

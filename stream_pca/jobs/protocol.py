@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ from stream_pca.basis.basis import Basis
 from stream_pca.errors import RowError, StreamPCAError
 from stream_pca.history import History
 from stream_pca.rows.arrays import State
-from stream_pca_connectors.protocol import Batch, Source
+from stream_pca_connectors.protocol import Batch, Sink, Source
 from stream_pca_connectors.selection import Demand
 
 
@@ -23,6 +24,8 @@ class Job(Protocol):
     def progress(self) -> dict[str, Any]:
         """The fields of `Progress` that it can fill: `rows`, at least."""
 
+    outputs: Sequence[Sink] = ()
+    """What it writes to. The run flushes them, and on a resume cuts them back to the snapshot."""
     most_rows: int | None = None
     """The largest batch to read, for work whose output is far wider than its input."""
 
@@ -30,7 +33,7 @@ class Job(Protocol):
         return Demand()
 
     def flush(self) -> None:
-        """Make any output durable. Called at each tick, before the snapshot."""
+        """Write what it has held back. Called at each tick, before the snapshot."""
         return
 
     def finish(self) -> None:

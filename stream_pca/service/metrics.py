@@ -16,12 +16,15 @@ from stream_pca.service.progress import Gauge
 log = logging.getLogger(__name__)
 
 COUNTERS = {
-    "rows": ("rows", "Rows learned, those before a resume included."),
+    "rows": ("rows", "Rows learned."),
     "skipped_rows": ("skipped_rows", "Incomplete rows skipped."),
     "bad_messages": ("set_aside", "Messages set aside."),
     "alarms": ("alarms", "Rows that raised an alarm."),
 }
+"""Of this process. Prometheus takes any fall for a restart from 0, so a counter that went on from
+a snapshot's value would have its whole history counted again after a kill."""
 GAUGES = {
+    "model_rows": ("rows", "Rows learned, those before a resume included."),
     "rows_per_second": ("rate", "Rows read a second, over the last five seconds."),
     "result_age_rows": ("age", "Rows skipped since the last one that was learned."),
     "lag_messages": ("lag", "Messages waiting in the source."),
@@ -38,10 +41,15 @@ class ProgressCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         progress = self._gauge.progress
-        for family, metrics in ((CounterMetricFamily, COUNTERS), (GaugeMetricFamily, GAUGES)):
-            for name, (attribute, meaning) in metrics.items():
-                if (value := getattr(progress, attribute)) is not None:
-                    yield family(f"stream_pca_{name}", meaning, value)
+        start = self._gauge.at_start or progress
+        for name, (field, meaning) in COUNTERS.items():
+            if (value := getattr(progress, field)) is not None:
+                yield CounterMetricFamily(
+                    f"stream_pca_{name}", meaning, value - getattr(start, field)
+                )
+        for name, (field, meaning) in GAUGES.items():
+            if (value := getattr(progress, field)) is not None:
+                yield GaugeMetricFamily(f"stream_pca_{name}", meaning, value)
 
 
 @contextmanager

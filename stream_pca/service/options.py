@@ -23,6 +23,7 @@ class RunOptions:
         DEFAULT_EVERY, "TIME|ROWS", "How often to take a snapshot: 30s, 5m or 100000."
     )
     keep: int = option(5, "N", "How many snapshots to keep, at least 2.")
+    append: bool = option(False, None, "Add to the rows that the output holds from other runs.")
     publish: str | None = option(None, "URL", "Send each new result to this kafka:// topic.")
     publish_key: str | None = option(
         None, "KEY", "The key of those messages. By default, the source's name."
@@ -31,6 +32,11 @@ class RunOptions:
         None, "PORT", "Serve Prometheus metrics; 0 takes a free port."
     )
     metrics_host: str = option("127.0.0.1", "HOST", "The address to serve metrics on.")
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the source is read again later, by this run or by one that resumes it."""
+        return self.follow or self.snapshots is not None
 
     def __post_init__(self) -> None:
         Ticks(self.every)

@@ -71,9 +71,15 @@ class Gauge:
 
     def __init__(self) -> None:
         self.progress = Progress()
+        self.at_start: Progress | None = None
         self.rows_read = 0
         self._samples = deque([(time.monotonic(), 0)])
         self._at_last_tick: Basis | None = None
+
+    def begin(self, status: Status, **of_job: Any) -> None:
+        """Note the counts that came with a snapshot or a model."""
+        self.count(status, **of_job)
+        self.at_start = self.progress
 
     def count(self, status: Status, **of_job: Any) -> None:
         now = time.monotonic()

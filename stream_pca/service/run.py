@@ -76,7 +76,7 @@ class Run:
         )
         self._folder: SnapshotFolder | None = None
         self._publisher: Any = None
-        self._saved: tuple[int, Position | None] | None = None
+        self._saved: tuple[int, Position | None, list[Any]] | None = None
         self._exported: int | None = None
         self._provisional: list[Batch] = []
         self._overrun = False
@@ -101,21 +101,15 @@ class Run:
 
                 host, port = options.metrics_host, options.metrics_port
                 exits.enter_context(serve_metrics(self.gauge, host, port))
-            if newest := self._folder and self._folder.newest():
-                try:
-                    self._resume(*newest, exits)
-                except CallError:
-                    raise
-                except (StreamPCAError, SourceError) as error:
-                    kind = SourceError if isinstance(error, SourceError) else StreamPCAError
-                    raise kind(f"cannot resume from {newest[0]}: {error}") from error
-            else:
-                self._open(exits)
-                if self._start.position and "-" not in self._sources:
-                    self._pass_over(self._start.position, exits)
+            self._take_up(self._folder.newest() if self._folder else None, exits)
+            self.gauge.begin(self.source.status(), **self.job.progress())
             if options.publish:
                 publisher = opening.open_publisher(options.publish, self._sources, **self._reading)
                 self._publisher = exits.enter_context(closing(publisher))
+            if self._folder and self.job.outputs:
+                # Or a kill would leave rows that no snapshot accounts for.
+                blank = self._saved is None and not self._unpinned
+                self._save(self._folder, self.history(), blank=blank)
             self._exits = exits.pop_all()
         return self
 
@@ -141,7 +135,7 @@ class Run:
                     feed(self.job, self.source, batch)
                 except SourceError as error:
                     log.warning("the last line may be unfinished, and is left out: %s", error)
-            self.job.flush()
+            self._flush()
             basis = self.job.basis()
         return basis
 
@@ -172,7 +166,27 @@ class Run:
             source = IterableSource(items, opening.selection(self._reading, demand), live=follow)
         self.source: Source = exits.enter_context(closing(source))
 
-    def _pass_over(self, position: Position, exits: ExitStack) -> None:
+    def _take_up(self, newest: tuple[Path, State] | None, exits: ExitStack) -> None:
+        """Resume from the newest snapshot, or begin. A blank one holds only the outputs' start."""
+        extra = (newest and newest[1]["extra"]) or {}
+        if newest is None or extra.get("blank"):
+            self._open(exits)
+            position, piped = self._start.position, "-" in self._sources
+            if not (piped or (position and self._pass_over(position, exits)) or newest):
+                self._refuse_repeats()
+        else:
+            try:
+                self._resume(*newest, exits)
+            except CallError:
+                raise
+            except (StreamPCAError, SourceError) as error:
+                kind = SourceError if isinstance(error, SourceError) else StreamPCAError
+                raise kind(f"cannot resume from {newest[0]}: {error}") from error
+        for sink, end in zip(self.job.outputs, extra.get("outputs", ()), strict=False):
+            if end:
+                sink.seek(end)
+
+    def _pass_over(self, position: Position, exits: ExitStack) -> bool:
         """Skip what the starting model has read of this source, if it has read any."""
         try:
             seek(self.source, position)
@@ -180,9 +194,23 @@ class Run:
             cause = error.args[0]
             log.info("reading from the start, as the model's position does not apply: %s", cause)
             self._open(exits)
-        else:
-            self._history = replace(self._history, earlier=self._start.earlier)
-            log.info("going on from where the model stopped in this source")
+            return False
+        self._history = replace(self._history, earlier=self._start.earlier)
+        log.info("going on from where the model stopped in this source")
+        return True
+
+    def _refuse_repeats(self) -> None:
+        """With nothing to resume from, an output's rows may be those that are about to be read."""
+        options, source = self.options, self.source
+        if options.append or not options.goes_on:
+            return
+        only_new = source.starts_now and source.status().lag == 0
+        if not only_new and any(sink.holds_rows() for sink in self.job.outputs):
+            raise StreamPCAError(
+                "the output already holds rows, and there is no snapshot to tell which, so they "
+                "could be written twice. Write to a new one, with --snapshots so that a restart "
+                "resumes; or add to these rows with --append"
+            )
 
     def _resume(self, path: Path, state: State, exits: ExitStack) -> None:
         history = History.from_extra(state["extra"])
@@ -193,11 +221,10 @@ class Run:
         if history.position is not None:
             seek(self.source, history.position)
         self._history = replace(history, settings=self._history.settings)
-        self._saved = 0, history.position
+        self._saved = 0, history.position, (state["extra"] or {}).get("outputs", [])
         self.gauge.saved(path.stat().st_mtime)
         self.gauge.look(self.job.basis(), tick=True)
-        self.gauge.count(self.source.status(), **self.job.progress())
-        log.info("resuming from %s, after %s rows", path, f"{self.gauge.progress.rows:,}")
+        log.info("resuming from %s, after %s rows", path, f"{self.job.progress()['rows']:,}")
 
     def _read_until_due(self) -> None:
         self._ticks.restart()
@@ -224,8 +251,13 @@ class Run:
                 self._report(tick=False)
         self.ended = True
 
-    def _tick(self) -> Basis | None:
+    def _flush(self) -> None:
         self.job.flush()
+        for sink in self.job.outputs:
+            sink.flush()
+
+    def _tick(self) -> Basis | None:
+        self._flush()
         earlier = self._history.earlier
         if earlier and (shared := overlap(earlier, [self.source.position()])):
             raise StreamPCAError(
@@ -247,10 +279,8 @@ class Run:
     def _store(self, *, gives_result: bool) -> None:
         history, rows = self.history(), self.gauge.rows_read
         begun = rows or history.set_aside or self._saved or self._unpinned
-        if self._folder and begun and self._saved != (rows, history.position):
-            self._folder.save(history.added_to(self.job.state()))
-            self._saved = rows, history.position
-            self.gauge.saved(time.time())
+        if self._folder and begun:
+            self._save(self._folder, history)
         if self._folder and self._saved and history.position is not None:
             self.source.commit(history.position)
         if gives_result and self._exported != rows and (result := self.job.result(history)):
@@ -261,6 +291,15 @@ class Run:
             self._exported = rows
         elif self._publisher:
             self._publisher.retry()
+
+    def _save(self, folder: SnapshotFolder, history: History, *, blank: bool = False) -> None:
+        outputs = [sink.position() for sink in self.job.outputs]
+        if self._saved != (now := (self.gauge.rows_read, history.position, outputs)):
+            state = history.added_to(self.job.state())
+            state["extra"] |= {"outputs": outputs, "blank": blank}
+            folder.save(state)
+            self._saved = None if blank else now
+            self.gauge.saved(time.time())
 
     @property
     def _unpinned(self) -> bool:

@@ -74,7 +74,7 @@ class Summing(Job):
         self.total = self.total + batch.values.sum(axis=0)
 
     def progress(self):
-        return {"rows": 0, "alarms": 3, "alarming": True}
+        return {"rows": 0, "alarms": 3 * int(self.total.any()), "alarming": True}
 
     def state(self):
         return {"total": self.total}

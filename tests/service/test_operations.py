@@ -65,6 +65,16 @@ def test_a_signal_ends_a_follower_with_a_snapshot_and_the_result(tmp_path, numbe
     assert load(folder).n_samples_seen_ == latest_rows(folder) == 300
 
 
+def test_counters_start_from_0_in_each_process(tmp_path):
+    path, folder = write_csv(tmp_path / "a.csv", ROWS[:200]), tmp_path / "s"
+    list(subscribe(path, StreamingPCA(missing="skip"), snapshots=folder))
+    append(path, lines(ROWS[200:]))
+    with running("fit", path, "--follow", "--snapshots", folder, "--metrics-port", 0) as process:
+        scrape = metrics_of(process)
+        wait_for(lambda: scrape()["stream_pca_model_rows"] == 300, process)
+        assert scrape()["stream_pca_rows_total"] == 100
+
+
 def test_a_follower_may_be_stopped_before_any_row(tmp_path):
     with running("fit", tmp_path, "--follow", "--every", "10ms") as process:
         assert any("0 rows" in line for line in process.stderr)

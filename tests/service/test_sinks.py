@@ -98,4 +98,4 @@ def test_appending_is_refused_where_it_would_spoil_a_file(tmp_path):
     sink.close(failed=True)
     assert path.read_text() == "x\n1\n2"
     with pytest.raises(SourceError, match="stream"):
-        open_sink(str(tmp_path / "a.parquet"), append=True)
+        open_sink("-", output_format="parquet")

@@ -34,8 +34,13 @@ class ParquetWriter:
             self._write_group()
         self._writer.close()
 
-    def read_back(self, path: str) -> Iterable[pl.DataFrame]:
-        return pl.scan_parquet(path, glob=False).collect_batches()
+    @staticmethod
+    def height(path: str) -> int:
+        return int(pl.scan_parquet(path, glob=False).select(pl.len()).collect().item())
+
+    @staticmethod
+    def read_back(path: str, height: int | None = None) -> Iterable[pl.DataFrame]:
+        return pl.scan_parquet(path, n_rows=height, glob=False).collect_batches()
 
     def _write_group(self) -> None:
         import pyarrow.parquet
@@ -76,12 +81,27 @@ class NpyWriter:
         if self._dtype is None:
             self._dtype, self._width = matrix.dtype, matrix.shape[1]
             self._write_header()
+        if matrix.shape[1] != self._width:
+            raise SourceError(
+                f"rows of {matrix.shape[1]:,} values cannot follow rows of {self._width:,} in a "
+                ".npy file; write .parquet"
+            )
         self._file.write(np.ascontiguousarray(matrix, self._dtype).data)
         self._rows += len(matrix)
 
     def finish(self) -> None:
         self._file.seek(0)
         self._write_header()
+
+    @staticmethod
+    def height(path: str) -> int:
+        return len(np.load(path, mmap_mode="r"))
+
+    @staticmethod
+    def read_back(path: str, height: int) -> Iterable[pl.DataFrame]:
+        matrix = np.load(path, mmap_mode="r")[:height]
+        parts = np.array_split(matrix, 1 + matrix.nbytes // ROW_GROUP_BYTES)
+        return (pl.Series(np.array(part)).to_frame() for part in parts)
 
     def _write_header(self) -> None:
         shape = (self._rows, self._width)

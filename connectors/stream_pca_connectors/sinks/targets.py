@@ -1,12 +1,8 @@
-"""Where rows go: a file that appears whole, a file that grows, or standard output."""
+"""Where rows go: a file that appears whole, or a stream such as standard output."""
 
 from __future__ import annotations
 
-import logging
-import mmap
-import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
@@ -21,8 +17,6 @@ from stream_pca_connectors.protocol import Batch, Sink, SourceError
 from stream_pca_connectors.sinks.binary import NpyWriter, ParquetWriter
 from stream_pca_connectors.sinks.text import CsvWriter, JsonLinesWriter
 
-log = logging.getLogger(__name__)
-
 Writer = CsvWriter | JsonLinesWriter | NpyWriter | ParquetWriter
 NewWriter = Callable[[BinaryIO], Writer]
 WRITERS: dict[str, NewWriter] = {
@@ -32,17 +26,6 @@ WRITERS: dict[str, NewWriter] = {
     "parquet": ParquetWriter,
     "npy": NpyWriter,
 }
-
-
-def open_file_sink(target: str, output_format: str, *, append: bool = False) -> Sink:
-    """A sink for a path, or for standard output where `target` is `-`."""
-    writer = WRITERS[output_format]
-    if target == "-":
-        return StreamSink(sys.stdout.buffer, writer, owned=False)
-    path = Path(target)
-    if path.exists() and not path.is_file():  # a pipe or a device
-        return StreamSink(path.open("wb"), writer)
-    return AppendingSink(path, writer) if append else WholeFileSink(path, writer)
 
 
 def _shaped(rows: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
@@ -113,25 +96,10 @@ class StreamSink(Sink):
 
     def __init__(self, file: BinaryIO, writer: NewWriter, *, owned: bool = True) -> None:
         self._file, self._writer, self._owned = file, writer(file), owned
-        self._columns: pl.DataFrame | None = None
-        self._late: set[str] = set()
 
     def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
-        if isinstance(self._writer, CsvWriter | ParquetWriter):
-            if self._columns is None:
-                self._columns = rows.clear()
-            elif rows.columns != self._columns.columns:
-                rows = self._under_header(rows, self._columns)
         self._writer.write(rows)
         self._file.flush()
-
-    def _under_header(self, rows: pl.DataFrame, header: pl.DataFrame) -> pl.DataFrame:
-        for name in sorted({*rows.columns} - {*header.columns} - self._late):
-            log.warning(
-                '"%s" came after the header and is left out; JSON Lines would keep it', name
-            )
-            self._late.add(name)
-        return _shaped(rows, header).select(pl.selectors.by_index(range(header.width)))
 
     def flush(self) -> None:
         """Every write is flushed."""
@@ -141,32 +109,3 @@ class StreamSink(Sink):
             if not failed:
                 self._writer.finish()
                 self._file.flush()
-
-
-class AppendingSink(StreamSink):
-    """A text file that goes on where an earlier run stopped, even in the middle of a line."""
-
-    def __init__(self, path: Path, writer: NewWriter) -> None:
-        super().__init__(path.open("a+b"), writer)
-        self._unchecked = self._file.tell() > 0
-
-    def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
-        if self._unchecked:
-            self._file.truncate(self._whole_lines(rows))
-            self._unchecked = False
-        super().write(rows)
-
-    def _whole_lines(self, rows: pl.DataFrame) -> int:
-        """Their length in bytes, provided that the file holds rows of this kind."""
-        csv = self._writer if isinstance(self._writer, CsvWriter) else None
-        beginning = csv.header(rows) if csv else b"{"
-        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            if not beginning.startswith(content[: len(beginning)]):
-                raise SourceError(f"{self._file.name} has other columns; write to another file")
-            length = content.rfind(b"\n") + 1
-        if csv and length:
-            csv.headed = True
-        return length
-
-    def flush(self) -> None:
-        os.fsync(self._file.fileno())

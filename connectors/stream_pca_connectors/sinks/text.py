@@ -7,6 +7,7 @@ pipe cannot be told from a full disk.
 from __future__ import annotations
 
 import io
+import logging
 import re
 from collections.abc import Iterable
 from typing import BinaryIO
@@ -16,13 +17,27 @@ import polars as pl
 
 from stream_pca_connectors.names import element_names
 from stream_pca_connectors.tables.json_lines import json_lines
+from stream_pca_connectors.wording import printable
+
+log = logging.getLogger(__name__)
 
 FORMULA = r"^(?:[\t\r]|\s*[=+\-@])"
 """How a cell begins that a spreadsheet would run (OWASP, "CSV Injection")."""
+CONTROLS = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 NUMBER = r"^ *[+\-](?:\d[\d.,]*|[.,]\d+)(?:[eE][+\-]?\d+)? *$"
 
 
+def escaped(name: str) -> str:
+    r"""A column's name, with no power over the terminal that shows the file.
+
+    >>> print(escaped("a\x1b[2J\nb°C"))
+    a\x1b[2J\nb°C
+    """
+    return re.sub(CONTROLS, lambda found: printable(found[0]), name)
+
+
 def _inert_name(name: str) -> str:
+    name = escaped(name)
     return f"'{name}" if re.match(FORMULA, name) and not re.match(NUMBER, name) else name
 
 
@@ -50,15 +65,31 @@ class CsvWriter:
         self._file, self._separator = file, separator
         self.headed = False
         """Whether the file has its header already."""
+        self.names: list[str] | None = None
+        """Its columns, which the first rows fix."""
+        self._late: set[str] = set()
 
     def header(self, rows: pl.DataFrame) -> bytes:
         return self.flat(rows.clear()).write_csv(separator=self._separator).encode()
 
     def write(self, rows: pl.DataFrame) -> None:
         flat, text = self.flat(rows), io.BytesIO()
+        self.names = self.names or flat.columns
+        if flat.columns != self.names:
+            flat = self._under_header(flat, self.names)
         flat.write_csv(text, include_header=not self.headed, separator=self._separator)
         self._file.write(text.getbuffer())
         self.headed = True
+
+    def _under_header(self, flat: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+        present = flat.to_dict()
+        for name in sorted(present.keys() - names - self._late):
+            log.warning(
+                '"%s" came after the header and is left out; JSON Lines would keep it', name
+            )
+            self._late.add(name)
+        blank = pl.repeat(None, len(flat), dtype=pl.String, eager=True)
+        return pl.DataFrame({name: present.get(name, blank) for name in names})
 
     def finish(self) -> None:
         pass

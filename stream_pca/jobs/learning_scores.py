@@ -1,0 +1,39 @@
+"""Learning a source's rows, and writing their scores from the model as it goes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stream_pca.errors import NotFittedError
+from stream_pca.estimator import StreamingPCA
+from stream_pca.jobs.learning import Learning
+from stream_pca.jobs.projecting import carrying, results_table
+from stream_pca.rows.arrays import to_numpy
+from stream_pca_connectors.names import vector_name
+from stream_pca_connectors.protocol import Batch, Sink
+from stream_pca_connectors.selection import Demand
+
+
+class LearningScores(Learning):
+    """Each batch is learned and then scored. Until there is a basis, scores are NaN."""
+
+    def __init__(
+        self, pca: StreamingPCA, sink: Sink, output_format: str, *, protective: bool
+    ) -> None:
+        super().__init__(pca, protective=protective)
+        self.outputs, self._format = [sink], output_format
+
+    def demand(self) -> Demand:
+        return carrying(super().demand(), self._format)
+
+    def step(self, batch: Batch) -> None:
+        batch = self._conformed(batch)
+        super().step(batch)
+        try:
+            scores = to_numpy(self.pca.transform(batch.values, columns=batch.columns))
+        except NotFittedError:
+            width = self.pca.options.n_components or batch.values.shape[1]
+            scores = np.full((len(batch), int(width)), np.nan)
+        names = [f"pc{place + 1}" for place in range(scores.shape[1])]
+        table = results_table(batch, scores, names, vector_name(batch.columns))
+        self.outputs[0].write(table, batch)

@@ -8,6 +8,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,9 +22,9 @@ from stream_pca_connectors.atomic import atomic_write
 log = logging.getLogger("stream_pca")
 T = TypeVar("T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _NUMBERED = re.compile(r"snapshot-([0-9]+).*\.npz")
-_ARRAY = "$array"
+_ARRAY, _BYTES = "$array", "$bytes"
 
 PathLike = str | os.PathLike[str]
 
@@ -31,14 +32,34 @@ PathLike = str | os.PathLike[str]
 def write(path: PathLike, tree: State) -> None:
     arrays: dict[str, NDArray[Any]] = {}
     meta = json.dumps(_without_arrays(tree, "", arrays))
-    with atomic_write(path) as file:
+    with atomic_write(path, private=holds_rows(tree)) as file:
         np.savez(file, format_version=FORMAT_VERSION, meta=meta, allow_pickle=False, **arrays)
+
+
+def holds_rows(tree: State) -> bool:
+    """Whether rows of the data may be in it. Only what is known to be a bare summary is not."""
+    model, extra = tree.get("model"), tree.get("extra") or {}
+    if model and (
+        model["method"] != "covariance" or model["memory"].keys() - {"summary", "newest"}
+    ):
+        return True
+    positions = [extra.get("position"), *extra.get("earlier", ())] if "lineage" in extra else []
+    return "job" in extra or any(position and position.get("held_rows") for position in positions)
+
+
+def _with_arrays(arrays: Any, node: dict[str, Any]) -> Any:
+    if [*node] == [_ARRAY]:
+        return arrays[node[_ARRAY]]
+    return arrays[node[_BYTES]].tobytes() if [*node] == [_BYTES] else node
 
 
 def _without_arrays(node: Any, key: str, arrays: dict[str, NDArray[Any]]) -> Any:
     if isinstance(node, np.ndarray):
         arrays[key[1:]] = node
         return {_ARRAY: key[1:]}
+    if isinstance(node, bytes):
+        arrays[key[1:]] = np.frombuffer(node, np.uint8)
+        return {_BYTES: key[1:]}
     if isinstance(node, dict):
         return {name: _without_arrays(v, f"{key}/{name}", arrays) for name, v in node.items()}
     if isinstance(node, list | tuple):
@@ -57,12 +78,8 @@ def read(path: PathLike) -> State:
             with np.load(file, allow_pickle=False) as arrays:
                 version = int(arrays["format_version"])
                 if 1 <= version <= FORMAT_VERSION:
-                    tree: State = json.loads(
-                        str(arrays["meta"]),
-                        object_hook=lambda node: (
-                            arrays[node[_ARRAY]] if [*node] == [_ARRAY] else node
-                        ),
-                    )
+                    hook = partial(_with_arrays, arrays)
+                    tree: State = json.loads(str(arrays["meta"]), object_hook=hook)
                     return tree
         except Exception as error:  # damaged bytes can make zipfile or NumPy raise anything
             raise damaged(path, error) from error

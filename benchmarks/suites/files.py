@@ -228,18 +228,18 @@ def untidy(folder):
 
 
 def memory(folder):
-    """Ten links to one file stand for a file of ten times the size."""
+    """Ten copies, each with a comment of its own, stand for a file of ten times the size."""
     table = frame(5 * 10**7, 1000)
     for kind in ("csv", "parquet"):
         path = write(table, folder / f"large.{kind}")
         case = f"{kind}, 1,000 columns, {path.stat().st_size / 1e6:.0f} MB"
         yield Figure(case, "peak memory", peak_memory(path), 400, "MiB", at_most=True)
         if kind == "csv":
-            links = [folder / f"{copy}.csv" for copy in range(10)]
-            for link in links:
-                os.link(path, link)
+            copies = [folder / f"{copy}.csv" for copy in range(10)]
+            for copy in copies:
+                copy.write_bytes(f"# {copy.name}\n".encode() + path.read_bytes())
             yield Figure(
-                f"{case} x 10", "peak memory", peak_memory(*links), 400, "MiB", at_most=True
+                f"{case} x 10", "peak memory", peak_memory(*copies), 400, "MiB", at_most=True
             )
 
 

@@ -13,8 +13,11 @@ PARTIAL = ".partial"
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Write beside `path`, sync, and rename into place. A failure leaves `path` as it was."""
+def atomic_write(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[BinaryIO]:
+    """Write beside `path`, sync, and rename into place. A failure leaves `path` as it was.
+
+    A `private` file is its owner's alone. Any other keeps the mode of the one that it replaces.
+    """
     target = Path(path).resolve()
     if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
         with target.open("wb") as file:
@@ -22,8 +25,9 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         return
     partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}{PARTIAL}")
     try:
-        with partial.open("xb") as file:
-            if target.exists():
+        mode = 0o600 if private else 0o666
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if target.exists() and not private:
                 partial.chmod(target.stat().st_mode)
             yield file
             file.flush()

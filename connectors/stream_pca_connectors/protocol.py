@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Position = dict[str, Any]
-"""Where a source stands, as plain JSON that holds no secret. Its `kind` names the source, and
-only that source reads the rest: others ask `sources.overlap` and `sources.join`."""
+"""Where a source stands, as plain JSON and bytes that hold no secret. Its `kind` names the source,
+and only that source reads the rest: others ask `sources.overlap` and `sources.join`. Rows of the
+data may be in it only where it says that it has `held_rows`."""
 Locate = Callable[[int], str]
 """From the index of a row to where it came from, for a message."""
 

@@ -109,7 +109,7 @@ def check_output(
     files = [source for source in sources if source != "-" and not is_topic(source)]
     # A chained URL, such as zip://a.csv::b.zip, is stored in its last link.
     stores = [source.rpartition("::")[2] for source in files]
-    inputs: list[Any] = [name.removeprefix("file://") for name in (expand(stores) if files else ())]
+    inputs: list[Any] = [name.removeprefix("file://") for name in expand(stores)[0]]
     for other in others:
         inputs += other.glob("snapshot-*.npz") if other.is_dir() else [other]
     for name in [*inputs, *([0] if "-" in sources else [])]:

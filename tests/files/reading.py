@@ -1,9 +1,9 @@
 """Reading a source to its end, for the tests of this folder."""
 
-import json
 import time
 from dataclasses import dataclass, fields
 
+import msgspec
 import numpy as np
 from scipy import sparse
 
@@ -23,7 +23,7 @@ def source(*specs, follow=False, resumable=False, position=None, **choices):
         resumable=resumable,
     )
     if position:
-        seek(opened, json.loads(json.dumps(position)))
+        seek(opened, msgspec.msgpack.decode(msgspec.msgpack.encode(position)))
     return opened
 
 

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import zipfile
+import zlib
 from decimal import Decimal
 
 import numpy as np
@@ -181,7 +182,9 @@ def test_a_sheet_resumes_from_a_position_of_format_1(tmp_path, line, skip, done)
     workbook(path, [["t", *"abcd"], *(["two\nlines", *row] for row in X[:30].tolist())])
     position = read(path).position
     state = {"format": "xlsx", "offset": 20 * line, "line": line, "sample": 1220}
-    position["files"][0] |= {"state": state if line else {}, "skip": skip}
+    stored = path.read_bytes()
+    file = {"name": str(path), "mark": [len(stored), zlib.crc32(stored)], "inode": 1, "done": False}
+    position["files"] = [file | {"state": state if line else {}, "skip": skip}]
     assert read(path, position=position).values.tolist() == X[done:30].tolist()
 
 

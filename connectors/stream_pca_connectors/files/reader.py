@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.io.listing import Location
+from stream_pca_connectors.files.io.fingerprint import telling_text
+from stream_pca_connectors.files.io.location import Location
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.protocol import Batch, Locate, SourceError
@@ -80,6 +81,10 @@ class Reader(ABC):
         """After a read of no rows from a pipe: whether none can follow."""
         return self.stream.ended
 
+    def is_at_end(self) -> bool:
+        """After a read of some rows: whether they are sure to be the file's last, for now."""
+        return self.stream.ended and not self.stream.peek(1)
+
     def unfinished(self) -> Batch | None:
         """The last line, if it has no line end. The state stays before it."""
         return None
@@ -93,8 +98,11 @@ class Reader(ABC):
 
     def extent(self) -> int:
         """How many of the file's bytes must stay the same for the state to hold."""
-        stat = self.stream.stat()
-        return stat.st_size if stat else self.stream.extent()
+        return self.stream.reach
+
+    @abstractmethod
+    def telling(self, head: bytes) -> int | None:
+        """How much of the file's start it takes to tell it from others, if there is that much."""
 
 
 class RowReader(Reader):
@@ -106,6 +114,12 @@ class RowReader(Reader):
 
     def share_read(self) -> float:
         return float(self.state["row"] / self.height) if self.height else super().share_read()
+
+    def is_at_end(self) -> bool:
+        return bool(self.state["row"] == self.height)
+
+    def telling(self, head: bytes) -> int | None:
+        return len(head) // 2 if (self.height or 0) > 3 or len(head) > 2048 else None
 
     def where(self, row: int) -> str:
         """A row of the file, counted from 0, for a message."""
@@ -154,6 +168,12 @@ class TextReader(Reader):
         self.state["offset"] += len(text)
         self.state["line"] += count(text, b"\n")
 
+    def extent(self) -> int:
+        return self.stream.offset
+
+    def telling(self, head: bytes) -> int | None:
+        return telling_text(head, 0, row_lines=isinstance(self, LineReader))
+
     def where(self, line: int) -> str:
         return f"{self.label}, line {self._lines_above + line}"
 
@@ -173,6 +193,7 @@ class LineReader(TextReader):
 
     block_share = 1.0
     """The size of its blocks, as a share of the usual."""
+    _footer: int | None = None
 
     @abstractmethod
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
@@ -184,13 +205,19 @@ class LineReader(TextReader):
 
     def read(self, final: bool) -> Batch | None:
         self.stream.advance(self.state["offset"] - self.stream.offset)
-        while block := self._block(final):
+        while block := self._block(final=False):
             batch = self._parsed(block)
             self.advance(block)
             if batch:
                 return batch
             if self.stream.pipe and not self.stream.ended:
-                break
+                return None
+        if final and self.stream.ended and self._footer != self.stream.offset:
+            # A footer is not passed, since rows that come after it may make it a row.
+            block, self._footer = self._block(final=True), self.stream.offset
+            if batch := self._parsed(block) if block else None:
+                self.advance(block)
+                return batch
         return None
 
     def unfinished(self) -> Batch | None:
@@ -223,11 +250,11 @@ class LineReader(TextReader):
         return end and end.end()
 
     def parts(self) -> list[State]:
-        stat, first = self.stream.stat(), self.state["offset"]
-        if not (stat and self.stream.plain):
+        size, first = self.stream.signature().size, self.state["offset"]
+        if not self.stream.plain:
             return [{}]
-        cuts, text = {first, stat.st_size}, self.stream.mapped()
-        for near in range(first + PART, stat.st_size, PART):
+        cuts, text = {first, size}, self.stream.mapped()
+        for near in range(first + PART, size, PART):
             cuts.add(self.next_cut(text, near) or first)
             self.stream.release()
         if len(cuts) <= 2:
@@ -238,9 +265,6 @@ class LineReader(TextReader):
         ]
         del parts[-1]["stop"]  # it reads to the end, and so sees a footer for what it is
         return parts
-
-    def extent(self) -> int:
-        return self.stream.extent()
 
 
 def too_long(where: str) -> SourceError:

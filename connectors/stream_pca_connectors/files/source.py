@@ -4,32 +4,64 @@ from __future__ import annotations
 
 import logging
 import time
-import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from stream_pca_connectors.files.formats.detection import open_reader
-from stream_pca_connectors.files.io.follow import Follower, may_be_unfinished
-from stream_pca_connectors.files.io.listing import Location, expand
-from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.io.tracking import TrackedFile, newcomers, recover
+from stream_pca_connectors.files.io import leftover
+from stream_pca_connectors.files.io.fingerprint import Mark
+from stream_pca_connectors.files.io.identity import ShorterError
+from stream_pca_connectors.files.io.lakehouse import Tables
+from stream_pca_connectors.files.io.ledger import Entry, pack, unpack
+from stream_pca_connectors.files.io.location import Location, Signature
+from stream_pca_connectors.files.io.older import upgraded
+from stream_pca_connectors.files.io.stream import RewrittenError
+from stream_pca_connectors.files.io.tracking import TrackedFile, Tracker, settled
 from stream_pca_connectors.files.options import FileOptions
-from stream_pca_connectors.files.reader import Context, Reader, State
-from stream_pca_connectors.protocol import Batch, Position, Source, SourceError, Status
+from stream_pca_connectors.files.reader import Context, LineReader, Reader, State
+from stream_pca_connectors.files.splitting import parts_of
+from stream_pca_connectors.protocol import (
+    Batch,
+    OtherDataError,
+    Position,
+    Source,
+    SourceError,
+    Status,
+)
 from stream_pca_connectors.selection import Selection
 
 log = logging.getLogger(__name__)
 
 _POLL = 0.2
+_REST = 50
+"""How many times as long as a fruitless look took to wait for the next, to keep waiting cheap."""
 _WORTH_A_THREAD = 50_000
 """Cells in a block."""
+_KEPT_OPEN = 32
+_STILL_WRITTEN, _QUIET = 30.0, 2.0
+"""Seconds after its last change for which a broken file, or a cut one, may be half written."""
+
+
+class _Block(NamedTuple):
+    """Some rows, or none at the end, and where their file stands after them."""
+
+    rows: Batch | None
+    state: State
+    mark: Mark | None
+    last: bool
+
+
+def entries_of(position: Position, listed: Sequence[Location] = ()) -> list[Entry]:
+    files = position["files"]
+    return upgraded(files, listed) if isinstance(files, list) else unpack(files)
 
 
 class FileSource(Source):
@@ -41,191 +73,309 @@ class FileSource(Source):
         *,
         follow: bool = False,
         resumable: bool = False,
+        part: tuple[Location, State] | None = None,
     ) -> None:
         self._specs, self._follow, self._resumable = list(specs), follow, resumable
-        self._context = Context(selection, options, lambda: [file.location for file in self._files])
-        self._columns = self._context.columns
-        self._follower = Follower(self._specs)
-        self._files = [TrackedFile(Location(address)) for address in expand(specs, wait=follow)]
-        if not self._files:
+        self._is_part = part is not None
+        self._by_content = follow or resumable or not selection.every_row
+        """Whether a copy is passed over. One projection of some files gives a row for each row."""
+        self._tables, self._tracker = Tables(), Tracker()
+        self._context = Context(selection, options, self._locations)
+        self._columns, self._begun = self._context.columns, False
+        self._listed, self._fault = ([part[0]], None) if part else self._tables.locations(specs)
+        if self._fault and not (follow or resumable):
+            raise self._fault
+        if follow and not self._listed:
             log.warning("waiting for a file at %s", ", ".join(Location(s).label for s in specs))
-        self._start()
-        self._held: Batch | None = None
+        self._line_up(self._tracker.look(self._listed, live=False))
+        if part:
+            self._queue[0].entry.state = part[1]
+        self._held: _Block | None = None
         """The block being handed out. The file's state stays before it until all of it is."""
-        self._after_held: State = {}
-        self._ahead: Future[tuple[Batch | None, State]] | None = None
+        self._ahead: Future[_Block] | None = None
         """The block after it, which is parsed while the caller works."""
         self._worker = ThreadPoolExecutor(1, "stream-pca-files")
-        self._is_part = False
-        self._provisional: list[Batch] = []
+        self._open: dict[TrackedFile, None] = {}
+        """The latest logs stay open, so that lines written just before a deletion are not lost."""
+        self._next_look = 0.0
 
-    def _start(self) -> None:
-        self._queue = deque(self._files)
+    def _locations(self) -> list[Location]:
+        return [file.location for file in self._tracker.files.values()]
+
+    def _line_up(self, files: list[TrackedFile]) -> None:
+        self._queue = deque(files)
         """The files with something to read. The first is being read."""
-        sizes = [(file.signature() or (0, 0))[1] for file in self._files]
-        self._bytes_before = [0, *accumulate(sizes)]
+        self._leftovers: deque[Entry] | None = None
+        """Those whose unended last lines are yet to be given, once the queue has run out."""
+        local = (not (self._follow or file.location.remote) and file.signature() for file in files)
+        self._bytes_before = [0, *accumulate(seen.size if seen else 0 for seen in local)]
+
+    def _look(self) -> None:
+        started = time.monotonic()
+        self._listed, fault = self._tables.locations(self._specs)
+        self._fault = self._fault or (None if self._begun else fault)
+        self._line_up(self._tracker.look(self._listed, live=self._follow))
+        self._next_look = started + (not self._queue) * min(
+            10.0, _REST * (time.monotonic() - started)
+        )
 
     def seek(self, position: Position) -> None:
-        locations = self._context.locations()
-        self._files = recover(position, self._keys(), locations, self._follow)
-        self._files += newcomers(self._files, locations, self._follower.passed)
-        self._start()
+        if self._tables.state:
+            self._tables.state = dict(position.get("tables", {}))
+            self._listed, _ = self._tables.locations(self._specs)
+        entries = entries_of(position, self._listed)
+        self._tables.check(position.get("tables", {}), [e.name for e in entries], self._listed)
+        specs = position["specs"]
+        same_specs = (_digest(specs) if isinstance(specs, list) else specs) == _digest(self._specs)
+        self._tracker.logs = dict(position.get("logs", {})) if same_specs else {}
+        self._tracker.restore(entries, self._listed, same_specs=same_specs)
+        self._line_up(self._tracker.look(self._listed, live=False, same_specs=same_specs))
         self._context.restore(position["columns"])
+        self._begun = self._columns.settled
+        if self._fault and same_specs and entries:  # they may all have been finished, and removed
+            log.warning("%s", self._fault)
+            self._fault = None
 
     def position(self) -> Position:
-        begun = any(file.first_row is not None for file in self._files)
+        entries = self._tracker.ledger.entries
         # What half a first line said of the columns is not kept.
         blank = Context(self._columns.selection, self._context.options, list)
         return {
             "kind": "files",
-            "specs": self._keys(),
-            "columns": (self._context if begun else blank).state(),
-            "files": [file.as_json() for file in self._files],
+            "specs": _digest(self._specs),
+            "columns": (self._context if self._begun else blank).state(),
+            "files": pack(entries),
+            "logs": dict(self._tracker.logs),
+            "tables": dict(self._tables.state),
+            "held_rows": any(entry.leftover for entry in entries),
         }
 
-    def _keys(self) -> list[str]:
-        return sorted(Location(spec).key for spec in self._specs)
-
     def read(self, limit: int | None = None) -> Batch | None:
-        if not self._queue and self._follow:
-            self._queue += self._follower.look(self._files)
+        if (
+            self._follow
+            and not (self._queue or self._leftovers)
+            and time.monotonic() >= self._next_look
+        ):
+            self._look()
         while self._queue:
             file = self._queue[0]
-            if self._held is None:
-                self._held = self._next_block(file)
-            if self._held is not None:
-                if batch := self._hand_out(file, self._held, limit):
+            self._held = self._held or self._next_block(file)
+            if self._held:
+                if batch := self._hand_out(file.entry, self._held, limit):
                     return batch
-            elif self._queue and self._queue[0] is file:  # a silent pipe
+            elif self._queue and self._queue[0] is file and file.waiting:
                 return self._idle()
-        if self._follow and any(map(_may_fill, self._specs)):
+        if self._fault and not self._follow:
+            raise self._fault
+        if last_line := self._next_leftover():
+            return last_line
+        if self._tables.state and all(entry.done for entry in self._tracker.files):
+            self._tables.note_all_read()
+        if self._goes_on():
             time.sleep(_POLL)
             return self._idle()
-        if self._provisional:
-            return self._provisional.pop(0)
         if not self._is_part:
             self._columns.check_names()
         return None
+
+    def _goes_on(self) -> bool:
+        return self._follow and any(map(_may_fill, self._specs))
 
     def _idle(self) -> Batch:
         used = self._columns.used
         return Batch(np.empty((0, len(used) or self._columns.width or 0)), used or None)
 
-    def _hand_out(self, file: TrackedFile, block: Batch, limit: int | None) -> Batch:
-        start = min(file.skip, len(block))
-        stop = min(len(block), start + limit) if limit else len(block)
-        file.skip += stop - start
-        if stop == len(block):
-            file.state, file.skip, self._held = self._after_held, file.skip - stop, None
-        return block[start:stop]
+    def _hand_out(self, entry: Entry, block: _Block, limit: int | None) -> Batch:
+        rows = block.rows
+        assert rows is not None
+        start = min(entry.skip, len(rows))
+        stop = min(len(rows), start + limit) if limit else len(rows)
+        entry.skip += stop - start
+        entry.done = stop == len(rows) and block.last
+        if stop == len(rows):
+            entry.state, entry.skip, self._held = block.state, entry.skip - stop, None
+        return rows[start:stop]
 
-    def _next_block(self, file: TrackedFile) -> Batch | None:
-        """The next block of the file. At its end, None, and the file leaves the queue."""
-        before = file.signature()
+    def _next_leftover(self) -> Batch | None:
+        """A line that can no longer grow is a row like any other. The rest are provisional."""
+        if self._leftovers is None:
+            held = [entry for entry in self._tracker.ledger.entries if entry.leftover]
+            held = [entry for entry in held if entry.gone or not self._goes_on()]
+            self._leftovers = deque(sorted(held, key=lambda entry: not entry.gone))
+        if not self._leftovers or not (entry := self._leftovers.popleft()).leftover:
+            return None
+        batch = leftover.restored(entry.leftover, provisional=not entry.gone)
+        if entry.gone:  # should the file come back, this row is passed over
+            entry.skip, entry.leftover = entry.skip + len(batch), None
+        return batch
+
+    def _next_block(self, file: TrackedFile) -> _Block | None:
+        """The next rows of the file. At its end, None, and the file leaves the queue."""
         try:
             with file.location.explained():
-                there = not self._follow or self._follower.check(file)
-                block = self._read_block(file) if there else None
-        except SourceError:
-            if not (self._follow and may_be_unfinished(file)):
-                raise
-            file.close()
-            self._queue.popleft()
-            return None
-        if block is None and not file.waiting:
-            file.done, file.seen = True, before
-            self._queue.popleft()
-            if not (self._follow and self._follower.keeps_open(file)):
-                file.close()
-        return block
-
-    def _read_block(self, file: TrackedFile) -> Batch | None:
-        stream = file.stream = file.stream or Stream(file.location)
-        if file.reader is None:
-            if not file.recognise(stream):
-                return None
-            file.reader = open_reader(stream, self._context, file.state)
-        if (reader := file.reader) is None:
-            if stream.ended and not self._follow:
-                log.warning("%s is empty", stream.label)
-            return None
-        tailed = self._follow and stream.growing
-        final = file.rotated or not (
-            tailed or (self._resumable and (stream.growing or stream.pipe))
-        )
-        ahead, self._ahead = self._ahead, None
-        block, self._after_held = ahead.result() if ahead else self._parse(file, reader, final)
-        if block is None:
-            file.state = self._after_held
-            if stream.ended and not final and not tailed:
-                self._keep_unfinished(reader)
-        elif block.values.size >= _WORTH_A_THREAD and not (self._follow or stream.pipe):
-            self._ahead = self._worker.submit(self._parse, file, reader, final)
-        return block
-
-    def _parse(self, file: TrackedFile, reader: Reader, final: bool) -> tuple[Batch | None, State]:
-        block = reader.read(final)
-        if extent := reader.extent():
-            file.mark, file.done = reader.stream.mark(extent), False
-            file.inode = getattr(reader.stream.stat(), "st_ino", None)
-        if block is not None and file.first_row is None:
-            row = block.values[:1]
-            cells = row if isinstance(row, np.ndarray) else row.data
-            file.first_row = zlib.crc32(cells.tobytes())
-        return block and self._columns.align(block), dict(reader.state)
-
-    def _keep_unfinished(self, reader: Reader) -> None:
-        try:
-            if batch := reader.unfinished():
-                self._provisional.append(replace(self._columns.align(batch), provisional=True))
+                return self._read_block(file)
         except SourceError as error:
-            log.warning("%s (it has no line end, so it is left for the next run)", error)
+            vanished = not file.location.remote and file.signature() is None
+            if (vanished or isinstance(error, RewrittenError)) and not self._is_part:
+                if file.entry.mark and not vanished:
+                    log.warning("%s; looking for a copy of it", error)
+                self._tracker.drop(file)
+                self._look()
+            elif self._follow and _may_be_unfinished(file, error):
+                file.close()
+                self._queue.popleft()
+            else:
+                raise
+        return None
+
+    def _read_block(self, file: TrackedFile) -> _Block | None:
+        before = file.signature() if file.stream else None
+        if file.reader is None:
+            verdict = self._tracker.open(file)
+            if isinstance(verdict, TrackedFile):
+                self._queue.appendleft(verdict)
+                return None
+            assert file.stream
+            before = file.stream.opened_as
+            file.entry.seen = before._replace(changed=0)
+            if verdict:
+                file.reader = open_reader(file.stream, self._context, file.entry.state)
+                if file.reader is None and file.stream.ended and not self._follow:
+                    log.warning("%s is empty", file.stream.label)
+        if file.reader and (block := self._parse_next(file, file.reader)):
+            return block
+        if not file.waiting:
+            self._finish(file, before or Signature())
+        return None
+
+    def _parse_next(self, file: TrackedFile, reader: Reader) -> _Block | None:
+        entry, stream = file.entry, reader.stream
+        may_grow = (self._follow and stream.growing) or (
+            self._resumable and (stream.growing or stream.pipe)
+        )
+        final = not may_grow or file.rotated
+        ahead, self._ahead = self._ahead, None
+        block = ahead.result() if ahead else self._parse(reader, final)
+        if block.mark != entry.mark and block.mark:
+            self._tracker.ledger.change(entry, mark=block.mark)
+        if block.rows is None:
+            entry.state = block.state
+            if final:
+                entry.leftover = None
+            elif stream.ended:
+                self._keep_leftover(file, reader)
+            return None
+        entry.leftover, self._begun = None, True
+        if block.rows.values.size >= _WORTH_A_THREAD and not (self._follow or stream.pipe):
+            self._ahead = self._worker.submit(self._parse, reader, final)
+        return block
+
+    def _parse(self, reader: Reader, final: bool) -> _Block:
+        rows = reader.read(final) or None
+        mark = self._mark(reader, reader.extent())
+        last = rows is not None and not reader.stream.pipe and reader.is_at_end()
+        return _Block(rows and self._columns.align(rows), dict(reader.state), mark, last)
+
+    def _mark(self, reader: Reader, extent: int) -> Mark | None:
+        if not extent or "stop" in reader.state:  # a file's last part marks all of it
+            return None
+        by_content = self._by_content and not reader.stream.location.in_table
+        return reader.stream.mark(extent, reader.telling if by_content else lambda _: None)
+
+    def _keep_leftover(self, file: TrackedFile, reader: Reader) -> None:
+        entry, stream = file.entry, reader.stream
+        entry.leftover = None
+        if not (isinstance(reader, LineReader) and stream.peek(1)):
+            return
+        if self._follow and not self._begun:  # half a line is not to settle the columns
+            return
+        try:
+            if rows := (batch := reader.unfinished()) and batch[entry.skip :]:
+                entry.leftover = leftover.stored(self._columns.align(rows))
+                self._tracker.ledger.change(entry, mark=self._mark(reader, stream.reach))
+        except RewrittenError:
+            raise
+        except SourceError as error:
+            if not self._follow:
+                log.warning("%s (it has no line end, so it is left for the next run)", error)
+        if not reader.state["offset"]:  # it has moved on by what half a line said
+            file.close()
+
+    def _finish(self, file: TrackedFile, seen: Signature) -> None:
+        entry = file.entry
+        self._queue.popleft()
+        entry.done, entry.seen = True, settled(seen)
+        self._open.pop(file, None)
+        if file.lost:
+            self._tracker.drop(file)
+            self._look()  # now, so that no snapshot comes before its copies are listed
+        elif self._follow and _is_tailed(file) and entry.mark:
+            self._open[file] = None
+            if len(self._open) > _KEPT_OPEN:
+                self._open.pop(oldest := next(iter(self._open)))
+                oldest.close()
+        else:
+            file.close()
 
     def status(self) -> Status:
         done, before = None, self._bytes_before
-        if before[-1] and not self._follow:
-            finished = len(before) - 1 - len(self._queue)
+        if before[-1]:
+            finished = max(0, len(before) - 1 - len(self._queue))
             done = before[finished] / before[-1]
             if self._queue and (reader := self._queue[0].reader):
                 done += reader.share_read() * (before[finished + 1] / before[-1] - done)
         return Status(left_out=dict(self._columns.left_out), done=done)
 
     def split(self) -> Sequence[Callable[[], Source]]:
-        parts: list[Callable[[], Source]] = []
-        columns, context = self._columns, self._context
-        for location in context.locations():
-            if location.pipe:
-                raise SourceError(
-                    f"{location.label} is a pipe, which cannot be shared among workers"
-                )
-            with location.explained(), Stream(location) as stream:
-                reader = open_reader(stream, context, {})
-                states = reader.parts() if reader else []
-                if reader and not columns.settled:
-                    reader.read(final=True)  # all parts start from the first rows' columns
-            address = location.address if location.remote else location.key
-            part = partial(self._part, address, columns.selection, context.options, context.state())
-            parts += [partial(part, state) for state in states]
-        return parts
+        context = self._context
+        parts = parts_of(self._locations(), context, by_content=self._by_content)
+        opener = partial(self._part, self._columns.selection, context.options)
+        return [partial(opener, *part) for part in parts]
 
     @classmethod
     def _part(
-        cls, address: str, selection: Selection, options: FileOptions, shared: State, state: State
+        cls,
+        selection: Selection,
+        options: FileOptions,
+        location: Location,
+        shared: State,
+        state: State,
     ) -> FileSource:
-        source = cls([address], selection, options)
-        source._files[0].state, source._is_part = state, True
+        source = cls([location.address], selection, options, part=(location, state))
         source._context.restore(shared)
         return source
 
     def position_after(self, ends: Sequence[Position]) -> Position:
-        start = self.position()
-        last_parts = {file["name"]: file for end in ends for file in end["files"]}
-        return start | {"files": [last_parts.get(file["name"], file) for file in start["files"]]}
+        self._tables.note_all_read()
+        marked = [entry for end in ends for entry in unpack(end["files"]) if entry.mark]
+        return self.position() | {"files": pack(marked), "columns": self._context.state()}
 
     def close(self) -> None:
         self._worker.shutdown()  # waits for it, since it may be using a file
-        for file in self._files:
+        for file in self._tracker.files.values():
             file.close()
+
+
+def _digest(specs: Sequence[str]) -> str:
+    return xxh3_64_hexdigest(repr(sorted(Location(spec).key for spec in specs)).encode())
+
+
+def _age(file: TrackedFile) -> float:
+    """Seconds since it was last written or moved."""
+    return time.time() - (file.signature() or Signature()).changed / 1e9
+
+
+def _is_tailed(file: TrackedFile) -> bool:
+    return bool(file.stream and file.stream.growing) and isinstance(file.reader, LineReader)
+
+
+def _may_be_unfinished(file: TrackedFile, error: SourceError) -> bool:
+    """Whether a fault, unless the file is read line by line, may be that it is being written."""
+    if file.location.remote or file.location.pipe:
+        return False
+    if isinstance(error, OtherDataError):
+        return isinstance(error, ShorterError) and _age(file) < _QUIET
+    return not _is_tailed(file) and _age(file) < _STILL_WRITTEN
 
 
 def _may_fill(spec: str) -> bool:

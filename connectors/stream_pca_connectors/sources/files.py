@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Any
-
 from stream_pca_connectors.files import FileOptions as Options
 from stream_pca_connectors.files import open_files as open_source
 from stream_pca_connectors.protocol import Position
@@ -15,16 +12,10 @@ TITLE = "files"
 
 
 def overlap(one: Position, other: Position) -> str | None:
-    """The name of a file from which both positions have taken rows, if there is one."""
+    """The name of a file or table from which both positions have taken rows, if there is one."""
+    from stream_pca_connectors.files.io.ledger import shared_file
+    from stream_pca_connectors.files.source import entries_of
 
-    def signs(position: Position) -> dict[tuple[Any, ...], str]:
-        """The same bytes show one file, and so do the same name and first row, if it has grown."""
-        return {
-            sign: file["name"]
-            for file in position["files"]
-            if file["first_row"] is not None
-            for sign in (tuple(file["mark"]), (Path(file["name"]).name, file["first_row"]))
-        }
-
-    theirs = signs(other)
-    return next((name for sign, name in signs(one).items() if sign in theirs), None)
+    theirs = {table["id"] for table in other.get("tables", {}).values()}
+    tables = (name for name, table in one.get("tables", {}).items() if table["id"] in theirs)
+    return shared_file(entries_of(one), entries_of(other)) or next(tables, None)

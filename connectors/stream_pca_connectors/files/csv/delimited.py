@@ -14,7 +14,8 @@ from stream_pca_connectors.files.csv.footer import split_footer
 from stream_pca_connectors.files.csv.layout import Layout
 from stream_pca_connectors.files.csv.plan import Piece, TextPlan
 from stream_pca_connectors.files.csv.survey import Survey
-from stream_pca_connectors.files.io.stream import HEAD, Stream
+from stream_pca_connectors.files.io.fingerprint import HEAD, telling_text
+from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import Context, LineReader, State
 from stream_pca_connectors.protocol import Batch
 
@@ -68,6 +69,8 @@ class DelimitedReader(LineReader):
             self.stream.advance(self.state["offset"] - self.stream.offset)
             return super().unfinished()
         finally:
+            if "sample" in state and "decimals" in self.state.keys() - state:
+                self._layout.decimals = None
             self.state = state
 
     def parts(self) -> list[State]:
@@ -94,10 +97,8 @@ class DelimitedReader(LineReader):
         return None
 
     def whole(self, data: bytes) -> int:
-        """What looks like a footer waits for the next block, which shows whether it is one."""
+        """What looks like a footer waits for more lines, which show whether it is one."""
         end = self._layout.dialect.whole(data)
-        if self.stream.ended:
-            return end
         start = max(0, end - _MOST_HELD_BACK)
         rows = split_footer(self._layout, data[start:end])[0]
         return start + rows if rows or not start else end
@@ -105,6 +106,9 @@ class DelimitedReader(LineReader):
     def extent(self) -> int:
         sample: int = self.state.get("sample", 0) if self.stream.plain else 0
         return max(super().extent(), sample)
+
+    def telling(self, head: bytes) -> int | None:
+        return telling_text(head, self._layout.above, row_lines=True)
 
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
         layout, undecided = self._layout, self._layout.decimals is None

@@ -13,7 +13,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.io.stream import HEAD, Stream
+from stream_pca_connectors.files.io.fingerprint import HEAD
+from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import PART, Context, RowReader, State
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.tables.columns import MAX_COLUMNS, check_width
@@ -52,9 +53,11 @@ class _FixedRows(RowReader):
         return self.columns.matrix(self.label, values, self.advance(len(values)))
 
     def parts(self) -> list[State]:
-        if not (self.stream.plain and (stat := self.stream.stat())):
+        if not self.stream.plain:
             return [{}]
-        rows = stat.st_size // self._row_bytes if self.height is None else self.height
+        rows = (
+            self.stream.signature().size // self._row_bytes if self.height is None else self.height
+        )
         starts = range(0, max(1, rows), max(1, PART // self._row_bytes))
         return [*({"row": a, "stop": b} for a, b in pairwise(starts)), {"row": starts[-1]}]
 

@@ -71,7 +71,8 @@ class ParquetReader(_TableReader):
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         from pyarrow.parquet import ParquetFile
 
-        source = stream.location.address if stream.plain else stream.random_access()
+        file = stream.random_access()
+        source = stream.location.address if stream.plain else file
         self._file = ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
         metadata = self._file.metadata
         self._groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]

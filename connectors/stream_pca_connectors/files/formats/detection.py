@@ -6,7 +6,8 @@ import re
 from importlib import import_module
 
 from stream_pca_connectors.files.formats import FORMATS
-from stream_pca_connectors.files.io.stream import HEAD, Stream
+from stream_pca_connectors.files.io.fingerprint import HEAD
+from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import BOM, Context, Reader, State
 from stream_pca_connectors.protocol import SourceError
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.io.stream import HEAD
+from stream_pca_connectors.files.io.fingerprint import HEAD
 from stream_pca_connectors.files.reader import BOM, LineReader, State, TextReader, too_long
 from stream_pca_connectors.protocol import Batch, Locate, SourceError
 

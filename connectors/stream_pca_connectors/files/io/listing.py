@@ -6,11 +6,9 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from stream_pca_connectors.files.io.location import Location
 from stream_pca_connectors.protocol import SourceError
 
 # What lies beside the data in a folder: hidden files, Spark's markers, Excel's locks, downloads.
@@ -19,82 +17,22 @@ _NOT_DATA = re.compile(
     r"|.*\.(md|rst|pdf|png|jpe?g|html?|py|ipynb|npz|crc|md5|sha256|lock|tmp|part|partial|crdownload)",
     re.IGNORECASE,
 )
-_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*=[^\s'\"]*")
+_NOT_OF_DATA = re.compile(r"\..*|_[^=]*|[^=]*(~|\.(tmp|part|partial))", re.IGNORECASE)
+"""Folders. One that is named `key=value` is a partition, whatever the two look like."""
 
 
-@dataclass(frozen=True)
-class Location:
-    """One file: a path, a URL, or `-` for standard input."""
-
-    address: str
-
-    @property
-    def remote(self) -> bool:
-        return "://" in self.address
-
-    @property
-    def exists(self) -> bool:
-        return self.remote or self.address == "-" or Path(self.address).exists()
-
-    @property
-    def regular(self) -> bool:
-        """Whether it is a local file, which can be read again and from any offset."""
-        return not self.remote and self.address != "-" and Path(self.address).is_file()
-
-    @property
-    def pipe(self) -> bool:
-        return not self.remote and not self.regular
-
-    @property
-    def label(self) -> str:
-        """Its name in messages."""
-        if self.address == "-":
-            return "standard input"
-        return _SECRETS.sub("", self.address) if self.remote else self.address
-
-    @property
-    def key(self) -> str:
-        """Its name in positions, the same from any working folder."""
-        if self.remote or self.address == "-":
-            return self.label
-        return os.path.abspath(self.address)  # noqa: PTH100 (a link may be pointed elsewhere)
-
-    def open_remote(self) -> Any:
-        import fsspec
-
-        # Without a block size, HTTP is one plain request, which any server can answer.
-        options = {"block_size": 0} if self.address.startswith("http") else {}
-        return fsspec.open(self.address, expand=False, **options)
-
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Report a failure of the system or of a format's library as this file's."""
-        try:
-            yield
-        except SourceError:
-            raise
-        except Exception as error:  # each file system and each format has errors of its own
-            reason = getattr(error, "strerror", None) or str(error.__cause__ or error)
-            if isinstance(error, FileNotFoundError) and not error.__cause__:
-                reason = "no such file"
-            if isinstance(missing := error.__cause__ or error, ModuleNotFoundError):
-                reason = f"it needs the package {missing.name}, which is not installed"
-            reason = _SECRETS.sub("", reason.strip().partition("\n")[0])[:300]
-            shown = "".join(filter(str.isprintable, reason)) or type(error).__name__
-            raise SourceError(f"{self.label}: cannot be read: {shown}") from None
-
-
-def expand(specs: Sequence[str], *, wait: bool = False) -> list[str]:
-    """The files that `specs` name, each once. With `wait`, a folder or glob may be empty."""
+def expand(specs: Sequence[str]) -> tuple[list[str], SourceError | None]:
+    """The files that `specs` name, each once, and what to say if one of them names none."""
     found: dict[str, str] = {}
+    fault = None
     for spec in specs:
         with Location(spec).explained():
             addresses = _remote(spec) if Location(spec).remote else _local(spec)
-        if not addresses and not wait:
-            raise SourceError(f"{Location(spec).label}: {_nothing_at(spec)}")
+        if not addresses:
+            fault = fault or SourceError(f"{Location(spec).label}: {_nothing_at(spec)}")
         for address in addresses:
             found.setdefault(address if "://" in address else os.path.realpath(address), address)
-    return list(found.values())
+    return list(found.values()), fault
 
 
 def _nothing_at(spec: str) -> str:
@@ -108,30 +46,39 @@ def _local(spec: str) -> list[str]:
         return [spec]
     spec = os.path.expanduser(spec)  # noqa: PTH111 (Path would drop a leading ./)
     if Path(spec).exists():
-        return _in_order(_walk(spec)) if Path(spec).is_dir() else [spec]
+        return _in_order(_walk(spec, set())) if Path(spec).is_dir() else [spec]
     matches = glob.glob(spec, recursive=True)  # noqa: PTH207 (the pattern may be absolute)
     wanted = not spec.endswith("*")  # `*.tmp` asks for what `*` should pass over
-    files = [path for path in matches if Path(path).is_file() and (wanted or _is_data(path))]
-    return _in_order(files or (file for path in matches for file in _walk(path)))
+    files = [m for m in matches if Path(m).is_file() and (wanted or _is_data(Path(m).name))]
+    folders = (match for match in matches if Path(match).is_dir())
+    return _in_order(files or (file for folder in folders for file in _walk(folder, set())))
 
 
-def _walk(folder: str) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = filter(_is_data, folders)
-        paths = (Path(parent, name) for name in names if _is_data(name))
-        yield from (str(path) for path in paths if path.is_file())
+def _walk(folder: str, visited: set[str]) -> Iterator[str]:
+    """Links are followed, and a folder that cannot be listed is an error."""
+    if (real := os.path.realpath(folder)) in visited:
+        return
+    visited.add(real)
+    try:
+        items = sorted(os.scandir(folder), key=lambda item: item.name)
+    except FileNotFoundError:  # it was removed just now
+        return
+    for item in items:
+        if item.is_dir() and not _NOT_OF_DATA.fullmatch(item.name) and item.name != "lost+found":
+            yield from _walk(item.path, visited)
+        elif item.is_file() and _is_data(item.name):
+            yield item.path.removeprefix("./")
 
 
 def _remote(url: str) -> list[str]:
-    if url.startswith(("http://", "https://")) or "::" in url:
+    if Location(url).http or "::" in url:
         return [url]
     import fsspec
 
     system, path = fsspec.url_to_fs(url)
+    system.invalidate_cache()
     if system.isdir(path):
-        paths = [
-            file for file in system.find(path) if all(map(_is_data, file[len(path) :].split("/")))
-        ]
+        paths = [file for file in system.find(path) if _is_data(file[len(path) :])]
     else:
         paths = system.glob(path) if glob.has_magic(path) else [path]
     if url.startswith("file://"):
@@ -142,7 +89,8 @@ def _remote(url: str) -> list[str]:
 
 
 def _is_data(path: str) -> bool:
-    return not _NOT_DATA.fullmatch(Path(path).name)
+    *folders, name = path.split("/")
+    return not (_NOT_DATA.fullmatch(name) or any(map(_NOT_OF_DATA.fullmatch, folders)))
 
 
 def _in_order(paths: Iterable[str]) -> list[str]:

@@ -11,9 +11,9 @@ import time
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from stream_pca_connectors.files.io.listing import Location
+from stream_pca_connectors.files.io.location import Location
 from stream_pca_connectors.protocol import SourceError
 
 _CHUNK = 1 << 20
@@ -39,13 +39,14 @@ def _unpacked(kind: str, file: Any) -> Any:
 
 
 class Prefetcher:
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, file: BinaryIO | None) -> None:
+        """`file` is the local one, if it is open already. It is closed in the end."""
         self.packed: str | None = None
         self.raw_offset = 0
         self._chunks: queue.Queue[bytes | SourceError] = queue.Queue(maxsize=12)
         self._last: bytes | SourceError | None = None
         self._stopped = False
-        threading.Thread(target=self._run, args=(location,), daemon=True).start()
+        threading.Thread(target=self._run, args=(location, file), daemon=True).start()
 
     def take(self, size: int, *, patient: bool) -> tuple[bytes, bool]:
         """About `size` bytes, and whether they are the last. Unless `patient`, what comes soon."""
@@ -73,9 +74,11 @@ class Prefetcher:
             while True:
                 self._chunks.get_nowait()
 
-    def _run(self, location: Location) -> None:
+    def _run(self, location: Location, local: BinaryIO | None) -> None:
         try:
-            with location.explained(), _opened(location) as opened:
+            with location.explained(), local or _opened(location) as opened:
+                if local:
+                    local.seek(0)
                 raw = _Rewound(opened)
                 self.packed = packing(raw.head)
                 file = _unpacked(self.packed, raw) if self.packed else raw

@@ -7,17 +7,21 @@ import io
 import mmap
 import os
 import tempfile
-import zlib
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from stream_pca_connectors.files.io.listing import Location
+from stream_pca_connectors.files.io.fingerprint import HEAD, Digest, Mark, openings, samples
+from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.prefetch import Prefetcher, packing
 from stream_pca_connectors.files.limits import BLOCK
+from stream_pca_connectors.protocol import OtherDataError, SourceError
 
-HEAD = 1 << 16
-_WINDOWS, _WINDOW = 16, 1 << 14
+
+class RewrittenError(SourceError):
+    """A file no longer holds what has been read from it."""
 
 
 class Stream(io.RawIOBase):
@@ -30,16 +34,26 @@ class Stream(io.RawIOBase):
         """Whether the last `peek` reached the end, which for a growing file is its present end."""
         self.head = b""
         """The first bytes, unpacked but not decoded."""
+        self.digest = Digest()
+        """Of the bytes that `mark` has covered, or of all that were fetched."""
+        self._expected: Mark | None = None
+        self._peeked = 0, b""
+        self._samples: tuple[int, int] | None = None
         self._held = b""
         self._decoder: codecs.IncrementalDecoder | None = None
         self._closing = ExitStack()
         self._file: BinaryIO | None = None
         self._prefetcher: Prefetcher | None = None
         self.pipe = location.pipe
-        if location.regular:
-            self._file = self._closing.enter_context(Path(location.address).open("rb", buffering=0))  # noqa: SIM115
-        if self._file is None or packing(self._read_at(0, 10)):
-            self._prefetcher = Prefetcher(location)
+        if not (location.remote or self.pipe):
+            self._file = Path(location.address).open("rb", buffering=0)  # noqa: SIM115
+        self.opened_as: Signature = (
+            self.signature() if self._file else location.signature() or Signature()
+        )
+        if self._file and not packing(self._read_at(0, 10)):
+            self._closing.enter_context(self._file)
+        else:
+            self._prefetcher, self._file = Prefetcher(location, self._file), None
             self._closing.callback(self._prefetcher.stop)
         self._fetched = 0
         self._map: mmap.mmap | None = None
@@ -65,7 +79,10 @@ class Stream(io.RawIOBase):
         if self.plain:
             data = self._read_at(self.offset, size)
             self.ended = len(data) < size
-            self.head = self.head if self.offset else data[:HEAD]
+            self._peeked = self.offset, data
+            if not self.offset and len(self.head) < HEAD:
+                self.head = max(self.head, data[:HEAD], key=len)
+            self._check_tail()
             return data
         while (wanted := size - len(self._held)) > 0:
             if self._prefetcher:
@@ -73,8 +90,10 @@ class Stream(io.RawIOBase):
             else:
                 data = self._read_at(self._fetched, max(wanted, HEAD))
                 ended = not data
+                self._check_tail()
             if self._fetched < HEAD:
                 self.head = self.head[: self._fetched] + data[: HEAD - self._fetched]
+            self._note(memoryview(data)[self.digest.length - self._fetched :], ended)
             self._fetched += len(data)
             self._held += self._decoder.decode(data).encode() if self._decoder else data
             if ended or self.pipe:
@@ -82,6 +101,37 @@ class Stream(io.RawIOBase):
                 return self._held[:size]
         self.ended = False
         return self._held[:size]
+
+    def _check_tail(self) -> None:
+        """After a read, make sure that it was not of a file that has been emptied and refilled."""
+        tail = self.digest.tail
+        if tail and self._read_at(self.digest.length - len(tail), len(tail)) != tail:
+            raise RewrittenError(f"{self.label} was emptied or edited while it was being read")
+
+    def _note(self, data: memoryview, ended: bool) -> None:
+        if mark := self._expected:
+            self.digest.add(part := data[: mark.length - self.digest.length])
+            data = data[len(part) :]
+            if ended or self.digest.length == mark.length:
+                self._expected = None
+                if self.digest.value != mark.digest:
+                    raise OtherDataError(
+                        f"{self.label} starts as it did before, but does not hold the same rows"
+                    )
+        self.digest.add(data)
+
+    def expect(self, mark: Mark) -> None:
+        """Before the first `advance` or `decode`, hear what a pipe must come to."""
+        self.digest, self._expected = Digest(), mark
+        self._note(memoryview(self._held), ended=False)
+
+    def go_on_from(self, digest: Digest) -> None:
+        """Take over a digest of the first bytes, to save working it out again."""
+        self.digest = max(self.digest, digest, key=lambda each: each.length)
+
+    def opens_as(self, mark: Mark | None) -> bool:
+        self.peek(HEAD)
+        return mark is not None and mark.opening in openings(self.head)
 
     def advance(self, size: int) -> None:
         """Pass `size` bytes, whether or not they were looked at."""
@@ -117,16 +167,17 @@ class Stream(io.RawIOBase):
 
     def random_access(self, local: bool = False) -> BinaryIO:
         """An untouched stream as a file that can seek, copied to a temporary one if need be."""
+        file: BinaryIO
+        seeks = self.location.remote and not self.location.http
         if self._file and self.plain:
-            return self._closing.enter_context(Path(self.location.address).open("rb"))
-        seeks = self.location.remote and not self.location.address.startswith("http")
-        if self._prefetcher and seeks and not (self._prefetcher.packed or local):
-            remote: BinaryIO = self._closing.enter_context(self.location.open_remote())
-            return remote
-        copy = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        copy.writelines(iter(lambda: self.read(BLOCK), b""))
-        copy.seek(0)
-        return copy
+            file = self._closing.enter_context(open(self._file.fileno(), "rb", closefd=False))  # noqa: SIM115
+        elif self._prefetcher and seeks and not (self._prefetcher.packed or local):
+            file = self._closing.enter_context(self.location.open_remote())
+        else:
+            file = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            file.writelines(iter(lambda: self.read(BLOCK), b""))
+        self._samples = self._samples or samples(file)
+        return file
 
     def mapped(self) -> mmap.mmap:
         """The whole of it, as memory. Call `release` after each block."""
@@ -139,29 +190,37 @@ class Stream(io.RawIOBase):
         if self._map and hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
 
-    def stat(self) -> os.stat_result | None:
-        return os.fstat(self._file.fileno()) if self._file else None
+    def signature(self) -> Signature:
+        return Signature.of(os.fstat(self._file.fileno())) if self._file else self.opened_as
 
     def share_read(self) -> float:
-        stat = self.stat()
+        size = self.signature().size
         read = self._prefetcher.raw_offset if self._prefetcher else self._fetched or self.offset
-        return min(1.0, read / stat.st_size) if stat and stat.st_size else 0.0
+        return min(1.0, read / size) if size else 0.0
 
-    def extent(self) -> int:
-        """How many of the file's own bytes the rows so far may depend on."""
-        if not (stat := self.stat()):
-            return len(self.head)
-        return stat.st_size if self._prefetcher else self._fetched if self._decoder else self.offset
+    @property
+    def reach(self) -> int:
+        """The end of what was looked at last."""
+        return max(self.offset, self._peeked[0] + len(self._peeked[1]))
 
-    def mark(self, extent: int) -> list[int]:
-        """A fingerprint of the first `extent` bytes: all of a few, or else evenly spread parts."""
-        if not self._file:  # of ever longer starts, so that a slow pipe is soon told from another
-            sizes = sorted({min(extent, 1 << bits) for bits in range(4, HEAD.bit_length())})
-            return [extent, *(zlib.crc32(self.head[:size]) for size in sizes)]
-        digest, last = 0, max(0, extent - _WINDOW)
-        for start in sorted({last * i // _WINDOWS for i in range(_WINDOWS + 1)} if last else {0}):
-            digest = zlib.crc32(self._read_at(start, min(_WINDOW, extent)), digest)
-        return [extent, digest]
+    def mark(self, extent: int, telling: Callable[[bytes], int | None]) -> Mark | None:
+        """The fingerprint of at least the first `extent` bytes. See `Digest.mark` for `telling`."""
+        digest, (start, peeked) = self.digest, self._peeked
+        if self._samples and not self.pipe:
+            (digest := Digest()).add(self.head)
+            length, value = self._samples
+            mark = digest.mark(telling(digest.head))
+            return Mark(length, value, mark.opening, mark.telling, sampled=True)
+        while self.plain and (wanted := extent - digest.length) > 0:
+            if 0 <= digest.length - start < len(peeked):
+                digest.add(memoryview(peeked)[digest.length - start :][:wanted])
+            elif data := self._read_at(digest.length, min(wanted, BLOCK)):
+                digest.add(data)
+            else:
+                raise RewrittenError(f"{self.label} was cut short while it was being read")
+        if self._expected or not digest.length:
+            return self._expected
+        return digest.mark(telling(digest.head) if digest.head else None)
 
     def close(self) -> None:
         self._closing.close()
@@ -171,3 +230,41 @@ class Stream(io.RawIOBase):
         assert self._file
         self._file.seek(offset)
         return self._file.read(size)
+
+
+class Scan(ExitStack):
+    """Digests a file from its start, and leaves its stream as it is."""
+
+    def __init__(self, stream: Stream) -> None:
+        super().__init__()
+        stream.peek(HEAD)
+        self.stream, self.digest = stream, Digest()
+        self.ended = False
+
+    def _again(self) -> Stream:
+        other = self.enter_context(Stream(self.stream.location))
+        if other.signature().inode != self.stream.signature().inode:
+            raise RewrittenError(f"{other.label} was moved while it was being read")
+        return other
+
+    @cached_property
+    def _other(self) -> Stream:
+        return self._again()
+
+    @cached_property
+    def samples(self) -> tuple[int, int]:
+        (other := self._again()).peek(HEAD)
+        return samples(other.random_access())
+
+    def reach(self, length: int) -> bool:
+        """Go on to this length. False if the file is shorter."""
+        digest, head = self.digest, self.stream.head
+        digest.add(head[digest.length : length])
+        while digest.length < length and not self.ended:
+            data = b""
+            if len(head) == HEAD:
+                self._other.advance(digest.length - self._other.offset)
+                data = self._other.read(min(BLOCK, length - digest.length))
+            digest.add(data)
+            self.ended = not data
+        return digest.length >= length

@@ -1,48 +1,46 @@
-"""How far each file has been read, and whether it is still the same file."""
+"""Which files have something to read, as they grow, move, rotate and go away."""
 
 from __future__ import annotations
 
 import logging
 import os
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
 
-from stream_pca_connectors.files.io.listing import Location
-from stream_pca_connectors.files.io.stream import HEAD, Stream
-from stream_pca_connectors.files.reader import Reader, State
-from stream_pca_connectors.protocol import OtherDataError, Position, SourceError
+from stream_pca_connectors.files.io.fingerprint import HEAD, Digest
+from stream_pca_connectors.files.io.identity import Identity, identify, is_replay, replaced
+from stream_pca_connectors.files.io.ledger import Entry, Ledger, log_of, unpacked
+from stream_pca_connectors.files.io.location import Location, Signature
+from stream_pca_connectors.files.io.rotation import Folders, is_numbered
+from stream_pca_connectors.files.io.stream import RewrittenError, Stream
+from stream_pca_connectors.files.reader import Reader
+from stream_pca_connectors.protocol import OtherDataError, SourceError
 
 log = logging.getLogger(__name__)
 
-_ROTATED = re.compile(r"(.+?)(?:[._-][0-9][0-9_T-]*|\.old|\.bak)?(?:\.(?:gz|bz2|xz|zst))?")
+_CLOCK_TICK = 20_000_000
+"""Nanoseconds. A file that was written so lately may be again, with no change in its times."""
+_MOST_TOLD = 20
 
 
-@dataclass
+@dataclass(eq=False)
 class TrackedFile:
-    """A file, and how far it has been read."""
+    """A name that is being watched, and the entry of what it holds."""
 
     location: Location
-    state: State = field(default_factory=dict)
-    skip: int = 0
-    """Rows past `state` that have been handed out."""
-    mark: list[int] | None = None
-    """The fingerprint of the bytes read, from `Stream.mark`."""
-    first_row: int | None = None
-    """A fingerprint of its first row."""
-    inode: int | None = None
-    done: bool = False
-    """Whether it has been read to its end, as that was then."""
-    rotated: bool = False
-    """Whether a new file has taken its name, so that its last line will not grow."""
-    seen: tuple[int, ...] | None = None
-    """Its `signature` when this run last reached its end."""
-    former: Location | None = None
-    """The name that it had before it was moved."""
+    entry: Entry
     stream: Stream | None = None
     reader: Reader | None = None
+    digest: Digest | None = None
+    """Of what has been read, kept for a file that grows, to save checking it each time."""
+    former: str | None = None
+    """The name that it had before it was moved."""
+    lost: bool = False
+    """Whether it is only still there because it is open."""
+    waited: bool = False
+    """Whether it has given way to the file that it is a copy of."""
 
     @property
     def waiting(self) -> bool:
@@ -51,135 +49,287 @@ class TrackedFile:
             return False
         return not (self.reader.is_over() if self.reader else self.stream.ended)
 
+    @property
+    def rotated(self) -> bool:
+        """Whether its last line will not grow. Its writer may go on until it has a new file."""
+        name = self.location.key
+        former = self.former or (log_of(name) if log_of(name) != unpacked(name) else None)
+        successor = Location(former).signature() if former else None
+        return self.lost or bool(successor and successor.size)
+
+    def signature(self) -> Signature | None:
+        """That of the open file, whatever has become of its name."""
+        return self.stream.signature() if self.stream else self.location.signature()
+
     def close(self) -> None:
         if self.stream:
             self.stream.close()
         self.stream = self.reader = None
 
-    def signature(self) -> tuple[int, ...]:
-        """That of the open file, whatever has become of its name."""
-        stat = self.stream and self.stream.stat()
-        return (stat.st_ino, stat.st_size, stat.st_mtime_ns) if stat else signature(self.location)
 
-    def as_json(self) -> dict[str, Any]:
-        keys = ("skip", "mark", "first_row", "inode", "done", "rotated")
-        progress = {key: getattr(self, key) for key in keys}
-        return {"name": self.location.key, "state": dict(self.state), **progress}
+def settled(seen: Signature) -> Signature:
+    """The signature to keep: one that will not match again, if the file has only just changed."""
+    young = seen.inode and abs(time.time_ns() - seen.changed) < _CLOCK_TICK
+    return seen._replace(changed=0) if young else seen
 
-    def is_in(self, stream: Stream) -> bool:
-        return self.mark is None or stream.mark(self.mark[0]) == self.mark
 
-    def is_at(self, location: Location) -> bool:
-        if location.pipe:
-            return False
-        with location.explained(), Stream(location) as stream:
-            stream.peek(HEAD)
-            return self.is_in(stream)
+class Tracker:
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        self.files: dict[Entry, TrackedFile] = {}
+        self.logs: dict[str, int] = {}
+        """For each log that has been rotated, the time from which its files are the source's."""
+        self._vacated: list[Entry] = []
+        """Those that have gone since the last look."""
+        self._told = 0
 
-    def recognise(self, stream: Stream) -> bool:
-        """Make sure that the progress is of this stream. False while a pipe has said too little.
+    def restore(self, entries: list[Entry], listed: list[Location], *, same_specs: bool) -> None:
+        """Take the entries of a snapshot. Then `look`."""
+        self.ledger, self.files = Ledger(entries), {}
+        places = defaultdict(list)  # URLs that differ only in their secrets have one name
+        for location in reversed(listed):
+            places[location.key].append(location)
+        for entry in entries:
+            if entry.gone:
+                continue
+            if places[entry.name]:
+                self.files[entry] = TrackedFile(places[entry.name].pop(), entry)
+            elif same_specs and Location(entry.name).regular:
+                self.files[entry] = TrackedFile(Location(entry.name), entry)
+            else:
+                self.drop(TrackedFile(Location(entry.name), entry))
 
-        A pipe that starts as before is a replay, which resumes. Any other brings new rows.
+    def drop(self, file: TrackedFile) -> None:
+        """Hear that a name no longer leads to its entry. Whatever it leads to now is a newcomer."""
+        file.close()
+        self.files.pop(file.entry, None)
+        if file.entry.mark:
+            self.ledger.change(file.entry, gone=True)
+        else:
+            self.ledger.remove(file.entry)
+        self._vacated.append(file.entry)
+
+    def look(
+        self, listed: list[Location], *, live: bool, same_specs: bool = True
+    ) -> list[TrackedFile]:
+        """The files with something to read, those with the oldest rows first.
+
+        Unless `live`, the files were not watched until now, so rows that went missing are refused.
         """
-        stream.peek(HEAD)
-        if self.is_in(stream):
+        folders, changed = Folders(), []
+        for file in list(self.files.values()):
+            with file.location.explained():
+                changed += [file] if self._has_changed(file, folders, live) else []
+        vacated, self._vacated = self._vacated, []
+        watched = {_name(file.location) for file in self.files.values()}
+        newcomers = {name: each for each in listed if (name := _name(each)) not in watched}
+        keys = {location.key for location in listed}
+        found = self._rotated(
+            [e for e in vacated if same_specs or e.name in keys], watched | keys, folders
+        )
+        newcomers |= {name: Location(name) for name in found}
+        new = [*map(self._watch, newcomers.values())]
+        if not live:
+            self._account_for([entry for entry in vacated if entry.mark], keys, same_specs)
+        changed.sort(key=lambda file: file.entry.done or not file.entry.mark)
+        return changed + (sorted(new, key=self._age) if self.logs else new)
+
+    def _watch(self, location: Location) -> TrackedFile:
+        seen = None if location.remote else location.signature()
+        entry = Entry(location.key, seen=(seen or Signature())._replace(changed=0))
+        self.ledger.add(entry)
+        return self.files.setdefault(entry, TrackedFile(location, entry))
+
+    def _age(self, file: TrackedFile) -> tuple[bool, bool, int]:
+        """A log's rotated files go first, from the oldest, and all else keeps its order."""
+        name = file.location.key
+        if log_of(name) not in self.logs or file.location.remote:
+            return True, True, 0
+        return False, log_of(name) == name, file.entry.seen.modified
+
+    def _has_changed(self, file: TrackedFile, folders: Folders, live: bool) -> bool:
+        entry, location = file.entry, file.location
+        if live and entry.done and location.remote:
+            return False
+        now = location.signature()
+        if now and not now.size and location.pipe:
+            return not entry.done or not live
+        if file.stream:
+            if not now or now.inode != file.stream.signature().inode:
+                self._trace(file, folders)
+                return file.entry in self.files
+            return now != entry.seen or bool(entry.leftover and file.rotated)
+        if now and now == entry.seen and now.changed and entry.done:
+            return bool(live and entry.leftover and file.rotated)
+        if now and not entry.mark and (location.remote or now[:3] == entry.seen[:3]):
             return True
-        if not (stream.pipe and self.mark):
-            raise _replaced(self.location)
-        so_far = stream.mark(len(stream.head))[1:-1]
-        if so_far == self.mark[1 : len(so_far) + 1] and len(stream.head) < self.mark[0]:
-            if not stream.ended:
-                return False
-            if len(stream.head) > HEAD // 16:
-                raise _replaced(self.location)
+        if now and entry.mark and now.inode == entry.seen.inode and self._opens_alike(file):
+            return True
+        self.drop(file)
+        return False
+
+    def _opens_alike(self, file: TrackedFile) -> bool:
+        """Only the start is looked at here. `open` checks the rest."""
+        with suppress(SourceError), file.location.explained(), Stream(file.location) as stream:
+            return bool(file.digest) or stream.opens_as(file.entry.mark)
+        return True  # and `open` reports the fault
+
+    def _trace(self, file: TrackedFile, folders: Folders) -> None:
+        """Follow an open file that has lost its name."""
+        name, inode = file.location.key, (file.signature() or Signature()).inode
+        if moved := folders.renamed(name, inode):
+            file.former, file.location = file.former or name, Location(moved)
+            self.ledger.change(file.entry, name=moved)
+            self.logs.setdefault(log_of(name), file.entry.seen.modified)
+        elif self._recognise(file.location) is file.entry:  # a longer copy, as rsync makes
+            self.drop(file)
+        else:
+            file.lost = True
+
+    def _recognise(self, location: Location) -> Entry | None:
+        with suppress(SourceError):
+            found = self._identity(location)
+            return found.entry if found else None
+        return None
+
+    def _identity(self, location: Location) -> Identity | None:
+        if location.pipe:
+            return None
+        with location.explained(), Stream(location) as stream:
+            return identify(self.ledger, stream)
+
+    def _rotated(self, vacated: list[Entry], named: set[str], folders: Folders) -> list[str]:
+        """Files that the source does not name, and that its files have become."""
+        suspects, searched = list[str](), set()
+        for entry in vacated:
+            kin = folders.of_log(log_of(entry.name))
+            if log_of(entry.name) == entry.name and any(map(is_numbered, kin)):
+                self.logs.setdefault(entry.name, entry.seen.modified)
+            if entry.mark and log_of(entry.name) not in searched:
+                searched.add(log_of(entry.name))
+                suspects += kin
+            suspects += filter(None, [folders.renamed(entry.name, entry.seen.inode)])
+        suspects = [name for name in dict.fromkeys(suspects) if name not in named]
+        found = [name for name in suspects if self._recognise(Location(name))]
+        for name, since in self.logs.items():  # a whole file may have come and gone unseen
+            for other in filter(is_numbered, folders.of_log(name)):
+                now = other not in named and Location(other).signature()
+                found += [other] if now and now.modified >= since else []
+        return found
+
+    def _account_for(self, vacated: list[Entry], listed: set[str], same_specs: bool) -> None:
+        """Refuse to go on without a file, unless it was finished and then removed."""
+        faults, folders = {}, {os.path.dirname(name) for name in listed}  # noqa: PTH120
+        copies = {entry.mark.opening for entry in self.files if entry.copy and entry.mark}
+        for entry in vacated:
+            folder = os.path.dirname(entry.name)  # noqa: PTH120
+            # Rotation removes the oldest of a log's files, and gives its name to the next.
+            if entry.name in listed and log_of(entry.name) == unpacked(entry.name):
+                if not (entry.done and entry.mark and (entry.copy or entry.mark.opening in copies)):
+                    faults[entry] = replaced(entry.name)
+            elif not same_specs and (folder not in folders or Location(entry.name).regular):
+                faults[entry] = OtherDataError(
+                    f"the snapshot was reading {entry.name}, not this source"
+                )
+            elif not entry.done:
+                faults[entry] = OtherDataError(
+                    f"{entry.name} is gone, and only a part of it was read"
+                )
+        for location in [file.location for entry, file in self.files.items() if not entry.mark]:
+            if not faults:
+                return
+            with suppress(SourceError):
+                found = self._identity(location)
+                if found and (found.entry.done or not found.start_only):
+                    for entry in found.entries:
+                        faults.pop(entry, None)
+        if faults:
+            raise next(iter(faults.values()))
+
+    def open(self, file: TrackedFile) -> TrackedFile | bool:
+        """Find out what a file is, and say whether to read it, or which to read first."""
+        stream = file.stream = file.stream or Stream(file.location)
+        stream.peek(HEAD)
+        own = file.entry
+        if stream.pipe:
+            return self._open_pipe(file, stream)
+        if file.digest and stream.signature().inode == own.seen.inode:
+            stream.go_on_from(file.digest)
+            return True
+        found = identify(self.ledger, stream, own)
+        if own.mark and not own.copy and not (found and own in found.entries):
+            raise RewrittenError(f"{stream.label} has changed")
+        if found is None:
+            if own.mark:
+                self.ledger.change(own, mark=None, copy=False)
+            return True
+        entry, original = found.entry, self.files.get(found.entry)
+        if original and original is not file and not file.waited:
+            file.waited = True
+            if not entry.done or original.signature() != entry.seen:
+                return original
+        file.waited = False
+        if entry is not own:
+            self._adopt(file, found)
+        if file.entry.copy or (file.entry.done and not (found.more or file.entry.leftover)):
+            return False
+        stream.go_on_from(found.digest)
+        file.digest = found.digest if entry is own and stream.growing else None
+        return True
+
+    def _adopt(self, file: TrackedFile, found: Identity) -> None:
+        """Go on from what was read under another name, or under this one before it was lost."""
+        entry, name = found.entry, file.location.key
+        if entry.name != name and not file.entry.mark:
+            self._tell(file.location.label, entry.name, found)
+        if entry.gone and not found.start_only:
+            self.ledger.change(entry, name=name, gone=False)
+        elif found.more:
+            original = entry
+            entry = Entry(name, entry.mark, dict(entry.state), entry.skip)
+            if original.leftover:  # it is read from here
+                original.skip, original.leftover = len(original.leftover["where"]), None
+        else:
+            whole = found.digest.mark(None) if found.start_only else entry.mark
+            entry = Entry(name, whole, copy=True)
+        self.ledger.remove(file.entry)
+        self.ledger.add(entry)
+        del self.files[file.entry]
+        file.entry, file.digest = entry, None
+        self.files[entry] = file
+
+    def _tell(self, label: str, earlier: str, found: Identity) -> None:
+        self._told += 1
+        if self._told == _MOST_TOLD + 1:
+            log.info("more files are known by their content, and not read again")
+        elif self._told <= _MOST_TOLD:
+            level = logging.INFO if found.entry.gone else logging.WARNING
+            what = (
+                "only its later rows are read"
+                if found.more or not found.entry.done
+                else "it is not read again"
+            )
+            log.log(
+                level, "%s holds rows that were already read from %s, so %s", label, earlier, what
+            )
+
+    def _open_pipe(self, file: TrackedFile, stream: Stream) -> bool:
+        """A pipe that starts as before is a replay, which resumes. Any other brings new rows."""
+        if not file.entry.mark or (replay := is_replay(file.entry.mark, stream)):
+            return True
+        if replay is None:
+            return False
         log.warning(
             "%s does not start as it did before, so all its rows count as new", stream.label
         )
-        self.start_over()
+        del self.files[file.entry]
+        self.ledger.change(file.entry, gone=True)
+        file.entry = Entry(file.entry.name)
+        self.ledger.add(file.entry)
+        self.files[file.entry] = file
         return True
 
-    def start_over(self) -> None:
-        self.state, self.skip, self.rotated = {}, 0, False
-        self.mark = self.inode = self.first_row = None
 
-    def renamed(self) -> Location | None:
-        """Where the file is now, if it was given another name in its folder."""
-        folder = Path(self.location.address).parent
-        if self.mark and folder.is_dir():
-            for item in list(os.scandir(folder)):
-                if item.inode() == self.inode and self.is_at(Location(str(folder / item.name))):
-                    return Location(str(folder / item.name))
-        return None
-
-
-def signature(location: Location) -> tuple[int, ...]:
-    """Inode, size and time of change of a local file; nothing for any other, or for none."""
-    try:
-        stat = Path(location.address).stat()
-    except OSError:
-        return ()
-    return (stat.st_ino, stat.st_size, stat.st_mtime_ns) if location.regular else ()
-
-
-def _replaced(location: Location) -> SourceError:
-    return OtherDataError(
-        f"{location.label} is not what the snapshot was reading: it was replaced, cut short or "
-        "edited since"
-    )
-
-
-def recover(
-    position: Position, specs: list[str], locations: list[Location], follow: bool
-) -> list[TrackedFile]:
-    """The files of a saved position, each checked against the file that is there now."""
-    present = {location.key: location for location in locations}
-    unread = present.keys() - {saved["name"] for saved in position["files"] if saved["mark"]}
-    files = []
-    for saved in position["files"]:
-        fields = dict(saved)
-        name = fields.pop("name")
-        file = TrackedFile(present.get(name, Location(name)), **fields)
-        if file.mark is None:
-            if name in unread:
-                files.append(file)
-            continue
-        if name in present and (file.location.pipe or file.is_at(file.location)):
-            files.append(file)
-            continue
-        same_source = position["specs"] == specs
-        moved = (present[key] for key in unread if Path(key).name == Path(name).name)
-        new = file.renamed() if same_source else next(filter(file.is_at, moved), None)
-        if new and (follow or new.key in present or file.rotated):
-            file.rotated |= name in present
-            file.location = present.get(new.key, new)
-            unread.discard(new.key)
-            files.append(file)
-        elif name in present:
-            raise _replaced(file.location)
-        elif not same_source:
-            raise OtherDataError(f"the snapshot was reading {name}, not this source")
-        elif not file.done:
-            raise OtherDataError(f"{name} is gone, and the snapshot had read only a part of it")
-    begun = {file.location.key for file in files if file.mark}
-    return [file for file in files if file.mark or file.location.key not in begun]
-
-
-def newcomers(
-    files: Sequence[TrackedFile], locations: Iterable[Location], passed: set[str]
-) -> list[TrackedFile]:
-    """The files at new `locations`. Copies that log rotation made go to `passed` instead."""
-    known = {file.location.key for file in files}
-    begun = {file.location.key for file in files if file.mark}
-    new = []
-    for location in locations:
-        if location.key in known or location.key in passed:
-            continue
-        stem = _ROTATED.fullmatch(location.key)
-        if stem and stem[1] != location.key and stem[1] in begun:
-            log.warning(
-                "%s is taken for a rotated copy of %s and not read", location.label, stem[1]
-            )
-            passed.add(location.key)
-        else:
-            new.append(TrackedFile(location))
-    return new
+def _name(location: Location) -> str:
+    """What tells it from others in this process, secrets and all."""
+    return location.address if location.remote else location.key

@@ -1,0 +1,127 @@
+"""What a file that has just been opened is: new, one that was read before, a copy, or an edit."""
+
+from __future__ import annotations
+
+import logging
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+
+from stream_pca_connectors.files import limits
+from stream_pca_connectors.files.io.fingerprint import HEAD, Digest, Mark, has_lines
+from stream_pca_connectors.files.io.ledger import Entry, Ledger, begins_with, log_of, unpacked
+from stream_pca_connectors.files.io.stream import Scan, Stream
+from stream_pca_connectors.protocol import OtherDataError
+
+log = logging.getLogger(__name__)
+
+
+class ShorterError(OtherDataError):
+    """A file holds the start of what was read. Perhaps it is still being copied."""
+
+
+def replaced(label: str, kind: type[OtherDataError] = OtherDataError) -> OtherDataError:
+    return kind(
+        f"{label} is not the file that was read: it was replaced, cut short or edited since"
+    )
+
+
+@dataclass(frozen=True)
+class Identity:
+    entry: Entry
+    """What has been read of it, perhaps under another name."""
+    digest: Digest
+    """Of the part that has been read."""
+    more: bool
+    """Whether there are bytes after that."""
+    entries: tuple[Entry, ...]
+    """That entry, and all the others that the file begins with."""
+    start_only: bool = False
+    """Whether the entry goes on past the file's end."""
+
+
+def identify(ledger: Ledger, stream: Stream, own: Entry | None = None) -> Identity | None:
+    """None for a new file. `own` is the entry that its name led to, which wins a tie."""
+    with Scan(stream) as scan:
+        found = ledger.continued_by(scan)
+        longer = ledger.longer_than(scan)
+        entries = tuple(entry for entry, _ in found)
+        known = [
+            Identity(
+                entry, digest, not entry.mark.sampled and scan.reach(entry.mark.length + 1), entries
+            )
+            for entry, digest in found
+            if entry.mark
+        ]
+    usable = (each for each in known if not (each.entry.copy and each.more))
+    best = max(usable, key=lambda each: _preference(each.entry, own), default=None)
+    if best and not best.more:
+        return best
+    for entry in longer:
+        if _is_start_of(entry, stream, scan.digest):
+            return Identity(entry, scan.digest, False, (*entries, entry), start_only=True)
+    before = ledger.latest_at(stream.location.key)
+    if before and before.mark and before not in entries and _is_edit_of(before.mark, stream):
+        raise replaced(stream.label)
+    return best
+
+
+def _preference(entry: Entry, own: Entry | None) -> tuple[int, ...]:
+    return entry.mark.length if entry.mark else 0, not entry.copy, entry is own, entry.gone
+
+
+def _is_start_of(entry: Entry, stream: Stream, whole: Digest) -> bool:
+    """Where the longer file is gone, the last part of the shorter one cannot be compared."""
+    name = stream.location.key
+    if name == entry.name:
+        raise replaced(stream.label, ShorterError)
+    if (verdict := begins_with(entry, whole.length, whole.value)) is not None:
+        return verdict
+    if unpacked(name) != log_of(name) == log_of(entry.name):
+        return True  # rotation copied a log, and more was read of that before it was emptied
+    raise ShorterError(
+        f"{stream.label} begins as {entry.name} did, which was longer and is gone, so its rows "
+        "may have been read. Remove it if it is an earlier copy, or else give it a first line "
+        "of its own, such as a # comment"
+    )
+
+
+def _is_edit_of(mark: Mark, stream: Stream) -> bool:
+    """Whether a file has the first quarter of an earlier one, or its last lines."""
+    if mark.sampled:
+        return False
+    if mark.telling and stream.opens_as(mark):
+        with Scan(stream) as scan:
+            if scan.reach(mark.length // 2) and mark.agrees_with(scan.digest.rungs):
+                return True
+    if mark.closing is None:
+        return False
+    # They are where they were, more or less, unless the lines above were trimmed.
+    starts = {0, max(0, mark.length - limits.BLOCK // 2)}
+    return any(has_lines(_block_at(stream, start), mark.closing) for start in starts)
+
+
+def _block_at(stream: Stream, start: int) -> bytes:
+    with Stream(stream.location) as other, suppress(EOFError):
+        other.advance(start)
+        return other.wait_for(limits.BLOCK)
+    return b""
+
+
+def is_replay(mark: Mark, stream: Stream) -> bool | None:
+    """Whether a pipe starts as it did before. None while too little has come."""
+    start = Digest()
+    start.add(stream.head[: mark.length])
+    if not mark.agrees_with(start.rungs):
+        return False
+    if start.length == mark.length:
+        # Snapshots before version 3 have only a checksum, and no opening.
+        return mark.digest == (start.value if mark.opening else zlib.crc32(start.head))
+    if start.length == HEAD:
+        stream.expect(mark)
+        return True
+    if not stream.ended:
+        return None
+    if mark.telling and stream.opens_as(mark):
+        raise replaced(stream.label)
+    return False

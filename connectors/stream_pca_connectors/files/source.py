@@ -280,7 +280,7 @@ class FileSource(Source):
         if not extent or "stop" in reader.state:  # a file's last part marks all of it
             return None
         by_content = self._by_content and not reader.stream.location.in_table
-        return reader.stream.mark(extent, reader.telling if by_content else lambda _: None)
+        return reader.stream.mark(extent, reader.telling if by_content else None)
 
     def _keep_leftover(self, file: TrackedFile, reader: Reader) -> None:
         entry, stream = file.entry, reader.stream

@@ -38,7 +38,7 @@ def parts_of(
             if not context.columns.settled:
                 reader.read(final=True)  # all parts start from the first rows' columns
             (start := Digest()).add(stream.head)
-            mark = start.mark(reader.telling(stream.head))
+            mark = start.mark(reader.telling)
         anywhere = location if location.remote else replace(location, address=location.key)
         shared = context.state()
         parts[location] = [(anywhere, shared, state) for state in states]

@@ -6,7 +6,7 @@ import copy
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate, islice
 from typing import BinaryIO
 
@@ -75,14 +75,14 @@ class Digest:
         twin._hash = self._hash.copy()
         return twin
 
-    def mark(self, telling: int | None) -> Mark:
-        """`telling` is how many of the first bytes it takes to tell the file from others."""
+    def mark(self, telling: Callable[[bytes], int | None] | None) -> Mark:
+        """`telling` says how much of a file's head it takes to tell it from others."""
         if (opening := self._opening) is None:
-            cuts = _cuts(self.head)
-            enough = next((cut for cut in cuts if telling and cut >= telling), None)
+            cuts, least = _cuts(self.head), telling and telling(self.head)
+            enough = next((cut for cut in cuts if least and cut >= least), None)
             opening = xxh3_64_intdigest(self.head[: enough or cuts[-1]])
             if enough:
-                self._opening, self.head = opening, b""
+                self._opening, self.head = opening, self.head[:TAIL]
         told = self._opening is not None
         return Mark(self.length, self.value, opening, told, self.rungs, _closing(self.tail))
 

@@ -89,8 +89,10 @@ class Tables:
             files = []
             if not saved["read"]:
                 table.load_as_version(saved["version"])
-                features = table.protocol().reader_features or ()
-                if "deletionVectors" in features and table.deletion_vectors().read_all().num_rows:
+                adds = table.get_add_actions()
+                if "deletion_vector" in adds.column_names and any(
+                    adds["deletion_vector"].to_pylist()
+                ):
                     raise _unsupported(location, "deletion vectors", "REORG it with APPLY (PURGE)")
                 files = table.file_uris()
             for version in range(saved["version"] + 1, latest + 1):

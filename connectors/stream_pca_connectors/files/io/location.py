@@ -131,7 +131,9 @@ class Location:
             raise SourceError(f"{self.label}: cannot be read: {self._reason(error)}") from None
 
     def _reason(self, error: Exception) -> str:
-        cause = error.__cause__ or error
+        cause: BaseException = error
+        while cause.__cause__ and isinstance(cause, FileNotFoundError | ImportError):
+            cause = cause.__cause__  # fsspec gives these for all sorts of faults
         if isinstance(cause, ModuleNotFoundError):
             return f"it needs the package {cause.name}, which is not installed"
         if isinstance(status := getattr(cause, "status", None), int) and status >= 400:
@@ -140,7 +142,7 @@ class Location:
             return f"the server answered {status} {responses.get(status, '')}".strip()
         if isinstance(cause, FileNotFoundError):
             return "no such file"
-        reason = getattr(error, "strerror", None) or str(cause)
+        reason = getattr(cause, "strerror", None) or str(cause)
         reason = reason.replace(self.address, self.label).strip().partition("\n")[0]
         reason = re.sub(r"\S*://\S*", lambda url: without_secrets(url[0]), reason)
         return "".join(filter(str.isprintable, reason))[:300] or type(cause).__name__

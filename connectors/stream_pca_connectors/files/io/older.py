@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -76,10 +77,8 @@ def _remark(entry: Entry, location: Location, saved: dict[str, Any]) -> bool:
 def _mark(location: Location, length: int | None, above: int) -> Mark | None:
     with Stream(location) as stream, Scan(stream) as scan:
         scan.reach(length or 1 << 62)
-        digest = scan.digest
-        return (
-            digest.mark(telling_text(digest.head, above, row_lines=True)) if digest.length else None
-        )
+        telling = partial(telling_text, above=above, row_lines=True)
+        return scan.digest.mark(telling) if scan.digest.length else None
 
 
 def _checksum(file: BinaryIO, extent: int) -> int:

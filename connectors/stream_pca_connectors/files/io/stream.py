@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from stream_pca_connectors.files.io.fingerprint import HEAD, Digest, Mark, openings, samples
+from stream_pca_connectors.files.io.fingerprint import HEAD, TAIL, Digest, Mark, openings, samples
 from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.prefetch import Prefetcher, packing
 from stream_pca_connectors.files.limits import BLOCK
@@ -82,7 +82,7 @@ class Stream(io.RawIOBase):
             self._peeked = self.offset, data
             if not self.offset and len(self.head) < HEAD:
                 self.head = max(self.head, data[:HEAD], key=len)
-            self._check_tail()
+            self._check_ends()
             return data
         while (wanted := size - len(self._held)) > 0:
             if self._prefetcher:
@@ -90,7 +90,7 @@ class Stream(io.RawIOBase):
             else:
                 data = self._read_at(self._fetched, max(wanted, HEAD))
                 ended = not data
-                self._check_tail()
+                self._check_ends()
             if self._fetched < HEAD:
                 self.head = self.head[: self._fetched] + data[: HEAD - self._fetched]
             self._note(memoryview(data)[self.digest.length - self._fetched :], ended)
@@ -102,10 +102,11 @@ class Stream(io.RawIOBase):
         self.ended = False
         return self._held[:size]
 
-    def _check_tail(self) -> None:
+    def _check_ends(self) -> None:
         """After a read, make sure that it was not of a file that has been emptied and refilled."""
-        tail = self.digest.tail
-        if tail and self._read_at(self.digest.length - len(tail), len(tail)) != tail:
+        digest = self.digest
+        ends = (0, digest.head[:TAIL]), (digest.length - len(digest.tail), digest.tail)
+        if any(known and self._read_at(start, len(known)) != known for start, known in ends):
             raise RewrittenError(f"{self.label} was emptied or edited while it was being read")
 
     def _note(self, data: memoryview, ended: bool) -> None:
@@ -203,13 +204,13 @@ class Stream(io.RawIOBase):
         """The end of what was looked at last."""
         return max(self.offset, self._peeked[0] + len(self._peeked[1]))
 
-    def mark(self, extent: int, telling: Callable[[bytes], int | None]) -> Mark | None:
+    def mark(self, extent: int, telling: Callable[[bytes], int | None] | None) -> Mark | None:
         """The fingerprint of at least the first `extent` bytes. See `Digest.mark` for `telling`."""
         digest, (start, peeked) = self.digest, self._peeked
         if self._samples and not self.pipe:
             (digest := Digest()).add(self.head)
             length, value = self._samples
-            mark = digest.mark(telling(digest.head))
+            mark = digest.mark(telling)
             return Mark(length, value, mark.opening, mark.telling, sampled=True)
         while self.plain and (wanted := extent - digest.length) > 0:
             if 0 <= digest.length - start < len(peeked):
@@ -220,7 +221,7 @@ class Stream(io.RawIOBase):
                 raise RewrittenError(f"{self.label} was cut short while it was being read")
         if self._expected or not digest.length:
             return self._expected
-        return digest.mark(telling(digest.head) if digest.head else None)
+        return digest.mark(telling)
 
     def close(self) -> None:
         self._closing.close()

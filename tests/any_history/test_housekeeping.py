@@ -259,7 +259,6 @@ def test_a_finished_file_costs_tens_of_bytes_and_is_not_opened_again(tmp_path, m
     (data := tmp_path / "d").mkdir()
     for number, part in enumerate(np.split(MANY, 400)):
         write_csv(data / f"part-{number:05}.csv", part)
-    time.sleep(0.03)
     position = read(data).position
     snapshot.write(path := tmp_path / "s.npz", {"extra": {"position": position}})
     assert path.stat().st_size < 3000 + 400 * 60

@@ -85,7 +85,7 @@ def test_a_word_for_a_gap_may_be_added_after_it_stopped_the_run(cli, begun, rows
 
 
 def test_other_data_is_refused(cli, begun, rows):
-    write_csv(Path("b.csv"), rows)
+    write_csv(Path("b.csv"), rows + 1)
     assert "a.csv" in cli("fit", "b.csv", *CALL[2:], status=1).err
     write_csv(begun, rows[::-1])
     assert "replaced" in cli(*CALL, status=1).err

@@ -54,7 +54,7 @@ def test_a_download_may_take_any_time_but_not_fall_silent(server, monkeypatch):
     monkeypatch.setattr(aiohttp.client, "DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=0.2))
     monkeypatch.setattr(location, "_SILENCE", 0.6)
     assert_array_equal(read(f"{server.url}/slow.csv").values, X)
-    with pytest.raises(SourceError, match=r"stalled.csv: cannot be read: Timeout"):
+    with pytest.raises(SourceError, match=r"stalled.csv: .* did not answer in time"):
         read(f"{server.url}/stalled.csv")
 
 

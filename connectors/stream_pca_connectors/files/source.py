@@ -24,7 +24,7 @@ from stream_pca_connectors.files.io.ledger import Entry, pack, unpack
 from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.older import upgraded
 from stream_pca_connectors.files.io.stream import RewrittenError
-from stream_pca_connectors.files.io.tracking import TrackedFile, Tracker, settled
+from stream_pca_connectors.files.io.tracking import TrackedFile, Tracker
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.files.reader import Context, LineReader, Reader, State
 from stream_pca_connectors.files.splitting import parts_of
@@ -304,7 +304,7 @@ class FileSource(Source):
     def _finish(self, file: TrackedFile, seen: Signature) -> None:
         entry = file.entry
         self._queue.popleft()
-        entry.done, entry.seen = True, settled(seen)
+        entry.done, entry.seen = True, seen
         self._open.pop(file, None)
         if file.lost:
             self._tracker.drop(file)

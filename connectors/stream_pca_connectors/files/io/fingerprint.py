@@ -52,6 +52,7 @@ class Digest:
         self.head = self.tail = self.rungs = b""
         self._hash = xxh3_64()
         self._opening: int | None = None
+        self._mark: Mark | None = None
 
     @property
     def value(self) -> int:
@@ -77,6 +78,8 @@ class Digest:
 
     def mark(self, telling: Callable[[bytes], int | None] | None) -> Mark:
         """`telling` says how much of a file's head it takes to tell it from others."""
+        if self._mark and self._mark.length == self.length:
+            return self._mark
         if (opening := self._opening) is None:
             cuts, least = _cuts(self.head), telling and telling(self.head)
             enough = next((cut for cut in cuts if least and cut >= least), None)
@@ -84,7 +87,8 @@ class Digest:
             if enough:
                 self._opening, self.head = opening, self.head[:TAIL]
         told = self._opening is not None
-        return Mark(self.length, self.value, opening, told, self.rungs, _closing(self.tail))
+        self._mark = Mark(self.length, self.value, opening, told, self.rungs, _closing(self.tail))
+        return self._mark
 
 
 def _cuts(head: bytes) -> list[int]:

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from stream_pca_connectors.protocol import SourceError
 
-_LOGIN = re.compile(r"(?<=://)(?:[^/]*|[^/:]*:(?!\d*/)[^@]*)@")
+_LOGIN = re.compile(r"(?<=://)(?:[^/?#]*|[^/?#:]*:(?!\d*[/?#]|:)[^@]*)@")
 _QUERY = re.compile(r"(?i)(https?://[^?#]*)[?#].*|[?#][^/]*=.*", re.DOTALL)
 """In other URLs, `?` may be a glob and `#` part of a name."""
 _HTTP = re.compile(r"(?i)https?://.*", re.DOTALL)
@@ -140,6 +140,8 @@ class Location:
             from http.client import responses
 
             return f"the server answered {status} {responses.get(status, '')}".strip()
+        if isinstance(cause, TimeoutError):
+            return "the server did not answer in time"
         if isinstance(cause, FileNotFoundError):
             return "no such file"
         reason = getattr(cause, "strerror", None) or str(cause)

@@ -37,6 +37,7 @@ class Stream(io.RawIOBase):
         self.digest = Digest()
         """Of the bytes that `mark` has covered, or of all that were fetched."""
         self._expected: Mark | None = None
+        self._fresh = True
         self._peeked = 0, b""
         self._samples: tuple[int, int] | None = None
         self._held = b""
@@ -105,6 +106,8 @@ class Stream(io.RawIOBase):
     def _check_ends(self) -> None:
         """After a read, make sure that it was not of a file that has been emptied and refilled."""
         digest = self.digest
+        if not digest.length or (self._fresh and self.signature() == self.opened_as):
+            return
         ends = (0, digest.head[:TAIL]), (digest.length - len(digest.tail), digest.tail)
         if any(known and self._read_at(start, len(known)) != known for start, known in ends):
             raise RewrittenError(f"{self.label} was emptied or edited while it was being read")
@@ -129,6 +132,7 @@ class Stream(io.RawIOBase):
     def go_on_from(self, digest: Digest) -> None:
         """Take over a digest of the first bytes, to save working it out again."""
         self.digest = max(self.digest, digest, key=lambda each: each.length)
+        self._fresh = False
 
     def opens_as(self, mark: Mark | None) -> bool:
         self.peek(HEAD)

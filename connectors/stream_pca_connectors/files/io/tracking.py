@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,8 +19,6 @@ from stream_pca_connectors.protocol import OtherDataError, SourceError
 
 log = logging.getLogger(__name__)
 
-_CLOCK_TICK = 20_000_000
-"""Nanoseconds. A file that was written so lately may be again, with no change in its times."""
 _MOST_TOLD = 20
 
 
@@ -65,12 +62,6 @@ class TrackedFile:
         if self.stream:
             self.stream.close()
         self.stream = self.reader = None
-
-
-def settled(seen: Signature) -> Signature:
-    """The signature to keep: one that will not match again, if the file has only just changed."""
-    young = seen.inode and abs(time.time_ns() - seen.changed) < _CLOCK_TICK
-    return seen._replace(changed=0) if young else seen
 
 
 class Tracker:

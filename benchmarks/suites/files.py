@@ -26,6 +26,7 @@ import pyarrow.parquet as pq
 from pyarrow import feather
 
 from benchmarks.timing import Figure, race
+from stream_pca import StreamingPCA, subscribe
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [str(Path(sys.executable).with_name("stream-pca")), "fit", "-k", "5", "--json"]
@@ -243,6 +244,28 @@ def memory(folder):
             )
 
 
+def resuming(folder):
+    """Many small finished files, of which half are then deleted."""
+    seconds, rows = {}, frame(6 * 160_000, 6)
+    for count in (4000, 16000):
+        (data := folder / f"files-{count}").mkdir()
+        for number in range(count):
+            rows[10 * number : 10 * number + 10].write_csv(data / f"part-{number:06}.csv")
+        snapshots = folder / f"snapshots-{count}"
+
+        def run(data=data, snapshots=snapshots):
+            list(subscribe(data, StreamingPCA(2), snapshots=snapshots))
+
+        run()
+        for path in sorted(data.iterdir())[::2]:
+            path.unlink()
+        seconds[count] = race({"resume": run})["resume"]
+    ratio = seconds[16000] / seconds[4000]
+    yield Figure("time: resuming 16,000 files", "resuming 4,000", ratio, 5, at_most=True)
+    size = max(snapshots.glob("*.npz")).stat().st_size / count
+    yield Figure("16,000 finished files", "snapshot size", size, 100, "bytes a file", at_most=True)
+
+
 def figures():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -254,4 +277,5 @@ def figures():
         )
         yield from formats(CELLS, folder)
         yield from untidy(folder)
+        yield from resuming(folder)
         yield from memory(folder)

@@ -4,6 +4,7 @@ import http.server
 import threading
 import time
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
@@ -34,6 +35,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         return None
 
     do_HEAD = do_GET
+
+    def handle(self):
+        with suppress(ConnectionError):  # the reader may hang up
+            super().handle()
 
     def log_message(self, *_):
         pass

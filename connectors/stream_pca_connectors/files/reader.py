@@ -193,7 +193,8 @@ class LineReader(TextReader):
 
     block_share = 1.0
     """The size of its blocks, as a share of the usual."""
-    _footer: int | None = None
+    footer = 0
+    """The length of the lines under the table. They are not passed: later rows make them rows."""
 
     @abstractmethod
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
@@ -205,31 +206,28 @@ class LineReader(TextReader):
 
     def read(self, final: bool) -> Batch | None:
         self.stream.advance(self.state["offset"] - self.stream.offset)
-        while block := self._block(final=False):
+        while len(block := self._block(final)) not in (0, self.footer):
             batch = self._parsed(block)
-            self.advance(block)
+            self.advance(block[: len(block) - self.footer])
             if batch:
                 return batch
             if self.stream.pipe and not self.stream.ended:
-                return None
-        if final and self.stream.ended and self._footer != self.stream.offset:
-            # A footer is not passed, since rows that come after it may make it a row.
-            block, self._footer = self._block(final=True), self.stream.offset
-            if batch := self._parsed(block) if block else None:
-                self.advance(block)
-                return batch
+                break
         return None
 
     def unfinished(self) -> Batch | None:
         block = self._block(final=True)
-        return self._parsed(block) if block else None
+        try:
+            return self._parsed(block) if block else None
+        finally:
+            self.footer = 0
 
     def _parsed(self, block: bytes) -> Batch | None:
-        if self.stream.offset == 0:
-            block = block.removeprefix(BOM)
-        if not block.endswith(b"\n"):
-            block = block.rstrip(b"\x1a") + b"\n"  # DOS ended files with Ctrl-Z
-        return self.parse(block, self.state["line"], self.stream.ended)
+        text = block if block.endswith(b"\n") else block.rstrip(b"\x1a") + b"\n"  # DOS's Ctrl-Z
+        lines = text if self.stream.offset else text.removeprefix(BOM)
+        batch = self.parse(lines, self.state["line"], self.stream.ended)
+        self.footer = self.footer and max(0, self.footer + len(block) - len(text))
+        return batch
 
     def _block(self, final: bool) -> bytes:
         size = int(limits.BLOCK * self.block_share)

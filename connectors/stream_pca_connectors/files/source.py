@@ -107,8 +107,8 @@ class FileSource(Source):
         """The files with something to read. The first is being read."""
         self._leftovers: deque[Entry] | None = None
         """Those whose unended last lines are yet to be given, once the queue has run out."""
-        local = (not (self._follow or file.location.remote) and file.signature() for file in files)
-        self._bytes_before = [0, *accumulate(seen.size if seen else 0 for seen in local)]
+        sizes = (0 if self._follow else file.entry.seen.size for file in files)
+        self._bytes_before = [0, *accumulate(sizes)]
 
     def _look(self) -> None:
         started = time.monotonic()

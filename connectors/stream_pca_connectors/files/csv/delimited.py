@@ -113,6 +113,7 @@ class DelimitedReader(LineReader):
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
         layout, undecided = self._layout, self._layout.decimals is None
         end, footer = split_footer(layout, block) if last else (len(block), {})
+        self.footer = len(block) - end
         body = layout.dialect.tidy(block[:end])
         with located(self.where):
             batch = self._plan.batch(lambda: self._pieces(body, line), self.where)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from stream_pca_connectors.files.io.location import Location
@@ -24,15 +25,21 @@ _NOT_OF_DATA = re.compile(r"\..*|_[^=]*|[^=]*(~|\.(tmp|part|partial))", re.IGNOR
 def expand(specs: Sequence[str]) -> tuple[list[str], SourceError | None]:
     """The files that `specs` name, each once, and what to say if one of them names none."""
     found: dict[str, str] = {}
-    fault = None
+    fault, real_folder = None, cache(os.path.realpath)
     for spec in specs:
         with Location(spec).explained():
             addresses = _remote(spec) if Location(spec).remote else _local(spec)
         if not addresses:
             fault = fault or SourceError(f"{Location(spec).label}: {_nothing_at(spec)}")
         for address in addresses:
-            found.setdefault(address if "://" in address else os.path.realpath(address), address)
+            found.setdefault(address if "://" in address else _real(address, real_folder), address)
     return list(found.values()), fault
+
+
+def _real(path: str, real_folder: Callable[[str], str]) -> str:
+    """`os.path.realpath`, without going through the same folders for each file."""
+    folder, name = os.path.split(path)
+    return os.path.realpath(path) if os.path.islink(path) else f"{real_folder(folder)}/{name}"  # noqa: PTH114
 
 
 def _nothing_at(spec: str) -> str:

@@ -61,13 +61,13 @@ class Location:
         """Whether it is a local file, which can be read again and from any offset."""
         return not self.remote and self.address != "-" and Path(self.address).is_file()
 
-    @property
+    @cached_property
     def pipe(self) -> bool:
         return self.address == "-" or self._kind() not in (None, stat.S_IFREG)
 
     def _kind(self) -> int | None:
         try:
-            return None if self.remote else stat.S_IFMT(Path(self.address).stat().st_mode)
+            return None if self.remote else stat.S_IFMT(os.stat(self.address).st_mode)  # noqa: PTH116
         except FileNotFoundError:
             return None
 

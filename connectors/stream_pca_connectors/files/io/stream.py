@@ -242,7 +242,8 @@ class Scan(ExitStack):
 
     def __init__(self, stream: Stream) -> None:
         super().__init__()
-        stream.peek(HEAD)
+        if not stream.head:
+            stream.peek(HEAD)
         self.stream, self.digest = stream, Digest()
         self.ended = False
 

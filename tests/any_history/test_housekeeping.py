@@ -2,6 +2,7 @@
 
 import gzip
 import lzma
+import os
 import shutil
 import signal
 import subprocess
@@ -17,7 +18,7 @@ from stream_pca import snapshot
 from stream_pca_connectors.files.io import fingerprint
 from stream_pca_connectors.protocol import SourceError
 from tests.files import formats
-from tests.files.reading import await_rows, read, source
+from tests.files.reading import await_rows, drain, read, source
 from tests.service.programs import (
     append,
     assert_batch_pca,
@@ -336,3 +337,17 @@ def test_under_logrotate_with_kills(cli, folder, rotation, spec):
             process.send_signal(signal.SIGKILL)
         write_and_rotate()
     assert_batch_pca(cli("fit", spec, *CALL[2:]).json, MANY[:1200])
+
+
+def test_a_file_that_is_compressed_while_it_waits_its_turn_is_read(tmp_path):
+    paths = [write_csv(tmp_path / f"{i}.csv", part) for i, part in enumerate(np.split(MANY, 2))]
+    opened = source(tmp_path / "*.csv")
+    opened.read(1)
+    gzipped(paths[1])
+    assert_array_equal(drain(opened).values, MANY[1:])
+
+
+def test_a_name_need_not_be_valid_unicode(tmp_path):
+    (tmp_path / os.fsdecode(b"caf\xe9.csv")).write_text("a,b\n1,2\n3,4")
+    position = read(tmp_path, resumable=True).position
+    assert read(tmp_path, resumable=True, position=position).values.tolist() == [[3, 4]]

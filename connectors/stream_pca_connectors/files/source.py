@@ -217,8 +217,7 @@ class FileSource(Source):
         except SourceError as error:
             vanished = not file.location.remote and file.signature() is None
             if (vanished or isinstance(error, RewrittenError)) and not self._is_part:
-                if file.entry.mark and not vanished:
-                    log.warning("%s; looking for a copy of it", error)
+                log.warning("%s; looking for a copy of it", error)
                 self._tracker.drop(file)
                 self._look()
             elif self._follow and _may_be_unfinished(file, error):

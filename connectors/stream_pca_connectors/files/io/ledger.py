@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -54,12 +54,18 @@ class Entry(msgspec.Struct, array_like=True, eq=False):
     """The row of a last line that has no end, which counts if the file goes away like that."""
 
 
-def pack(entries: Iterable[Entry]) -> bytes:
-    return zstandard.compress(msgspec.msgpack.encode(list(entries)), 1)
+def pack(entries: Collection[Entry]) -> bytes:
+    names = [os.fsencode(entry.name) for entry in entries]  # not all are valid UTF-8
+    rest = [msgspec.structs.replace(entry, name="") for entry in entries]
+    return zstandard.compress(msgspec.msgpack.encode((names, rest)), 1)
 
 
 def unpack(packed: bytes) -> list[Entry]:
-    return msgspec.msgpack.decode(zstandard.decompress(packed), type=list[Entry])
+    kind = tuple[list[bytes], list[Entry]]
+    names, entries = msgspec.msgpack.decode(zstandard.decompress(packed), type=kind)
+    for name, entry in zip(names, entries, strict=True):
+        entry.name = os.fsdecode(name)
+    return entries
 
 
 def _tags(entry: Entry) -> list[Hashable]:

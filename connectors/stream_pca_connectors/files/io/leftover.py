@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from stream_pca_connectors.protocol import Batch
+from stream_pca_connectors.wording import printable
 
 
 def stored(batch: Batch) -> dict[str, Any]:
@@ -19,7 +20,7 @@ def stored(batch: Batch) -> dict[str, Any]:
         if sparse
         else None,
         "columns": batch.columns,
-        "where": [*map(batch.locate, range(len(batch)))],
+        "where": [printable(batch.locate(row)) for row in range(len(batch))],
         "times": None if batch.times is None else batch.times.tolist(),
         "weights": None if batch.weights is None else batch.weights.tolist(),
         "carried": None

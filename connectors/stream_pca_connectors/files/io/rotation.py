@@ -15,6 +15,7 @@ class Folders:
     def __init__(self) -> None:
         self._listed: set[str] = set()
         self._by_inode: dict[tuple[str, int], str] = {}
+        self._packed: dict[str, list[str]] = defaultdict(list)
         self._by_log: dict[str, list[str]] = defaultdict(list)
 
     def _list(self, name: str) -> str:
@@ -26,11 +27,18 @@ class Folders:
                     if item.is_file():
                         self._by_inode[folder, item.inode()] = item.path
                         self._by_log[log_of(item.path)].append(item.path)
+                        if unpacked(item.path) != item.path:
+                            self._packed[unpacked(item.path)].append(item.path)
         return folder
 
     def renamed(self, name: str, inode: int) -> str | None:
         """The file with this inode, in the folder of that name."""
         return self._by_inode.get((self._list(name), inode))
+
+    def packed(self, name: str) -> list[str]:
+        """The compressed files of this name."""
+        self._list(name)
+        return self._packed.get(name, [])
 
     def of_log(self, log: str) -> list[str]:
         self._list(log)

@@ -191,17 +191,20 @@ class Tracker:
 
     def _rotated(self, vacated: list[Entry], named: set[str], folders: Folders) -> list[str]:
         """Files that the source does not name, and that its files have become."""
-        suspects, searched = list[str](), set()
+        found, suspects, searched = list[str](), list[str](), set()
         for entry in vacated:
             kin = folders.of_log(log_of(entry.name))
             if log_of(entry.name) == entry.name and any(map(is_numbered, kin)):
                 self.logs.setdefault(entry.name, entry.seen.modified)
-            if entry.mark and log_of(entry.name) not in searched:
-                searched.add(log_of(entry.name))
-                suspects += kin
+            if not entry.mark:  # none of it has been read, so only its name can show it
+                found += folders.packed(entry.name)
+                continue
             suspects += filter(None, [folders.renamed(entry.name, entry.seen.inode)])
+            suspects += kin if log_of(entry.name) not in searched else []
+            searched.add(log_of(entry.name))
         suspects = [name for name in dict.fromkeys(suspects) if name not in named]
-        found = [name for name in suspects if self._recognise(Location(name))]
+        found = [name for name in found if name not in named]
+        found += [name for name in suspects if self._recognise(Location(name))]
         for name, since in self.logs.items():  # a whole file may have come and gone unseen
             for other in filter(is_numbered, folders.of_log(name)):
                 now = other not in named and Location(other).signature()

@@ -4,7 +4,7 @@
     python -m scripts.broker            # run one until Ctrl-C
     python -m scripts.broker --nodes 3  # or a cluster
 
-It needs Java 17 or later, and Maven for the download.
+It needs Java 17 or later, and Maven for the download. KAFKA_VERSION=3.7.2 chooses a release.
 """
 
 import argparse
@@ -39,7 +39,8 @@ class Broker:
     """A KRaft cluster in a temporary folder, running inside a `with` block.
 
     With `secure`, it also listens for SSL (with a client certificate), SASL_PLAINTEXT and
-    SASL_SSL. `certificate` and `key` then serve both sides. `port` is the first node's.
+    SASL_SSL. `certificate` is then the authority, and both.pem in `folder` serves both sides.
+    `port` is the first node's.
     """
 
     def __init__(self, secure=False, port=None, nodes=1):
@@ -57,7 +58,7 @@ class Broker:
     def __enter__(self):
         fetch()
         self.folder = Path(tempfile.mkdtemp(prefix="kafka-"))
-        self.certificate, self.key = self.folder / "certificate.pem", self.folder / "key.pem"
+        self.certificate = self.folder / "certificate.pem"
         self.nodes = [Node(n, ports, self.folder / str(n)) for n, ports in enumerate(self._ports)]
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         try:
@@ -122,7 +123,7 @@ class Broker:
             admin.create_topics({name: shape | {"configs": configs or {}}}, wait_for_metadata=True)
         return name
 
-    def produce(self, topic, values, partition=None, times=None, **settings):
+    def produce(self, topic, values, partition=None, times=None, keys=None, **settings):
         """Send byte strings to one partition, or to each in turn. `times` are epoch seconds."""
         with contextlib.closing(self.producer(**settings)) as producer:
             partitions = sorted(producer.partitions_for(topic))
@@ -130,7 +131,7 @@ class Broker:
                 producer.send(
                     topic,
                     value,
-                    key=b"tombstone" if value is None else None,
+                    key=b"tombstone" if value is None else keys and keys[i],
                     partition=partitions[i % len(partitions)] if partition is None else partition,
                     timestamp_ms=None if times is None else round(times[i] * 1000),
                 )

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import shutil
 import signal
 import socket
@@ -12,7 +13,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-KAFKA, SLF4J = "4.4.0", "2.0.20"
+KAFKA, SLF4J = os.environ.get("KAFKA_VERSION", "4.4.0"), "2.0.20"
+"""The variable chooses another release of Kafka, such as 3.7.2."""
 LIBS = Path(__file__).resolve().parents[1] / ".cache" / "kafka" / KAFKA
 ARTIFACTS = [
     ("org.apache.kafka", "kafka_2.13", KAFKA),
@@ -22,7 +24,7 @@ ARTIFACTS = [
 USER, PASSWORD = "reader", "pa55-of-the-reader"
 """The account of a secure broker, for PLAIN and for SCRAM."""
 SESSION = 3
-"""Seconds after which a SCRAM-SHA-256 login without TLS has to be renewed."""
+"""Seconds after which a SCRAM-SHA-256 or OAUTHBEARER login without TLS has to be renewed."""
 
 
 def unavailable():
@@ -90,15 +92,15 @@ class Node:
         self.process = None
 
     def format(self, cluster_id, nodes):
-        listeners = ",".join(f"{name}://127.0.0.1:{port}" for name, port in self.ports.items())
+        listeners = {name: f"{name}://127.0.0.1:{port}" for name, port in self.ports.items()}
         voters = (f"{node.number}@127.0.0.1:{node.ports['CONTROLLER']}" for node in nodes)
         settings = {
             "process.roles": "broker,controller",
             "node.id": self.number,
             "controller.quorum.voters": ",".join(voters),
             "controller.listener.names": "CONTROLLER",
-            "listeners": listeners,
-            "advertised.listeners": listeners,
+            "listeners": ",".join(listeners.values()),
+            "advertised.listeners": ",".join(v for k, v in listeners.items() if k != "CONTROLLER"),
             "listener.security.protocol.map": ",".join(
                 f"{name}:{name.replace('CONTROLLER', 'PLAINTEXT')}" for name in self.ports
             ),
@@ -145,10 +147,17 @@ class Node:
 
 
 def make_certificate(folder):
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=broker"
-    files = "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out certificate.pem"
-    run([*request.split(), *files.split()], folder)
-    both = "".join((folder / name).read_text() for name in ("key.pem", "certificate.pem"))
+    """An authority, and a certificate that lacks key identifiers, as Strimzi's do."""
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -days 30"
+    authority = "-subj /CN=authority -keyout authority.key -out certificate.pem"
+    signed = (
+        "-subj /CN=broker -keyout key.pem -out signed.pem -CA certificate.pem -CAkey authority.key "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE "
+        "-addext authorityKeyIdentifier=none -addext subjectKeyIdentifier=none"
+    )
+    for arguments in (authority, signed):
+        run([*request.split(), *arguments.split()], folder)
+    both = "".join((folder / name).read_text() for name in ("key.pem", "signed.pem"))
     (folder / "both.pem").write_text(both)
 
 
@@ -161,12 +170,17 @@ def security_settings():
         "ssl.truststore.location": "../certificate.pem",
         "listener.name.ssl.ssl.client.auth": "required",
         "listener.name.sasl_plaintext.scram-sha-256.connections.max.reauth.ms": SESSION * 1000,
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        "listener.name.sasl_plaintext.oauthbearer.connections.max.reauth.ms": SESSION * 1000,
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": "true",
+        "super.users": "User:ANONYMOUS",
     }
     modules = {
         "plain": f'plain.PlainLoginModule required user_{USER}="{PASSWORD}"',
         "scram-sha-256": "scram.ScramLoginModule required",
         "scram-sha-512": "scram.ScramLoginModule required",
+        "oauthbearer": "oauthbearer.OAuthBearerLoginModule required",  # takes unsigned tokens
     }
     for listener in ("sasl_plaintext", "sasl_ssl"):
         for mechanism, module in modules.items():

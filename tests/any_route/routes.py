@@ -26,6 +26,7 @@ from scipy import sparse
 from stream_pca import dask, load, subscribe
 from stream_pca.cli import commands
 from stream_pca_connectors.options import flag
+from tests.decoders import protos
 from tests.files import formats
 
 
@@ -244,12 +245,30 @@ def avro_topic(broker, case, folder):
     return subscribed(case, produced(broker, messages), avro_schema=str(folder / "row.avsc"))
 
 
+def protobuf_topic(broker, case, folder):
+    """A column with gaps is optional. In any other, a zero is left out of the message."""
+    kinds = {bool: "bool", int: "sint64", float: "double", str: "string"}
+    columns = {name: [*map(plain, cells)] for name, cells in arrow(case).to_pydict().items()}
+    if not all(map(str.isidentifier, columns)):
+        return None
+    fields = {
+        name: "optional " * (None in cells) + kinds[type(next(c for c in cells if c is not None))]
+        for name, cells in columns.items()
+    }
+    file = protos.file_of(protos.message("Row", **fields))
+    row_type = protos.class_of("Row", file)
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    url = produced(broker, [row_type(**row).SerializeToString() for row in rows])
+    return subscribed(case, url, protobuf_descriptor=protos.saved(folder, file))
+
+
 def topics(broker):
     routes = {
         "json topic": lambda broker, case, _: subscribed(case, produced(broker, json_lines(case))),
         "csv topic": csv_topic,
         "float64 topic": raw_topic,
         "avro topic": avro_topic,
+        "protobuf topic": protobuf_topic,
         "dask topic": lambda broker, case, _: on_dask(case, produced(broker, json_lines(case))),
     }
     return {name: partial(route, broker) for name, route in routes.items()}

@@ -9,6 +9,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import fastavro
 
+from stream_pca_connectors.decoders.encoded import EncodedDecoder
+from stream_pca_connectors.decoders.registry import Registry
+from stream_pca_connectors.selection import Selection
+
 
 def record_schema(name, /, **fields):
     listed = [{"name": key, "type": kind} for key, kind in fields.items()]
@@ -23,6 +27,10 @@ def avro(schema, datum, number=None):
     body = io.BytesIO()
     fastavro.schemaless_writer(body, schema, datum)
     return (b"" if number is None else number.to_bytes(5)) + body.getvalue()
+
+
+def registered(url, **selection):
+    return EncodedDecoder(Selection(**selection), Registry(url, None, None).find)
 
 
 @contextlib.contextmanager

@@ -3,12 +3,12 @@
 import json
 import random
 
-import fastavro
 import numpy as np
 import pytest
 
-from stream_pca_connectors.decoders.avro import AvroDecoder
+from stream_pca_connectors.decoders.avro import Avro
 from stream_pca_connectors.decoders.csv import CsvDecoder
+from stream_pca_connectors.decoders.encoded import EncodedDecoder, unframed
 from stream_pca_connectors.decoders.json import JsonDecoder
 from stream_pca_connectors.decoders.raw import RawDecoder
 from stream_pca_connectors.selection import Selection
@@ -35,7 +35,7 @@ FORMATS = {
     "scattered": (scattered, json.dumps(RECORD).encode()),
     "array": (JsonDecoder, b"[1.5, 2, 3, 4]"),
     "csv": (CsvDecoder, b"1.5,x,2,3,4"),
-    "avro": (lambda s: AvroDecoder(s, fastavro.parse_schema(SCHEMA)), None),
+    "avro": (lambda s: EncodedDecoder(s, unframed(Avro(json.dumps(SCHEMA)))), None),
     "raw": (lambda s: RawDecoder(s, "float32"), np.float32([1.5, 2, 3, 4]).tobytes()),
 }
 PIECES = [*(bytes([c]) for c in b'{}[]",:\\\n\r\0\xff-.e'), b"NaN", b"null", b"1e999", b"\\ud800"]

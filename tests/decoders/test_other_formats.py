@@ -1,6 +1,7 @@
 import datetime
 import io
 import json
+import uuid
 from types import SimpleNamespace
 
 import fastavro
@@ -10,14 +11,15 @@ from numpy import nan
 from numpy.testing import assert_array_equal
 
 from stream_pca_connectors.decoders import registry
-from stream_pca_connectors.decoders.avro import AvroDecoder, read_schema
+from stream_pca_connectors.decoders.avro import read_schema
 from stream_pca_connectors.decoders.csv import CsvDecoder
 from stream_pca_connectors.decoders.decoded import NotNowError
+from stream_pca_connectors.decoders.encoded import EncodedDecoder, unframed
+from stream_pca_connectors.decoders.json import FramedJsonDecoder
 from stream_pca_connectors.decoders.raw import RawDecoder
-from stream_pca_connectors.decoders.registry import Registry
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.selection import Selection
-from tests.decoders.registry import READING, avro, record_schema, serve_registry
+from tests.decoders.registry import READING, avro, record_schema, registered, serve_registry
 
 
 def test_csv_lines():
@@ -83,7 +85,9 @@ def test_avro_with_a_schema_file(tmp_path):
     at = datetime.datetime.fromtimestamp(1.7e9, datetime.UTC)
     datum = {"at": at, "site": "x", "a": 1.5, "v": [2, 3], "inner": {"n": 4}}
     good = avro(schema, datum)
-    decoder = AvroDecoder(Selection(time_column="at"), read_schema(tmp_path / "s.avsc"))
+    decoder = EncodedDecoder(
+        Selection(time_column="at"), unframed(read_schema(tmp_path / "s.avsc"))
+    )
     rows = decoder.decode([good, good[:-3], avro(schema, datum | {"a": None}), good + b"x"])
     assert rows.columns == ("a", "v[0]", "v[1]", "inner.n")
     assert_array_equal(rows.values, [[1.5, 2, 3, 4], [nan, 2, 3, 4]])
@@ -104,7 +108,7 @@ def test_a_registry_with_an_evolving_schema_and_references(monkeypatch):
     answers = {
         "/schemas/ids/1": {"schema": json.dumps(READING)},
         "/schemas/ids/2": {"schema": json.dumps(wider), "references": [reference]},
-        "/schemas/ids/3": {"schema": "{}", "schemaType": "JSON"},
+        "/schemas/ids/3": {"schema": "{}", "schemaType": "XML"},
         "/subjects/a%2Fb/versions/3": {"schema": json.dumps(READING)},
     }
     body = io.BytesIO()
@@ -112,11 +116,11 @@ def test_a_registry_with_an_evolving_schema_and_references(monkeypatch):
     fastavro.schemaless_writer(body, inline, {"c": 5, "old": {"a": 6, "b": 7}})
     messages = [avro(READING, {"a": 1, "b": 2}, number) for number in (1, 1, 3, 9, 9, None)]
     with serve_registry(answers) as server:
-        decoder = AvroDecoder(Selection(), Registry(server.url, None, None))
+        decoder = registered(server.url)
         rows = decoder.decode(messages)
         later = decoder.decode([b"\0\0\0\0\2" + body.getvalue()])
     assert rows.values.tolist() == [[1, 2]] * 2
-    assert ("not Avro" in rows.faults[2], "no schema 9" in rows.faults[3]) == (True, True)
+    assert ("unknown type" in rows.faults[2], "no schema 9" in rows.faults[3]) == (True, True)
     assert_array_equal(later.values, [[nan, nan, 5, 6, 7]])
     assert len(server.asked) == len(set(server.asked))
 
@@ -124,7 +128,7 @@ def test_a_registry_with_an_evolving_schema_and_references(monkeypatch):
 def test_a_schema_that_the_registry_gets_late_is_used_from_then_on(monkeypatch):
     answers, message = {}, [avro(READING, {"a": 1, "b": 2}, 1)]
     with serve_registry(answers) as server:
-        decoder = AvroDecoder(Selection(), Registry(server.url, None, None))
+        decoder = registered(server.url)
         monkeypatch.setattr(registry, "time", SimpleNamespace(monotonic=lambda: 5))
         assert "no schema 1" in decoder.decode(message).faults[0]
         answers["/schemas/ids/1"] = {"schema": json.dumps(READING)}
@@ -141,7 +145,7 @@ def test_a_registry_that_refuses_or_is_down_makes_no_message_bad():
 
         def decode(account):
             url = server.url.replace("//", f"//{account}@")
-            return AvroDecoder(Selection(), Registry(url, None, None)).decode(message)
+            return registered(url).decode(message)
 
         assert decode("me:s%40me").values.tolist() == [[1, 2]]
         with pytest.raises(SourceError, match="401") as refusal:
@@ -150,3 +154,55 @@ def test_a_registry_that_refuses_or_is_down_makes_no_message_bad():
         server.down = True
         with pytest.raises(NotNowError, match="503"):
             decode("me:s%40me")
+
+
+def test_what_java_lets_pass_in_avro_harms_only_a_field_that_is_used():
+    def typed(kind, logical):
+        return {"type": kind, "logicalType": logical}
+
+    kinds = {"at": ("long", "timestamp-millis"), "day": ("int", "date"), "u": ("string", "uuid")}
+    written = record_schema("R", a="double", s="string", **{n: k[0] for n, k in kinds.items()})
+    schema = record_schema("R", a="double", s="string", **{n: typed(*k) for n, k in kinds.items()})
+    schema["fields"][1]["default"] = None
+    good = {"a": 1, "s": "x", "at": 17 * 10**11, "day": 1, "u": str(uuid.UUID(int=1))}
+    odd = good | {"a": 2, "at": 2**63 - 1, "day": 2**31 - 1, "u": ""}
+    messages = [avro(written, datum, 1) for datum in (good, odd)]
+    with serve_registry({"/schemas/ids/1": {"schema": json.dumps(schema)}}) as server:
+        rows = registered(server.url, carry=True).decode(messages)
+        timed = registered(server.url, time_column="at").decode(messages)
+    assert (rows.columns, rows.values.tolist(), rows.faults) == (("a",), [[1], [2]], {})
+    assert rows.carried["day"].to_list() == ["1970-01-02", "date(2147483647)"]
+    assert (timed.times.tolist(), "is not a time" in timed.faults[1]) == ([1.7e9], True)
+
+
+def test_json_with_a_schemas_id_is_read_with_or_without_the_registry():
+    guid, answer = uuid.UUID(int=7), {"schema": "{}", "schemaType": "JSON"}
+    frames = [b"\0\0\0\0\x0a", b"\1" + guid.bytes] * 20
+    messages = [frame + b'{"a": %d, "b": 2}' % a for a, frame in enumerate(frames)]
+    with serve_registry({"/schemas/ids/10": answer, f"/schemas/guids/{guid}": answer}) as server:
+        for decoder in (registered(server.url), FramedJsonDecoder(Selection())):
+            rows = decoder.decode([*messages, frames[0] + b"{"])
+            assert (rows.values[:, 0].tolist(), list(rows.faults)) == (list(range(40)), [40])
+
+
+def test_framed_json_may_begin_late_and_framed_avro_asks_for_the_registry():
+    decoder = FramedJsonDecoder(Selection())
+    decoder.decode([b'{"a": 0}'])
+    rows = decoder.decode([b'\0\0\0\0\1{"a": 1}', avro(READING, {"a": 1, "b": 2}, 1), b'{"a": 2}'])
+    assert (rows.values.tolist(), "--schema-registry" in rows.faults[1]) == ([[1], [2]], True)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://h/?key=SECRET",
+        "http://h#SECRET",
+        "me:SECRET@h",
+        "http://me:SECRET",
+        "http://h/ SECRET",
+    ],
+)
+def test_a_bad_registry_url_is_not_shown(url):
+    with pytest.raises(SourceError, match="takes a URL") as refusal:
+        registered(url)
+    assert "SECRET" not in str(refusal.value)

@@ -81,6 +81,21 @@ def until(condition, meanwhile=lambda: time.sleep(0.05)):
     return result
 
 
+def everything(broker, topic):
+    """Each partition's records, in order, by way of kafka-python's own consumer."""
+    from kafka import KafkaConsumer, TopicPartition
+
+    with KafkaConsumer(bootstrap_servers=broker.address, auto_offset_reset="earliest") as consumer:
+        partitions = [TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)]
+        consumer.assign(partitions)
+        ends, records = consumer.end_offsets(partitions), []
+        until(
+            lambda: all(consumer.position(each) >= ends[each] for each in partitions),
+            lambda: [records.extend(some) for some in consumer.poll(200, 10**5).values()],
+        )
+        return records
+
+
 def consumed(broker, topic, count):
     """The first records of partition 0, by way of kafka-python's own consumer."""
     from kafka import KafkaConsumer, TopicPartition

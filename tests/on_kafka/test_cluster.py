@@ -5,6 +5,7 @@ import signal
 import uuid
 from contextlib import closing, contextmanager
 
+import numpy as np
 import polars as pl
 import pytest
 from kafka.errors import KafkaError
@@ -14,8 +15,17 @@ from scripts.broker import Broker, unavailable
 from stream_pca import load
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.sink import TopicSink
-from stream_pca_connectors.protocol import SourceError
-from tests.on_kafka.reading import consumed, numbered, numbers, objects, opened, read_all, until
+from stream_pca_connectors.protocol import Batch, SourceError
+from tests.on_kafka.reading import (
+    consumed,
+    everything,
+    numbered,
+    numbers,
+    objects,
+    opened,
+    read_all,
+    until,
+)
 from tests.reference import make_rows
 from tests.service.programs import assert_batch_pca, latest_rows, running, wait_for
 
@@ -135,6 +145,19 @@ def test_the_first_address_and_leader_falls_silent(cluster):
     assert read_all(url) == list(range(90))
 
 
+def test_keyed_rows_reach_several_leaders_once_while_one_of_them_dies(cluster):
+    topic = placed(cluster, [0, 1, 2], [1, 2, 0], [2, 0, 1])
+    keys = np.array([b"%d" % (n % 20) for n in range(300)], object)
+    with TopicSink(cluster.url(topic), KafkaOptions(broker_timeout=60)) as sink:
+        for start in (0, 300):
+            sink.write(pl.DataFrame({"a": range(start, start + 300)}), Batch(keys, None, keys=keys))
+            cluster.nodes[1].stop(gently=True)
+    written = [(r.key, json.loads(r.value)["a"], r.partition) for r in everything(cluster, topic)]
+    for key in range(20):
+        assert [a for k, a, _ in written if k == b"%d" % key] == list(range(key, 600, 20))
+    assert {partition for _, _, partition in written} == {0, 1, 2}
+
+
 def test_an_unclean_election_is_noticed_while_following_and_on_a_resume(cluster):
     configs = {"unclean.leader.election.enable": "true", "min.insync.replicas": "1"}
     topic = placed(cluster, [1, 2], configs=configs)
@@ -157,4 +180,5 @@ def test_an_unclean_election_is_noticed_while_following_and_on_a_resume(cluster)
         read_all(url, at=position)
     with opened(url, at=position, follow=True, accept_data_loss=True) as source:
         assert numbers(source, 40) == list(range(100, 140))
+    assert read_all(url, at=position, accept_data_loss=True) == list(range(100, 140))
     assert read_all(url, at=before_the_loss) == [*range(25, 30), *range(100, 140)]

@@ -1,15 +1,19 @@
 """What other Kafka consumers have got wrong."""
 
 import json
+import uuid
 from contextlib import closing
 
 import polars as pl
 import pytest
 from kafka import TopicPartition
 
+from stream_pca_connectors.kafka import fetching
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.sink import TopicSink
 from stream_pca_connectors.protocol import SourceError
+from tests.decoders import protos
+from tests.decoders.registry import READING, avro, serve_registry
 from tests.on_kafka.reading import filled, numbered, numbers, opened, read_all, until
 
 
@@ -37,6 +41,59 @@ def test_aborted_transactions_are_passed_over_and_the_read_ends_on_a_marker(brok
         assert numbers(source, 10) + read_all(broker.url(topic), at=source.position()) == expected
 
 
+def test_an_open_transaction_before_a_backlog(broker, caplog, monkeypatch):
+    monkeypatch.setattr(fetching, "LONG_TRANSACTION", 0.2)
+    url = broker.url(topic := filled(broker, 30))
+    with closing(broker.producer(transactional_id=topic)) as producer:
+        producer.init_transactions()
+        producer.begin_transaction()
+        producer.send(topic, numbered([30])[0]).get()
+        broker.produce(topic, numbered(range(31, 100)))
+        with opened(url) as source:
+            assert (numbers(source), source.status().lag) == (list(range(30)), 70)
+        assert "an open transaction holds back 70 records" in caplog.text
+        with monkeypatch.context() as patch:
+            patch.setenv("KAFKA_ISOLATION_LEVEL", "read_uncommitted")
+            with opened(url) as source:
+                assert (numbers(source), source.status().lag) == (list(range(100)), 0)
+                ahead = source.position()
+            patch.setenv("KAFKA_ISOLATION_LEVEL", "uncommitted")
+            with pytest.raises(SourceError, match="must be read_committed or read_uncommitted"):
+                opened(url)
+        assert read_all(url, at=ahead) == []
+        with opened(url, follow=True) as source:
+            numbers(source, 30)
+            until(lambda: "Waiting for it to end" in caplog.text, source.read)
+            producer.abort_transaction()
+            assert numbers(source, 69) == list(range(31, 100))
+
+
+@pytest.mark.slow
+def test_a_position_in_a_compaction_gap_that_spans_leader_epochs(broker):
+    configs = {"cleanup.policy": "compact", "segment.ms": "50", "min.cleanable.dirty.ratio": "0"}
+    url = broker.url(topic := broker.create_topic(configs=configs))
+
+    def produce(numbers, keys):
+        keys = [b"%d" % key for key in keys]
+        # Compaction would keep an idempotent producer's last batch, empty, and so leave no gap.
+        broker.produce(topic, numbered(numbers), keys=keys, enable_idempotence=False)
+
+    produce(range(30), range(30))
+    broker.restart()
+    produce(range(1000, 1031), range(30, 61))
+    produce(range(30, 61), range(30, 61))
+    until(lambda: 1030 not in read_all(url), lambda: produce([61], [61]))
+    with opened(url) as source:
+        assert numbers(source, 30) == list(range(30))
+        position = source.position()
+    assert read_all(url, at=position)[:32] == list(range(30, 62))
+    # Earlier releases saved the far end of the gap. That still looks like a loss, but costs no row.
+    position["topics"][topic]["read"]["0"] = [[0, 61]]
+    with pytest.raises(SourceError, match="lost the 31 records"):
+        read_all(url, at=position)
+    assert read_all(url, at=position, accept_data_loss=True)[:32] == list(range(30, 62))
+
+
 def test_a_compacted_transactional_topic_is_read_to_its_end(broker):
     configs = {"cleanup.policy": "compact", "segment.ms": "50", "delete.retention.ms": "0"}
     topic = broker.create_topic(configs=configs | {"min.cleanable.dirty.ratio": "0"})
@@ -57,6 +114,29 @@ def test_compressed_batches(broker, codec):
     topic = broker.create_topic()
     broker.produce(topic, numbered(range(1000)), compression_type=codec)
     assert read_all(broker.url(topic)) == list(range(1000))
+
+
+def test_a_schemas_id_may_be_in_a_header_or_before_the_value(broker):
+    topic, guids = broker.create_topic(), [uuid.UUID(int=n) for n in range(3)]
+    file = protos.file_of(protos.message("Other"), protos.message("Row", a="double", b="double"))
+    row_type = protos.class_of("Row", file)
+    answers = protos.registry_answers(f"/schemas/guids/{guids[0]}", file) | {
+        f"/schemas/guids/{guids[1]}": {"schema": json.dumps(READING)},
+        f"/schemas/guids/{guids[2]}": {"schema": "{}", "schemaType": "JSON"},
+        "/schemas/ids/4": {"schema": json.dumps(READING)},
+    }
+    others = [("trace", b"x" * 200), ("__value_schema_ID", b"\0")]
+    with closing(broker.producer()) as producer:
+        for a in range(0, 40, 4):
+            for value, frame in [
+                (row_type(a=a).SerializeToString(), guids[0].bytes + b"\2\2"),
+                (avro(READING, {"a": a + 1, "b": 0}), guids[1].bytes),
+                (numbered([a + 2])[0], guids[2].bytes),
+            ]:
+                producer.send(topic, value, headers=[*others, ("__value_schema_id", b"\1" + frame)])
+            producer.send(topic, avro(READING, {"a": a + 3, "b": 0}, 4), headers=others[: a % 3])
+    with serve_registry(answers) as server:
+        assert read_all(broker.url(topic), schema_registry=server.url) == list(range(40))
 
 
 def test_tombstones_are_passed_over(broker):

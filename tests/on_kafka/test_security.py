@@ -1,18 +1,32 @@
 import json
 import logging
+import socket
 import socketserver
+import ssl
 import threading
 import traceback
 from contextlib import closing
+from pathlib import Path
 
 import polars as pl
 import pytest
-from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
+from kafka.admin import (
+    ACL,
+    ACLOperation,
+    ACLPermissionType,
+    ResourcePattern,
+    ResourceType,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
+)
 
 from scripts.kafka_node import PASSWORD, USER
+from stream_pca import snapshot
+from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.sink import TopicSink
 from stream_pca_connectors.protocol import SourceError
+from tests.decoders.registry import READING, avro, serve_registry
 from tests.on_kafka.reading import filled, numbered, numbers, opened, read_all, until
 
 
@@ -82,6 +96,70 @@ def test_the_host_name_is_checked_unless_that_is_turned_off(broker, topic, confi
         opened(url, kafka_config=config("SASL_SSL"))
     unchecked = config("SASL_SSL", more="ssl.endpoint.identification.algorithm=")
     assert len(read_all(url, kafka_config=unchecked)) == 5
+
+
+def test_a_certificate_without_key_identifiers_is_trusted(broker, topic, config, monkeypatch):
+    def as_python_3_13(**authorities):
+        context = create_default_context(**authorities)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    create_default_context = ssl.create_default_context
+    monkeypatch.setattr(ssl, "create_default_context", as_python_3_13)
+    url = broker.url(topic, "SASL_SSL")
+    [endpoint] = Address.parse([url]).endpoints().values()
+    with (
+        socket.create_connection(endpoint) as plain,
+        pytest.raises(ssl.SSLCertVerificationError, match="Authority Key Identifier"),
+    ):
+        as_python_3_13(cafile=broker.certificate).wrap_socket(plain, server_hostname=endpoint[0])
+    assert len(read_all(url, kafka_config=config("SASL_SSL"))) == 5
+
+
+def test_a_sink_needs_only_the_rights_to_write_and_describe(broker, config):
+    topic = broker.create_topic(2)
+    url, login = broker.url(topic, "SASL_SSL"), config("SASL_SSL")
+    resource = ResourcePattern(ResourceType.TOPIC, topic)
+    rights = (ACLOperation.WRITE, ACLOperation.DESCRIBE)
+    with broker.admin() as admin:
+        allow = ACLPermissionType.ALLOW
+        admin.create_acls([ACL(f"User:{USER}", "*", right, allow, resource) for right in rights])
+    broker.produce(topic, numbered([1]), partition=1)
+    with pytest.raises(SourceError, match="TopicAuthorizationFailed"):
+        until(lambda: not read_all(url, kafka_config=login))
+    with closing(TopicSink(url, KafkaOptions(kafka_config=login))) as sink:
+        assert sink.holds_rows()
+        sink.write(pl.DataFrame({"a": [2], "b": [0]}))
+    assert sorted(read_all(broker.url(topic))) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "kafka://me:SECRET@127.0.0.1/t",
+        "{url}#SECRET",
+        "{url} --publish kafka://me:SECRET@127.0.0.1/t",
+        "{url} --publish kafka://127.0.0.1/t;key=SECRET",
+        "{url} --dead-letters kafka://127.0.0.1/t?key=SECRET",
+        "{url} --schema-registry {registry} --dead-letters bad.jsonl",
+        "{url} --schema-registry {registry}/elsewhere?key=SECRET",
+    ],
+)
+def test_no_secret_of_a_url_is_shown_or_kept(broker, cli, caplog, flags):
+    caplog.set_level(logging.DEBUG)
+    topic = broker.create_topic()
+    broker.produce(topic, [avro(READING, {"a": a, "b": a % 3}, 1 + a // 28) for a in range(30)])
+    with serve_registry({"/schemas/ids/1": {"schema": json.dumps(READING)}}, "me:SECRET") as server:
+        given = flags.format(
+            url=broker.url(topic), registry=server.url.replace("//", "//me:SECRET@")
+        )
+        works = flags.endswith("bad.jsonl")
+        outcome = cli("fit", *given.split(), "--snapshots", "s", status=0 if works else 1)
+    files = [path for path in Path().rglob("*") if path.is_file()]
+    kept = [repr(snapshot.read(p)) for p in files if p.suffix == ".npz"]
+    kept += [path.read_text(errors="replace") for path in files]
+    assert not works or len(files) >= 3
+    assert "SECRET" not in "".join([outcome.out, outcome.err, caplog.text, *kept])
 
 
 def test_the_wrong_protocol_is_hinted_at(broker, topic):

@@ -1,5 +1,6 @@
 """What is refused or understood before any broker is asked."""
 
+import itertools
 import traceback
 
 import pytest
@@ -41,6 +42,9 @@ def test_the_host_and_port_of_an_ipv6_server():
         "me:secret@a/t",
         "a/t?password=secret",
         "a/t b/t",
+        "a/t#token=secret",
+        "a/t;password=secret",
+        "me:secret/t",
     ],
 )
 def test_bad_urls(urls):
@@ -55,6 +59,11 @@ def test_bad_urls(urls):
         {"message_format": "xml"},
         {"message_format": "avro"},
         {"message_format": "csv", "avro_schema": "s.avsc"},
+        {"message_format": "protobuf"},
+        {"protobuf_descriptor": "d", "schema_registry": "http://r"},
+        {"protobuf_descriptor": "d", "avro_schema": "s.avsc"},
+        {"protobuf_message": "Row"},
+        {"message_format": "csv", "schema_registry": "http://r"},
         {"vector_length": 3},
         {"message_format": "float32", "vector_length": 0},
         {"message_fields": ("a", "a")},
@@ -110,7 +119,7 @@ def test_awkward_properties(tmp_path, text, value):
 @pytest.mark.parametrize("text", [r"sasl.password=\uSECR", r'sasl.jaas.config=password="\\uSECR"'])
 def test_a_bad_escape_is_refused_without_showing_it(tmp_path, text):
     with pytest.raises(SourceError, match="four hex digits") as refusal:
-        settings(tmp_path, text)
+        settings(tmp_path, f"security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\n{text}")
     assert "SECR" not in "".join(traceback.format_exception(refusal.value))
 
 
@@ -118,7 +127,11 @@ def test_a_bad_escape_is_refused_without_showing_it(tmp_path, text):
     ("text", "cause"),
     [
         ("security.protocol=secret", "must be one of"),
-        ("security.protocol=SASL_SSL\nsasl.mechanism=GSSAPI", "needs a sasl.mechanism"),
+        ("security.protocol=SASL_SSL\nsasl.mechanism=secret", "needs a sasl.mechanism"),
+        ("security.protocol=", "must be one of"),
+        ("security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER", "token.endpoint.url"),
+        ("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=AWS_MSK_IAM", "needs .*SASL_SSL"),
+        ("security.protocol=SSL\nssl.ca.location=C:\\\nssl.key.password=secret", "must be PEM"),
         ("security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.password=secret", "user name"),
         ("sasl.username=me\nsasl.password=secret", "no security.protocol"),
         ("security.protocol=SSL\nssl.truststore.location=trust.jks", "must be PEM"),
@@ -129,6 +142,84 @@ def test_bad_properties(tmp_path, text, cause):
     with pytest.raises(SourceError, match=cause) as refusal:
         settings(tmp_path, text)
     assert "secret" not in str(refusal.value)
+
+
+MISSPELT = [
+    "security_protocol=SASL_SSL",
+    "security.protcol=SSL",
+    "securityProtocol=SSL",
+    "SECURITY.PROTOCOL=SSL",
+    "secuirty.protcol=SLL",
+    "protocol=ssl",
+    "consumer.security.protocol=SSL",
+    "spring.kafka.properties.security.protocol: SASL_SSL",
+    "export KAFKA_SECURITY_PROTOCOL=SSL",
+    '{"security.protocol": "SSL"}',
+    "security.protocol\u00a0=SSL",
+    "group.id=a\\\nsecurity.protocol=SSL",
+    "client.id=a\\\nsecurity.protocol=SSL",
+    "bootstrap.servers=SASL_SSL://broker:9093",
+    "ssl.truststore.location=ca.pem",
+    "ssl_cafile=ca.pem",
+    "sasl.mechanism=OAUTHBEARER",
+    "sasl.password=secret",
+    "useTLS=true",
+    "tls.enabled=true",
+    "security.protocol=PLAINTEXT\nsecurity_protocol=SSL",
+    "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=me\n"
+    "sasl.password=secret\nsecurity.protocl=SASL_SSL",
+]
+
+
+@pytest.mark.parametrize("text", MISSPELT)
+def test_a_misspelt_wish_for_security_never_gives_plaintext(tmp_path, text):
+    with pytest.raises(SourceError, match=r"security\.protocol") as refusal:
+        settings(tmp_path, text)
+    assert "secret" not in str(refusal.value)
+
+
+def test_no_slip_of_one_character_gives_plaintext(tmp_path):
+    line = "security.protocol=SASL_SSL"
+    for at, slip in itertools.product(range(len(line)), ["", "x", " ", "_", "=", "\n"]):
+        for text in (line[:at] + slip + line[at + 1 :], line[:at] + slip + line[at:]):
+            with pytest.raises(SourceError):  # if it still reads as it should, for want of a login
+                settings(tmp_path, text)
+
+
+def test_a_file_in_utf_16_never_gives_plaintext(tmp_path):
+    (tmp_path / "p").write_text("security.protocol=SSL\n", encoding="utf-16")
+    with pytest.raises(SourceError, match="misspelt"):
+        client_settings(Properties(str(tmp_path / "p")))
+
+
+@pytest.mark.parametrize("name", ["SECURITY_PROTCOL", "PROTOCOL", "SSL_CA_LOCATION"])
+def test_nor_does_a_misspelt_variable(monkeypatch, name):
+    monkeypatch.setenv(f"KAFKA_{name}", "SSL")
+    with pytest.raises(SourceError, match=f"the variable KAFKA_{name} "):
+        client_settings(Properties(None))
+
+
+def test_other_properties_are_listed_once_and_a_stray_password_is_not(
+    tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setenv("KAFKA_OPTS", "-Xmx1g")
+    lines = ["group.id=tls-metrics", "group.protocol=consumer", "session.timeout.ms=45000"]
+    lines += [
+        "my.secret",
+        "secret of mine",
+        "client.id=classless",
+        "isolation.level=read_committed",
+    ]
+    lines += ["schema.registry.ssl.truststore.location=ca.pem", "basic.auth.user.info=me:secret"]
+    for _ in range(2):
+        assert settings(tmp_path, "\n".join(lines))["security_protocol"] == "PLAINTEXT"
+    [message] = caplog.messages
+    assert message.endswith(": group.id, group.protocol, session.timeout.ms, 2 more")
+
+
+def test_plaintext_that_is_asked_for_is_given(tmp_path, caplog):
+    found = settings(tmp_path, "security.protocol=PLAINTEXT\nssl.protocol=TLS")
+    assert (found["security_protocol"], "ssl.protocol" in caplog.text) == ("PLAINTEXT", True)
 
 
 def test_dead_letters_at_another_kind_of_url_are_refused_without_showing_it():

@@ -1,25 +1,28 @@
 import itertools
 import json
 from contextlib import closing
-from types import SimpleNamespace
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
 import pytest
+from kafka import TopicPartition
 from kafka.errors import KafkaConnectionError
+from kafka.partitioner.default import murmur2
 from kafka.protocol.admin import AlterClientQuotasRequest
 from kafka.protocol.producer import ProduceRequest
-from kafka.record import default_records
 
 from stream_pca import StreamingPCA, subscribe
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.cluster import Cluster
 from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.packing import partitions_of
 from stream_pca_connectors.kafka.properties import Properties
 from stream_pca_connectors.kafka.sink import Publisher, TopicSink
 from stream_pca_connectors.kafka.writer import TopicWriter
 from stream_pca_connectors.protocol import SourceError
-from tests.on_kafka.reading import consumed, read_all
+from stream_pca_connectors.selection import Selection
+from tests.on_kafka.reading import batches, consumed, everything, opened, read_all
 
 
 def test_rows_become_json_objects_in_order(broker):
@@ -29,6 +32,59 @@ def test_rows_become_json_objects_in_order(broker):
         for part in (rows[:2], [], rows[2:]):
             sink.write(pl.DataFrame(part, schema={"name": str, "v": list[float], "pc1": float}))
     assert [json.loads(record.value) for record in consumed(broker, topic, 3000)] == rows
+
+
+def test_keys_go_where_javas_producer_puts_them():
+    rng = np.random.default_rng(0)
+    keys = [rng.bytes(length) for length in rng.integers(0, 40, 500)]
+    assert partitions_of(keys, 12).tolist() == [(murmur2(key) & 0x7FFFFFFF) % 12 for key in keys]
+
+
+def test_a_row_keeps_its_key_and_order_and_names_its_place(broker):
+    source, target = (
+        broker.create_topic(),
+        broker.create_topic(5, configs={"max.message.bytes": "5000"}),
+    )
+    keys = [None, b"", b"\xff\0", *(b"pump-%d" % n for n in range(9))] * 50
+    values = [b'{"a": %d}' % n for n in range(len(keys) - 1)] + [b'[{"a": 599}, {"a": 600}]']
+    broker.produce(source, values, keys=keys)
+    with (
+        opened(broker.url(source), selection=Selection(keys=True)) as reading,
+        closing(TopicSink(broker.url(target), KafkaOptions())) as sink,
+    ):
+        for batch in batches(reading, limit=500):
+            sink.write(pl.DataFrame({"a": batch.values[:, 0].astype(int)}), batch)
+    places = [f"{source}, partition 0, offset {n}" for n in range(600)]
+    places[599:] = [f"{places[599]}, row 1", f"{places[599]}, row 2"]
+    written = [
+        (r.partition, json.loads(r.value)["a"], r.key, r.headers)
+        for r in everything(broker, target)
+    ]
+    expected = [
+        (
+            0 if key is None else (murmur2(key) & 0x7FFFFFFF) % 5,
+            n,
+            key,
+            [("source", places[n].encode())],
+        )
+        for n, key in enumerate([*keys, keys[-1]])
+    ]
+    assert sorted(written, key=itemgetter(0)) == sorted(expected, key=itemgetter(0))
+    with opened(broker.url(source)) as reading:
+        assert batches(reading)[0].keys is None
+
+
+def test_a_sink_knows_whether_its_topic_held_rows_when_it_was_opened(broker):
+    def held(topic):
+        with closing(TopicSink(broker.url(topic), KafkaOptions())) as sink:
+            sink.write(pl.DataFrame({"a": [1]}))
+            return sink.holds_rows()
+
+    topic = broker.create_topic(3)
+    assert [held(topic), held(topic), held(f"{topic}-not-made-yet")] == [False, True, False]
+    with broker.admin() as admin:
+        admin.delete_records({TopicPartition(topic, 0): 2})
+    assert not held(topic)
 
 
 def test_bytes_are_in_base64_as_in_a_file(broker):
@@ -55,9 +111,6 @@ def test_a_batch_whose_answer_is_lost_is_stored_once(broker, monkeypatch):
         answer = ask(cluster, request, node)
         if isinstance(request, ProduceRequest) and not lost:
             lost.append(answer)
-            # A slower clock would make longer records, and fewer would fit in the retry.
-            ticking = SimpleNamespace(time=itertools.count(1.7e9).__next__)
-            monkeypatch.setattr(default_records, "time", ticking)
             raise KafkaConnectionError
         return answer
 
@@ -87,9 +140,9 @@ def test_a_result_that_could_not_be_published_goes_out_while_the_source_idles(br
         raise SourceError("away")
 
     monkeypatch.setattr(TopicWriter, "send", fail_once)
-    batches = itertools.chain([np.eye(3)], itertools.repeat(None))
+    items = itertools.chain([np.eye(3)], itertools.repeat(None))
     options = {"every": "0.01s", "follow": True, "publish": broker.url(topic)}
-    with closing(subscribe(batches, StreamingPCA(), **options)) as bases:
+    with closing(subscribe(items, StreamingPCA(), **options)) as bases:
         next(bases), next(bases)
         assert json.loads(consumed(broker, topic, 1)[0].value)["rows"] == 3
 

@@ -67,6 +67,15 @@ def lacks_majority(shapes: Sequence[object]) -> bool:
     return 0 < len(shapes) < FIRST_ROWS and max(map(shapes.count, shapes)) <= half
 
 
+def unreadable(kind: str, value: object) -> str:
+    """Text for a value that its type does not allow. It harms only a field that is used.
+
+    >>> unreadable("Timestamp", 10**18)
+    'Timestamp(1000000000000000000)'
+    """
+    return f"{kind}({value!r})"
+
+
 def position_names(width: int, names: Sequence[str]) -> list[str]:
     return list(names) or [*map(unnamed, range(width))]
 

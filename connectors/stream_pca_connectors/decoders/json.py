@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import codecs
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from stream_pca_connectors.decoders.decoded import BadMessageError
-from stream_pca_connectors.decoders.records import Parser, RecordDecoder
+from stream_pca_connectors.decoders.encoded import USE_REGISTRY, Encoding, frame_length
+from stream_pca_connectors.decoders.records import Parser, Pass, RecordDecoder
 
 _PLAIN = msgspec.json.Decoder()
 
@@ -39,13 +41,46 @@ class JsonDecoder(RecordDecoder):
         return one.decode, many
 
     def _documents(self, message: bytes) -> list[Any]:
-        message = bytes(message).removeprefix(codecs.BOM_UTF8).strip()
+        return _documents(message)
+
+
+class FramedJsonDecoder(JsonDecoder):
+    """Also takes messages that begin with the id of a JSON Schema, of which it has no need."""
+
+    _framed = False
+    """Whether one has been seen. Until then, no time is spent on looking."""
+
+    def _documents(self, message: bytes) -> list[Any]:
+        self._framed |= bool(start := frame_length(message))
         try:
-            return [_parse(message)] if message else []
-        except BadMessageError:
-            if b"\n" not in message:
-                raise
-            return [_parse(line) for line in message.splitlines() if line.strip()]
+            return _documents(message[start:])
+        except BadMessageError as error:
+            raise BadMessageError(f"{error}; {USE_REGISTRY}" if start else error) from None
+
+    def _fast(self, messages: Sequence[bytes]) -> Pass:
+        if self._framed or (messages and frame_length(messages[-1])):
+            messages = [message[frame_length(message) :] for message in messages]
+        return super()._fast(messages)
+
+
+class Json(Encoding):
+    """Any JSON Schema. Messages are not checked against it."""
+
+    def documents(self, body: bytes) -> list[Any]:
+        return _documents(body)
+
+    def parse(self, body: bytes, record: Any) -> Any:
+        return msgspec.json.decode(body, type=record, strict=False)
+
+
+def _documents(message: bytes) -> list[Any]:
+    message = bytes(message).removeprefix(codecs.BOM_UTF8).strip()
+    try:
+        return [_parse(message)] if message else []
+    except BadMessageError:
+        if b"\n" not in message:
+            raise
+        return [_parse(line) for line in message.splitlines() if line.strip()]
 
 
 def _parse(text: bytes) -> Any:

@@ -46,7 +46,7 @@ CHUNK_CELLS = 8192
 
 
 @dataclass
-class _Pass:
+class Pass:
     """What the fast path made of some messages."""
 
     values: NDArray[np.float64]
@@ -249,12 +249,14 @@ class RecordDecoder:
 
         return one, many
 
-    def _fast(self, messages: Sequence[bytes]) -> _Pass:
+    def _fast(self, messages: Sequence[bytes]) -> Pass:
+        return self._parsed(messages, *self._parsers_for(messages))
+
+    def _parsed(self, messages: Sequence[Any], parse: Parser, parse_many: Parser) -> Pass:
         width = len(self._schema.columns)
         step = max(8, CHUNK_CELLS // max(1, width, len(self._schema.fields)))
         cells: dict[str, list[Any]] = {name: [] for name in self._kept}
         counts, misfits, blocks = np.ones(len(messages), np.int64), [], [np.empty((0, width))]
-        parse, parse_many = self._parsers_for(messages)
         for start in range(0, len(messages), step):
             chunk = messages[start : start + step]
             records: list[Any] = []
@@ -276,10 +278,10 @@ class RecordDecoder:
             self._shape.extract(records, blocks[-1], cells)
         for column in cells.values():  # a field whose path clashes with another's is not there
             column += [None] * (int(counts.sum()) - len(column))
-        return _Pass(np.concatenate(blocks), cells, counts, misfits)
+        return Pass(np.concatenate(blocks), cells, counts, misfits)
 
     def _combine(
-        self, fast: _Pass, rows: dict[int, list[Row]], faults: dict[int, str]
+        self, fast: Pass, rows: dict[int, list[Row]], faults: dict[int, str]
     ) -> tuple[NDArray[np.float64], dict[str, list[Any]], NDArray[np.int64]]:
         """Put the rows of the slow path in their places among those of the fast one."""
         origins = np.repeat(np.arange(len(fast.counts)), fast.counts)

@@ -7,71 +7,96 @@ import contextlib
 import functools
 import http.client
 import json
+import re
 import ssl
 import time
 import urllib.error
 import urllib.request
+import uuid
+from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
-
-import fastavro
-from fastavro.schema import SchemaParseException
+from urllib.parse import quote, unquote
 
 from stream_pca_connectors.decoders.decoded import BadMessageError, NotNowError
+from stream_pca_connectors.decoders.encoded import Encoding, frame_length
+from stream_pca_connectors.decoders.json import Json
+from stream_pca_connectors.decoders.protobuf import needs_protobuf
 from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.wording import quoted
 
-SCHEMA_FAULTS = (SchemaParseException, ValueError, TypeError, LookupError, AttributeError)
+Schema = Callable[[bytes, int], tuple[Encoding, int]]
+"""From a message and the end of its schema's id, to its encoding and the start of its body."""
+SCHEMA_FAULTS = (ValueError, TypeError, LookupError, AttributeError)
 SCHEMA_NOT_FOUND = 40403
 TIMEOUT = 5
+_URL = re.compile(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[\w.~%:+/-]*)?", re.ASCII)
+_SERIALIZED = "?format=serialized"
+"""Asks for a Protobuf schema as a descriptor, and not as text that only protoc could read."""
 
 
 class Registry:
     """`account` is `user:password`, for basic authentication. The URL may hold it instead."""
 
-    def __init__(self, url: str, account: str | None, authority: str | None) -> None:
+    def __init__(self, url: str, account: str | None, tls: ssl.SSLContext | None) -> None:
         scheme, _, rest = url.partition("://")
         inline, _, rest = rest.rpartition("@")
         self._url = f"{scheme}://{rest}".rstrip("/")
-        self._account = unquote(inline) or account
-        try:
-            if scheme not in ("http", "https") or urlsplit(self._url).port == 0 or "?" in rest:
-                raise ValueError
-            self._tls = ssl.create_default_context(cafile=authority) if scheme == "https" else None
-        except OSError as error:
-            raise SourceError(f"cannot load the truststore {authority}: {error}") from None
-        except ValueError:
-            raise SourceError("--schema-registry takes a URL such as https://host:8081") from None
-        self._schemas: dict[int, Any] = {}
+        self._account, self._tls = unquote(inline) or account, tls
+        if not _URL.fullmatch(self._url):
+            raise SourceError("--schema-registry takes a URL such as https://host:8081")
+        self._schemas: dict[bytes, Schema] = {}
         # A miss holds for a second only: a registry's replica may not have a new schema yet.
         self._recent = functools.lru_cache(maxsize=10_000)(self._look_up)
 
-    def schema(self, number: int) -> Any:
-        if number not in self._schemas:
-            schema, fault = self._recent(number, int(time.monotonic()))
-            if fault:
-                raise BadMessageError(fault)
-            self._schemas[number] = schema
-        return self._schemas[number]
+    def find(self, message: bytes) -> tuple[Encoding, int]:
+        if not (start := frame_length(message)):
+            raise BadMessageError("it has no schema's id, at its start or in a header")
+        if (schema := self._schemas.get(frame := message[:start])) is None:
+            if isinstance(found := self._recent(frame, int(time.monotonic())), str):
+                raise BadMessageError(found)
+            schema = self._schemas[frame] = found
+        return schema(message, start)
 
-    def _look_up(self, number: int, _second: int) -> tuple[Any, str | None]:
-        answer = self._get(f"/schemas/ids/{number}")
-        if answer is None:
-            return None, f"the registry has no schema {number}"
+    def _look_up(self, frame: bytes, _second: int) -> Schema | str:
+        """The schema, or why there is none."""
+        name = uuid.UUID(bytes=frame[1:]) if frame[0] else int.from_bytes(frame)
+        path = f"/schemas/{'guids' if frame[0] else 'ids'}/{name}"
+        if (answer := self._get(path)) is None:
+            return f"the registry has no schema {name}"
         try:
-            if answer.get("schemaType", "AVRO") != "AVRO":
-                return None, f"its schema, {number}, is not Avro"
-            return self._parse(answer, {}, set()), None
+            kind = answer.get("schemaType") or "AVRO"
+            if kind == "PROTOBUF":
+                with needs_protobuf():
+                    from stream_pca_connectors.decoders.protobuf.descriptors import RegisteredFile
+                answer = self._get(path + _SERIALIZED)
+                return RegisteredFile(answer["schema"], self._imports(answer, _SERIALIZED)).find
+            if kind not in ("AVRO", "JSON"):
+                return f"its schema, {name}, is of the unknown type {quoted(kind)}"
+            encoding = Json() if kind == "JSON" else self._avro(answer)
         except SCHEMA_FAULTS as error:
-            raise SourceError(f"schema {number} of {self._url} is not valid: {error}") from None
+            raise SourceError(f"schema {name} of {self._url} is not valid: {error}") from None
+        return lambda _, start: (encoding, start)
 
-    def _parse(self, answer: Any, named: dict[str, Any], seen: set[str]) -> Any:
-        for reference in answer.get("references") or ():
-            subject = quote(reference["subject"], safe="")
-            path = f"/subjects/{subject}/versions/{int(reference['version'])}"
-            if path not in seen:
-                seen.add(path)
-                self._parse(self._get(path), named, seen)
-        return fastavro.parse_schema(json.loads(answer["schema"]), named)
+    def _avro(self, answer: Any) -> Encoding:
+        from stream_pca_connectors.decoders.avro import Avro
+
+        return Avro(answer["schema"], dict.fromkeys(self._imports(answer, "").values()))
+
+    def _imports(self, answer: Any, query: str) -> dict[str, str]:
+        """Name -> each schema that this one refers to, after those that it refers to in turn."""
+        found: dict[str, str] = {}
+        seen = set()
+
+        def follow(answer: Any) -> None:
+            for reference in answer.get("references") or ():
+                if (name := reference["name"]) not in seen:
+                    seen.add(name)
+                    subject, version = quote(reference["subject"], safe=""), reference["version"]
+                    follow(other := self._get(f"/subjects/{subject}/versions/{version:d}{query}"))
+                    found[name] = other["schema"]
+
+        follow(answer)
+        return found
 
     def _get(self, path: str) -> Any:
         request = urllib.request.Request(self._url + path)
@@ -87,6 +112,8 @@ class Registry:
             with error, contextlib.suppress(OSError, *SCHEMA_FAULTS):
                 if json.load(error)["error_code"] == SCHEMA_NOT_FOUND:
                     return None
+            if error.code == 404 and path.startswith("/schemas/guids/"):  # older ones have none
+                return None
             if error.code >= 500 or error.code in (408, 429):
                 raise NotNowError(f"{where} answers {error.code}") from None
             advice = "set basic.auth.user.info" if error.code in (401, 403) else "check the URL"

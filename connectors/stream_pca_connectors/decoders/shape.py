@@ -53,7 +53,7 @@ def _leaf(each: Field) -> tuple[Any, Any]:
     return (bool | None, None) if each.kind == BOOLEAN else (float | None, math.nan)
 
 
-def _index(places: Sequence[int]) -> slice | list[int]:
+def as_index(places: Sequence[int]) -> slice | list[int]:
     run = range(places[0], places[0] + len(places))
     return slice(run.start, run.stop) if list(run) == list(places) else list(places)
 
@@ -94,7 +94,9 @@ class Shape:
                     slots.append(slot)
                     columns += entry.places
                 elif entry.places and entry.is_vector:
-                    self._vectors.append((get, entry, _index(entry.elements), _index(entry.places)))
+                    self._vectors.append(
+                        (get, entry, as_index(entry.elements), as_index(entry.places))
+                    )
                 if entry.name in kept or (entry.kind == TEXT and not entry.places):
                     self._others.append((get, entry, entry.name in kept))
             self._absent[key] = absent
@@ -107,10 +109,10 @@ class Shape:
             forbid_unknown_fields=True,
             gc=False,
         )
-        self._scalars, self._columns = len(slots), _index(columns) if slots else None
+        self._scalars, self._columns = len(slots), as_index(columns) if slots else None
         self._pick = None
         if 0 < len(slots) < len(entries):
-            run = _index(slots)
+            run = as_index(slots)
             self._pick = itemgetter(run) if isinstance(run, slice) else itemgetter(*run)
 
     @property

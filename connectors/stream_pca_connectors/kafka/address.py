@@ -22,7 +22,7 @@ class Address:
         """The brokers and topics that URLs of one cluster name together."""
         clusters, topics = [], []
         for url in urls:
-            if "@" in url or "?" in url:  # not echoed, since it may hold a password
+            if re.search("[@?#]", url):  # no bad URL is echoed, since it may hold a password
                 raise SourceError(
                     "a kafka:// URL takes no user, password or options; put them in a "
                     "--kafka-config file, or in KAFKA_SASL_USERNAME and KAFKA_SASL_PASSWORD"
@@ -32,7 +32,7 @@ class Address:
             servers = [f"{m[1]}:{m[2] or 9092}" for m in found if m and int(m[2] or 1) < 2**16]
             names = path.removesuffix("/").split(",")
             if len(servers) < len(found) or not all(map(_TOPIC.fullmatch, names)):
-                raise SourceError(f"{url!r} is not of the form kafka://host:port[,host:port]/topic")
+                raise SourceError("a topic's URL must be kafka://host:port[,host:port]/topic")
             clusters.append(servers)
             topics += names
         if any(set(servers).isdisjoint(clusters[0]) for servers in clusters):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kafka import errors
@@ -17,13 +17,31 @@ from stream_pca_connectors.protocol import OtherDataError, Position, SourceError
 log = logging.getLogger(__name__)
 
 
+def warn_of_transactions(partitions: Sequence[Partition], outcome: str) -> None:
+    if blocked := [partition for partition in partitions if partition.held_back]:
+        log.warning(
+            "an open transaction holds back %s records (%s, from offset %d). %s; "
+            "isolation.level=read_uncommitted reads them, aborted ones too",
+            f"{sum(partition.held_back for partition in blocked):,}",
+            blocked[0],
+            blocked[0].available,
+            outcome,
+        )
+
+
 class Assignment:
     """The partitions of a source. They are assigned by hand: no group moves them."""
 
     def __init__(
-        self, cluster: Cluster, options: KafkaOptions, *, follow: bool, stop: int | None
+        self,
+        cluster: Cluster,
+        options: KafkaOptions,
+        isolation: int,
+        *,
+        follow: bool,
+        stop: int | None,
     ) -> None:
-        self.cluster, self.follow = cluster, follow
+        self.cluster, self.follow, self.isolation = cluster, follow, isolation
         self._options, self._chosen = options, options.chosen_partitions()
         self._missing_since: dict[str, float] = {}
         self.partitions: list[Partition] = []
@@ -31,13 +49,16 @@ class Assignment:
         self._cluster_id = cluster.id
         self.topic_ids = {name: topic.topic_id for name, topic in cluster.topics.items()}
         keys, start = self._wanted(), options.start_timestamp()
-        ends = cluster.offsets_at(keys, LATEST)
-        starts = ends if start == LATEST else cluster.offsets_at(keys, start)
+        written = cluster.offsets_at(keys, LATEST)
+        ends = cluster.offsets_at(keys, LATEST, isolation)
+        starts = ends if start == LATEST else cluster.offsets_at(keys, start, isolation)
         for key in keys:
             partition = self._add(key, starts[key] if starts[key] >= 0 else ends[key])
-            partition.available = ends[key]
+            partition.available, partition.held_back = ends[key], max(0, written[key] - ends[key])
             if not follow:
                 partition.stop = ends[key] if stop is None else stop
+        if not follow and stop is None:
+            warn_of_transactions(self.partitions, "This run ends before them")
 
     def _look_up(self) -> None:
         cluster = self.cluster
@@ -109,8 +130,9 @@ class Assignment:
             log.warning("%s. Going on from offset %d", what, offset)
             partition.earlier.append([partition.first, partition.fetched])
             partition.first = partition.fetched = offset
-        if lost < 0 and not self.follow:
-            partition.stop = offset  # the end that it had at the start is gone too
+        if lost < 0 and not self.follow:  # the end that it had at the start may be gone too
+            end = self.cluster.offsets_at([partition.key], LATEST, self.isolation)[partition.key]
+            partition.stop = min(partition.stop, end)
         partition.epochs = {}
 
     def position(self, unread: Mapping[int, int]) -> Position:
@@ -121,10 +143,10 @@ class Assignment:
         }
         for partition in self.partitions:
             following = int(partition.held.offsets[0]) if partition.held else partition.fetched
-            following = unread.get(partition.index, following)
+            following, epoch = partition.checkpoint(unread.get(partition.index, following))
             topic, number = topics[partition.topic], str(partition.number)
             topic["read"][number] = [*partition.earlier, [partition.first, following]]
-            topic["epochs"][number] = partition.epoch_before(following)
+            topic["epochs"][number] = epoch
         return {
             "kind": "kafka",
             "cluster": self._cluster_id,
@@ -159,11 +181,12 @@ class Assignment:
             *partition.earlier, (partition.first, partition.fetched) = saved["read"].get(
                 number, [[0, 0]]
             )
-            partition.epochs = {saved["epochs"].get(number, -1): partition.fetched - 1}
+            last = range(partition.fetched - 1, partition.fetched)
+            partition.epochs = {saved["epochs"].get(number, -1): last}
         # Find out now, before more is learned, whether the saved offsets are still there.
         firsts = self.cluster.offsets_at([p.key for p in self.partitions], EARLIEST)
         for partition in self.partitions:
             if partition.fetched < firsts[partition.key]:
                 self.move(partition, firsts[partition.key])
-            elif partition.fetched > partition.available:
-                self.move(partition, partition.available)
+            elif partition.fetched > (end := partition.available + partition.held_back):
+                self.move(partition, end)

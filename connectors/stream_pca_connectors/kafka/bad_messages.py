@@ -22,14 +22,16 @@ WARN_EVERY = 60.0
 
 
 class BadMessages:
-    def __init__(self, options: KafkaOptions) -> None:
+    def __init__(self, options: KafkaOptions, sources: Sequence[str]) -> None:
         self.seen = self.count = self._run = 0
         self._example = ""
         self._warned = -math.inf
         self._letters: LetterFile | LetterTopic | None = None
         if target := options.dead_letters:
             is_topic = options.letters_to_topic
-            self._letters = LetterTopic(target, options) if is_topic else LetterFile(target)
+            self._letters = (
+                LetterTopic(target, options, sources) if is_topic else LetterFile(target)
+            )
 
     def passed(self, messages: int, good: int) -> None:
         self.seen += messages

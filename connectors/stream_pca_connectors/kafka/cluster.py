@@ -22,6 +22,7 @@ from kafka.protocol.metadata import MetadataRequest
 
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.connection import Connection
+from stream_pca_connectors.kafka.logins.errors import LoginError, LoginServiceDownError
 from stream_pca_connectors.kafka.properties import Properties
 from stream_pca_connectors.kafka.security import client_settings
 from stream_pca_connectors.protocol import SourceError
@@ -33,7 +34,7 @@ Key = tuple[str, int]
 Node = int | str
 """A broker's id, or an address in the URL."""
 
-READ_COMMITTED = 1
+READ_UNCOMMITTED, READ_COMMITTED = 0, 1
 RETRY_PAUSE = 0.25
 GRACE = 2.0
 """Seconds of failure that pass without a word: about what an election takes."""
@@ -154,8 +155,11 @@ class Cluster:
 
     def explain(self, error: BaseException) -> str:
         where = f"the Kafka brokers at {self.address.brokers}"
+        if isinstance(error, LoginError | LoginServiceDownError):
+            return str(error.args[0])
         if isinstance(error, errors.SaslAuthenticationFailedError):
-            return f"{where} refused the login; check the user name, password and sasl.mechanism"
+            mechanism = self._settings["sasl_mechanism"]
+            return f"{where} refused the login; check the account, and that it is for {mechanism}"
         if isinstance(error, ssl.SSLCertVerificationError):
             return f"{where} have a certificate that is not trusted ({error}); see ssl.ca.location"
         if _is_answer(error):
@@ -171,6 +175,7 @@ class Cluster:
 
     def note_metadata(self, response: Any) -> None:
         if not response.brokers:
+            self.pass_over()
             raise errors.BrokerNotAvailableError("the cluster is still starting")
         self._brokers = {each.node_id: (each.host, each.port) for each in response.brokers}
         self.id = response.cluster_id
@@ -193,7 +198,9 @@ class Cluster:
             raise errors.LeaderNotAvailableError(f"for {key[0]}, partition {key[1]}")
         return node
 
-    def offsets_at(self, keys: Iterable[Key], timestamp: int) -> dict[Key, int]:
+    def offsets_at(
+        self, keys: Iterable[Key], timestamp: int, isolation: int = READ_UNCOMMITTED
+    ) -> dict[Key, int]:
         """Each partition's first offset from `timestamp` on, or -1 where there is none."""
         topic_type = ListOffsetsRequest.ListOffsetsTopic
         keys = sorted(keys)
@@ -210,7 +217,7 @@ class Cluster:
                 own = {key: entry(key) for key in keys if self.leaders.get(key) == node}
                 topics = by_topic(topic_type, own)
                 request = ListOffsetsRequest(
-                    replica_id=-1, isolation_level=READ_COMMITTED, topics=topics, min_version=2
+                    replica_id=-1, isolation_level=isolation, topics=topics, min_version=2
                 )
                 for topic in self.ask(request, node).topics:
                     for partition in topic.partitions:
@@ -243,6 +250,7 @@ def _is_answer(error: BaseException) -> bool:
 
 
 def is_final(error: BaseException) -> bool:
-    refusals = (errors.BrokerResponseError, errors.IncompatibleBrokerVersion)
-    refused = isinstance(error, refusals) and not isinstance(error, errors.RetriableError)
+    refusals = (errors.BrokerResponseError, errors.IncompatibleBrokerVersion, LoginError)
+    passing = (errors.RetriableError, errors.BrokerNotAvailableError)
+    refused = isinstance(error, refusals) and not isinstance(error, passing)
     return refused or isinstance(error, ssl.SSLCertVerificationError)

@@ -28,6 +28,9 @@ class Connection(KafkaConnection):  # type: ignore[misc]
 
     def __init__(self, net: Any, host: str, port: int, settings: Mapping[str, Any]) -> None:
         super().__init__(net, **settings)
+        self.config["sasl_login"] = settings.get("sasl_login")
+        # Every broker answers version 0 of ApiVersions. Some hang up on one that they do not know.
+        self._api_versions_idx = 0
         task = net.call_soon(self._run(host, port, settings.get("ssl_context")))
         self.close_future.add_both(lambda _: net.cancel(task))
 

@@ -126,26 +126,34 @@ class LetterFile:
 class LetterTopic:
     """Each letter is the message as it came, with its position and reason as headers."""
 
-    def __init__(self, url: str, options: KafkaOptions) -> None:
-        self._writer = TopicWriter(url, options)
+    def __init__(self, url: str, options: KafkaOptions, sources: Sequence[str]) -> None:
+        self._writer = TopicWriter(url, options, sources)
 
     def resume(self, mark: int) -> None:
         """A topic is not read back."""
 
     def write(self, letters: Sequence[Letter]) -> None:
-        names = ("topic", "partition", "offset", "timestamp", "reason")
-        headers = [[(n, str(getattr(each, n)).encode()) for n in names] for each in letters]
-        values, sent = [letter.message for letter in letters], 0
-        while True:
+        while letters:
             try:
-                return self._writer.send(values[sent:], headers=headers[sent:])
-            except TooLargeError as error:  # its beginning is kept, so that the stream can go on
-                sent += error.index
-                if not values[sent]:
-                    raise
-                if len(headers[sent]) == len(names):
-                    headers[sent].append(("cut_from_bytes", b"%d" % len(values[sent])))
-                values[sent] = values[sent][: len(values[sent]) // 2]
+                self._send(letters, [letter.message for letter in letters])
+                return
+            except TooLargeError as error:
+                self._send_beginning(letters[error.index])
+                letters = letters[error.index + 1 :]
+
+    def _send_beginning(self, letter: Letter) -> None:
+        """As much as the topic takes, so that the stream can go on."""
+        value = letter.message
+        size = [b"%d" % len(value)]
+        while len(value := value[: len(value) // 2]) > 0:
+            with contextlib.suppress(TooLargeError):
+                return self._send([letter], [value], cut_from_bytes=size)
+        return self._send([letter], [b""], cut_from_bytes=size)
+
+    def _send(self, letters: Sequence[Letter], values: list[bytes], **more: list[bytes]) -> None:
+        names = ("topic", "partition", "offset", "timestamp", "reason")
+        headers = {name: [str(getattr(each, name)).encode() for each in letters] for name in names}
+        self._writer.send(values, (), **headers, **more)
 
     def sync(self, read: Position) -> int:
         return 0

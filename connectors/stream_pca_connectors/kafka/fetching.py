@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections import defaultdict
 from typing import Any
@@ -10,11 +11,11 @@ from typing import Any
 from kafka import errors
 from kafka.protocol.consumer import FetchRequest
 
-from stream_pca_connectors.kafka.assignment import Assignment
+from stream_pca_connectors.kafka.assignment import Assignment, warn_of_transactions
 from stream_pca_connectors.kafka.cluster import GRACE, READ_COMMITTED, RETRY_PAUSE, check, is_final
 from stream_pca_connectors.kafka.options import EARLIEST, LATEST
 from stream_pca_connectors.kafka.partitions import NO_END, Partition, take_all, take_by_time
-from stream_pca_connectors.kafka.records import Messages, UnreadableBatchError, unpack
+from stream_pca_connectors.kafka.records import Extras, Messages, UnreadableBatchError, unpack
 from stream_pca_connectors.protocol import SourceError
 
 log = logging.getLogger(__name__)
@@ -25,15 +26,20 @@ MIN_PARTITION_BYTES = 2**16
 METADATA_EVERY, OUTAGE_PAUSE = 2.0, 1.0
 SECOND_OPINION = 10
 """Every so many times another broker is asked: one cut off from the rest believes it leads."""
-IDLE_WAIT_MS, TRICKLE_WAIT_MS = 500, 25
+WAIT_MS, TRICKLE_WAIT_MS = 500, 25
+MOST_DOUBLINGS = 4
+"""Before Kafka 3.8 the wait is also the timeout of a read from tiered storage. It is doubled while
+a partition that is behind gets nothing."""
+LONG_TRANSACTION = 10.0
+"""Seconds that a follower waits behind one without a word."""
 
 
 class Fetcher:
     """Holds one fetch in flight to each leader, and hands out what has come."""
 
-    def __init__(self, assignment: Assignment, *, ordered: bool) -> None:
+    def __init__(self, assignment: Assignment, extras: Extras, *, ordered: bool) -> None:
         self._assignment, self._cluster = assignment, assignment.cluster
-        self._partitions = assignment.partitions
+        self._partitions, self._extras = assignment.partitions, extras
         self._take = take_by_time if ordered else take_all
         self._fetches: dict[int, tuple[Any, list[Partition]]] = {}
         self._metadata: Any = None
@@ -45,6 +51,8 @@ class Fetcher:
         self._failing_for = 0.0
         """Seconds of waiting, not of the clock: the caller may have been away for long."""
         self._said_gone = self._flowing = False
+        self._blocked: dict[int, tuple[int, float]] = {}
+        """A partition's index -> the offset of an open transaction, and when to speak of it."""
 
     @property
     def finished(self) -> bool:
@@ -112,17 +120,18 @@ class Fetcher:
                     partition=partition.number,
                     fetch_offset=partition.fetched,
                     current_leader_epoch=self._cluster.epochs[partition.key],
-                    last_fetched_epoch=partition.epoch_before(partition.fetched),
+                    last_fetched_epoch=partition.checkpoint(partition.fetched)[1],
                     partition_max_bytes=max(share, partition.batch_size),
                 )
             )
         # A trickle is gathered for a moment, or each message would cost a round trip.
-        gather = self._flowing or any(p.held for p in self._partitions)
+        first = partitions[0]
+        gather = not first.behind and (self._flowing or any(p.held for p in self._partitions))
         return FetchRequest(
-            max_wait_ms=TRICKLE_WAIT_MS if gather else IDLE_WAIT_MS,
-            min_bytes=MIN_PARTITION_BYTES if gather and not partitions[0].behind else 1,
+            max_wait_ms=TRICKLE_WAIT_MS if gather else WAIT_MS << min(first.stalls, MOST_DOUBLINGS),
+            min_bytes=MIN_PARTITION_BYTES if gather else 1,
             max_bytes=4 * FETCH_BYTES,
-            isolation_level=READ_COMMITTED,
+            isolation_level=self._assignment.isolation,
             topics=topics,
             min_version=4,
             max_version=13 if all(self._assignment.topic_ids.values()) else 12,  # 13: by topic id
@@ -175,13 +184,17 @@ class Fetcher:
             if not partition.held:
                 self._assignment.move(partition, min(partition.fetched, diverging.end_offset))
             return
-        partition.available = answer.last_stable_offset
+        committed = self._assignment.isolation == READ_COMMITTED
+        partition.available = answer.last_stable_offset if committed else answer.high_watermark
+        partition.held_back = answer.high_watermark - partition.available
+        self._watch_transaction(partition)
+        partition.stalls = partition.stalls + 1 if partition.behind and not answer.records else 0
         if not answer.records:
             return
         aborted = answer.aborted_transactions or ()
         wanted = range(partition.fetched, partition.stop)
         try:
-            got = unpack(answer.records, aborted, partition.index, wanted, 4 * share)
+            got = unpack(answer.records, aborted, partition.index, wanted, 4 * share, self._extras)
         except UnreadableBatchError as error:
             raise SourceError(f"{partition}: {error}; begin after it with --start TIME") from None
         partition.batch_size = got.last_batch_size
@@ -189,9 +202,19 @@ class Fetcher:
             return
         partition.held = Messages.join([partition.held, got.messages])
         partition.message_size = got.size / max(1, len(got.messages))
-        partition.epochs = got.epochs | partition.epochs
+        partition.note_epochs(got.epochs)
         partition.fetched, partition.served = got.next_offset, time.monotonic()
         self._flowing = True
+
+    def _watch_transaction(self, partition: Partition) -> None:
+        if partition.held_back and not partition.behind and self._assignment.follow:
+            offset, due = self._blocked.get(partition.index, (-1, 0.0))
+            if offset != partition.available:
+                due = time.monotonic() + LONG_TRANSACTION
+            elif time.monotonic() > due:
+                warn_of_transactions([partition], "Waiting for it to end")
+                due = math.inf
+            self._blocked[partition.index] = partition.available, due
 
     def _out_of_range(self, node: int, partition: Partition) -> None:
         if partition.held:  # what was fetched before the loss is read first

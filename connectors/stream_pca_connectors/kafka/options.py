@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from stream_pca_connectors.options import option
 from stream_pca_connectors.times import date_seconds, parse_duration, to_seconds
 
-MESSAGE_FORMATS = ("json", "csv", "float32", "float64", "avro")
+MESSAGE_FORMATS = ("json", "csv", "float32", "float64", "avro", "protobuf")
 EARLIEST, LATEST = -2, -1
 """The protocol's stand-ins for a timestamp."""
-CONNECTION = frozenset({"kafka_config", "broker_timeout"})
+CONNECTION = frozenset({"kafka_config", "output_kafka_config", "broker_timeout"})
 """The options that matter for writing too, and so go with any source."""
 
 
@@ -23,7 +23,7 @@ class KafkaOptions:
     message_format: str | None = option(
         None,
         None,
-        "What a message holds. By default json, or avro where a schema is given.",
+        "What a message holds. By default json, or what its schema says.",
         choices=MESSAGE_FORMATS,
     )
     message_fields: tuple[str, ...] = option(
@@ -33,8 +33,14 @@ class KafkaOptions:
         None, "N", "Values in a row, where a float32 or float64 message holds many rows."
     )
     avro_schema: str | None = option(None, "FILE", "The schema that Avro messages were written in.")
+    protobuf_descriptor: str | None = option(
+        None, "FILE", "The Protobuf types, from protoc --include_imports --descriptor_set_out."
+    )
+    protobuf_message: str | None = option(
+        None, "NAME", "The messages' type, where the descriptor file has several."
+    )
     schema_registry: str | None = option(
-        None, "URL", "A Confluent-style registry of the Avro schemas.", secret=True
+        None, "URL", "A Confluent-style registry of Avro, Protobuf or JSON schemas.", secret=True
     )
     start: str = option(
         "earliest",
@@ -43,6 +49,9 @@ class KafkaOptions:
     )
     partitions: tuple[str, ...] = option((), "0,2-5", "Read only these partitions.")
     kafka_config: str | None = option(None, "FILE", "A client properties file, for TLS and SASL.")
+    output_kafka_config: str | None = option(
+        None, "FILE", "The same for output topics on another cluster than the source's."
+    )
     group: str | None = option(
         None, "NAME", "Commit offsets to this consumer group after each snapshot, for lag tools."
     )
@@ -57,13 +66,10 @@ class KafkaOptions:
     )
 
     def __post_init__(self) -> None:
-        kind, has_schema = self.format_name(), bool(self.avro_schema or self.schema_registry)
+        kind = self.format_name()
         if kind not in MESSAGE_FORMATS:
             raise ValueError(f"--message-format is one of {', '.join(MESSAGE_FORMATS)}: {kind!r}")
-        if (kind == "avro") != has_schema or (self.avro_schema and self.schema_registry):
-            raise ValueError(
-                "Avro messages, and no others, need either --avro-schema or --schema-registry"
-            )
+        self._check_schemas(kind)
         if self.vector_length is not None:
             if not kind.startswith("float"):
                 raise ValueError("--vector-length is for --message-format float32 or float64")
@@ -78,13 +84,29 @@ class KafkaOptions:
         self.chosen_partitions()
         self.start_timestamp()
 
+    def _check_schemas(self, kind: str) -> None:
+        for name, flag, file in (
+            ("avro", "--avro-schema", self.avro_schema),
+            ("protobuf", "--protobuf-descriptor", self.protobuf_descriptor),
+        ):
+            if bool(file) != (kind == name and not self.schema_registry):
+                raise ValueError(
+                    f"{name.title()} messages, and no others, need either {flag} or "
+                    "--schema-registry"
+                )
+        if self.schema_registry and kind not in ("avro", "protobuf", "json"):
+            raise ValueError("--schema-registry is for Avro, Protobuf and JSON messages")
+        if self.protobuf_message and not self.protobuf_descriptor:
+            raise ValueError("--protobuf-message names a type in a --protobuf-descriptor file")
+
     @property
     def letters_to_topic(self) -> bool:
         return str(self.dead_letters).startswith("kafka://")
 
     def format_name(self) -> str:
+        """Snapshots hold it. With a registry, each message's schema overrules it."""
         implied = "avro" if self.avro_schema or self.schema_registry else "json"
-        return self.message_format or implied
+        return self.message_format or ("protobuf" if self.protobuf_descriptor else implied)
 
     def chosen_partitions(self) -> frozenset[int] | None:
         chosen: set[int] = set()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,16 +26,20 @@ class Partition:
     """Where the present unbroken stretch of reading began."""
     earlier: list[list[int]] = field(default_factory=list)
     """The [first, next) stretches before it: a data loss or a merge lies between them."""
-    epochs: dict[int, int] = field(default_factory=dict)
-    """Leader epoch -> an offset of it: the first that was fetched, or the last before a resume."""
+    epochs: dict[int, range] = field(default_factory=dict)
+    """Leader epoch -> the offsets known to be of it. Compaction leaves gaps between them."""
     stop: int = NO_END
     available: int = 0
-    """The offset up to which the broker last said it has committed records."""
+    """The offset up to which the broker last said it has records to read."""
+    held_back: int = 0
+    """Offsets past those, which wait for an open transaction to end."""
     held: Messages = NO_MESSAGES
     message_size: float = 0.0
     batch_size: int = 0
     served: float = 0.0
     """When it last got records."""
+    stalls: int = 0
+    """Fetches since then that came back empty though it was behind."""
 
     def __str__(self) -> str:
         return f"{self.topic}, partition {self.number}"
@@ -48,9 +52,18 @@ class Partition:
     def behind(self) -> int:
         return max(0, min(self.available, self.stop) - self.fetched)
 
-    def epoch_before(self, offset: int) -> int:
-        """The epoch of the last record before `offset`. By it a broker sees if its log differs."""
-        return max((epoch for epoch, first in self.epochs.items() if first < offset), default=-1)
+    def checkpoint(self, offset: int) -> tuple[int, int]:
+        """Where to fetch to go on at `offset`, and the epoch by which a broker checks its log.
+
+        A broker takes an offset past its epoch's end for lost records. So from a gap, where
+        another epoch may have begun, this steps back to the last batch.
+        """
+        before = [epoch for epoch, span in self.epochs.items() if span.start < offset]
+        return (min(offset, self.epochs[max(before)].stop), max(before)) if before else (offset, -1)
+
+    def note_epochs(self, fetched: Mapping[int, range]) -> None:
+        for epoch, span in fetched.items():
+            self.epochs[epoch] = range(self.epochs.get(epoch, span).start, span.stop)
 
     def take(self, count: int) -> Messages:
         taken, self.held = self.held[:count], self.held[count:]

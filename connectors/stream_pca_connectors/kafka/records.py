@@ -16,10 +16,12 @@ from crc32c import crc32c
 from kafka import codec
 from numpy.typing import NDArray
 
+from stream_pca_connectors.decoders.varints import unzigzag, varints
+
 Integers = NDArray[np.int64]
 
-_HEADER = struct.Struct(">qiibIhiqqqhii")
-_LENGTH_ENDS, _CHECKED_FROM = 12, 21
+BATCH_HEADER = struct.Struct(">qiibIhiqqqhii")
+LENGTH_ENDS, CHECKED_FROM = 12, 21
 _CODEC, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 7, 8, 16, 32
 _DECOMPRESS: dict[int, Callable[[bytes], bytes]] = {
     1: codec.gzip_decode,
@@ -27,10 +29,20 @@ _DECOMPRESS: dict[int, Callable[[bytes], bytes]] = {
     3: codec.lz4_decode,
     4: codec.zstd_decode,
 }
+_SCHEMA_ID = b"__value_schema_id"
 
 
 class UnreadableBatchError(Exception):
     """A record batch is damaged, or older than Kafka 0.11."""
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What is unpacked besides values, offsets and timestamps. Each takes time."""
+
+    keys: bool = False
+    schema_ids: bool = False
+    """A registry's id in a header is put before the value, where it stands otherwise."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,8 @@ class Messages:
     offsets: Integers
     timestamps: Integers
     """Milliseconds since the epoch, or -1."""
+    keys: NDArray[np.object_] | None = None
+    """Bytes, or None for a message that has no key."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -49,7 +63,11 @@ class Messages:
     def __getitem__(self, rows: slice | Integers) -> Messages:
         values = self.values
         values = values[rows] if isinstance(rows, slice) else [values[i] for i in rows.tolist()]
-        return Messages(values, self.partitions[rows], self.offsets[rows], self.timestamps[rows])
+        return Messages(values, *(column[rows] for column in self._columns()))
+
+    def _columns(self) -> list[NDArray[Any]]:
+        columns = self.partitions, self.offsets, self.timestamps, self.keys
+        return [column for column in columns if column is not None]
 
     @staticmethod
     def join(parts: Sequence[Messages]) -> Messages:
@@ -59,9 +77,7 @@ class Messages:
         values: list[bytes] = []
         for part in parts:
             values += part.values
-        columns = zip(
-            *((part.partitions, part.offsets, part.timestamps) for part in parts), strict=True
-        )
+        columns = zip(*(part._columns() for part in parts), strict=True)
         return Messages(values, *map(np.concatenate, columns))
 
 
@@ -73,8 +89,8 @@ class Unpacked:
     messages: Messages
     next_offset: int
     """Past the last whole batch, whether or not that offset holds a record."""
-    epochs: dict[int, int]
-    """Leader epoch -> its first offset here."""
+    epochs: dict[int, range]
+    """Leader epoch -> the offsets that its batches span here."""
     size: int
     """Bytes, once decompressed."""
     last_batch_size: int
@@ -82,7 +98,12 @@ class Unpacked:
 
 
 def unpack(
-    data: bytes, aborted: Iterable[Any], partition: int, wanted: range, max_size: int
+    data: bytes,
+    aborted: Iterable[Any],
+    partition: int,
+    wanted: range,
+    max_size: int,
+    extras: Extras,
 ) -> Unpacked:
     """The committed records at the `wanted` offsets, tombstones left out.
 
@@ -93,22 +114,22 @@ def unpack(
     batches, stretches = [], []
     inflated: list[bytes] = []
     tail = len(data)  # decompressed records will follow the response's own bytes
-    epochs: dict[int, int] = {}
+    epochs: dict[int, range] = {}
     view, at, size, batch_size, following = memoryview(data), 0, 0, 0, wanted.start
-    while at + _HEADER.size <= len(data) and size < max_size and following < wanted.stop:
-        header = _HEADER.unpack_from(data, at)
+    while at + BATCH_HEADER.size <= len(data) and size < max_size and following < wanted.stop:
+        header = BATCH_HEADER.unpack_from(data, at)
         base, length, leader, magic, crc, flags, last, first_time, max_time, producer = header[:10]
-        count, end = header[12], at + _LENGTH_ENDS + length
+        count, end = header[12], at + LENGTH_ENDS + length
         batch_size = end - at
         if magic != 2:
             raise UnreadableBatchError(f"offset {base} is in a format older than Kafka 0.11")
         if end > len(data):  # the broker cuts a response at a byte count
             break
-        if crc32c(view[at + _CHECKED_FROM : end]) != crc:
+        if crc32c(view[at + CHECKED_FROM : end]) != crc:
             raise UnreadableBatchError(f"the batch at offset {base} fails its checksum")
-        begin = at + _HEADER.size
+        begin = at + BATCH_HEADER.size
         at, following = end, max(following, base + last + 1)
-        epochs.setdefault(leader, base)
+        epochs[leader] = range(epochs[leader].start if leader in epochs else base, base + last + 1)
         while beginnings and beginnings[-1][0] <= base + last:
             aborting.add(beginnings.pop()[1])
         if flags & _CONTROL:
@@ -125,12 +146,12 @@ def unpack(
     if batches:
         data = b"".join([data, *inflated]) if inflated else data
         starts = _record_starts(data, stretches)
-        messages = _records(data, starts, np.array(batches), partition, wanted)
+        messages = _records(data, starts, np.array(batches), partition, wanted, extras)
     return Unpacked(messages, min(following, wanted.stop), epochs, size, batch_size)
 
 
 def _records(
-    data: bytes, starts: Integers, batches: Integers, partition: int, wanted: range
+    data: bytes, starts: Integers, batches: Integers, partition: int, wanted: range, extras: Extras
 ) -> Messages:
     base, first_time, append_time = np.repeat(batches[:, 1:], batches[:, 0], axis=0).T
     at = starts + 1  # past the attributes
@@ -138,12 +159,40 @@ def _records(
     timestamps = np.where(append_time < 0, first_time + _varints(octets, at), append_time)
     offsets = base + _varints(octets, at)
     key_lengths = _varints(octets, at)
-    at += np.maximum(key_lengths, 0)
+    key_starts, at = at, at + np.maximum(key_lengths, 0)
     lengths = _varints(octets, at)
     keep = (lengths >= 0) & (offsets >= wanted.start) & (offsets < wanted.stop)
-    at = at[keep]
-    values = [data[a:b] for a, b in zip(at.tolist(), (at + lengths[keep]).tolist(), strict=True)]
-    return Messages(values, np.full(len(values), partition), offsets[keep], timestamps[keep])
+    at, lengths, keys = at[keep], lengths[keep], None
+    values = _slices(data, at, lengths)
+    if extras.schema_ids:
+        for row, schema_id in _schema_ids(data, at + lengths).items():
+            values[row] = schema_id + values[row]
+    if extras.keys:
+        keys, keyed = np.full(len(values), None), keep & (key_lengths >= 0)
+        found = _slices(data, key_starts[keyed], key_lengths[keyed])
+        keys[keyed[keep]] = np.array(found, object)
+    return Messages(values, np.full(len(values), partition), offsets[keep], timestamps[keep], keys)
+
+
+def _slices(data: bytes, starts: Integers, lengths: Integers) -> list[bytes]:
+    return [data[a:b] for a, b in zip(starts.tolist(), (starts + lengths).tolist(), strict=True)]
+
+
+def _schema_ids(data: bytes, at: Integers) -> dict[int, bytes]:
+    """Row -> its schema id header, if it has one. `at` is where each row's headers begin."""
+    octets, found = np.frombuffer(data, np.uint8), dict[int, bytes]()
+    rows, left = np.arange(len(at)), _varints(octets, at)
+    while (more := left > 0).any():
+        rows, at, left = rows[more], at[more], left[more] - 1
+        name_lengths = _varints(octets, at)
+        names, at = at, at + name_lengths
+        lengths = np.maximum(_varints(octets, at), 0)
+        ours = np.flatnonzero(name_lengths == len(_SCHEMA_ID))
+        spelt = octets[names[ours, None] + np.arange(len(_SCHEMA_ID))]
+        ours = ours[(spelt == np.frombuffer(_SCHEMA_ID, np.uint8)).all(axis=1)]
+        found.update(zip(rows[ours].tolist(), _slices(data, at[ours], lengths[ours]), strict=True))
+        at += lengths
+    return found
 
 
 def _record_starts(data: bytes, stretches: Iterable[tuple[int, int, int]]) -> Integers:
@@ -175,14 +224,4 @@ def _record_starts(data: bytes, stretches: Iterable[tuple[int, int, int]]) -> In
 
 
 def _varints(octets: NDArray[np.uint8], at: Integers) -> Integers:
-    """The zigzag varint at each position. The positions are moved past them."""
-    octet = octets[at]
-    values = (octet & 127).astype(np.int64)
-    at += 1
-    unfinished, shift = np.flatnonzero(octet > 127), 7
-    while unfinished.size:
-        octet = octets[at[unfinished]]
-        values[unfinished] |= (octet & 127).astype(np.int64) << shift
-        at[unfinished] += 1
-        unfinished, shift = unfinished[octet > 127], shift + 7
-    return (values >> 1) ^ -(values & 1)
+    return unzigzag(varints(octets, at))

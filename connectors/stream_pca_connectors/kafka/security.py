@@ -1,99 +1,94 @@
-"""TLS and SASL: client properties as kafka-python's settings.
+"""Client properties as kafka-python's settings, and which of them an output may use.
 
-Both Java's names and librdkafka's are understood. No error here quotes a property's value,
-other than a path.
+Both Java's names and librdkafka's are understood. No error here quotes a property's value.
 """
 
 from __future__ import annotations
 
 import logging
 import re
-import ssl
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
 from typing import Any
 
-import javaproperties
-
-from stream_pca_connectors.kafka.properties import BAD_ESCAPE, Properties
+from stream_pca_connectors.kafka.address import Address
+from stream_pca_connectors.kafka.logins import login_settings
+from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.properties import WRITING, Properties
+from stream_pca_connectors.kafka.tls import broker_context
 from stream_pca_connectors.protocol import SourceError
 
+log = logging.getLogger(__name__)
+
+PROTOCOL = "security.protocol"
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
-_JAAS_OPTION = re.compile(r"""(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))""")
-_USE_PEM = "It must be PEM; convert a JKS or PKCS12 store with keytool or `openssl pkcs12`"
+_SECURITY_NAME = re.compile(r"(?<![a-z])(ssl|m?tls|sasl|jaas|secur)|(trust|key)store|kerberos")
+_SECURE_VALUE = re.compile(
+    r"""(^|[=:,\s"'])(sasl[\W_]?\w+|ssl|tls)($|[:,;\s"'])|loginmodule|begin certificate""", re.I
+)
 
 
 def client_settings(properties: Properties) -> dict[str, Any]:
     """Keyword arguments for kafka-python's connection."""
-    protocol = (properties.get("security.protocol") or "PLAINTEXT").upper()
+    stated = properties.get(PROTOCOL)
+    if stated is None and properties.mentions(PROTOCOL):
+        raise SourceError(f"{PROTOCOL} is in another property's value; give it a line of its own")
+    protocol = "PLAINTEXT" if stated is None else stated.upper()
     if protocol not in PROTOCOLS:
-        raise SourceError(f"security.protocol must be one of {', '.join(PROTOCOLS)}")
+        raise SourceError(f"{PROTOCOL} must be one of {', '.join(PROTOCOLS)}")
     settings: dict[str, Any] = {
         "client_id": properties.get("client.id") or "stream-pca",
         "security_protocol": protocol,
     }
-    user, password = _account(properties)
     if protocol.startswith("SASL"):
-        mechanism = (properties.get("sasl.mechanism", "sasl.mechanisms") or "").upper()
-        if mechanism not in MECHANISMS:
-            raise SourceError(f"{protocol} needs a sasl.mechanism of {', '.join(MECHANISMS)}")
-        if not user or password is None:
-            raise SourceError(
-                f"{protocol} needs a user name and a password: set sasl.jaas.config, or "
-                "sasl.username and sasl.password (KAFKA_SASL_USERNAME, KAFKA_SASL_PASSWORD)"
-            )
-        settings.update(
-            sasl_mechanism=mechanism, sasl_plain_username=user, sasl_plain_password=password
-        )
-        for name in ("kafka.protocol.parser", "kafka.net.connection"):
-            logging.getLogger(name).addFilter(_above_debug)
-    elif user and not properties.get("security.protocol"):
-        raise SourceError(
-            "a SASL user is set but no security.protocol; set it to SASL_SSL or SASL_PLAINTEXT"
-        )
+        settings |= login_settings(properties, protocol)
     if protocol.endswith("SSL"):
-        settings["ssl_context"] = _tls_context(properties)
+        settings["ssl_context"] = broker_context(properties)
+    else:
+        _refuse_unmeant_plaintext(properties, stated=stated is not None)
+    properties.list_unused()
     return settings
 
 
-def _above_debug(record: logging.LogRecord) -> bool:
-    """At debug level kafka-python logs the bytes it sends, a PLAIN password among them."""
-    return record.levelno > logging.DEBUG
-
-
-def _account(properties: Properties) -> tuple[str | None, str | None]:
-    options = _JAAS_OPTION.findall(properties.get("sasl.jaas.config") or "")
-    try:
-        jaas = {name: javaproperties.unescape("".join(value)) for name, *value in options}
-    except javaproperties.InvalidUEscapeError:
-        raise SourceError(f"sasl.jaas.config {BAD_ESCAPE}") from None
-    return (
-        jaas.get("username", properties.get("sasl.username")),
-        jaas.get("password", properties.get("sasl.password")),
-    )
-
-
-def _tls_context(properties: Properties) -> ssl.SSLContext:
-    authority = properties.get("ssl.truststore.location", "ssl.ca.location")
-    inline = properties.get("ssl.truststore.certificates", "ssl.ca.pem")
-    if inline:  # continuation lines leave a PEM block on one line
-        inline = re.sub(r"\s*(-----[A-Z ]+-----)\s*", r"\n\1\n", inline)
-    try:
-        context = ssl.create_default_context(cafile=authority, cadata=inline)
-    except (OSError, TypeError, ValueError) as error:
-        where = authority or "ssl.truststore.certificates"
-        raise SourceError(f"cannot load the truststore {where}: {error}. {_USE_PEM}") from None
-    if properties.get("ssl.endpoint.identification.algorithm") in ("", "none"):
-        context.check_hostname = False
-    if properties.get("ssl.keystore.key", "ssl.key.pem"):
-        raise SourceError("put the client's key in a PEM file, named by ssl.keystore.location")
-    if certificate := properties.get("ssl.keystore.location", "ssl.certificate.location"):
-        # With no password at all, OpenSSL would stop and ask for one on the terminal.
-        password = properties.get("ssl.key.password") or ""
-        try:
-            context.load_cert_chain(certificate, properties.get("ssl.key.location"), password)
-        except (OSError, ValueError) as error:
+def _refuse_unmeant_plaintext(properties: Properties, *, stated: bool) -> None:
+    """However it is misspelt, a wish for security shows in an entry's name or in its value."""
+    for name, value, where in properties.unused():
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", ".", name.replace("\0", "")).lower()
+        if words.startswith("schema.registry.") or value.upper() == "PLAINTEXT":
+            continue
+        if SequenceMatcher(None, re.sub(r"[\W_]+", ".", words), PROTOCOL).ratio() > 0.75:
             raise SourceError(
-                f"cannot load the client certificate {certificate} and its key: {error}. "
-                f"Check ssl.key.password. {_USE_PEM}"
-            ) from None
-    return context
+                f"{where} looks like {PROTOCOL} misspelt, so nothing would be encrypted; "
+                f"write {PROTOCOL}=..., or set {properties.prefix}SECURITY_PROTOCOL"
+            )
+        if not stated and (_SECURITY_NAME.search(words) or _SECURE_VALUE.search(f"{name}={value}")):
+            raise SourceError(
+                f"{where} is about TLS or a login, but there is no {PROTOCOL}; set it to SSL or "
+                "SASL_SSL, or to PLAINTEXT or SASL_PLAINTEXT if nothing is to be encrypted"
+            )
+
+
+def for_output(
+    address: Address, options: KafkaOptions, sources: Sequence[str]
+) -> tuple[Address, Properties]:
+    """Where and how to write. Only the brokers in a source's URL are given the source's login."""
+    usual = Properties(options.kafka_config)
+    own = Properties(options.output_kafka_config, WRITING)
+    has_own = bool(options.output_kafka_config) or own.get(PROTOCOL) is not None
+    if not has_own:
+        _refuse_unmeant_plaintext(own, stated=False)
+    if not (topics := [source for source in sources if source.startswith("kafka://")]):
+        return address, own if has_own else usual
+    read = Address.parse(topics)
+    if {*read.servers} & {*address.servers}:
+        if has_own:
+            log.info("%s is on the source's brokers, and takes its settings", address.topics[0])
+        return replace(address, servers=read.servers), usual
+    if not has_own and (usual.get(PROTOCOL) or "PLAINTEXT").upper() != "PLAINTEXT":
+        log.warning(
+            "%s is not among the source's brokers, so it is written to with no TLS and no login; "
+            "--output-kafka-config gives it settings",
+            address.brokers,
+        )
+    return address, own

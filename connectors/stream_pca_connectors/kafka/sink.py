@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -20,15 +21,28 @@ PUBLISH_TIMEOUT = 2.0
 
 
 class TopicSink(Sink):
-    """One JSON object a row, in order."""
+    """One JSON object a row, with the key of its input and a header that says where that was."""
 
     def __init__(self, url: str, options: KafkaOptions, sources: Sequence[str] = ()) -> None:
-        self._writer = TopicWriter(url, options)
+        self._writer = TopicWriter(url, options, sources)
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.close)
+            self._held_rows = self._writer.holds_records()
+            stack.pop_all()
+
+    def holds_rows(self) -> bool:
+        return self._held_rows
 
     def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
         from stream_pca_connectors.tables.json_lines import json_lines  # polars is slow to load
 
-        self._writer.send(json_lines(rows).splitlines())
+        values = json_lines(rows).splitlines()
+        if origin is None:
+            return self._writer.send(values)
+        places = map(origin.locate, range(len(origin)))
+        source = [place.encode(errors="backslashreplace") for place in places]
+        keys = [] if origin.keys is None else origin.keys.tolist()
+        return self._writer.send(values, keys, source=source)
 
     def flush(self) -> None:
         """What `write` has taken is durable already."""
@@ -41,14 +55,14 @@ class Publisher:
     """Keyed messages of which only the latest matters, so a failure is a warning."""
 
     def __init__(self, url: str, options: KafkaOptions, sources: Sequence[str] = ()) -> None:
-        self._writer, self._timeout = TopicWriter(url, options), options.broker_timeout
+        self._writer, self._timeout = TopicWriter(url, options, sources), options.broker_timeout
         self._unsent: tuple[str, bytes] | None = None
 
     def publish(self, key: str, value: bytes) -> None:
         # A first failure gets the whole timeout. While it lasts, learning is hardly held up.
         self._writer.cluster.timeout = PUBLISH_TIMEOUT if self._unsent else self._timeout
         try:
-            self._writer.send([value], key.encode())
+            self._writer.send([value], [key.encode()])
         except SourceError as error:
             if self._unsent is None:
                 log.warning("the result is not being published: %s", error)

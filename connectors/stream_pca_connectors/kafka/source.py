@@ -16,7 +16,7 @@ from stream_pca_connectors.decoders.decoded import FIRST_ROWS, Decoded, NotNowEr
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.assignment import Assignment
 from stream_pca_connectors.kafka.bad_messages import BadMessages
-from stream_pca_connectors.kafka.cluster import Cluster
+from stream_pca_connectors.kafka.cluster import READ_COMMITTED, READ_UNCOMMITTED, Cluster
 from stream_pca_connectors.kafka.dead_letters import Letter
 from stream_pca_connectors.kafka.fetching import Fetcher
 from stream_pca_connectors.kafka.formats import decoder_for
@@ -24,8 +24,8 @@ from stream_pca_connectors.kafka.group import Group
 from stream_pca_connectors.kafka.options import EARLIEST, KafkaOptions
 from stream_pca_connectors.kafka.partitions import Partition
 from stream_pca_connectors.kafka.positions import join
-from stream_pca_connectors.kafka.properties import Properties
-from stream_pca_connectors.kafka.records import NO_MESSAGES, Messages
+from stream_pca_connectors.kafka.properties import ISOLATION, Properties
+from stream_pca_connectors.kafka.records import NO_MESSAGES, Extras, Integers, Messages
 from stream_pca_connectors.protocol import (
     Batch,
     OtherDataError,
@@ -44,6 +44,7 @@ SETTLING = 1.0
 """Seconds for which the very first messages wait for others, to settle the columns together."""
 COMMIT_TIMEOUT = 10.0
 _NO_ROWS = no_rows({})
+_ISOLATION = {"read_committed": READ_COMMITTED, "read_uncommitted": READ_UNCOMMITTED}
 
 
 class TopicSource(Source):
@@ -67,18 +68,25 @@ class TopicSource(Source):
         self._options, self._selection = options, selection
         self.starts_now = options.start_timestamp() != EARLIEST
         self._decoder = decoder_for(options, properties, selection)
+        isolation = _ISOLATION.get((properties.get(ISOLATION) or "read_committed").lower())
+        if isolation is None:
+            raise SourceError(f"{ISOLATION} must be {' or '.join(_ISOLATION)}")
         with contextlib.ExitStack() as stack:
             self._cluster = Cluster(address, properties, options.broker_timeout)
             stack.callback(self._cluster.close)
-            self._assignment = Assignment(self._cluster, options, follow=follow, stop=stop)
-            self._bad = BadMessages(options)
+            self._assignment = Assignment(
+                self._cluster, options, isolation, follow=follow, stop=stop
+            )
+            self._bad = BadMessages(options, specs)
             stack.callback(self._bad.close)
             self._group = Group(self._cluster, options.group) if options.group else None
             if self._group:
                 stack.callback(self._group.finish, COMMIT_TIMEOUT)
             self._resources = stack.pop_all()
         self._partitions = self._assignment.partitions
-        self._fetcher = Fetcher(self._assignment, ordered=selection.ordered)
+        needs_ids = bool(options.schema_registry) and options.format_name() != "json"
+        extras = Extras(selection.keys, needs_ids)
+        self._fetcher = Fetcher(self._assignment, extras, ordered=selection.ordered)
         self._messages = NO_MESSAGES
         """Taken from the partitions. Those before `_handed` have gone out in batches."""
         self._rows: Decoded | None = None
@@ -86,6 +94,7 @@ class TopicSource(Source):
         self._origins = _NO_ROWS.origins
         self._rejected: set[int] = set()
         self._waiting_since: float | None = None
+        self._begun = False
 
     def seek(self, position: Position) -> None:
         if position["format"] != self._format():
@@ -102,6 +111,7 @@ class TopicSource(Source):
         return [options.format_name(), list(options.message_fields), options.vector_length]
 
     def read(self, limit: int | None = None) -> Batch | None:
+        self._begun = True
         if self._handed == len(self._messages):
             ended = self._fetcher.finished
             self._bad.judge(caught_up=not self._lag(), ended=ended)
@@ -161,18 +171,23 @@ class TopicSource(Source):
         return rows
 
     def _batch(self, rows: Decoded) -> Batch:
-        messages, origins, partitions = self._messages, rows.origins, self._partitions
+        messages, origins = self._messages, rows.origins
         self._origins, self._rejected = origins, set()
-
-        def locate(row: int) -> str:
-            index = origins[row]
-            return f"{partitions[messages.partitions[index]]}, offset {messages.offsets[index]}"
-
+        places = functools.cache(lambda: _places(self._partitions, messages, origins))
+        keys = None if messages.keys is None else messages.keys[origins]
         times = rows.times
         if times is None:
             stamps = messages.timestamps[origins]
             times = np.where(stamps < 0, np.nan, stamps / 1000)
-        return Batch(rows.values, rows.columns, locate, times, rows.weights, rows.carried)
+        return Batch(
+            rows.values,
+            rows.columns,
+            lambda row: places()[row],
+            times,
+            rows.weights,
+            rows.carried,
+            keys,
+        )
 
     def reject(self, batch: Batch, faults: Mapping[int, str]) -> Sequence[int]:
         bad = {int(self._origins[row]): why for row, why in sorted(faults.items(), reverse=True)}
@@ -215,6 +230,8 @@ class TopicSource(Source):
         lag, done = self._lag(), None
         if not self._assignment.follow:
             done = 1 - lag / max(1, lag, sum(p.stop - p.first for p in self._partitions))
+        if self._begun:  # until then, the lag tells whether there are rows from before the run
+            lag += sum(p.held_back for p in self._partitions)
         return Status(dict(self._decoder.left_out), self._bad.count, done, lag)
 
     def split(self) -> Sequence[Callable[[], Source]]:
@@ -253,6 +270,20 @@ def _open_part(
         part.close()
         raise
     return part
+
+
+def _places(partitions: Sequence[Partition], messages: Messages, origins: Integers) -> list[str]:
+    """Where each row came from. No two rows of a source have the same place."""
+    names = [f"{partition}, offset " for partition in partitions]
+    pairs = zip(
+        messages.partitions[origins].tolist(), messages.offsets[origins].tolist(), strict=True
+    )
+    places = [f"{names[partition]}{offset}" for partition, offset in pairs]
+    several = np.flatnonzero(np.bincount(origins)[origins] > 1)
+    numbers = several - np.searchsorted(origins, origins[several]) + 1
+    for row, number in zip(several.tolist(), numbers.tolist(), strict=True):
+        places[row] += f", row {number}"
+    return places
 
 
 def _strays(rows: Decoded) -> dict[int, str]:

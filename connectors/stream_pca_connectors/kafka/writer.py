@@ -5,44 +5,72 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from kafka import errors
-from kafka.partitioner.default import murmur2
 from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
-from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.cluster import REQUEST_TIMEOUT, Cluster, check
-from stream_pca_connectors.kafka.options import KafkaOptions
-from stream_pca_connectors.kafka.properties import Properties
+from stream_pca_connectors.kafka.options import EARLIEST, LATEST, KafkaOptions
+from stream_pca_connectors.kafka.packing import Key, batch_of, contents, partitions_of
+from stream_pca_connectors.kafka.records import Integers
+from stream_pca_connectors.kafka.security import for_output
 from stream_pca_connectors.protocol import SourceError
 
-Headers = list[tuple[str, bytes]]
-BATCH_BYTES = 2**19
+BATCH_BYTES, REQUEST_BYTES = 2**19, 2**22
+METADATA_AGE = 300.0
+"""Seconds after which new partitions are looked for, as by Java's producer."""
 _ALL_REPLICAS = -1
 _TOO_LARGE = (errors.MessageSizeTooLargeError.errno, errors.RecordListTooLargeError.errno)
+_FORGOTTEN = (errors.UnknownProducerIdError.errno, errors.OutOfOrderSequenceNumberError.errno)
 
 
 class TooLargeError(SourceError):
-    """The topic refuses the value at `index`. Those before it are stored."""
+    """The topic refuses the value at `index`. Those before it in its partition are stored."""
 
     def __init__(self, message: str, index: int = 0) -> None:
         super().__init__(message)
         self.index = index
 
 
-class TopicWriter:
-    """A batch that is sent again carries the same sequence number, so the broker keeps it once."""
+@dataclass
+class _Sequence:
+    """What a partition knows of us."""
 
-    def __init__(self, url: str, options: KafkaOptions) -> None:
+    producer: tuple[int, int]
+    number: int = 0
+    end: int = 0
+    """The offset after the last record stored."""
+
+
+@dataclass
+class _Queue:
+    """The records that a partition has yet to store."""
+
+    rows: Integers
+    batch: bytes = b""
+    """The first `count` of them. It is sent unchanged until its fate is known."""
+    count: int = 0
+
+
+class TopicWriter:
+    """A batch that is sent again carries the same sequence number, so the broker keeps it once.
+
+    `sources` are the specs that the run reads, which decide whose settings are used.
+    """
+
+    def __init__(self, url: str, options: KafkaOptions, sources: Sequence[str]) -> None:
         address = Address.parse([url])
         if len(address.topics) > 1:
             raise SourceError(f"{url} names several topics; write to one")
         self.topic = address.topics[0]
-        self.cluster = Cluster(address, Properties(options.kafka_config), options.broker_timeout)
-        self._producer: Any = None
-        self._sequences: dict[int, int] = {}
+        self.cluster = Cluster(*for_output(address, options, sources), options.broker_timeout)
+        self._producer: tuple[int, int] | None = None
+        """The id for partitions that have no sequence yet."""
+        self._sequences: dict[int, _Sequence] = {}
         self._batch_bytes = BATCH_BYTES
         self._stale = False
         with contextlib.ExitStack() as stack:
@@ -56,91 +84,110 @@ class TopicWriter:
         cluster.note_metadata(cluster.ask(cluster.metadata_request(create=True)))
         check(cluster.topics[self.topic].error_code, f'for topic "{self.topic}"')
         self._partitions = len(cluster.topics[self.topic].partitions)
+        self._looked_up = time.monotonic()
+
+    def holds_records(self) -> bool:
+        keys = list(self.cluster.leaders)
+        firsts, ends = (self.cluster.offsets_at(keys, when) for when in (EARLIEST, LATEST))
+        return any(firsts[key] < ends[key] for key in keys)
 
     def send(
-        self, values: Sequence[bytes], key: bytes | None = None, headers: Sequence[Headers] = ()
+        self, values: Sequence[bytes], keys: Sequence[Key] = (), **headers: Sequence[bytes]
     ) -> None:
-        """Without a key all go to partition 0, the only way for a topic to keep their order."""
-        partition = 0 if key is None else (murmur2(key) & 0x7FFFFFFF) % self._partitions
-        # One time for all tries: it affects how many records fit, and a retry must hold the same.
-        sent, now = 0, round(time.time() * 1000)
+        """The records of one key, and those with none, keep their order."""
+        if time.monotonic() - self._looked_up > METADATA_AGE:
+            self.cluster.persist(self._look_up)
+        keys = keys or [None] * len(values)
+        records, chosen = contents(values, keys, headers), partitions_of(keys, self._partitions)
+        sizes = np.fromiter(map(len, records), np.int64, len(records))
+        queues = {p: _Queue(np.flatnonzero(chosen == p)) for p in np.unique(chosen).tolist()}
 
         def attempt() -> None:
-            nonlocal sent
             if self._stale:
                 self._look_up()
-            self._stale = True  # unless this succeeds, the leader may have changed
-            sent += self._send_batch(partition, key, values, headers, sent, now)
+            self._stale = True  # unless this succeeds, a leader may have changed
+            self._send_batches(queues, records, sizes)
             self._stale = False
 
         try:
-            while sent < len(values):
+            while queues:
                 self.cluster.persist(attempt)
-        except BaseException:
-            self._producer = None  # whether the last sequence number was used is not known
+        except BaseException:  # whether their last sequence numbers were used is not known
+            for partition in queues:
+                self._start_afresh(partition)
             raise
 
-    def _send_batch(
-        self,
-        partition: int,
-        key: bytes | None,
-        values: Sequence[bytes],
-        headers: Sequence[Headers],
-        start: int,
-        timestamp: int,
-    ) -> int:
-        """Send as many values from `start` on as fit in a batch. Returns how many were stored."""
-        if self._producer is None:
-            request = InitProducerIdRequest(transactional_id=None, max_version=2)
-            answer = self.cluster.ask(request)
-            check(answer.error_code, "for a producer id")
-            self._producer, self._sequences = answer, {}
-        sequence = self._sequences.get(partition, 0)
-        builder = DefaultRecordBatchBuilder(
-            magic=2,
-            compression_type=0,
-            is_transactional=False,
-            producer_id=self._producer.producer_id,
-            producer_epoch=self._producer.producer_epoch,
-            base_sequence=sequence,
-            batch_size=self._batch_bytes,
-        )
-        count = 0
-        for index in range(start, len(values)):
-            if not builder.append(
-                count, timestamp, key, values[index], headers[index] if headers else []
-            ):
-                break
-            count += 1
-        batch = bytes(builder.build())
+    def _send_batches(
+        self, queues: dict[int, _Queue], records: Sequence[bytes], sizes: Integers
+    ) -> None:
+        """One request to one leader, with a batch for each of its partitions."""
+        leaders = {partition: self.cluster.leader((self.topic, partition)) for partition in queues}
+        node, batches, size = next(iter(leaders.values())), [], 0
+        for partition, queue in queues.items():
+            if leaders[partition] == node and size < REQUEST_BYTES:
+                if not queue.batch:
+                    filled = np.cumsum(sizes[queue.rows[: self._batch_bytes // 8]])
+                    queue.count = max(1, int(np.searchsorted(filled, self._batch_bytes)))
+                    taken = [records[row] for row in queue.rows[: queue.count].tolist()]
+                    sequence, now = self._sequence(partition), round(time.time() * 1000)
+                    queue.batch = batch_of(taken, now, sequence.producer, sequence.number)
+                batches.append((partition, queue.batch))
+                size += len(queue.batch)
         request = ProduceRequest(
             acks=_ALL_REPLICAS,
             timeout_ms=int(REQUEST_TIMEOUT * 1000),
-            topic_data=[(self.topic, [(partition, batch)])],
+            topic_data=[(self.topic, batches)],
             min_version=3,
             max_version=9,
         )
-        answer = self.cluster.ask(request, self.cluster.leader((self.topic, partition)))
-        outcome = answer.responses[0].partition_responses[0]
-        code = outcome.error_code
-        if code in _TOO_LARGE and count == 1:
+        outcomes = self.cluster.ask(request, node).responses[0].partition_responses
+        for outcome in sorted(outcomes, key=lambda outcome: outcome.error_code != 0):
+            queue = queues[outcome.index]
+            self._settle(queue, outcome, sizes)
+            queue.batch = b""
+            if not queue.rows.size:
+                del queues[outcome.index]
+
+    def _settle(self, queue: _Queue, outcome: Any, sizes: Integers) -> None:
+        """Act on a partition's answer. This raises if the same batch has to be sent again."""
+        code, sequence = outcome.error_code, self._sequences[outcome.index]
+        if code in _TOO_LARGE and queue.count == 1:
             raise TooLargeError(
-                f'a message of {len(values[start]):,} bytes is too large for topic "{self.topic}"; '
-                "raise its max.message.bytes",
-                start,
+                f'a message of {sizes[queue.rows[0]]:,} bytes is too large for topic "{self.topic}"'
+                "; raise its max.message.bytes",
+                int(queue.rows[0]),
             )
         if code in _TOO_LARGE:
-            self._batch_bytes = len(batch) // 2
-            return 0
-        if code == errors.UnknownProducerIdError.errno and sequence:
-            self._producer = None  # forgotten after a long silence
-            return 0
-        if code == errors.OutOfOrderSequenceNumberError.errno:
-            raise SourceError(f'the brokers have lost messages written to topic "{self.topic}"')
-        if code != errors.DuplicateSequenceNumberError.errno:  # which means: stored before
-            check(code, f'for topic "{self.topic}". {outcome.error_message or ""}'.rstrip(". "))
-        self._sequences[partition] = (sequence + count) % 2**31
-        return count
+            self._batch_bytes = min(self._batch_bytes, int(sizes[queue.rows[: queue.count]].sum()))
+            self._batch_bytes = self._batch_bytes // 2 + 1
+        elif code in _FORGOTTEN and sequence.number:
+            # The batch was not stored. Brokers forget an idle producer, or one whose records
+            # they have lost.
+            key = self.topic, outcome.index
+            if self.cluster.offsets_at([key], LATEST)[key] < sequence.end:
+                raise SourceError(f'the brokers have lost messages written to topic "{self.topic}"')
+            self._start_afresh(outcome.index)
+        else:
+            if code != errors.DuplicateSequenceNumberError.errno:  # which means: stored before
+                check(code, f'for topic "{self.topic}". {outcome.error_message or ""}'.rstrip(". "))
+            sequence.number = (sequence.number + queue.count) % 2**31
+            sequence.end = max(sequence.end, outcome.base_offset + queue.count)
+            queue.rows = queue.rows[queue.count :]
+
+    def _sequence(self, partition: int) -> _Sequence:
+        if partition not in self._sequences:
+            if self._producer is None:
+                request = InitProducerIdRequest(transactional_id=None, max_version=2)
+                answer = self.cluster.ask(request)
+                check(answer.error_code, "for a producer id")
+                self._producer = answer.producer_id, answer.producer_epoch
+            self._sequences[partition] = _Sequence(self._producer)
+        return self._sequences[partition]
+
+    def _start_afresh(self, partition: int) -> None:
+        """Other partitions keep their id, by which a batch that they may have stored is known."""
+        self._sequences.pop(partition, None)
+        self._producer = None
 
     def close(self) -> None:
         self.cluster.close()

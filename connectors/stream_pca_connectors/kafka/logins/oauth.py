@@ -1,0 +1,152 @@
+"""OAUTHBEARER: tokens from an endpoint, from a file, or unsigned ones for a test cluster."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import http.client
+import json
+import re
+import ssl
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote_plus, urlencode, urlsplit
+
+from kafka.net.sasl.oauth import AbstractTokenProvider
+
+from stream_pca_connectors.kafka.logins.errors import LoginError, LoginServiceDownError
+from stream_pca_connectors.kafka.properties import Properties
+from stream_pca_connectors.kafka.tls import trusting
+from stream_pca_connectors.protocol import SourceError
+
+Issuer = Callable[[], tuple[str, float]]
+"""Gives a token, and the seconds for which it is good."""
+ENDPOINT = "sasl.oauthbearer.token.endpoint.url"
+TIMEOUT = 5
+RENEW_AT = 0.8
+"""Of a token's life. Connections log in again from 0.85 of it, and must find a new one."""
+UNSTATED_LIFE = 60
+
+
+class Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, issue: Issuer, extensions: dict[str, str]) -> None:
+        self._issue, self._extensions = issue, extensions
+        self._token, self._renew_at = "", 0.0
+
+    def token(self) -> str:
+        if (now := time.time()) >= self._renew_at:
+            self._token, life = self._issue()
+            self._renew_at = now + RENEW_AT * life
+        return self._token
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
+
+
+def token_provider(properties: Properties) -> Tokens:
+    """In JAAS options, the names with `oauth.` are Strimzi's."""
+    options = _pairs(properties.get("sasl.oauthbearer.config"), None) | properties.jaas()
+    # These choose among the kinds of issuer, which the other properties tell apart.
+    properties.get("sasl.oauthbearer.method", "enable.sasl.oauthbearer.unsecure.jwt")
+    extensions = _pairs(properties.get("sasl.oauthbearer.extensions"), ",")
+    extensions |= _named(options, "extension_") | _named(options, "unsecuredLoginExtension_")
+    url = properties.get(ENDPOINT) or options.get("oauth.token.endpoint.uri")
+    if not url:
+        return Tokens(_unsigned(options), extensions)
+    if url.startswith("file:"):
+        path = Path(urllib.request.url2pathname(urlsplit(url).path))
+        return Tokens(functools.partial(_from_file, path), extensions)
+    return Tokens(_client_credentials(url, properties, options), extensions)
+
+
+def _pairs(text: str | None, separator: str | None) -> dict[str, str]:
+    parts = (part.strip().partition("=") for part in (text or "").split(separator))
+    return {name: value for name, _, value in parts if name}
+
+
+def _named(options: Mapping[str, str], prefix: str) -> dict[str, str]:
+    return {name[len(prefix) :]: options[name] for name in options if name.startswith(prefix)}
+
+
+def _unsigned(options: Mapping[str, str]) -> Issuer:
+    """RFC 7515, appendix A.5: what a broker takes when it has been given no validator."""
+    claims = _named(options, "unsecuredLoginStringClaim_")
+    if "principal" in options:
+        claims[options.get("principalClaimName", "sub")] = options["principal"]
+    if not claims:
+        raise SourceError(f"OAUTHBEARER needs {ENDPOINT}; for Amazon MSK, use AWS_MSK_IAM")
+
+    def issue() -> tuple[str, float]:
+        now, life = int(time.time()), 3600
+        parts = map(json.dumps, ({"alg": "none"}, claims | {"iat": now, "exp": now + life}))
+        encoded = (base64.urlsafe_b64encode(part.encode()).decode().rstrip("=") for part in parts)
+        return ".".join([*encoded, ""]), life
+
+    return issue
+
+
+def _from_file(path: Path) -> tuple[str, float]:
+    """Read at each login, since whoever writes it renews it."""
+    try:
+        return path.read_text(errors="replace").strip(), 0
+    except OSError as error:
+        raise LoginError(f"cannot read the token file of {ENDPOINT}: {error.strerror}") from None
+
+
+def _client_credentials(url: str, properties: Properties, options: Mapping[str, str]) -> Issuer:
+    """RFC 6749, section 4.4."""
+
+    def setting(name: str, in_jaas: str) -> str | None:
+        names = f"sasl.oauthbearer.client.credentials.{name}", f"sasl.oauthbearer.{name}"
+        return properties.get(*names) or options.get(in_jaas) or options.get(f"oauth.{name}")
+
+    client, secret = setting("client.id", "clientId"), setting("client.secret", "clientSecret")
+    if not client or not secret:
+        raise SourceError(
+            f"{ENDPOINT} needs a client and its secret: set clientId and clientSecret in "
+            "sasl.jaas.config, or sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret"
+        )
+    if not (found := re.fullmatch(r"https?://([\w.-]+|\[[\w:]+\])(:\d+)?(/[!-~]*)?", url)):
+        raise SourceError(f"{ENDPOINT} takes a URL such as https://host/token or file:///token")
+    if (properties.get("sasl.oauthbearer.header.urlencode") or "").lower() == "true":
+        client, secret = quote_plus(client), quote_plus(secret)
+    form = {"grant_type": "client_credentials"}
+    if scope := setting("scope", "scope"):
+        form["scope"] = scope
+    authority = properties.get("https.ca.location") or options.get(
+        "ssl.truststore.location", options.get("oauth.ssl.truststore.location")
+    )
+    tls = trusting("of the token endpoint", authority, properties.get("https.ca.pem"))
+    login = "Basic " + base64.b64encode(f"{client}:{secret}".encode()).decode()
+    where = f"the token endpoint at {found[1]}"
+
+    def issue() -> tuple[str, float]:
+        headers = {"Accept": "application/json"}
+        request = urllib.request.Request(url, urlencode(form).encode(), headers)
+        request.add_unredirected_header("Authorization", login)
+        return _ask(request, tls, where)
+
+    return issue
+
+
+def _ask(request: urllib.request.Request, tls: ssl.SSLContext, where: str) -> tuple[str, float]:
+    try:
+        with urllib.request.urlopen(request, timeout=TIMEOUT, context=tls) as response:
+            answer: Any = json.load(response)
+        return answer["access_token"].strip(), float(answer.get("expires_in") or UNSTATED_LIFE)
+    except urllib.error.HTTPError as error:
+        error.close()
+        if error.code >= 500 or error.code in (408, 429):
+            raise LoginServiceDownError(f"{where} answers {error.code}") from None
+        advice = "check the URL, the client's id and secret, and the scope"
+        raise LoginError(f"{where} answers {error.code}; {advice}") from None
+    except (OSError, http.client.HTTPException) as error:
+        if isinstance(getattr(error, "reason", None), ssl.SSLCertVerificationError):
+            raise LoginError(f"{where} is not trusted ({error}); see https.ca.location") from None
+        raise LoginServiceDownError(f"cannot reach {where} ({error})") from None
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise LoginError(f"{where} does not answer with an access_token; check the URL") from None

@@ -150,8 +150,12 @@ class Sink(Protocol):
         return None
 
     def seek(self, position: Any) -> None:
-        """Before the first write, take back whatever came after a position that it gave."""
+        """On a resume, take back whatever came after a position that it gave, if there is one."""
         return
+
+    def has_moved(self) -> bool:
+        """Whether its last position has become useless, so that a snapshot is due."""
+        return False
 
     def close(self, *, failed: bool = False) -> None:
         """Finish the output. After a failure, leave no half-written file."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
@@ -77,6 +78,8 @@ class Run:
         self._folder: SnapshotFolder | None = None
         self._publisher: Any = None
         self._saved: tuple[int, Position | None, list[Any]] | None = None
+        self._blank: list[Any] = []
+        """Where the outputs stood in the last snapshot that had no rows."""
         self._exported: int | None = None
         self._provisional: list[Batch] = []
         self._overrun = False
@@ -182,9 +185,11 @@ class Run:
             except (StreamPCAError, SourceError) as error:
                 kind = SourceError if isinstance(error, SourceError) else StreamPCAError
                 raise kind(f"cannot resume from {newest[0]}: {error}") from error
-        for sink, end in zip(self.job.outputs, extra.get("outputs", ()), strict=False):
-            if end:
+        for sink, end in zip_longest(self.job.outputs, extra.get("outputs", ())) if newest else ():
+            if sink:
                 sink.seek(end)
+            else:
+                log.warning("earlier runs wrote an output that this one does not, so it has a gap")
 
     def _pass_over(self, position: Position, exits: ExitStack) -> bool:
         """Skip what the starting model has read of this source, if it has read any."""
@@ -243,7 +248,9 @@ class Run:
                 self._provisional.append(batch)
                 continue
             feed(self.job, self.source, batch)
-            if self._ticks.due_after(len(batch)) or (self._unpinned and self._folder):
+            if self._ticks.due_after(len(batch)):
+                return
+            if self._folder and (self._unpinned or any(s.has_moved() for s in self.job.outputs)):
                 return
             if time.monotonic() >= self._next_report:
                 if self.glimpses and self._glimpsed != self.gauge.rows_read:
@@ -279,8 +286,8 @@ class Run:
     def _store(self, *, gives_result: bool) -> None:
         history, rows = self.history(), self.gauge.rows_read
         begun = rows or history.set_aside or self._saved or self._unpinned
-        if self._folder and begun:
-            self._save(self._folder, history)
+        if self._folder and (begun or self.job.outputs):
+            self._save(self._folder, history, blank=not begun)
         if self._folder and self._saved and history.position is not None:
             self.source.commit(history.position)
         if gives_result and self._exported != rows and (result := self.job.result(history)):
@@ -294,11 +301,12 @@ class Run:
 
     def _save(self, folder: SnapshotFolder, history: History, *, blank: bool = False) -> None:
         outputs = [sink.position() for sink in self.job.outputs]
-        if self._saved != (now := (self.gauge.rows_read, history.position, outputs)):
+        now = self.gauge.rows_read, history.position, outputs
+        if self._blank != outputs if blank else self._saved != now:
             state = history.added_to(self.job.state())
             state["extra"] |= {"outputs": outputs, "blank": blank}
             folder.save(state)
-            self._saved = None if blank else now
+            self._saved, self._blank = None if blank else now, outputs
             self.gauge.saved(time.time())
 
     @property

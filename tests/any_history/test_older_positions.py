@@ -1,6 +1,7 @@
 """Positions from before files were known by their content."""
 
 import gzip
+import os
 
 import numpy as np
 import pytest
@@ -33,6 +34,7 @@ def position(tmp_path):
 
 def test_rotated_files_that_it_had_passed_over_stay_unread(position, tmp_path):
     WRITERS["csv"](table()[SAVED:], rotated := tmp_path / "rows.csv.1")
+    os.utime(rotated, (0, 0))
     later = read(tmp_path, position=position)
     assert not later.batches
     rotated.rename(tmp_path / "rows.csv.2")

@@ -85,17 +85,20 @@ def test_appending_goes_on_after_a_half_written_line(tmp_path, name, read):
     path = tmp_path / name
     write(path, {"x": [1, 2]}, {"x": [33333]}, append=True)
     path.write_bytes(path.read_bytes()[:-3])
+    with pytest.raises(SourceError, match="has no end"):
+        write(path, {"x": [3]}, append=True)
+    open_sink(str(path), append=True).seek(None)
     write(path, {"x": [3]}, {"x": [4]}, append=True)
     assert read(path)["x"].to_list() == [1, 2, 3, 4]
 
 
 def test_appending_is_refused_where_it_would_spoil_a_file(tmp_path):
     path = tmp_path / "a.csv"
-    path.write_text("x\n1\n2")
+    path.write_text("x\n1\n2\n")
     sink = open_sink(str(path), append=True)
     with pytest.raises(SourceError, match="other columns"):
         sink.write(pl.DataFrame({"y": [1]}))
     sink.close(failed=True)
-    assert path.read_text() == "x\n1\n2"
+    assert path.read_text() == "x\n1\n2\n"
     with pytest.raises(SourceError, match="stream"):
         open_sink("-", output_format="parquet")

@@ -119,7 +119,9 @@ class RowReader(Reader):
         return bool(self.state["row"] == self.height)
 
     def telling(self, head: bytes) -> int | None:
-        return len(head) // 2 if (self.height or 0) > 3 or len(head) > 2048 else None
+        return (
+            len(head) // 2 if (self.height or self.state["row"]) > 3 or len(head) > 2048 else None
+        )
 
     def where(self, row: int) -> str:
         """A row of the file, counted from 0, for a message."""

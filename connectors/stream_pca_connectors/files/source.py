@@ -79,7 +79,7 @@ class FileSource(Source):
         self._is_part = part is not None
         self._by_content = follow or resumable or not selection.every_row
         """Whether a copy is passed over. One projection of some files gives a row for each row."""
-        self._tables, self._tracker = Tables(), Tracker()
+        self._tables, self._tracker = Tables(), Tracker(follow=follow)
         self._context = Context(selection, options, self._locations)
         self._columns, self._begun = self._context.columns, False
         self._listed, self._fault = ([part[0]], None) if part else self._tables.locations(specs)
@@ -87,7 +87,7 @@ class FileSource(Source):
             raise self._fault
         if follow and not self._listed:
             log.warning("waiting for a file at %s", ", ".join(Location(s).label for s in specs))
-        self._line_up(self._tracker.look(self._listed, live=False))
+        self._line_up(self._tracker.look(self._listed))
         if part:
             self._queue[0].entry.state = part[1]
         self._held: _Block | None = None
@@ -112,9 +112,8 @@ class FileSource(Source):
 
     def _look(self) -> None:
         started = time.monotonic()
-        self._listed, fault = self._tables.locations(self._specs)
-        self._fault = self._fault or (None if self._begun else fault)
-        self._line_up(self._tracker.look(self._listed, live=self._follow))
+        self._listed, _ = self._tables.locations(self._specs)
+        self._line_up(self._tracker.look(self._listed))
         self._next_look = started + (not self._queue) * min(
             10.0, _REST * (time.monotonic() - started)
         )
@@ -127,9 +126,10 @@ class FileSource(Source):
         self._tables.check(position.get("tables", {}), [e.name for e in entries], self._listed)
         specs = position["specs"]
         same_specs = (_digest(specs) if isinstance(specs, list) else specs) == _digest(self._specs)
-        self._tracker.logs = dict(position.get("logs", {})) if same_specs else {}
+        logs = position.get("logs", {}) if same_specs else {}
+        self._tracker.logs = {name: tuple(each) for name, each in logs.items()}
         self._tracker.restore(entries, self._listed, same_specs=same_specs)
-        self._line_up(self._tracker.look(self._listed, live=False, same_specs=same_specs))
+        self._line_up(self._tracker.look(self._listed, same_specs=same_specs))
         self._context.restore(position["columns"])
         self._begun = self._columns.settled
         if self._fault and same_specs and entries:  # they may all have been finished, and removed
@@ -145,7 +145,7 @@ class FileSource(Source):
             "specs": _digest(self._specs),
             "columns": (self._context if self._begun else blank).state(),
             "files": pack(entries),
-            "logs": dict(self._tracker.logs),
+            "logs": {name: list(each) for name, each in self._tracker.logs.items()},
             "tables": dict(self._tables.state),
             "held_rows": any(entry.leftover for entry in entries),
         }
@@ -217,9 +217,12 @@ class FileSource(Source):
         except SourceError as error:
             vanished = not file.location.remote and file.signature() is None
             if (vanished or isinstance(error, RewrittenError)) and not self._is_part:
-                log.warning("%s; looking for a copy of it", error)
                 self._tracker.drop(file)
                 self._look()
+            elif isinstance(error, ShorterError) and not file.waited:  # the longer may turn up
+                file.waited = True
+                file.close()
+                self._queue.rotate(-1)
             elif self._follow and _may_be_unfinished(file, error):
                 file.close()
                 self._queue.popleft()
@@ -228,6 +231,10 @@ class FileSource(Source):
         return None
 
     def _read_block(self, file: TrackedFile) -> _Block | None:
+        mark = file.entry.mark
+        if self._follow and file.entry.done and mark and not mark.telling and _is_in_place(file):
+            file.close()  # it was too short to tell from others, and may no longer be
+            file.digest = None
         before = file.signature() if file.stream else None
         if file.reader is None:
             verdict = self._tracker.open(file)
@@ -362,6 +369,10 @@ def _digest(specs: Sequence[str]) -> str:
 def _age(file: TrackedFile) -> float:
     """Seconds since it was last written or moved."""
     return time.time() - (file.signature() or Signature()).changed / 1e9
+
+
+def _is_in_place(file: TrackedFile) -> bool:
+    return _is_tailed(file) and file.signature() == file.location.signature()
 
 
 def _is_tailed(file: TrackedFile) -> bool:

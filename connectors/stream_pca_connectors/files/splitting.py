@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from stream_pca_connectors.files.formats.detection import open_reader
 from stream_pca_connectors.files.io.fingerprint import Digest
-from stream_pca_connectors.files.io.ledger import unpacked
 from stream_pca_connectors.files.io.location import Location
+from stream_pca_connectors.files.io.rotation import unpacked
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.limits import BLOCK
 from stream_pca_connectors.files.reader import Context, State

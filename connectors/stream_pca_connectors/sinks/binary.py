@@ -39,8 +39,10 @@ class ParquetWriter:
         return int(pl.scan_parquet(path, glob=False).select(pl.len()).collect().item())
 
     @staticmethod
-    def read_back(path: str, height: int | None = None) -> Iterable[pl.DataFrame]:
-        return pl.scan_parquet(path, n_rows=height, glob=False).collect_batches()
+    def read_back(path: str, start: int = 0, stop: int | None = None) -> Iterable[pl.DataFrame]:
+        return (
+            pl.scan_parquet(path, glob=False).slice(start, stop and stop - start).collect_batches()
+        )
 
     def _write_group(self) -> None:
         import pyarrow.parquet
@@ -98,8 +100,8 @@ class NpyWriter:
         return len(np.load(path, mmap_mode="r"))
 
     @staticmethod
-    def read_back(path: str, height: int) -> Iterable[pl.DataFrame]:
-        matrix = np.load(path, mmap_mode="r")[:height]
+    def read_back(path: str, start: int, stop: int) -> Iterable[pl.DataFrame]:
+        matrix = np.load(path, mmap_mode="r")[start:stop]
         parts = np.array_split(matrix, 1 + matrix.nbytes // ROW_GROUP_BYTES)
         return (pl.Series(np.array(part)).to_frame() for part in parts)
 

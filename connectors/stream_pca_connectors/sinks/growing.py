@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import glob
 import logging
-import mmap
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import polars as pl
 
 from stream_pca_connectors.atomic import PARTIAL
@@ -29,16 +29,53 @@ def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
-def _note_lost_rows(path: Path, position: Any, *, complete: bool) -> None:
-    """Hear that the rows of earlier runs are not in the file. An empty one says that is meant."""
-    if not (position["length"] or position.get("kept")):
-        return
-    if complete and (not path.exists() or _size(path)):
-        raise SourceError(
-            f"{path} does not hold the rows that were written to it. Put that file back; or, to "
-            "go on with only the later rows, leave an empty file in its place"
-        )
-    log.warning("%s does not hold the rows of earlier runs, and gets only the later ones", path)
+class _GrowingSink(Sink):
+    """If it is to be `complete`, it does not go on without the rows that a snapshot counts on.
+
+    A run that adds to the rows of others notes where it began, in a hidden file beside the output.
+    So no run cuts back rows that are not its own.
+    """
+
+    def __init__(self, path: Path, *, complete: bool) -> None:
+        self._path, self._complete = path, complete
+        self._notes = path.with_name(f".{path.name}.appended")
+        self._own = False
+        """Whether the file is known to end with this run's rows."""
+
+    def _beginnings(self) -> list[int]:
+        return [*map(int, self._notes.read_text().split())] if self._notes.exists() else []
+
+    def _begin_at(self, end: int) -> None:
+        if end and not self._own:
+            with self._notes.open("a") as notes:
+                print(end, file=notes)
+        self._own = True
+
+    def _ends_with_ours(self, position: Any, end: int) -> bool:
+        """Whether all that came after our `end` is ours too, or else none of it."""
+        later = self._beginnings()[position["appended"] :]
+        if later and later[0] != end:
+            raise SourceError(
+                f"another run has added to {self._path} after rows that this one must take back; "
+                "leave an empty file in its place, or write to another"
+            )
+        self._own = not later
+        return self._own
+
+    def _note_lost_rows(self, had_rows: bool) -> None:
+        """Hear that the rows of earlier runs are not in the file. An empty one says it is meant."""
+        path = self._path
+        if self._complete and (_size(path) or (had_rows and not path.exists())):
+            raise SourceError(
+                f"{path} does not hold the rows that were written to it. Put that file back; or, "
+                "to go on with only the later rows, leave an empty file in its place"
+            )
+        if had_rows:
+            log.warning(
+                "%s does not hold the rows of earlier runs, and gets only the later ones: all "
+                "that came after the snapshot",
+                path,
+            )
 
 
 def _tail(file: BinaryIO, length: int) -> int:
@@ -46,83 +83,94 @@ def _tail(file: BinaryIO, length: int) -> int:
     return zlib.crc32(file.read(length - start))
 
 
-class AppendingSink(Sink):
-    """A text file. When log rotation takes it away, a new one is begun under its name.
+def _holds(path: Path, position: Any) -> bool:
+    """Whether a text file begins with what had been written at that position."""
+    if not path.is_file() or _size(path) < position["length"]:
+        return False
+    with path.open("rb") as file:
+        if not position["length"]:
+            return bool(os.fstat(file.fileno()).st_ino == position["inode"])
+        return bool(_tail(file, position["length"]) == position["tail"])
 
-    If it is to be `complete`, it does not go on without the rows that a snapshot counts on.
-    """
+
+class AppendingSink(_GrowingSink):
+    """A text file. When log rotation takes it away, a new one is begun under its name."""
 
     def __init__(self, path: Path, output_format: str, *, complete: bool) -> None:
-        self._path, self._new_writer, self._complete = path, WRITERS[output_format], complete
+        super().__init__(path, complete=complete)
+        self._new_writer = WRITERS[output_format]
         self._file: BinaryIO | None = None
         self._columns: list[str] | None = None
-        self._checked = False
+        self._checked = self._rotated = False
+        self._length = 0
 
     def holds_rows(self) -> bool:
         return _size(self._path) > 0
 
     def seek(self, position: Any) -> None:
-        if "tail" in position:  # else the output was of another format
-            if self._cut_back(self._path, position):
+        path = self._path
+        if position is None:  # a kill may have left half a line
+            if _size(path):
+                with path.open("r+b") as file:
+                    start = file.seek(max(0, _size(path) - (1 << 25)))
+                    file.truncate(start + file.read().rfind(b"\n") + 1)
+        elif "tail" in position and _holds(path, position):
+            if self._ends_with_ours(position, position["length"]):
+                os.truncate(path, position["length"])
                 self._columns, self._checked = position["columns"], True
-                return
-            for item in list(os.scandir(self._path.parent)):  # it may have been rotated
-                if item.inode() == position["inode"] and item.is_file() and position["length"]:
-                    self._cut_back(Path(item), position)
-        _note_lost_rows(self._path, position, complete=self._complete)
-
-    def _cut_back(self, path: Path, position: Any) -> bool:
-        length = position["length"]
-        if not length and os.path.realpath(path) != position["name"]:
-            return not _size(path)  # nothing shows that its rows are ours
-        if not path.exists():
-            return not length
-        with path.open("r+b") as file:
-            if same := _size(path) >= length and _tail(file, length) == position["tail"]:
-                file.truncate(length)
-        return bool(same)
+        else:
+            for item in list(os.scandir(path.parent)) if position["length"] else ():
+                if item.inode() == position.get("inode") and _holds(Path(item), position):
+                    os.truncate(item, position["length"])  # it was rotated
+            self._note_lost_rows(bool(position["length"] or position.get("kept")))
 
     def position(self) -> Any:
         file = self._opened()
-        stat = os.fstat(file.fileno())
+        status, self._rotated = os.fstat(file.fileno()), False
         return {
-            "name": os.path.realpath(self._path),
-            "inode": stat.st_ino,
-            "length": stat.st_size,
-            "tail": _tail(file, stat.st_size),
+            "inode": status.st_ino,
+            "length": status.st_size,
+            "tail": _tail(file, status.st_size),
             "columns": self._columns,
+            "appended": len(self._beginnings()),
         }
+
+    def has_moved(self) -> bool:
+        self._opened()
+        return self._rotated
 
     def _opened(self) -> BinaryIO:
         if self._file:
             with suppress(FileNotFoundError):
-                if os.path.samestat(self._path.stat(), os.fstat(self._file.fileno())):
+                status = self._path.stat()
+                same = os.path.samestat(status, os.fstat(self._file.fileno()))
+                if same and status.st_size >= self._length:
                     return self._file
             self.flush()
             self._file.close()
-        self._file = self._path.open("a+b")
-        self._writer = self._new_writer(self._file)
-        return self._file
+            self._rotated = True
+        self._file = file = self._path.open("a+b")
+        self._writer, self._length = self._new_writer(file), _size(self._path)
+        file.seek(max(0, self._length - 1))
+        if not self._own and file.read() not in (b"", b"\n"):
+            raise SourceError(f"the last line of {self._path} has no end; end it or remove it")
+        self._begin_at(self._length)
+        return file
 
     def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
         file = self._opened()
         csv = self._writer if isinstance(self._writer, CsvWriter) else None
-        if not self._checked and os.fstat(file.fileno()).st_size:
-            self._join(file, csv.header(rows) if csv else b"{")
-        self._checked = True
-        if csv:
-            csv.headed, csv.names = os.fstat(file.fileno()).st_size > 0, self._columns
-        self._writer.write(rows)
-        self._columns = csv.names if csv else None
-        file.flush()
-
-    def _join(self, file: BinaryIO, beginning: bytes) -> None:
-        """Go on after the whole lines of a file that no snapshot knows, if they are of our kind."""
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            if not beginning.startswith(content[: len(beginning)]):
+        if self._length and not self._checked:
+            beginning = csv.header(rows) if csv else b"{"
+            file.seek(0)
+            if file.read(len(beginning)) != beginning:
                 raise SourceError(f"{self._path} has other columns; write to another file")
-            length = content.rfind(b"\n") + 1
-        file.truncate(length)
+        if csv:
+            csv.headed, csv.names = self._length > 0, self._columns
+        self._writer.write(rows)
+        file.flush()
+        self._columns, self._checked = csv.names if csv else None, True
+        self._length = os.fstat(file.fileno()).st_size
 
     def flush(self) -> None:
         if self._file:
@@ -133,7 +181,14 @@ class AppendingSink(Sink):
             self._file.close()
 
 
-class SpoolingSink(Sink):
+def _checksums(rows: pl.DataFrame) -> list[int]:
+    """Of each float in the last row."""
+    cells = rows.tail(1).select(pl.selectors.float() | pl.selectors.array(pl.selectors.float()))
+    floats = (np.array(cell, float).ravel() for row in cells.rows() for cell in row)
+    return [zlib.crc32(repr(number).encode()) for part in floats for number in part.tolist()]
+
+
+class SpoolingSink(_GrowingSink):
     """Parquet or .npy, which are whole only once they are finished.
 
     New rows gather in a hidden spool beside the file. On closing, the file is written anew from
@@ -141,39 +196,53 @@ class SpoolingSink(Sink):
     """
 
     def __init__(self, path: Path, output_format: str, *, complete: bool) -> None:
-        self._path, self._format, self._complete = path, output_format, complete
+        super().__init__(path, complete=complete)
         self._writer = NpyWriter if output_format == "npy" else ParquetWriter
         self._name = f".{path.name}.{os.urandom(4).hex()}.spool"
         self._spool: BinaryIO | None = None
         self._rows = self._length = 0
-        self._kept = self._height()
-
-    def _height(self) -> int:
+        self._sign: list[int] = []
+        """A checksum from the spool's last row, by which the file is known once it has them."""
         try:
-            return self._writer.height(str(self._path)) if _size(self._path) else 0
+            self._kept = self._height = self._writer.height(str(path)) if _size(path) else 0
         except (ValueError, pl.exceptions.PolarsError):
-            raise SourceError(f"{self._path} is not {self._format}; write elsewhere") from None
+            raise SourceError(f"{path} is not {output_format}; write to another file") from None
 
     def holds_rows(self) -> bool:
-        return self._kept > 0
+        return self._height > 0
+
+    def _ending_at(self, height: int) -> list[int]:
+        rows = self._writer.read_back(str(self._path), height - 1, height) if height else ()
+        return [checksum for row in rows for checksum in _checksums(row)]
 
     def seek(self, position: Any) -> None:
-        if "spool" not in position:  # the output was of another format
-            _note_lost_rows(self._path, position, complete=self._complete)
+        if position is None:
             return
-        height, self._kept = self._kept, position["kept"]
+        if "spool" not in position:  # the output was of another format
+            self._note_lost_rows(bool(position["length"]))
+            return
+        end, sign = position["kept"], position["kept_sign"]
         if 0 < position["length"] <= _size(self._path.with_name(position["spool"])):
             self._name, self._length = position["spool"], position["length"]
-            self._rows = position["rows"]
-        else:  # they have gone into the file since
-            self._kept += position["rows"]
-        if height < self._kept or (height and position["name"] != self._path.name):
-            _note_lost_rows(self._path, position, complete=self._complete)
-            self._kept = height
+            self._rows, self._sign = position["rows"], position["sign"]
+        elif position["rows"]:  # they have gone into the file since
+            end, sign = end + position["rows"], position["sign"]
+        if self._height < end or not {*sign} <= {*self._ending_at(end)}:
+            self._note_lost_rows(had_rows=True)
+        elif self._ends_with_ours(position, end):
+            self._kept = end
 
     def position(self) -> Any:
-        counts = {"kept": self._kept, "rows": self._rows, "length": self._length}
-        return {"name": self._path.name, "spool": self._name, **counts}
+        self._begin_at(self._kept)
+        return {
+            "spool": self._name,
+            "length": self._length,
+            "rows": self._rows,
+            "sign": self._sign,
+            "kept": self._kept,
+            "kept_sign": self._ending_at(self._kept)[-1:],
+            "appended": len(self._beginnings()),
+        }
 
     def _opened(self) -> BinaryIO:
         if self._spool is None:
@@ -188,6 +257,7 @@ class SpoolingSink(Sink):
         piece = rows.write_ipc_stream(None).getbuffer()
         self._opened().writelines([len(piece).to_bytes(8), piece])
         self._rows, self._length = self._rows + len(rows), self._length + 8 + len(piece)
+        self._sign = _checksums(rows)[-1:] if len(rows) else self._sign
 
     def flush(self) -> None:
         if self._spool:
@@ -195,19 +265,21 @@ class SpoolingSink(Sink):
             os.fsync(self._spool.fileno())
 
     def close(self, *, failed: bool = False) -> None:
-        if not failed:
-            if self._length or not self._kept or self._kept != self._height():
+        if failed:
+            if self._spool:
+                self._spool.close()
+            return
+        self._begin_at(self._kept)
+        with self._opened() as spool:
+            if self._length or not self._kept or self._kept != self._height:
                 with WholeFileSink(self._path, self._writer) as whole:
-                    for rows in self._all_rows():
+                    for rows in self._all_rows(spool):
                         whole.write(rows)
-            with closing(self._opened()):
-                self._path.with_name(self._name).unlink()
-        elif self._spool:
-            self._spool.close()
+        self._path.with_name(self._name).unlink()
 
-    def _all_rows(self) -> Iterator[pl.DataFrame]:
+    def _all_rows(self, spool: BinaryIO) -> Iterator[pl.DataFrame]:
         if self._kept:
-            yield from self._writer.read_back(str(self._path), self._kept)
-        (spool := self._opened()).seek(0)
+            yield from self._writer.read_back(str(self._path), 0, self._kept)
+        spool.seek(0)
         while size := int.from_bytes(spool.read(8)):
             yield pl.read_ipc_stream(spool.read(size))

@@ -58,13 +58,17 @@ class Digest:
     def value(self) -> int:
         return self._hash.intdigest()
 
+    @property
+    def next_rung(self) -> int:
+        return _FIRST_RUNG << len(self.rungs) // 2
+
     def add(self, data: bytes | memoryview) -> None:
         rest = memoryview(data)
         if self.length < HEAD and self._opening is None:
             self.head += rest[: HEAD - self.length]
         self.tail = (self.tail + rest[-TAIL:])[-TAIL:]
         while rest:
-            rung = _FIRST_RUNG << len(self.rungs) // 2
+            rung = self.next_rung
             part, rest = rest[: rung - self.length], rest[rung - self.length :]
             self._hash.update(part)
             self.length += len(part)

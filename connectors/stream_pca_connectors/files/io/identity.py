@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import logging
+import os
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.io.fingerprint import HEAD, Digest, Mark, has_lines
-from stream_pca_connectors.files.io.ledger import Entry, Ledger, begins_with, log_of, unpacked
+from stream_pca_connectors.files.io.ledger import Entry, Ledger, begins_with
+from stream_pca_connectors.files.io.rotation import log_of, possible_log_of, unpacked
 from stream_pca_connectors.files.io.stream import Scan, Stream
 from stream_pca_connectors.protocol import OtherDataError
-
-log = logging.getLogger(__name__)
 
 
 class ShorterError(OtherDataError):
@@ -60,8 +59,11 @@ def identify(ledger: Ledger, stream: Stream, own: Entry | None = None) -> Identi
     for entry in longer:
         if _is_start_of(entry, stream, scan.digest):
             return Identity(entry, scan.digest, False, (*entries, entry), start_only=True)
-    before = ledger.latest_at(stream.location.key)
-    if before and before.mark and before not in entries and _is_edit_of(before.mark, stream):
+    name = unpacked(stream.location.key)
+    before = ledger.latest_at(stream.location.key) or ledger.latest_at(name)
+    moved = ledger.latest_at(os.path.split(name)[1])
+    mark = old.mark if (old := before or moved) and old not in entries else None
+    if mark and ((before and _has_start_of(mark, stream)) or _has_end_of(mark, stream)):
         raise replaced(stream.label)
     return best
 
@@ -77,7 +79,8 @@ def _is_start_of(entry: Entry, stream: Stream, whole: Digest) -> bool:
         raise replaced(stream.label, ShorterError)
     if (verdict := begins_with(entry, whole.length, whole.value)) is not None:
         return verdict
-    if unpacked(name) != log_of(name) == log_of(entry.name):
+    base, log = (os.path.split(each)[1] for each in (unpacked(name), log_of(entry.name)))
+    if base != log and log in (log_of(base), possible_log_of(base)):
         return True  # rotation copied a log, and more was read of that before it was emptied
     raise ShorterError(
         f"{stream.label} begins as {entry.name} did, which was longer and is gone, so its rows "
@@ -86,14 +89,16 @@ def _is_start_of(entry: Entry, stream: Stream, whole: Digest) -> bool:
     )
 
 
-def _is_edit_of(mark: Mark, stream: Stream) -> bool:
-    """Whether a file has the first quarter of an earlier one, or its last lines."""
-    if mark.sampled:
+def _has_start_of(mark: Mark, stream: Stream) -> bool:
+    """Whether a file begins with at least a quarter of an earlier one."""
+    if mark.sampled or not (mark.telling and stream.opens_as(mark)):
         return False
-    if mark.telling and stream.opens_as(mark):
-        with Scan(stream) as scan:
-            if scan.reach(mark.length // 2) and mark.agrees_with(scan.digest.rungs):
-                return True
+    with Scan(stream) as scan:
+        return scan.reach(mark.length // 2) and mark.agrees_with(scan.digest.rungs)
+
+
+def _has_end_of(mark: Mark, stream: Stream) -> bool:
+    """Whether a file holds the last lines of an earlier one."""
     if mark.closing is None:
         return False
     # They are where they were, more or less, unless the lines above were trimmed.

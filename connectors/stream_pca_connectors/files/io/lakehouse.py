@@ -29,14 +29,18 @@ class Tables:
 
     def __init__(self) -> None:
         self.state: dict[str, dict[str, Any]] = {}
-        """For each table: its `id`, a `version`, and whether all up to that has been `read`."""
+        """By each table's id: its `root`, a `version`, and whether all up to that is `read`."""
         self._listed: dict[str, int] = {}
         self._roots: set[str] = set()
 
     def locations(self, specs: Sequence[str]) -> tuple[list[Location], SourceError | None]:
         """As `expand`."""
         # Logs first, so that each file in them is there to be found.
-        live = {file: root for root in self._roots for file in self._files(root)}
+        self._listed, self._roots = (
+            {},
+            {root for root in self._roots if _holds(root, MARKERS["Delta"])},
+        )
+        live = {file: root for root in sorted(self._roots) for file in self._files(root)}
         addresses, fault = expand(specs)
         root_of = _root_finder()
         stored = (address for address in addresses if address.endswith(_STORED))
@@ -59,7 +63,7 @@ class Tables:
     def check(self, saved: Collection[str], read: list[str], listed: list[Location]) -> None:
         """Refuse to go on from files that were `read` without the log, unless they are live."""
         others = {*read} - {location.key for location in listed}
-        for root in self.state.keys() - saved:
+        for root in (self.state[id_]["root"] for id_ in self.state.keys() - saved):
             if any(_resolved(name).startswith(f"{root}/") for name in others):
                 raise OtherDataError(
                     f"the snapshot holds rows that have left the Delta table {root}"
@@ -80,9 +84,12 @@ class Tables:
         with location.explained():
             table = DeltaTable(root)
             latest, metadata = table.version(), table.metadata()
-            first = {"id": metadata.id, "version": latest, "read": False}
-            saved = self.state.setdefault(location.key, first)
-            if saved["id"] != metadata.id or saved["version"] > latest:
+            own = str(metadata.id)
+            saved = self.state.get(own, {"version": latest, "read": False})
+            others = (each["root"] for id_, each in self.state.items() if id_ != own)
+            if own in self._listed:
+                raise SourceError(f"{location.label} is a copy of the Delta table {saved['root']}")
+            if location.key in others or saved["version"] > latest:
                 raise OtherDataError(f"the Delta table {location.label} has been made anew")
             if metadata.configuration.get("delta.columnMapping.mode", "none") != "none":
                 raise _unsupported(location, "column mapping", "export it as Parquet")
@@ -97,7 +104,7 @@ class Tables:
                 files = table.file_uris()
             for version in range(saved["version"] + 1, latest + 1):
                 files += _appended(location, version)
-        self._listed[location.key] = latest
+        self.state[own], self._listed[own] = saved | {"root": location.key}, latest
         return [*map(_resolved, files)]
 
 

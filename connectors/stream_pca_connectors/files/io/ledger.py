@@ -3,35 +3,24 @@
 from __future__ import annotations
 
 import os
-import re
-from collections import Counter, defaultdict
+from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice, takewhile
 from typing import Any
 
 import msgspec
 import zstandard
 
-from stream_pca_connectors.files.io.fingerprint import Digest, Mark, openings
+from stream_pca_connectors.files.io.fingerprint import Digest, Mark
 from stream_pca_connectors.files.io.location import Location, Signature
+from stream_pca_connectors.files.io.rotation import log_of, possible_log_of, unpacked
 from stream_pca_connectors.files.io.stream import Scan, Stream
 from stream_pca_connectors.protocol import SourceError
 
-_PACKED = re.compile(r"\.(gz|bz2|xz|zstd?)$")
-_ROTATED = re.compile(r"(?<=[^/\\])([._-][0-9][0-9_T-]*|\.old|\.bak)$")
-
-
-def unpacked(name: str) -> str:
-    return _PACKED.sub("", name)
-
-
-def log_of(name: str) -> str:
-    """The name of the log that a file may have been rotated from.
-
-    >>> log_of("a.csv.2.gz"), log_of("a.csv-20270102"), log_of("a-2.csv")
-    ('a.csv', 'a.csv', 'a-2.csv')
-    """
-    return _ROTATED.sub("", unpacked(name))
+_MOST_ALIKE = 32
+"""Files that one is compared with byte by byte, because it may be their start."""
 
 
 class Entry(msgspec.Struct, array_like=True, eq=False):
@@ -84,7 +73,11 @@ def _tags_of(stream: Stream) -> list[Hashable]:
     base, seen = os.path.basename(name), stream.signature()  # noqa: PTH119
     tags: list[Hashable] = [None, name, base]
     tags += [(seen.inode, seen.modified)] if seen.inode else []
-    return tags + ([(log_of(base),)] if log_of(base) != base else [])
+    return tags + [(log,) for log in {log_of(base), possible_log_of(base)} - {base}]
+
+
+_Item = tuple[bytes, int, int, Entry]
+"""Rungs, length and a tie-breaker, by which the entries of one opening are kept in order."""
 
 
 class Ledger:
@@ -92,39 +85,32 @@ class Ledger:
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries: dict[Entry, None] = {}
-        self._lengths: dict[int, Counter[tuple[int, bool]]] = defaultdict(Counter)
+        self._by_opening: dict[tuple[int, bool], list[_Item]] = defaultdict(list)
+        """The key also says whether they are sampled."""
         self._by_content: dict[Hashable, list[Entry]] = defaultdict(list)
-        self._by_opening: dict[int, list[Entry]] = defaultdict(list)
         self._latest: dict[str, Entry] = {}
         for entry in entries:
             self.add(entry)
 
-    def _lists(self, entry: Entry, mark: Mark) -> Iterator[tuple[Any, Hashable]]:
-        for tag in dict.fromkeys(_tags(entry)):
-            yield self._by_content, (mark.length, mark.digest, tag)
-        if mark.telling and not (mark.sampled or entry.copy):
-            yield self._by_opening, mark.opening
-
     def add(self, entry: Entry) -> None:
         self.entries[entry] = None
         if mark := entry.mark:
-            self._lengths[mark.opening][mark.length, mark.sampled] += 1
-            for index, key in self._lists(entry, mark):
-                index[key].append(entry)
+            item = mark.rungs, mark.length, id(entry), entry
+            insort(self._by_opening[mark.opening, mark.sampled], item)
+            for tag in {*_tags(entry)}:
+                self._by_content[mark.length, mark.digest, tag].append(entry)
             for name in {entry.name, log_of(entry.name)} if not entry.copy else ():
                 if self._latest.get(name, entry).seen.modified <= entry.seen.modified:
                     self._latest[name] = entry
 
     def remove(self, entry: Entry) -> None:
         if self.entries.pop(entry, True) is None and (mark := entry.mark):
-            lengths, length = self._lengths[mark.opening], (mark.length, mark.sampled)
-            lengths[length] -= 1
-            if not lengths[length]:
-                del lengths[length]
-            for index, key in self._lists(entry, mark):
-                index[key].remove(entry)
-                if not index[key]:
-                    del index[key]
+            items = self._by_opening[mark.opening, mark.sampled]
+            del items[bisect_left(items, (mark.rungs, mark.length, id(entry)))]
+            for key in {(mark.length, mark.digest, tag) for tag in _tags(entry)}:
+                self._by_content[key].remove(entry)
+                if not self._by_content[key]:
+                    del self._by_content[key]
 
     def change(self, entry: Entry, **fields: Any) -> None:
         """Set those fields by which it is found."""
@@ -132,31 +118,61 @@ class Ledger:
         for name, value in fields.items():
             setattr(entry, name, value)
         self.add(entry)
+        if fields.get("gone") and not entry.copy:
+            self._latest[os.path.split(unpacked(entry.name))[1]] = entry
 
     def latest_at(self, name: str) -> Entry | None:
-        """The last that had this name, or was rotated from it."""
+        """The last with this path, or rotated from it. For a bare name, the last to have gone."""
         entry = self._latest.get(name)
         return entry if entry in self.entries else None
 
+    def _alike(self, scan: Scan, *, sampled: bool) -> list[list[_Item]]:
+        found = (self._by_opening.get((opening, sampled)) for opening in scan.openings)
+        return [items for items in found if items]
+
     def continued_by(self, scan: Scan) -> list[tuple[Entry, Digest]]:
-        """The entries that a file begins with all of, the longest last, each with its digest."""
-        starts = self._lengths.keys() & openings(scan.stream.head) if self.entries else ()
-        tags, found = _tags_of(scan.stream), []
-        for length, sampled in sorted({each for start in starts for each in self._lengths[start]}):
-            if not (sampled or scan.reach(length)):
-                continue
-            content = scan.samples if sampled else (length, scan.digest.value)
+        """The entries that a file begins with all of, each with its digest.
+
+        The file is read a rung at a time, for as long as any entry agrees with it.
+        """
+        tags, found = _tags_of(scan.stream), list[tuple[Entry, Digest]]()
+
+        def collect(content: tuple[int, int], digest: Digest) -> None:
             for tag in tags:
-                for entry in self._by_content.get((*content, tag), ()):
-                    found.append((entry, Digest() if sampled else scan.digest.copy()))
+                found.extend((e, digest.copy()) for e in self._by_content.get((*content, tag), ()))
+
+        if self._alike(scan, sampled=True):
+            collect(scan.samples, Digest())
+        alike = self._alike(scan, sampled=False)
+        while alike := [items for items in alike if any(_agreeing(items, scan.digest.rungs))]:
+            rungs, rung = scan.digest.rungs, scan.digest.next_rung
+            for length in sorted({n for items in alike for n in _lengths(items, rungs)}):
+                if scan.reach(length):
+                    collect((length, scan.digest.value), scan.digest)
+            if not scan.reach(rung):
+                break
         return found
 
     def longer_than(self, scan: Scan) -> list[Entry]:
         """The entries that a file may be the start of. Ask after `continued_by`."""
-        starts = self._by_opening.keys() & openings(scan.stream.head) if scan.ended else ()
-        alike = (entry for start in starts for entry in self._by_opening[start])
-        length, rungs = scan.digest.length, scan.digest.rungs
-        return [e for e in alike if e.mark and e.mark.length > length and e.mark.agrees_with(rungs)]
+        length, rungs, found = scan.digest.length, scan.digest.rungs, list[Entry]()
+        for items in self._alike(scan, sampled=False) if scan.ended else ():
+            for entry in islice(_agreeing(items, rungs, length + 1), _MOST_ALIKE):
+                found += [entry] if entry.mark and entry.mark.telling and not entry.copy else []
+        return found
+
+
+def _agreeing(items: list[_Item], rungs: bytes, length: int = 0) -> Iterator[Entry]:
+    """Those of at least this length whose rungs begin with these."""
+    later = (items[at] for at in range(bisect_left(items, (rungs, length)), len(items)))
+    return (item[3] for item in takewhile(lambda item: item[0].startswith(rungs), later))
+
+
+def _lengths(items: list[_Item], rungs: bytes) -> Iterator[int]:
+    """The distinct lengths of those that have exactly these rungs."""
+    length = -1
+    while (at := bisect_left(items, (rungs, length + 1))) < len(items) and items[at][0] == rungs:
+        yield (length := items[at][1])
 
 
 def begins_with(entry: Entry, length: int, digest: int) -> bool | None:

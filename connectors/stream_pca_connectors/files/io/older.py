@@ -6,17 +6,16 @@ import os
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from stream_pca_connectors.files.io.fingerprint import Mark, telling_text
-from stream_pca_connectors.files.io.ledger import Entry, log_of
+from stream_pca_connectors.files.io.ledger import Entry
 from stream_pca_connectors.files.io.location import Location, Signature
-from stream_pca_connectors.files.io.rotation import Folders
+from stream_pca_connectors.files.io.rotation import Folders, log_of, unpacked
 from stream_pca_connectors.files.io.stream import Scan, Stream
-from stream_pca_connectors.protocol import SourceError
 
 _WINDOWS, _WINDOW = 16, 1 << 14
 
@@ -26,39 +25,56 @@ def upgraded(files: list[dict[str, Any]], listed: Sequence[Location] = ()) -> li
     folders, by_name = Folders(), defaultdict(list)
     for location in listed:
         by_name[_kin(location.key)].append(location)
-    entries, taken = [], set()
-    for saved in (saved for saved in files if saved["mark"]):
-        name, extent, checksum = Location(saved["name"]).label, saved["mark"][0], saved["mark"][-1]
-        entry = Entry(
-            name, Mark(extent, checksum), saved["state"], saved["skip"], done=saved["done"]
+    others = {location.key: location for location in listed if not location.pipe}
+    entries, missing = [], defaultdict(list)
+    for saved in files:
+        others.pop(name := Location(saved["name"]).label, None)
+        if not saved["mark"]:
+            continue
+        mark = Mark(saved["mark"][0], saved["mark"][-1])
+        entries.append(
+            entry := Entry(name, mark, saved["state"], saved["skip"], done=saved["done"])
         )
-        near = [name, folders.renamed(name, saved["inode"]), *folders.of_log(name)]
-        local = [Location(each) for each in near if each and Location(each).regular]
-        for location in [*local, *by_name[_kin(name)]]:
-            with suppress(SourceError), location.explained():
-                if not location.pipe and _remark(entry, location, saved):
-                    taken.add(location.key)
-                    break
-        entries.append(entry)
-    # Those versions passed over a log's rotated files, and forgot the ones that they had read.
-    begun, saved_names = {entry.name for entry in entries}, {saved["name"] for saved in files}
-    for location in listed:
-        name = location.key
-        if log_of(name) in begun and name not in saved_names and name not in taken:
-            with location.explained():
-                whole = _mark(location, None, above=1)
-            entries += [Entry(name, whole, done=True, copy=True)] if whole else []
+        near = [name, folders.renamed(name, saved["inode"]), *folders.rotated(name)]
+        local = (Location(each) for each in near if each and Location(each).regular)
+        if found := next(
+            (at for at in chain(local, by_name[_kin(name)]) if _remark(entry, at, saved)), None
+        ):
+            others.pop(found.key, None)
+        elif saved["done"] and unpacked(name) != name and Location(unpacked(name)).regular:
+            # No checksum of a packed file can show what it has been unpacked to, but its name does.
+            entry.mark = _mark(others.pop(unpacked(name), Location(unpacked(name))), None, above=1)
+        elif saved["done"]:
+            missing[mark.length].append((entry, saved))
+    seeks = bool(missing)
+    begun = {entry.name: entry.seen.modified for entry in entries}
+    for name, location in others.items():
+        if not (seeks or log_of(name) in begun):
+            continue
+        with location.explained(), Stream(location) as stream:
+            now = stream.signature()
+            sizes = {now.size, stream.random_access().seek(0, os.SEEK_END)} if seeks else ()
+        if any(_remark(entry, location, saved) for size in sizes for entry, saved in missing[size]):
+            continue
+        # Those versions passed over a log's rotated files, and forgot the ones that they had read.
+        if now.modified <= begun.get(log_of(name), -1) and (
+            whole := _mark(location, None, above=1)
+        ):
+            entries.append(Entry(name, whole, done=True, copy=True))
     return entries
 
 
 def _kin(name: str) -> str:
-    return log_of(os.path.basename(name))  # noqa: PTH119
+    return log_of(os.path.split(name)[1])
 
 
 def _remark(entry: Entry, location: Location, saved: dict[str, Any]) -> bool:
+    """Give an entry its new mark, if this is its file."""
     extent, checksum = saved["mark"][0], saved["mark"][-1]
     length: int | None = extent
-    with Stream(location) as stream:
+    if location.pipe:
+        return False
+    with location.explained(), Stream(location) as stream:
         if saved["inode"] is None:  # of a URL, only the start was checked
             same = zlib.crc32(stream.wait_for(extent)) == checksum
         else:
@@ -69,13 +85,13 @@ def _remark(entry: Entry, location: Location, saved: dict[str, Any]) -> bool:
         now = stream.signature()
     if same:
         entry.mark = _mark(location, length, above=entry.state.get("format") == "csv")
-        entry.seen = Signature(saved["inode"] or 0, modified=now.modified)
+        entry.seen = Signature(now.inode, modified=now.modified)
         entry.done &= saved["inode"] is not None
     return bool(same)
 
 
 def _mark(location: Location, length: int | None, above: int) -> Mark | None:
-    with Stream(location) as stream, Scan(stream) as scan:
+    with location.explained(), Stream(location) as stream, Scan(stream) as scan:
         scan.reach(length or 1 << 62)
         telling = partial(telling_text, above=above, row_lines=True)
         return scan.digest.mark(telling) if scan.digest.length else None

@@ -1,50 +1,81 @@
-"""Where the files of a log are after rotation, if the source does not name them."""
+"""The names that compression and log rotation give, and finding the files that have them."""
 
 from __future__ import annotations
 
 import os
-from collections import defaultdict
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
+from itertools import takewhile
 
-from stream_pca_connectors.files.io.ledger import log_of, unpacked
+_PACKED = re.compile(r"\.(gz|bz2|xz|zstd?)$")
+_ENDING = re.compile(r"(?<=[^/\\])([._-][0-9][0-9_T-]*|\.old|\.bak)$")
+_NUMBER = r"(\.[0-9]{1,4}|[._-][0-9]{4}[0-9_T-]{4,})"
+_BEFORE_EXTENSION = re.compile(rf"(?<=[^/\\]){_NUMBER}(?=\.[A-Za-z]+$)")
+
+
+def unpacked(name: str) -> str:
+    return _PACKED.sub("", name)
+
+
+def log_of(name: str) -> str:
+    """The name of the log that a file's ending shows it to be rotated from, or else its own.
+
+    >>> log_of("a.csv.2.gz"), log_of("a.csv-20270102"), log_of("a.2.csv")
+    ('a.csv', 'a.csv', 'a.2.csv')
+    """
+    return _ENDING.sub("", unpacked(name))
+
+
+def possible_log_of(name: str) -> str:
+    """The same, where a number may also stand before the extension, as in other files' names.
+
+    >>> possible_log_of("a.2.csv.gz"), possible_log_of("a-20270102.csv"), possible_log_of("a-2.csv")
+    ('a.csv', 'a.csv', 'a-2.csv')
+    """
+    return _BEFORE_EXTENSION.sub("", log_of(name))
 
 
 class Folders:
-    """Lists each folder once."""
+    """The local folders at one moment. Each is listed once."""
 
     def __init__(self) -> None:
-        self._listed: set[str] = set()
-        self._by_inode: dict[tuple[str, int], str] = {}
-        self._packed: dict[str, list[str]] = defaultdict(list)
-        self._by_log: dict[str, list[str]] = defaultdict(list)
+        self._files, self._inodes = cache(self._list), cache(self._by_inode)
+        self.within = cache(self._within)
 
-    def _list(self, name: str) -> str:
-        folder = os.path.dirname(name)  # noqa: PTH120
-        if folder not in self._listed and "://" not in name:
-            self._listed.add(folder)
-            with suppress(OSError):
-                for item in list(os.scandir(folder)):
-                    if item.is_file():
-                        self._by_inode[folder, item.inode()] = item.path
-                        self._by_log[log_of(item.path)].append(item.path)
-                        if unpacked(item.path) != item.path:
-                            self._packed[unpacked(item.path)].append(item.path)
-        return folder
+    def _items(self, folder: str) -> list[os.DirEntry[str]]:
+        with suppress(OSError):
+            return [] if "://" in folder else list(os.scandir(folder))
+        return []
+
+    def _list(self, folder: str) -> list[tuple[str, int]]:
+        return sorted((item.name, item.inode()) for item in self._items(folder) if item.is_file())
+
+    def _by_inode(self, folder: str) -> dict[int, str]:
+        return {inode: f"{folder}{os.sep}{name}" for name, inode in self._files(folder)}
+
+    def _within(self, folder: str) -> list[str]:
+        return [item.path for item in self._items(folder) if item.is_dir()]
 
     def renamed(self, name: str, inode: int) -> str | None:
         """The file with this inode, in the folder of that name."""
-        return self._by_inode.get((self._list(name), inode))
+        return self._inodes(os.path.split(name)[0]).get(inode)
 
-    def packed(self, name: str) -> list[str]:
-        """The compressed files of this name."""
-        self._list(name)
-        return self._packed.get(name, [])
+    def alike(self, name: str, folder: str | None = None) -> Iterator[str]:
+        """The files whose names begin with this one's stem, beside it by default."""
+        own, base = os.path.split(name)
+        folder, stem = folder or own, os.path.splitext(base)[0]  # noqa: PTH122
+        files = self._files(folder)
+        later = (files[at][0] for at in range(bisect_left(files, (stem,)), len(files)))
+        for other in takewhile(lambda other: other.startswith(stem), later):
+            yield f"{folder}{os.sep}{other}"
 
-    def of_log(self, log: str) -> list[str]:
-        self._list(log)
-        return self._by_log.get(log, [])
-
-
-def is_numbered(name: str) -> bool:
-    """Whether rotation may have named it, as `a.csv.2.gz` or `a.csv-20270102`."""
-    return log_of(name) != unpacked(name) and unpacked(name)[-1].isdigit()
+    def rotated(self, log: str, folder: str | None = None) -> Iterator[str]:
+        """Those that have the log's name with a number or a date."""
+        stem, extension = map(re.escape, os.path.splitext(os.path.split(log)[1]))  # noqa: PTH122
+        pattern = re.compile(f"{stem}({extension}{_NUMBER}|{_NUMBER}{extension})")
+        for name in self.alike(log, folder):
+            if pattern.fullmatch(unpacked(os.path.split(name)[1])):
+                yield name

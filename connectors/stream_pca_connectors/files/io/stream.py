@@ -245,6 +245,7 @@ class Scan(ExitStack):
         if not stream.head:
             stream.peek(HEAD)
         self.stream, self.digest = stream, Digest()
+        self.openings = {*openings(stream.head)}
         self.ended = False
 
     def _again(self) -> Stream:

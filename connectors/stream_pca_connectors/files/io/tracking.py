@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from stream_pca_connectors.files.io.fingerprint import HEAD, Digest
 from stream_pca_connectors.files.io.identity import Identity, identify, is_replay, replaced
-from stream_pca_connectors.files.io.ledger import Entry, Ledger, log_of, unpacked
+from stream_pca_connectors.files.io.ledger import Entry, Ledger
 from stream_pca_connectors.files.io.location import Location, Signature
-from stream_pca_connectors.files.io.rotation import Folders, is_numbered
+from stream_pca_connectors.files.io.rotation import Folders, log_of, possible_log_of, unpacked
 from stream_pca_connectors.files.io.stream import RewrittenError, Stream
 from stream_pca_connectors.files.reader import Reader
 from stream_pca_connectors.protocol import OtherDataError, SourceError
@@ -37,7 +37,7 @@ class TrackedFile:
     lost: bool = False
     """Whether it is only still there because it is open."""
     waited: bool = False
-    """Whether it has given way to the file that it is a copy of."""
+    """Whether it has given way to a file that it may be a copy of."""
 
     @property
     def waiting(self) -> bool:
@@ -65,18 +65,19 @@ class TrackedFile:
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, *, follow: bool) -> None:
+        self._follow, self._looked = follow, False
         self.ledger = Ledger()
         self.files: dict[Entry, TrackedFile] = {}
-        self.logs: dict[str, int] = {}
-        """For each log that has been rotated, the time from which its files are the source's."""
+        self.logs: dict[str, tuple[int, str]] = {}
+        """For each rotated log: from what time its files are the source's, and their folder."""
         self._vacated: list[Entry] = []
         """Those that have gone since the last look."""
         self._told = 0
 
     def restore(self, entries: list[Entry], listed: list[Location], *, same_specs: bool) -> None:
         """Take the entries of a snapshot. Then `look`."""
-        self.ledger, self.files = Ledger(entries), {}
+        self.ledger, self.files, self._looked = Ledger(entries), {}, False
         places = defaultdict(list)  # URLs that differ only in their secrets have one name
         for location in reversed(listed):
             places[location.key].append(location)
@@ -100,28 +101,25 @@ class Tracker:
             self.ledger.remove(file.entry)
         self._vacated.append(file.entry)
 
-    def look(
-        self, listed: list[Location], *, live: bool, same_specs: bool = True
-    ) -> list[TrackedFile]:
-        """The files with something to read, those with the oldest rows first.
-
-        Unless `live`, the files were not watched until now, so rows that went missing are refused.
-        """
+    def look(self, listed: list[Location], *, same_specs: bool = True) -> list[TrackedFile]:
+        """The files with something to read, those with the oldest rows first."""
         folders, changed = Folders(), []
         for file in list(self.files.values()):
             with file.location.explained():
-                changed += [file] if self._has_changed(file, folders, live) else []
+                changed += [file] if self._has_changed(file, folders) else []
         vacated, self._vacated = self._vacated, []
+        keys = {location.key for location in listed}
         watched = {_name(file.location) for file in self.files.values()}
         newcomers = {name: each for each in listed if (name := _name(each)) not in watched}
-        keys = {location.key for location in listed}
-        found = self._rotated(
-            [e for e in vacated if same_specs or e.name in keys], watched | keys, folders
-        )
-        newcomers |= {name: Location(name) for name in found}
+        sought = [entry for entry in vacated if same_specs or entry.name in keys]
+        for name in self._successors(sought, keys, watched, folders):
+            newcomers.setdefault(name, Location(name))
         new = [*map(self._watch, newcomers.values())]
-        if not live:
-            self._account_for([entry for entry in vacated if entry.mark], keys, same_specs)
+        for fault in self._faults(vacated, keys, same_specs):
+            if not (self._follow and self._looked):
+                raise fault
+            log.warning("%s, and no copy of it is in sight; going on", fault.args[0])
+        self._looked = True
         changed.sort(key=lambda file: file.entry.done or not file.entry.mark)
         return changed + (sorted(new, key=self._age) if self.logs else new)
 
@@ -134,12 +132,12 @@ class Tracker:
     def _age(self, file: TrackedFile) -> tuple[bool, bool, int]:
         """A log's rotated files go first, from the oldest, and all else keeps its order."""
         name = file.location.key
-        if log_of(name) not in self.logs or file.location.remote:
+        if possible_log_of(name) not in self.logs or file.location.remote:
             return True, True, 0
-        return False, log_of(name) == name, file.entry.seen.modified
+        return False, name in self.logs, file.entry.seen.modified
 
-    def _has_changed(self, file: TrackedFile, folders: Folders, live: bool) -> bool:
-        entry, location = file.entry, file.location
+    def _has_changed(self, file: TrackedFile, folders: Folders) -> bool:
+        entry, location, live = file.entry, file.location, self._looked
         if live and entry.done and location.remote:
             return False
         now = location.signature()
@@ -171,7 +169,7 @@ class Tracker:
         if moved := folders.renamed(name, inode):
             file.former, file.location = file.former or name, Location(moved)
             self.ledger.change(file.entry, name=moved)
-            self.logs.setdefault(log_of(name), file.entry.seen.modified)
+            self._note_rotation(name, file.entry, moved)
         elif self._recognise(file.location) is file.entry:  # a longer copy, as rsync makes
             self.drop(file)
         else:
@@ -189,56 +187,81 @@ class Tracker:
         with location.explained(), Stream(location) as stream:
             return identify(self.ledger, stream)
 
-    def _rotated(self, vacated: list[Entry], named: set[str], folders: Folders) -> list[str]:
-        """Files that the source does not name, and that its files have become."""
-        found, suspects, searched = list[str](), list[str](), set()
-        for entry in vacated:
-            kin = folders.of_log(log_of(entry.name))
-            if log_of(entry.name) == entry.name and any(map(is_numbered, kin)):
-                self.logs.setdefault(entry.name, entry.seen.modified)
-            if not entry.mark:  # none of it has been read, so only its name can show it
-                found += folders.packed(entry.name)
-                continue
-            suspects += filter(None, [folders.renamed(entry.name, entry.seen.inode)])
-            suspects += kin if log_of(entry.name) not in searched else []
-            searched.add(log_of(entry.name))
-        suspects = [name for name in dict.fromkeys(suspects) if name not in named]
-        found = [name for name in found if name not in named]
-        found += [name for name in suspects if self._recognise(Location(name))]
-        for name, since in self.logs.items():  # a whole file may have come and gone unseen
-            for other in filter(is_numbered, folders.of_log(name)):
-                now = other not in named and Location(other).signature()
-                found += [other] if now and now.modified >= since else []
-        return found
+    def _note_rotation(self, name: str, entry: Entry, successor: str) -> None:
+        if log_of(name) == name:
+            since, _ = self.logs.get(name, (entry.seen.modified, ""))
+            self.logs[name] = since, os.path.split(successor)[0]
 
-    def _account_for(self, vacated: list[Entry], listed: set[str], same_specs: bool) -> None:
-        """Refuse to go on without a file, unless it was finished and then removed."""
-        faults, folders = {}, {os.path.dirname(name) for name in listed}  # noqa: PTH120
-        copies = {entry.mark.opening for entry in self.files if entry.copy and entry.mark}
+    def _is_rotated(self, name: str) -> bool:
+        log = possible_log_of(name)
+        return log_of(name) != unpacked(name) or (log != unpacked(name) and log in self.logs)
+
+    def _successors(
+        self, vacated: list[Entry], listed: set[str], watched: set[str], folders: Folders
+    ) -> list[str]:
+        """Files that the source does not name, and that its files have become."""
+        found, tried = list[str](), listed | watched
         for entry in vacated:
-            folder = os.path.dirname(entry.name)  # noqa: PTH120
+            name, folder = entry.name, os.path.split(entry.name)[0]
+            # A name that is in use again is a log's, whose old files may be in a folder below.
+            places = [folder, *folders.within(folder)] if name in listed else [folder]
+            if not entry.mark:  # none of it has been read, so only names can show what it became
+                found += (
+                    other for other in folders.alike(name) if other != name == unpacked(other)
+                )
+            elif name in listed and self._opens_alike(TrackedFile(Location(name), entry)):
+                continue
+            for other in (other for place in places for other in folders.rotated(name, place)):
+                if os.path.split(other)[0] == folder or self._recognise(Location(other)):
+                    self._note_rotation(name, entry, other)
+                    break
+            if entry.mark:
+                moved = folders.renamed(name, entry.seen.inode)
+                alike = (other for place in places for other in folders.alike(log_of(name), place))
+                suspects = {*alike, moved or name} - tried - {name}
+                tried |= suspects
+                found += sorted(other for other in suspects if self._recognise(Location(other)))
+        for name, (since, folder) in self.logs.items():  # a file may have come and gone unseen
+            for other in {*folders.rotated(name, folder)} - listed - watched:
+                now = Location(other).signature()
+                found += [other] if now and now.modified >= since else []
+        return [name for name in found if name not in watched]
+
+    def _faults(
+        self, vacated: list[Entry], listed: set[str], same_specs: bool
+    ) -> list[SourceError]:
+        """What to say of the files that have gone with rows that may be unread."""
+        if not vacated:
+            return []
+        faults: dict[Entry, SourceError] = {}
+        folders = {os.path.split(name)[0] for name in listed}
+        copies = {entry.mark.opening for entry in self.files if entry.copy and entry.mark}
+        unread = [entry for entry in self.files if not entry.mark]
+        traces = {trace for entry in unread for trace in (entry.seen.inode, _family(entry))}
+        for entry in vacated:
+            name = entry.name
+            if not entry.mark:
+                waited = self._looked and entry.seen.size and not entry.done
+                if waited and not {entry.seen.inode, _family(entry)} & traces:
+                    faults[entry] = SourceError(f"{name} went away before it was read")
             # Rotation removes the oldest of a log's files, and gives its name to the next.
-            if entry.name in listed and log_of(entry.name) == unpacked(entry.name):
-                if not (entry.done and entry.mark and (entry.copy or entry.mark.opening in copies)):
-                    faults[entry] = replaced(entry.name)
-            elif not same_specs and (folder not in folders or Location(entry.name).regular):
-                faults[entry] = OtherDataError(
-                    f"the snapshot was reading {entry.name}, not this source"
-                )
+            elif name in listed and not self._is_rotated(name):
+                if not (entry.done and (entry.copy or entry.mark.opening in copies)):
+                    faults[entry] = replaced(name)
+            elif not same_specs and (
+                os.path.split(name)[0] not in folders or Location(name).regular
+            ):
+                faults[entry] = OtherDataError(f"the snapshot was reading {name}, not this source")
             elif not entry.done:
-                faults[entry] = OtherDataError(
-                    f"{entry.name} is gone, and only a part of it was read"
-                )
-        for location in [file.location for entry, file in self.files.items() if not entry.mark]:
-            if not faults:
-                return
+                faults[entry] = OtherDataError(f"{name} is gone, and only a part of it was read")
+        for other in unread:
             with suppress(SourceError):
-                found = self._identity(location)
-                if found and (found.entry.done or not found.start_only):
-                    for entry in found.entries:
-                        faults.pop(entry, None)
-        if faults:
-            raise next(iter(faults.values()))
+                found = self._identity(self.files[other].location) if faults else None
+                for entry in (
+                    found.entries if found and (found.entry.done or not found.start_only) else ()
+                ):
+                    faults.pop(entry, None)
+        return [*faults.values()]
 
     def open(self, file: TrackedFile) -> TrackedFile | bool:
         """Find out what a file is, and say whether to read it, or which to read first."""
@@ -274,7 +297,7 @@ class Tracker:
     def _adopt(self, file: TrackedFile, found: Identity) -> None:
         """Go on from what was read under another name, or under this one before it was lost."""
         entry, name = found.entry, file.location.key
-        if entry.name != name and not file.entry.mark:
+        if entry.name != name and not file.entry.copy:
             self._tell(file.location.label, entry.name, found)
         if entry.gone and not found.start_only:
             self.ledger.change(entry, name=name, gone=False)
@@ -322,6 +345,10 @@ class Tracker:
         self.ledger.add(file.entry)
         self.files[file.entry] = file
         return True
+
+
+def _family(entry: Entry) -> str:
+    return possible_log_of(os.path.split(entry.name)[1])
 
 
 def _name(location: Location) -> str:

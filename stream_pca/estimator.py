@@ -16,13 +16,15 @@ from numpy.typing import NDArray
 from stream_pca import snapshot
 from stream_pca.basis.attributes import FittedAttributes
 from stream_pca.basis.basis import Basis
+from stream_pca.basis.schedule import Schedule
 from stream_pca.basis.solving import lone_feature_warning, plain_number, solve, too_few_rows
-from stream_pca.errors import NotFittedError, SnapshotError, StreamPCAError
+from stream_pca.errors import NotFittedError, OptionError, SnapshotError, StreamPCAError
 from stream_pca.gaps.filler import Filler
 from stream_pca.learner import Learner
-from stream_pca.options import Options, Span
-from stream_pca.rows.arrays import State
+from stream_pca.options import EFFORT, Options, Span
+from stream_pca.rows.arrays import State, to_numpy
 from stream_pca.rows.features import Features
+from stream_pca.rows.per_row import read_counts, read_times
 from stream_pca.rows.tables import read_table
 from stream_pca.snapshot import PathLike
 from stream_pca.summaries.protocol import Summary
@@ -52,6 +54,8 @@ class StreamingPCA(FittedAttributes):
         missing: For a row with a gap (NaN): "raise", "skip" it, "impute" from the model, or "zero".
         align: Keep each basis in line with the one before by "sign", or also "rotate"; or None.
         random_state: Seeds the approximate methods.
+        refresh: A share, such as 0.02: `transform` may use the last basis until so much is new.
+        passes: The most times that `fit` reads wide rows. None is until it has converged.
 
     >>> pca = StreamingPCA(n_components=1)
     >>> pca.partial_fit([[0, 0], [3, 4]]).partial_fit([[6, 8]])
@@ -64,6 +68,7 @@ class StreamingPCA(FittedAttributes):
     _untimed: bool
     _learner: Learner | None
     _solved: _Solved
+    _schedule: Schedule | None
     _life: object
 
     def __init__(
@@ -78,21 +83,30 @@ class StreamingPCA(FittedAttributes):
         missing: str = "raise",
         align: str | None = "sign",
         random_state: int | None = None,
+        refresh: float | None = None,
+        passes: int | None = None,
     ) -> None:
         given = locals()
         options = Options(**{name: given[name] for name in _OPTIONS})
         self._lock = threading.Lock()  # guards the learner
         self._solving = threading.RLock()  # held by reads; taken first, so learning never waits
+        self._busy = False  # whether a thread is solving
         self._warnings: list[str] = []  # shared with copies, so that each is given once
         self._become(options, None, (None, -1))
 
-    def _become(self, options: Options, learner: Learner | None, solved: _Solved) -> None:
+    def _become(
+        self, options: Options, learner: Learner | None, solved: _Solved, due: State | None = None
+    ) -> None:
+        schedule = Schedule(options, options.refresh) if options.refresh else None
+        if schedule and due:
+            schedule.restore(due)
         with self._solving, self._lock:
             vars(self).update(  # in one step, which no interrupt can split
                 options=options,
                 _untimed=not options.timed,
                 _learner=learner,
                 _solved=solved,
+                _schedule=schedule,
                 _life=object(),
             )
 
@@ -145,6 +159,8 @@ class StreamingPCA(FittedAttributes):
                 )
                 and learner.buffer.take(X, sample_weight, None if self._untimed else times)
             ):
+                if self._schedule:
+                    self._note(self._schedule, len(X), sample_weight, times)
                 return self
             known = learner.features.places if learner else None
             table = read_table(X, columns, known, others=True)
@@ -157,7 +173,16 @@ class StreamingPCA(FittedAttributes):
                 self._learner = learner = roomy
             if (learned := learner.with_table(table, sample_weight, times)) is not self._learner:
                 self._learner = learned
+            if self._schedule:
+                self._note(self._schedule, n_rows, sample_weight, times)
+                if learned.features.width != learner.features.width:
+                    self._schedule.expire()
         return self
+
+    def _note(self, schedule: Schedule, n_rows: int, weights: Any, times: Any) -> None:
+        weight = n_rows if weights is None else float(read_counts(weights, n_rows).sum())
+        time = None if self._untimed or not n_rows else float(read_times(times, n_rows).max())
+        schedule.note(n_rows, weight, time)
 
     def fit(self, X: Any, **keywords: Any) -> Self:
         """Forget everything, then `partial_fit`."""
@@ -168,11 +193,25 @@ class StreamingPCA(FittedAttributes):
         return self.fit(X, **keywords).transform(X, columns=keywords.get("columns"))
 
     def transform(self, X: Any, *, columns: Sequence[str] | None = None) -> Any:
-        """The scores under the current basis, (rows, k)."""
-        return self.basis.transform(X, columns=columns)
+        """The scores, (rows, k), under the current basis or, with `refresh`, a recent one."""
+        if (schedule := self._schedule) is None:
+            return self.basis.transform(X, columns=columns)
+        scores = self.recent_basis(due=schedule.rows_left <= 0).transform(X, columns=columns)
+        if schedule.watches_scores:
+            lengths = np.linalg.norm(to_numpy(read_table(scores).rows), axis=1)
+            if schedule.is_outgrown_by(np.fmax.reduce(lengths, initial=0.0)):
+                return self.recent_basis(due=True).transform(X, columns=columns)
+        return scores
+
+    def recent_basis(self, *, due: bool = False) -> Basis:
+        """The basis of the latest scores. With `due`, a new one, unless that means waiting."""
+        basis, learner = self._solved[0], self._learner
+        if not (self._schedule and basis and learner and len(basis.mean) == learner.features.width):
+            return self.basis
+        return self.basis if due and not self._busy else basis
 
     def inverse_transform(self, scores: Any) -> Any:
-        return self.basis.inverse_transform(scores)
+        return self.recent_basis().inverse_transform(scores)
 
     def reconstruction_error(self, X: Any, *, columns: Sequence[str] | None = None) -> Any:
         """Each row's squared distance from the subspace: `basis.spe`."""
@@ -194,6 +233,8 @@ class StreamingPCA(FittedAttributes):
             self.options.require(theirs.method, "merge")
             with self._lock:
                 self._learner = self._learner.merged(theirs) if self._learner else theirs
+                if self._schedule:
+                    self._schedule.expire()
         return self
 
     @property
@@ -204,15 +245,30 @@ class StreamingPCA(FittedAttributes):
         if basis is not None and learner is not None and learner.revision == revision:
             return basis
         with self._solving:
-            (previous, revision), learner = self._solved, _fitted(self._flushed())
-            if previous is not None and learner.revision == revision:
-                return previous
-            names = learner.features.names
-            basis = solve(learner.summary(), self.options, learner.method, names, previous)
-            self._solved = basis, learner.revision
+            try:
+                self._busy = True
+                basis = self._solve()
+            finally:
+                self._busy = False
         if not self._warnings and (warning := lone_feature_warning(basis)):
             self._warnings.append(warning)
             log.warning("%s", warning)
+        return basis
+
+    def _solve(self) -> Basis:
+        (previous, revision), schedule = self._solved, self._schedule
+        if previous is not None and _fitted(self._learner).revision == revision:
+            return previous
+        if schedule:
+            with self._lock:
+                schedule.restart()
+        learner = _fitted(self._flushed())
+        names = learner.features.names
+        basis = solve(learner.summary(), self.options, learner.method, names, previous)
+        self._solved = basis, learner.revision
+        if schedule:
+            with self._lock:
+                schedule.grant(basis, learner.count / learner.n_rows)
         return basis
 
     def summary(self) -> Summary:
@@ -293,11 +349,16 @@ class StreamingPCA(FittedAttributes):
         twin._warnings = self._warnings
         return twin
 
-    def replace_with(self, other: StreamingPCA) -> Self:
-        """Take over a copy of the options and the state of `other`."""
+    def replace_with(self, other: StreamingPCA, **effort: Any) -> Self:
+        """Take over a copy of the options and state of `other`, but for `refresh` or `passes`."""
+        if fixed := effort.keys() - EFFORT:
+            raise OptionError(f"{min(fixed)} is fixed when a model is made")
         with other._solving:
-            taken = other.options, other._flushed(), other._solved
-        self._become(*taken)
+            options, learner = replace(other.options, **effort), other._flushed()
+            alike = options.refresh == other.options.refresh
+            due = other._schedule.state() if other._schedule and alike else None
+            solved = other._solved
+        self._become(options, learner, solved, due)
         return self
 
     def save(self, path: PathLike, extra: State | None = None) -> None:
@@ -307,10 +368,11 @@ class StreamingPCA(FittedAttributes):
     def state(self) -> State:
         """What a snapshot holds of the model, with the current basis if there is one."""
         with self._solving:
-            twin = self.copy()
             with suppress(NotFittedError):
+                _ = self.basis
+            twin = self.copy()
+            with suppress(NotFittedError):  # again only if another thread has learned meanwhile
                 _ = twin.basis
-                self._solved = twin._solved
         return twin.__getstate__()
 
     @classmethod
@@ -327,6 +389,7 @@ class StreamingPCA(FittedAttributes):
             "model": learner and learner.state(),
             "basis": basis and basis.state(),
             "basis_is_current": learner is not None and learner.revision == revision,
+            "schedule": twin._schedule and twin._schedule.state(),
         }
 
     def __setstate__(self, state: State) -> None:
@@ -340,6 +403,8 @@ class StreamingPCA(FittedAttributes):
             if self.options.missing == "impute":
                 basis = replace(basis, filler=Filler(learner.summary()))
             self._solved = basis, learner.revision if state["basis_is_current"] else -1
+        if self._schedule and (due := state.get("schedule")):
+            self._schedule.restore(due)
 
 
 def _fitted(learner: Learner | None) -> Learner:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
@@ -14,6 +14,8 @@ from stream_pca_connectors.times import parse_duration
 
 Span = int | float | timedelta
 """A stretch of a stream: a number of rows, or a time."""
+EFFORT = ("refresh", "passes")
+"""The options that say only how hard to work. Models that differ in them can merge and resume."""
 
 
 def parse_span(span: Any, name: str = "a span") -> Span:
@@ -56,6 +58,8 @@ class Options:
     missing: str = "raise"
     align: str | None = "sign"
     random_state: int | None = None
+    refresh: float | None = None
+    passes: int | None = None
 
     def __post_init__(self) -> None:
         self._choose("method", ("auto", *METHODS))
@@ -67,6 +71,7 @@ class Options:
             if getattr(self, name) is not None:
                 self._set(name, parse_span(getattr(self, name), name))
         self._check_numbers()
+        self._check_effort()
         if self.half_life is not None and self.window is not None:
             raise OptionError("half_life and window do not go together; choose one")
         if self.align == "rotate" and isinstance(self.n_components, float):
@@ -102,6 +107,21 @@ class Options:
             self._set("random_state", int(seed))
         if isinstance(self.window, float) or self.window == 1:
             raise OptionError(f"window must be a whole number of 2 rows or more; got {self.window}")
+
+    def _check_effort(self) -> None:
+        refresh, passes = self.refresh, self.passes
+        if refresh is not None:
+            if isinstance(refresh, bool) or not (
+                isinstance(refresh, Real) and 0 <= float(refresh) <= 1
+            ):
+                raise OptionError(
+                    f"refresh must be a share of the rows from 0 to 1, or None; got {refresh!r}"
+                )
+            self._set("refresh", float(refresh))
+        if passes is not None:
+            if not _is_whole(passes) or passes < 1:
+                raise OptionError(f"passes must be a count of 1 or more, or None; got {passes!r}")
+            self._set("passes", int(passes))
 
     @property
     def timed(self) -> bool:
@@ -149,9 +169,9 @@ class Options:
         )
 
     def difference(self, other: Options) -> str | None:
-        """The options that differ, in words, or None."""
+        """The options that differ, in words, or None. Those of `EFFORT` do not count."""
         mine, theirs = self.as_json(), other.as_json()
-        names = [f.name for f in fields(self) if mine[f.name] != theirs[f.name]]
+        names = [name for name in mine if mine[name] != theirs[name] and name not in EFFORT]
         return "; ".join(f"{n} is {mine[n]!r} against {theirs[n]!r}" for n in names) or None
 
     def as_json(self) -> dict[str, Any]:

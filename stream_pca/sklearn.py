@@ -81,6 +81,8 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
         missing: str = "raise",
         align: str | None = "sign",
         random_state: Any = None,
+        refresh: float | None = None,
+        passes: int | None = None,
     ) -> None:
         super().__init__(n_components, whiten=whiten, copy=copy, batch_size=batch_size)
         self.method = method
@@ -91,6 +93,8 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
         self.missing = missing
         self.align = align
         self.random_state = random_state
+        self.refresh = refresh
+        self.passes = passes
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, times: Any = None) -> Self:
         """Forget everything, then learn `X`."""
@@ -159,11 +163,16 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
 
     def transform(self, X: Any) -> Any:
         """The scores, (rows, components)."""
+        model = self._model
+        basis = model.recent_basis()
+        if self._adapted(basis) is basis:
+            return model.transform(self._rows(X))
         return self.basis.transform(self._rows(X))
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that these scores stand for."""
-        return self.basis.inverse_transform(check_array(_read(X).rows, ensure_all_finite=False))
+        scores = check_array(_read(X).rows, ensure_all_finite=False)
+        return self._adapted(self._model.recent_basis()).inverse_transform(scores)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in self.__dict__
@@ -182,7 +191,9 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
 
     @property
     def basis(self) -> Basis:
-        basis = self._model.basis
+        return self._adapted(self._model.basis)
+
+    def _adapted(self, basis: Basis) -> Basis:
         if basis.whiten != self.whiten:
             basis = replace(basis, whiten=self.whiten)
         # Unless told how many, batch PCA has no more components than rows.

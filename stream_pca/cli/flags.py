@@ -150,6 +150,16 @@ model_flags = _group(
             "help": "How each basis is matched to the one before. By default, by sign.",
         },
         "--random-state": {"type": int, "metavar": "SEED", "help": "Seeds the wide methods."},
+        "--refresh": {
+            "type": float,
+            "metavar": "SHARE",
+            "help": "Scores may use the last basis until this share of the rows is new.",
+        },
+        "--passes": {
+            "type": int,
+            "metavar": "N",
+            "help": "Read wide files at most N times. By default, until the result has converged.",
+        },
     },
 )
 """Gives `model`: arguments of `StreamingPCA`. See `running.build_model`."""

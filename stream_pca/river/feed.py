@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from stream_pca.basis.basis import Basis
+from stream_pca.basis.schedule import Schedule
 from stream_pca.capacity import check_capacity
+from stream_pca.errors import NotFittedError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.river.keys import Keys, Sample, as_sample, doubles, new_keys
-from stream_pca.river.schedule import Schedule
 from stream_pca.rows.arrays import Rows
 from stream_pca.rows.per_row import MAX_WEIGHT, read_counts, read_times
 from stream_pca.rows.screening import is_sound
 from stream_pca.rows.tables import as_frame
 
+REFRESH = 0.1
 _QUEUE_CELLS = 1 << 15
 """Few enough to stay in the cache, and enough to repay a call to the engine."""
 _SPARSE = 0.1
@@ -33,10 +35,11 @@ class Feed:
     with their rows, since making room for one costs as much as for thousands.
     """
 
-    def __init__(self, model: StreamingPCA) -> None:
+    def __init__(self, model: StreamingPCA, refresh: float | None = REFRESH) -> None:
         self._model, self._options = model, model.options
         self._timed = model.options.timed
-        self.schedule = Schedule(model.options)
+        self.schedule = Schedule(model.options, refresh or 0.0)
+        self._patient = bool(refresh)
         names = () if model.feature_names_in_ is None else tuple(model.feature_names_in_)
         self.keys = Keys()
         """Those of the model."""
@@ -56,8 +59,19 @@ class Feed:
         self._times: list[float] = []
 
     def refresh(self) -> Basis | None:
-        """As `Schedule.refresh`. Until a new key joins, its features are `keys`."""
-        return self.schedule.refresh(self.flush())
+        """The current basis, or None while too few rows count. It starts the next wait.
+
+        Until a new key joins, its features are `keys`.
+        """
+        model, schedule = self.flush(), self.schedule
+        schedule.restart()
+        try:
+            basis = model.basis
+        except NotFittedError:
+            schedule.rows_left = 1.0
+            return None
+        schedule.grant(basis, model.n_samples_seen_ / model.n_rows_seen_, patient=self._patient)
+        return basis
 
     def learn_one(self, x: Sample, w: Any = 1.0, t: Any = None) -> None:
         keys = self.keys

@@ -16,7 +16,7 @@ from stream_pca.basis.basis import Basis
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.options import Span
-from stream_pca.river.feed import Feed
+from stream_pca.river.feed import REFRESH, Feed
 from stream_pca.river.keys import Keys, Sample, as_sample
 from stream_pca.rows.arrays import Floats
 from stream_pca.rows.screening import refuse_faults
@@ -28,11 +28,11 @@ _frombuffer = np.frombuffer
 class PCA(FittedAttributes, base.Transformer):
     """Principal component analysis of a stream of dicts, equal to batch PCA of the same rows.
 
-    The parameters are those of `stream_pca.StreamingPCA`, with three other defaults: two
-    components, an absent key or a `None` is imputed, and `align="rotate"`, which moves the scores
-    least under the next step of a pipeline.
+    The parameters are those of `stream_pca.StreamingPCA`, with four other defaults: two
+    components, an absent key or a `None` is imputed, `align="rotate"`, which moves the scores
+    least under the next step of a pipeline, and `refresh=0.1`.
 
-    Scores come from a basis that is solved again whenever a tenth of the rows that count are new.
+    So scores come from a basis that is solved again when a tenth of the rows that count are new.
     Reading `basis`, `components_` or another result solves at once, and the scores follow it.
 
     Examples
@@ -60,6 +60,7 @@ class PCA(FittedAttributes, base.Transformer):
         missing: str = "impute",
         align: str | None = "rotate",
         random_state: int | None = None,
+        refresh: float | None = REFRESH,
     ) -> None:
         if isinstance(n_components, float):
             raise OptionError(
@@ -76,7 +77,8 @@ class PCA(FittedAttributes, base.Transformer):
         self.missing = missing
         self.align = align
         self.random_state = random_state
-        self._feed = Feed(StreamingPCA(**self._get_params()))
+        self.refresh = refresh
+        self._feed = _feed_of(StreamingPCA(**self._get_params()), refresh)
         self._scoring: tuple[Keys, Basis, Floats, Floats] | None = None
         """Of the last refresh: keys, basis, projection transposed, and a row of zeros' scores."""
 
@@ -97,8 +99,10 @@ class PCA(FittedAttributes, base.Transformer):
                 "the model's features have no names to use as keys; fit it on a frame, or with "
                 "columns="
             )
-        pca = cls(**asdict(model.options))
-        pca._feed = Feed(model.copy())
+        options = {**asdict(model.options), "refresh": model.options.refresh or REFRESH}
+        del options["passes"]
+        pca = cls(**options)
+        pca._feed = _feed_of(model, pca.refresh)
         return pca
 
     def to_model(self) -> StreamingPCA:
@@ -174,6 +178,11 @@ class PCA(FittedAttributes, base.Transformer):
     @property
     def n_samples_seen_(self) -> int | float:
         return self._feed.flush().n_samples_seen_
+
+
+def _feed_of(model: StreamingPCA, refresh: float | None) -> Feed:
+    """Of a copy. The feed keeps the schedule, since it hears of each row before the model does."""
+    return Feed(model.fresh().replace_with(model, refresh=None), refresh)
 
 
 def _complete(row: Floats, basis: Basis) -> Floats:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca import snapshot
+from stream_pca import passes, snapshot
 from stream_pca.basis.attributes import FittedAttributes
 from stream_pca.basis.basis import Basis
 from stream_pca.basis.schedule import Schedule
@@ -32,8 +33,13 @@ from stream_pca.summaries.protocol import Summary
 log = logging.getLogger("stream_pca")
 _ndarray = np.ndarray
 _OPTIONS = tuple(field.name for field in fields(Options))
-_Solved = tuple[Basis | None, int]
-"""The last basis, and the learner's revision that it is of."""
+
+
+class _Solved(NamedTuple):
+    basis: Basis | None = None
+    revision: int = -1
+    """The learner's, when the basis was solved."""
+    start: object = None
 
 
 class StreamingPCA(FittedAttributes):
@@ -92,7 +98,7 @@ class StreamingPCA(FittedAttributes):
         self._solving = threading.RLock()  # held by reads; taken first, so learning never waits
         self._busy = False  # whether a thread is solving
         self._warnings: list[str] = []  # shared with copies, so that each is given once
-        self._become(options, None, (None, -1))
+        self._become(options, None, _Solved())
 
     def _become(
         self, options: Options, learner: Learner | None, solved: _Solved, due: State | None = None
@@ -185,8 +191,43 @@ class StreamingPCA(FittedAttributes):
         schedule.note(n_rows, weight, time)
 
     def fit(self, X: Any, **keywords: Any) -> Self:
-        """Forget everything, then `partial_fit`."""
-        self._become(self.options, self.fresh().partial_fit(X, **keywords)._learner, (None, -1))
+        """Forget everything, then learn `X`: as `partial_fit`, but wide rows in several passes."""
+        table, options = read_table(X, keywords.pop("columns", None), others=True), self.options
+
+        def read(model: StreamingPCA) -> StreamingPCA:
+            return model.partial_fit(table.rows, columns=table.names, **keywords)
+
+        if survey := passes.survey_for(table, options):
+            learner = passes.converged(_Pass.through(read, survey), partial(_Pass.through, read))
+            learner = learner or read(self.fresh())._learner
+        else:
+            learner = read(self.fresh()).converge(read)._learner
+        self._become(options, learner, _Solved())
+        return self
+
+    @property
+    def may_converge(self) -> bool:
+        """Whether the result is approximate, and the options let more passes mend that."""
+        return self._learner is not None and passes.can_gain(self._learner, self.summary)
+
+    def converge(self, read: Callable[[StreamingPCA], StreamingPCA]) -> Self:
+        """Bring an approximate result to that of batch PCA, by more passes over the same rows.
+
+        `read` gets an empty model for each pass. It must `partial_fit` just the rows that this one
+        has learned, in any batches, and return it. If they differ, only a warning comes of it.
+        """
+        with self._solving:
+            if not self.may_converge:
+                return self
+            first = _fitted(self._flushed())
+            if better := passes.converged(first, partial(_Pass.through, read)):
+                with self._lock:
+                    if _fitted(self._learner).revision != first.revision:
+                        raise StreamPCAError("the model learned other rows during the passes")
+                    solved = _Solved(self._solved.basis)
+                    vars(self).update(_learner=better, _solved=solved, _life=object())
+                    if self._schedule:
+                        self._schedule.expire()
         return self
 
     def fit_transform(self, X: Any, **keywords: Any) -> Any:
@@ -205,7 +246,7 @@ class StreamingPCA(FittedAttributes):
 
     def recent_basis(self, *, due: bool = False) -> Basis:
         """The basis of the latest scores. With `due`, a new one, unless that means waiting."""
-        basis, learner = self._solved[0], self._learner
+        basis, learner = self._solved.basis, self._learner
         if not (self._schedule and basis and learner and len(basis.mean) == learner.features.width):
             return self.basis
         return self.basis if due and not self._busy else basis
@@ -240,7 +281,7 @@ class StreamingPCA(FittedAttributes):
     @property
     def basis(self) -> Basis:
         """The current result. It is solved only if rows have come since the last one."""
-        basis, revision = self._solved
+        basis, revision, _ = self._solved
         learner = self._learner
         if basis is not None and learner is not None and learner.revision == revision:
             return basis
@@ -256,16 +297,16 @@ class StreamingPCA(FittedAttributes):
         return basis
 
     def _solve(self) -> Basis:
-        (previous, revision), schedule = self._solved, self._schedule
+        (previous, revision, start), schedule = self._solved, self._schedule
         if previous is not None and _fitted(self._learner).revision == revision:
             return previous
         if schedule:
             with self._lock:
                 schedule.restart()
         learner = _fitted(self._flushed())
-        names = learner.features.names
-        basis = solve(learner.summary(), self.options, learner.method, names, previous)
-        self._solved = basis, learner.revision
+        summary, names = learner.summary(), learner.features.names
+        basis, start = solve(summary, self.options, learner.method, names, previous, start)
+        self._solved = _Solved(basis, learner.revision, start)
         if schedule:
             with self._lock:
                 schedule.grant(basis, learner.count / learner.n_rows)
@@ -349,6 +390,13 @@ class StreamingPCA(FittedAttributes):
         twin._warnings = self._warnings
         return twin
 
+    def sketched(self) -> StreamingPCA:
+        """A copy that is small to send, since it keeps no wide rows whole."""
+        twin = self.copy()
+        if twin._learner and (small := passes.sketched(twin._learner)) is not twin._learner:
+            twin._become(self.options, small, _Solved())
+        return twin
+
     def replace_with(self, other: StreamingPCA, **effort: Any) -> Self:
         """Take over a copy of the options and state of `other`, but for `refresh` or `passes`."""
         if fixed := effort.keys() - EFFORT:
@@ -383,7 +431,7 @@ class StreamingPCA(FittedAttributes):
 
     def __getstate__(self) -> State:
         twin = self.copy()
-        learner, (basis, revision) = twin._learner, twin._solved
+        learner, (basis, revision, _) = twin._learner, twin._solved
         return {
             "options": twin.options.as_json(),
             "model": learner and learner.state(),
@@ -402,9 +450,34 @@ class StreamingPCA(FittedAttributes):
             basis = Basis(**{**saved, "feature_names": names and tuple(names)})
             if self.options.missing == "impute":
                 basis = replace(basis, filler=Filler(learner.summary()))
-            self._solved = basis, learner.revision if state["basis_is_current"] else -1
+            current = state["basis_is_current"] and (
+                "angle_bounds" in saved or basis.method != "svd"
+            )
+            self._solved = _Solved(basis, learner.revision if current else -1)
         if self._schedule and (due := state.get("schedule")):
             self._schedule.restore(due)
+
+
+class _Pass(StreamingPCA):
+    """What is given to a reader for one pass. Like a model, it can be copied, sent and merged."""
+
+    def __init__(self, blank: Learner) -> None:
+        super().__init__(**vars(blank.options))
+        self._blank, self._learner = blank, blank.draft()
+
+    @classmethod
+    def through(cls, read: Callable[[StreamingPCA], StreamingPCA], blank: Learner) -> Learner:
+        return _fitted(read(cls(blank))._flushed())
+
+    def fresh(self) -> StreamingPCA:
+        return _Pass(self._blank)
+
+    def __getstate__(self) -> State:
+        return {"blank": self._blank, "learner": self._flushed()}
+
+    def __setstate__(self, state: State) -> None:
+        _Pass.__init__(self, state["blank"])
+        self._learner = state["learner"]
 
 
 def _fitted(learner: Learner | None) -> Learner:

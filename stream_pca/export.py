@@ -48,6 +48,7 @@ def result_json(pca: StreamingPCA, history: History) -> bytes:
         "options": pca.options.as_json(),
         "method": basis.method,
         "error_bound": None if basis.error_bound is None else float(basis.error_bound),
+        "vouched": basis.vouched.tolist(),
         "near_ties": [[int(first), int(second)] for first, second in basis.near_ties()],
         "total_variance": float(basis.total_variance),
         "noise_variance": float(basis.noise_variance),

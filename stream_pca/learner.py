@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +14,15 @@ from stream_pca.memory.fading import Everything
 from stream_pca.memory.protocol import Memory
 from stream_pca.methods import METHODS
 from stream_pca.options import Options
-from stream_pca.rows.arrays import Indices, State, is_sparse, take_columns
+from stream_pca.rows.arrays import Indices, State, is_sparse, shallow_copy, take_columns
 from stream_pca.rows.block import Block
 from stream_pca.rows.buffer import Buffer, new_buffer, storage_of
 from stream_pca.rows.features import Features, columns_named
 from stream_pca.rows.per_row import read_counts, read_times, refuse_compact_dates
 from stream_pca.rows.screening import count_gaps, is_sound, refuse_faults, zero_gaps
 from stream_pca.rows.tables import Names, Table
-from stream_pca.summaries import new_summary, summary_class
+from stream_pca.summaries import new_summary
 from stream_pca.summaries.protocol import Summary
-
-T = TypeVar("T")
 
 _MENDED_CELLS = 1 << 21
 """Dropping or filling rows copies them, so it takes this many cells at a time."""
@@ -38,7 +36,10 @@ class Learner:
     anywhere leaves no trace, and other threads can read a learner while the next one is made.
     """
 
-    def __init__(self, options: Options, features: Features, method: str | None = None) -> None:
+    def __init__(
+        self, options: Options, features: Features, method: str | None = None, stand_in: Any = None
+    ) -> None:
+        """`stand_in` takes the summary's place, for one of several passes."""
         self.options = options
         self.features = features
         self.method = method or options.method_for(features.width)
@@ -47,9 +48,9 @@ class Learner:
         if isinstance(k, int) and k > features.width and not may_grow:
             raise StreamPCAError(f"n_components is {k}, but there are {features.width} features")
         check_capacity(self.method, features.width, options)
-        empty = new_summary(self.method, features.width, options)
-        self._block_rows = summary_class(self.method).block_rows
-        memory = new_memory(empty, options)
+        empty = stand_in or new_summary(self.method, features.width, options)
+        self._block_rows = empty.block_rows
+        memory = new_memory(empty, options, features.width)
         self._memory: Memory = memory
         if options.missing == "impute":
             self._memory = Imputing(memory, forgets=bool(options.half_life or options.window))
@@ -82,8 +83,8 @@ class Learner:
 
     def draft(self, buffer: Buffer | None = None) -> Learner:
         """A copy to change. It shares the memory, so that is copied in turn before it changes."""
-        twin = _shallow_copy(self)
-        twin.buffer = buffer or _shallow_copy(self.buffer)
+        twin = shallow_copy(self)
+        twin.buffer = buffer or shallow_copy(self.buffer)
         return twin
 
     def with_room(self, n_rows: int) -> Learner:
@@ -197,7 +198,7 @@ class Learner:
         twin = self.draft()
         with np.errstate(all="ignore"):
             twin._add(block)
-            return twin if twin.summary().moments.proves_sound else None
+            return twin if twin.summary().marginals.proves_sound else None
 
     def _push(self, block: Block) -> None:
         if self.buffer.storage != storage_of(block.rows):
@@ -265,10 +266,3 @@ class Learner:
         learner._n_rows, learner._count = state["rows"], state["count"]
         learner.n_skipped, learner._gaps = state["skipped_rows"], state["gaps"]
         return learner
-
-
-def _shallow_copy(original: T) -> T:
-    """As `copy.copy`, which would take as long as learning a row."""
-    twin = object.__new__(type(original))
-    twin.__dict__ = original.__dict__.copy()
-    return twin

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 EXACT_FEATURES = 4096
 """`method="auto"` is exact up to this many features."""
+EXACT_ROWS, EXACT_CELLS = 4096, 1 << 26
+"""Beyond that it is exact up to so many rows, provided that they hold at most so many values."""
+SKETCHED_COMPONENTS = 100
+"""What it keeps beyond that, where `n_components` is not a count."""
 
 ABILITIES = {
     "all_components": "n_components=None or a share of the variance",
@@ -27,6 +31,6 @@ class Method:
 
 METHODS = {
     "covariance": Method("covariance.Covariance", frozenset(ABILITIES), EXACT_FEATURES),
-    "svd": Method("sketch.svd.IncrementalSVD", frozenset({"window", "impute", "merge"}), 10**6),
+    "svd": Method("sketch.holding.HoldingSVD", frozenset({"window", "impute", "merge"}), 10**6),
     "oja": Method("sketch.oja.Oja", frozenset({"impute"}), 10**6),
 }

@@ -124,6 +124,10 @@ class Options:
             self._set("passes", int(passes))
 
     @property
+    def effort(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in EFFORT}
+
+    @property
     def timed(self) -> bool:
         """Whether rows need times."""
         return isinstance(self.half_life or self.window, timedelta)
@@ -143,7 +147,7 @@ class Options:
         method = self.method
         if method == "auto":
             method = "covariance" if n_features <= EXACT_FEATURES else "svd"
-        if not isinstance(self.n_components, int):
+        if not isinstance(self.n_components, int) and self.method != "auto":
             self.require(method, "all_components")
         if self.window is not None:
             self.require(method, "window")
@@ -160,12 +164,10 @@ class Options:
     def require(self, method: str, ability: str) -> None:
         if ability in METHODS[method].abilities:
             return
-        why = f", the choice above {EXACT_FEATURES:,} features," if self.method == "auto" else ""
         able = " or ".join(f'"{name}"' for name, m in METHODS.items() if ability in m.abilities)
         count = "give a count of components, or " if ability == "all_components" else ""
         raise OptionError(
-            f'method "{method}"{why} does not support {ABILITIES[ability]}; '
-            f"{count}use method {able}"
+            f'method "{method}" does not support {ABILITIES[ability]}; {count}use method {able}'
         )
 
     def difference(self, other: Options) -> str | None:

@@ -14,7 +14,7 @@ from stream_pca.basis.attributes import FittedAttributes
 from stream_pca.basis.basis import Basis
 from stream_pca.errors import OptionError, StreamPCAError, needs_extra
 from stream_pca.estimator import StreamingPCA
-from stream_pca.options import Options, Span
+from stream_pca.options import EFFORT, Options, Span
 from stream_pca.rows.arrays import Floats, Rows
 from stream_pca.rows.tables import Names, Table, read_table
 
@@ -23,8 +23,8 @@ with needs_extra("sklearn"):
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 # `whiten` acts on the scores alone, so it may change at any time, as in scikit-learn.
-_FIXED = tuple(field.name for field in fields(Options) if field.name != "whiten")
-_fixed_values = attrgetter(*_FIXED)
+_FIXED = tuple(field.name for field in fields(Options) if field.name not in ("whiten", *EFFORT))
+_fixed_values, _effort_values = attrgetter(*_FIXED), attrgetter(*EFFORT)
 
 
 def _read(X: Any) -> Table:
@@ -63,7 +63,7 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **decomposition.IncrementalPCA._parameter_constraints,
-        **dict.fromkeys(_FIXED, "no_validation"),  # the engine checks these
+        **dict.fromkeys(_FIXED + EFFORT, "no_validation"),  # the engine checks these
     }
 
     def __init__(
@@ -116,6 +116,8 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
             pairs = zip(_FIXED, self._fitted_with, _fixed_values(self), strict=True)
             changed = ", ".join(name for name, before, now in pairs if before != now)
             raise OptionError(f"{changed} changed between calls to partial_fit; call fit instead")
+        if _effort_values(self) != _effort_values(model.options):
+            model.replace_with(model, refresh=self.refresh, passes=self.passes)
         model.partial_fit(self._rows(X), sample_weight=sample_weight, times=times)
         return self
 
@@ -124,7 +126,7 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
         options = dict(zip(_FIXED, _fixed_values(self), strict=True), whiten=self.whiten)
         if isinstance(self.random_state, np.random.RandomState):
             options["random_state"] = self.random_state.randint(2**31 - 1)
-        model = StreamingPCA(**options)
+        model = StreamingPCA(**options, refresh=self.refresh, passes=self.passes)
         # Validating writes to the estimator, and a call that fails must leave this one as it is.
         seen = decomposition.IncrementalPCA()
         least = 1 + (sample_weight is None) if solve else 0
@@ -132,7 +134,8 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
         if not rows.shape[0]:
             return self
         names = tuple(seen.feature_names_in_) if hasattr(seen, "feature_names_in_") else None
-        model.partial_fit(rows, sample_weight=sample_weight, times=times, columns=names)
+        learn = model.fit if solve else model.partial_fit
+        learn(rows, sample_weight=sample_weight, times=times, columns=names)
         if solve:
             if not model.n_samples_seen_ and not model.n_skipped_rows_:
                 raise StreamPCAError("every sample weight is zero, so there is nothing to learn")
@@ -204,6 +207,7 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
                 components=basis.components[:k],
                 explained_variance=basis.explained_variance[:k],
                 rotation=None if basis.rotation is None else basis.rotation[:k, :k],
+                angle_bounds=None if basis.angle_bounds is None else basis.angle_bounds[:k],
             )
         return basis
 

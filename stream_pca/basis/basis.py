@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_pca.basis.html import summary_html
 from stream_pca.basis.projection import AffineMap
@@ -59,11 +60,13 @@ class Basis:
     error_bound: float | None = None
     """No direction's variance is off by more than this, where the method can tell."""
     filler: Filler | None = field(default=None, compare=False)
+    angle_bounds: Floats | None = None
+    """(k,): the most that each component can be off that of batch PCA, in radians."""
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
             if isinstance(value, np.ndarray):
-                value.flags.writeable = False
+                value.setflags(write=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Basis, tuple(getattr(self, f.name) for f in fields(self))
@@ -116,6 +119,13 @@ class Basis:
     @cached_property
     def score_names(self) -> Names:
         return tuple(f"pc{i + 1}" for i in range(len(self.components)))
+
+    @property
+    def vouched(self) -> NDArray[np.bool_]:
+        """(k,): whether each component is sure to have a cosine of 0.99 with that of batch PCA."""
+        if self.angle_bounds is None:  # from an older snapshot
+            return np.full(len(self.components), self.method == "covariance")
+        return np.cos(self.angle_bounds) >= 0.99
 
     def near_ties(self) -> list[tuple[int, int]]:
         """Neighbours whose variances are too close for their directions to mean much.
@@ -208,6 +218,8 @@ class Basis:
     def _weighted(self, power: float) -> Floats:
         """Each component times a power of its variance; zeros where that variance is 0."""
         live = self.explained_variance > 0
+        if not power and live[-1]:
+            return self.components
         factors = np.where(live, self.explained_variance, 1.0) ** power * live
         return np.asarray(self.components * factors[:, None])
 

@@ -71,16 +71,24 @@ class AffineMap:
         return result
 
     def quickly(self, rows: Any) -> Any:
-        """The short path, for a small sound array of a type that it has met; else None."""
+        """The short path, for a small sound array of floats; else None."""
         shape, dtype, origins, matrix, biases = self._usual
         if rows.shape != shape or rows.dtype is not dtype:
-            terms = self._typed.get(rows.dtype)
-            if terms is None or rows.nbytes > CACHE_BYTES or rows.shape[1:] != terms[0].shape:
+            if rows.nbytes > CACHE_BYTES or rows.shape[1:] != self._origin.shape:
                 return None
-            # Whole arrays of the batch's shape, since broadcasting takes twice as long.
-            origins, biases = (t if t is None else t[None].repeat(len(rows), 0) for t in terms[::2])
-            matrix = terms[1]
-            self._usual = rows.shape, rows.dtype, origins, matrix, biases
+            if rows.dtype is FLOAT64:
+                origins, matrix, biases = self._origin, self._matrix, self._bias
+            elif terms := self._typed.get(rows.dtype):
+                origins, matrix, biases, _ = terms
+            else:
+                return None
+            if shape is None:  # many a basis scores only one batch
+                self._usual = (), None, None, None, None
+            else:  # whole arrays of the batch's shape, since broadcasting takes twice as long
+                origins, biases = (
+                    t if t is None else t[None].repeat(len(rows), 0) for t in (origins, biases)
+                )
+                self._usual = rows.shape, rows.dtype, origins, matrix, biases
         centred = rows - origins
         small = centred.size <= DOT_CELLS
         if not (float(_vdot(centred, centred)) < SOUND if small else is_sound(centred)):

@@ -14,10 +14,15 @@ from stream_pca.summaries.protocol import Summary
 
 
 def solve(
-    summary: Summary, options: Options, method: str, names: Names | None, previous: Basis | None
-) -> Basis:
-    """The basis of a summary."""
-    moments, wanted = summary.moments, options.n_components
+    summary: Summary,
+    options: Options,
+    method: str,
+    names: Names | None,
+    previous: Basis | None,
+    start: object,
+) -> tuple[Basis, object]:
+    """(the basis of a summary, the `Spectrum.start` of the next)"""
+    moments, wanted = summary.marginals, options.n_components
     tally, width = moments.tally, len(moments.origin)
     if tally.total_count <= 1 or tally.freedom <= 0:
         raise too_few_rows(min(tally.total_count, tally.weight))
@@ -26,8 +31,10 @@ def solve(
     mean = moments.mean if options.center else np.zeros(width)
     filler = Filler(summary) if options.missing == "impute" else None
     k = wanted if isinstance(wanted, int) else width
-    spectrum = summary.solve(min(k, width), center=options.center, scale=scale)
-    if isinstance(wanted, float):
+    spectrum = summary.solve(min(k, width), center=options.center, scale=scale, start=start)
+    if wanted is None:
+        k = len(spectrum.variances)
+    elif isinstance(wanted, float):
         enough = np.searchsorted(np.cumsum(spectrum.variances), wanted * total, "right") + 1
         k = max(1, min(int(enough), int(np.count_nonzero(spectrum.variances))))
     # Named features may be yet to join, and until then there are more components than features.
@@ -43,7 +50,7 @@ def solve(
         rotation[:live, :live] = _procrustes(
             components[:live], _resized(previous.axes, live, width)
         )
-    return Basis(
+    basis = Basis(
         components=components,
         explained_variance=variances,
         mean=mean,
@@ -58,16 +65,19 @@ def solve(
         rotation=rotation,
         error_bound=spectrum.error_bound,
         filler=filler,
+        angle_bounds=np.zeros(k)
+        if spectrum.angle_bounds is None
+        else _resized(spectrum.angle_bounds, k),
     )
+    return basis, spectrum.start
 
 
 def lone_feature_warning(basis: Basis) -> str | None:
     """What to say if the first component is one feature alone, with nearly all the variance."""
-    share, squares = (
-        basis.explained_variance[0] / (basis.total_variance or 1.0),
-        basis.components[0] ** 2,
-    )
-    if len(squares) < 3 or basis.n_samples < 20 or share <= 0.95 or squares.max() <= 0.99:
+    share = basis.explained_variance[0] / (basis.total_variance or 1.0)
+    if share <= 0.95 or len(basis.mean) < 3 or basis.n_samples < 20:
+        return None
+    if (squares := basis.components[0] ** 2).max() <= 0.99:
         return None
     return (
         f"the first component is {column_label(basis.feature_names, int(squares.argmax()))} alone, "
@@ -89,6 +99,8 @@ def plain_number(count: float) -> int | float:
 
 def _resized(values: Floats, *shape: int) -> Floats:
     """A copy, cut or padded with zeros to the shape."""
+    if values.shape == shape:
+        return values.copy()
     result = np.zeros(shape)
     common = tuple(slice(min(pair)) for pair in zip(shape, values.shape, strict=True))
     result[common] = values[common]
@@ -97,10 +109,10 @@ def _resized(values: Floats, *shape: int) -> Floats:
 
 def _signs(components: Floats, before: Floats | None) -> Floats:
     """Agree with the components before; failing those, make each largest loading positive."""
-    lean = components[np.arange(len(components)), np.abs(components).argmax(axis=1)]
-    if before is not None:
-        agreement = np.vecdot(components, before)
-        lean = np.where(agreement == 0, lean, agreement)
+    lean = np.zeros(len(components)) if before is None else np.vecdot(components, before)
+    if not lean.all():
+        largest = components[np.arange(len(components)), np.abs(components).argmax(axis=1)]
+        lean = np.where(lean == 0, largest, lean)
     return np.where(lean < 0, -1.0, 1.0)
 
 

@@ -38,6 +38,7 @@ NOT_MODELS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".npy", ".xlsx", ".
 @flags.from_flag("Start from this model, unless there is a snapshot to resume from.")
 @flags.json_flag
 @flags.model_flags
+@flags.effort_flags
 @flags.run_flags()
 @scaling_flags
 @flags.reading_flags
@@ -70,6 +71,8 @@ def command(
     if options.publish:
         check_output(options.publish, sources)
     pca, start, _ = build_model(model, start_from)
+    effort = {name: model.get(name, value) for name, value in pca.options.effort.items()}
+    pca.replace_with(pca, **effort)
     if scores:
         check_output(scores, sources, *filter(None, [start_from]), again=options.goes_on)
         clashes = {
@@ -85,27 +88,30 @@ def command(
 
     from stream_pca.cli.report import print_result
     from stream_pca.jobs.learning import Learning
-    from stream_pca.service.run import Run
+    from stream_pca.service.passes import RunWithPasses
 
     protective = "missing" not in model
     job = Learning(pca, protective=protective)
     reading = reading_for(pca, start, reading, sources, *INHERITED)
     with ExitStack() as outputs:
         if scores:
-            from stream_pca.jobs.learning_scores import LearningScores
+            from stream_pca.jobs.learning_scores import REFRESH, LearningScores
 
+            if effort["refresh"] is None:
+                pca.replace_with(pca, refresh=REFRESH)
             sink = outputs.enter_context(writing(scores, sources, None, options, reading))
             job = LearningScores(pca, sink, format_of(scores), protective=protective)
         if scaling:
             history, stopped = fit_on_cluster(sources, job, Scaling(**scaling), reading), None
         else:
-            with Run(sources, job, options, reading, start=start) as run:
+            with RunWithPasses(sources, job, options, reading, start=start) as run:
                 drive(run, prints_rows=scores == "-")
                 history, stopped = run.history(), run.stop.signal
         if not stopped:  # fail now, or a source with nothing to learn would replace a model
             if not pca.n_rows_seen_ and not pca.n_skipped_rows_:
                 raise StreamPCAError("the source has no rows")
             _ = pca.basis
+    pca.replace_with(pca, **effort)
     if output:
         save(job.state(), history, output)
     if stopped and job.basis() is None:

@@ -130,7 +130,7 @@ model_flags = _group(
         },
         "--method": {
             "type": click.Choice(["auto", *METHODS]),
-            "help": "auto, the default, is exact up to 4,096 features and svd beyond.",
+            "help": "auto, the default, is exact up to 4,096 features or rows, and svd beyond.",
         },
         "--center/--no-center": {"help": "Subtract the mean, as by default."},
         "--standardize": {"is_flag": True, "help": "Divide each column by its standard deviation."},
@@ -150,10 +150,19 @@ model_flags = _group(
             "help": "How each basis is matched to the one before. By default, by sign.",
         },
         "--random-state": {"type": int, "metavar": "SEED", "help": "Seeds the wide methods."},
+    },
+)
+"""Gives `model`: arguments of `StreamingPCA`. See `running.build_model`."""
+
+effort_flags = _group(
+    "model",
+    "The model",
+    {
         "--refresh": {
             "type": float,
             "metavar": "SHARE",
-            "help": "Scores may use the last basis until this share of the rows is new.",
+            "help": "--scores may use the last basis until this share of the rows is new. "
+            "By default 0.02; 0 solves for every batch.",
         },
         "--passes": {
             "type": int,
@@ -162,7 +171,7 @@ model_flags = _group(
         },
     },
 )
-"""Gives `model`: arguments of `StreamingPCA`. See `running.build_model`."""
+"""Adds to `model` the options that may differ from those of a snapshot."""
 
 
 def reading_flags(command: F) -> F:

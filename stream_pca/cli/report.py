@@ -49,7 +49,7 @@ def report(pca: StreamingPCA, history: History, width: int) -> Iterator[str]:
         heaviest = np.argsort(-np.abs(component), kind="stable")[:LOADINGS_SHOWN]
         items = [f"{component[at]:+.3f} {names[at]} " for at in heaviest if component[at]]
         yield from _field(label, items, width, margin=6)
-    for note in _near_ties(basis):
+    for note in (*_doubts(basis), *_near_ties(basis)):
         yield ""
         yield from _field("Note", note.split(), width, margin=6)
 
@@ -104,8 +104,9 @@ def _left_out(left_out: dict[str, str], width: int) -> Iterator[str]:
 
 def _method(pca: StreamingPCA) -> str:
     basis, options = pca.basis, pca.options.as_json()
-    parts = [f"{basis.method} ({'exact' if basis.method == 'covariance' else 'approximate'})"]
-    if basis.error_bound is not None:
+    exact = basis.method == "covariance" or basis.error_bound == 0
+    parts = [f"{basis.method} ({'exact' if exact else 'approximate'})"]
+    if basis.error_bound:
         parts.append(f"error bound {basis.error_bound:.4g} on each variance")
     said = {
         "not centred": not options["center"],
@@ -143,6 +144,16 @@ def _variances(basis: Basis, width: int) -> Iterator[str]:
         yield f"{line}{share:8.1%}{total:12.1%}" + (bar and f"  {click.style(bar, fg='cyan')}")
     if more := len(shares) - len(shown):
         yield f"and {more:,} more, to {shares.sum():.1%} in all; --json lists them"
+
+
+def _doubts(basis: Basis) -> Iterator[str]:
+    if basis.method == "svd" and not (vouched := basis.vouched).all():
+        names = [name for name, sure in zip(basis.score_names, vouched, strict=True) if sure]
+        which = f"only {' '.join(_some(names))}" if names else "no component"
+        yield (
+            f"The error bound vouches for {which}, as within 8 degrees of batch PCA. The "
+            "variances of the rest are too close to their neighbours' for it to tell."
+        )
 
 
 def _near_ties(basis: Basis) -> Iterator[str]:

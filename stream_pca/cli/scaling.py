@@ -33,7 +33,7 @@ class Scaling:
     scheduler: str | None = option(None, "ADDRESS", "Share it among a cluster's workers.")
 
     def check(self, running: Given, *, has_start: bool) -> None:
-        """Refuse what does not go with one pass by many workers."""
+        """Refuse what does not go with many workers."""
         if self.workers is not None and self.scheduler is not None:
             raise OptionError("--workers and --scheduler do not go together; choose one")
         most = 4 * (os.cpu_count() or 1)
@@ -43,8 +43,8 @@ class Scaling:
             raise OptionError("--from does not go with a cluster; fit the new rows, then merge")
         if running:
             raise OptionError(
-                f"{flag(min(running))} does not go with a cluster, which makes one pass "
-                "over what the source holds now"
+                f"{flag(min(running))} does not go with a cluster, which reads only "
+                "what the source holds now"
             )
 
 
@@ -56,7 +56,7 @@ def fit_on_cluster(
 ) -> History:
     """Learn the sources into the job's model."""
     from stream_pca.dask import cluster
-    from stream_pca.dask.fitting import refuse_unmergeable, source_leaves
+    from stream_pca.dask.fitting import converged, refuse_unmergeable, source_plan
 
     pca = job.pca
     refuse_unmergeable(pca.options)
@@ -68,12 +68,14 @@ def fit_on_cluster(
         else:  # a worker without a part would only take time to start
             n_workers = min(scaling.workers or 1, len(parts) or 1)
             client = exits.enter_context(cluster.local_client(n_workers))
-        leaves = source_leaves(parts, pca.fresh(), client)
+        plan = source_plan(parts, pca.options, client)
+        leaves = plan(pca.fresh(), None)
         learned = cluster.learn_watched(client, leaves, _Meter(len(leaves), exits))
         position = source.position_after(learned.history.positions)
-    pca.merge(learned.pca)
-    if objection := job.objection():
-        raise StreamPCAError(objection)
+        pca.merge(learned.pca)
+        if objection := job.objection():
+            raise StreamPCAError(objection)
+        pca.replace_with(converged(learned, plan, sources, client))
     whole = History(position, lineage=[new_mark()], settings=opening.settings(reading))
     return replace(whole, left_out=learned.history.left_out, set_aside=learned.history.set_aside)
 

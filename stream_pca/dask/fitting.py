@@ -1,4 +1,4 @@
-"""The graph of one pass: a task learns each part, and a tree merges their models."""
+"""The graph of a pass: a task learns each part, and a tree merges their models."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any
 from uuid import uuid4
 
@@ -18,6 +18,7 @@ from stream_pca.dask.inputs import (
     Opener,
     is_dask_array,
     is_dask_frame,
+    paths_of,
     refuse_reading,
     split,
     whole_rows,
@@ -26,6 +27,7 @@ from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.jobs.learning import Learning
 from stream_pca.options import Options
+from stream_pca.service.passes import obstacle_to_passes
 from stream_pca_connectors.opening import selection
 from stream_pca_connectors.options import options_of
 from stream_pca_connectors.selection import Kind, Selection
@@ -36,12 +38,27 @@ FAN_IN = 8
 """Models that one task merges."""
 _TASK_CELLS = 1 << 19
 """Fewer values than this take less time to learn than a task takes to schedule."""
+Plan = Callable[[StreamingPCA, Sequence[int] | None], list[Delayed]]
+"""The leaves of a pass, from an empty model and the `Learned.sizes` of the first pass, if any."""
 
 
-def fit(data: Any, pca: StreamingPCA | None = None, **keywords: Any) -> StreamingPCA:
-    """Make `pca` the model of `data` alone, and return it. Otherwise as `partial_fit`."""
+def fit(
+    data: Any,
+    pca: StreamingPCA | None = None,
+    *,
+    sample_weight: Any = None,
+    times: Any = None,
+    scheduler: Any = None,
+    **reading: Any,
+) -> StreamingPCA:
+    """Make `pca` the model of `data` alone, and return it.
+
+    It is as `partial_fit`, but reads wide rows until the result has converged.
+    """
     pca = StreamingPCA() if pca is None else pca
-    return pca.replace_with(partial_fit(data, pca.fresh(), **keywords))
+    plan = _plan(data, pca.fresh(), sample_weight, times, scheduler, reading)
+    first = received(computed(plan(pca.fresh(), None), scheduler))
+    return pca.replace_with(converged(first, plan, paths_of(data), scheduler))
 
 
 def partial_fit(
@@ -63,24 +80,51 @@ def partial_fit(
         scheduler: A `distributed.Client`, or a scheduler's name. By default, Dask's current one.
         reading: Except for an array, the options of the source, such as `columns` or `na`.
     """
-    blank, demand = pca.fresh(), Learning(pca).demand()
-    refuse_unmergeable(blank.options)
+    plan = _plan(data, pca, sample_weight, times, scheduler, reading)
+    return pca.merge(received(computed(plan(pca.fresh(), None), scheduler)).pca)
+
+
+def _plan(
+    data: Any,
+    pca: StreamingPCA,
+    sample_weight: Any,
+    times: Any,
+    scheduler: Any,
+    reading: dict[str, Any],
+) -> Plan:
+    options, demand = pca.options, Learning(pca).demand()
+    refuse_unmergeable(options)
     if is_dask_array(data) or is_dask_frame(data):
-        if blank.options.timed and times is None and "time_column" not in reading:
+        if options.timed and times is None and "time_column" not in reading:
             raise OptionError("a half_life or window in time needs each row's time; pass times=")
         if is_dask_array(data):
             refuse_reading(reading)
-            leaves = _array_leaves(data, blank, sample_weight, times)
-        else:
-            refuse_reading({name: reading[name] for name in reading.keys() - options_of(Selection)})
-            choice = _without_empty_columns(selection(reading, demand), data, scheduler)
-            leaves = _frame_leaves(data, blank, choice, sample_weight, times)
-    elif sample_weight is None and times is None:
-        leaves = source_leaves(split(data, reading, demand), blank, scheduler)
-    else:
+            return lambda blank, _: _array_leaves(data, blank, sample_weight, times)
+        refuse_reading({name: reading[name] for name in reading.keys() - options_of(Selection)})
+        choice = _without_empty_columns(selection(reading, demand), data, scheduler)
+        return lambda blank, _: _frame_leaves(data, blank, choice, sample_weight, times)
+    if sample_weight is not None or times is not None:
         raise OptionError("a source takes its weights and times from weight_column and time_column")
+    return source_plan(split(data, reading, demand), options, scheduler)
+
+
+def converged(
+    first: tasks.Learned, plan: Plan, paths: Sequence[str] | None, scheduler: Any
+) -> StreamingPCA:
+    """The model of a first pass, after any more that it needs. `paths` name the data, if any do."""
+    pca = first.pca
+    if not pca.may_converge:
+        return pca
+    if paths and (why := obstacle_to_passes(paths, pca.options.passes)):
+        log.info("making one pass only: %s", why)
+        return pca
+    return pca.converge(lambda blank: computed(plan(blank, first.sizes), scheduler).pca)
+
+
+def computed(leaves: Sequence[Delayed], scheduler: Any) -> tasks.Learned:
     root: Any = merged(leaves)
-    return pca.merge(received(root.compute(scheduler=scheduler)).pca)
+    learned: tasks.Learned = root.compute(scheduler=scheduler)
+    return learned
 
 
 def refuse_unmergeable(options: Options, n_features: int = 0) -> None:
@@ -107,12 +151,19 @@ def received(learned: tasks.Learned) -> tasks.Learned:
     return learned
 
 
-def source_leaves(parts: Sequence[Opener], blank: StreamingPCA, scheduler: Any) -> list[Delayed]:
+def source_plan(parts: Sequence[Opener], options: Options, scheduler: Any) -> Plan:
     look: Any = _task("columns", partial(tasks.first_features, parts, tasks.PROCESS))
     features = look.compute(scheduler=scheduler)
-    refuse_unmergeable(blank.options, features.width if features else 0)
-    work = [partial(tasks.learn_part, blank, features, part, tasks.PROCESS) for part in parts]
-    return [_task("learn", each) for each in work or [partial(tasks.Learned, blank)]]
+    refuse_unmergeable(options, features.width if features else 0)
+
+    def leaves(blank: StreamingPCA, sizes: Sequence[int] | None) -> list[Delayed]:
+        work = [
+            partial(tasks.learn_part, blank, features, part, most, len(parts), tasks.PROCESS)
+            for part, most in zip_longest(parts, sizes or ())
+        ]
+        return [_task("learn", each) for each in work or [partial(tasks.Learned, blank)]]
+
+    return leaves
 
 
 def _task(name: str, function: Callable[..., Any], *arguments: Any) -> Delayed:
@@ -134,10 +185,9 @@ def _array_leaves(array: Any, blank: StreamingPCA, weights: Any, times: Any) -> 
     chunks = list(zip(array.to_delayed().ravel(), *per_row, strict=True))
     # A summary is as large as `width` rows, and costs as much to merge as several times that.
     least = max(4 * min(width, 1024), _TASK_CELLS // (width or 1))
-    return [
-        _task("learn", partial(tasks.learn_chunks, blank, ranges[run]), *chain(*chunks[run]))
-        for run in _runs(array.chunks[0], least)
-    ]
+    runs = [*_runs(array.chunks[0], least)]
+    learn = partial(tasks.learn_chunks, blank, len(runs))
+    return [_task("learn", partial(learn, ranges[run]), *chain(*chunks[run])) for run in runs]
 
 
 def _runs(sizes: Sequence[float], least: int) -> Iterator[slice]:
@@ -198,6 +248,6 @@ def _frame_leaves(
         "columns", partial(tasks.choose_columns, blank, choice, tasks.PROCESS), partitions[0]
     )
     return [
-        _task("learn", partial(tasks.learn_partition, choice, index), rows, start)
+        _task("learn", partial(tasks.learn_partition, choice, index, len(partitions)), rows, start)
         for index, rows in enumerate(partitions)
     ]

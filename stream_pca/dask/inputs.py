@@ -65,13 +65,20 @@ def refuse_reading(reading: Mapping[str, Any]) -> None:
         )
 
 
-def split(data: Any, reading: Mapping[str, Any], demand: Demand) -> Sequence[Opener]:
-    """The parts of a source, or of what one or several paths and URLs name."""
+def paths_of(data: Any) -> list[str] | None:
+    """The paths or URLs that the data is, if it is one or several."""
     specs = [data] if isinstance(data, str | os.PathLike) else data
     if isinstance(specs, list | tuple) and all(isinstance(s, str | os.PathLike) for s in specs):
+        return [*map(os.fspath, specs)]
+    return None
+
+
+def split(data: Any, reading: Mapping[str, Any], demand: Demand) -> Sequence[Opener]:
+    """The parts of a source, or of what one or several paths and URLs name."""
+    if (specs := paths_of(data)) is not None:
         if not specs:
             raise StreamPCAError("the list of paths is empty")
-        with closing(open_source([*map(os.fspath, specs)], demand, **reading)) as source:
+        with closing(open_source(specs, demand, **reading)) as source:
             return source.split()
     if not (hasattr(data, "split") and hasattr(data, "position")):
         raise StreamPCAError(

@@ -20,7 +20,8 @@ from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.history import History
 from stream_pca.jobs.learning import Learning
-from stream_pca.jobs.protocol import feed_all
+from stream_pca.jobs.protocol import feed, feed_all
+from stream_pca.methods import EXACT_ROWS
 from stream_pca.rows.features import Features
 from stream_pca.service.iterable import IterableSource
 from stream_pca_connectors.protocol import Source, SourceError
@@ -37,6 +38,8 @@ class Learned:
     pca: StreamingPCA
     history: History = field(default_factory=History)
     warnings: list[str] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+    """The rows read from each part of a source."""
 
     def __post_init__(self) -> None:
         self.pca = self.pca.copy()  # without the buffer, which outweighs the summary
@@ -50,14 +53,21 @@ class Learned:
         return self.pca.n_rows_seen_, self.pca.n_skipped_rows_, self.history.set_aside
 
 
-def learn_chunks(blank: StreamingPCA, ranges: Sequence[RowRange], *arrays: Any) -> Learned:
+def _to_send(pca: StreamingPCA, n_parts: int) -> StreamingPCA:
+    """Wide rows are kept whole only if all the parts together may yet be few enough for that."""
+    return pca.sketched() if pca.n_rows_seen_ * n_parts > 4 * EXACT_ROWS else pca
+
+
+def learn_chunks(
+    blank: StreamingPCA, n_parts: int, ranges: Sequence[RowRange], *arrays: Any
+) -> Learned:
     """For each chunk of an array: its rows, their weights and their times."""
     pca = blank.fresh()
     for index, row_range in enumerate(ranges):
         rows, weights, times = arrays[3 * index : 3 * index + 3]
         with row_range.explained():
             pca.partial_fit(rows, sample_weight=weights, times=times)
-    return Learned(pca)
+    return Learned(_to_send(pca, n_parts))
 
 
 def choose_columns(blank: StreamingPCA, selection: Selection, asker: str, first: Any) -> Learned:
@@ -68,12 +78,14 @@ def choose_columns(blank: StreamingPCA, selection: Selection, asker: str, first:
     return Learned(blank, History(source.position()), warnings)
 
 
-def learn_partition(selection: Selection, index: int, rows: Any, start: Learned) -> Learned:
+def learn_partition(
+    selection: Selection, index: int, n_parts: int, rows: Any, start: Learned
+) -> Learned:
     job = Learning(start.pca.fresh())
     with _as_partition(selection, index, rows) as source:
         source.seek(start.history.positions[0])
         feed_all(job, source)
-    return Learned(job.pca, warnings=start.warnings)
+    return Learned(_to_send(job.pca, n_parts), warnings=start.warnings)
 
 
 @contextmanager
@@ -97,22 +109,31 @@ def first_features(parts: Sequence[Opener], asker: str) -> Features | None:
 
 
 def learn_part(
-    blank: StreamingPCA, features: Features | None, open_part: Opener, asker: str
+    blank: StreamingPCA,
+    features: Features | None,
+    open_part: Opener,
+    most: int | None,
+    n_parts: int,
+    asker: str,
 ) -> Learned:
-    job = Learning(blank.fresh(), features=features)
+    """At `most` so many rows, so that a later pass leaves out what the part has gained."""
+    job, size = Learning(blank.fresh(), features=features), 0
     with _warnings_kept(asker) as warnings, closing(open_part()) as source:
-        feed_all(job, source)
+        while size != most and (batch := source.read(most and most - size)) is not None:
+            feed(job, source, batch)
+            size += len(batch)
         status = source.status()
         history = History(
             source.position(), left_out={**status.left_out}, set_aside=status.set_aside
         )
-    return Learned(job.pca, job.annotate(history), warnings)
+    return Learned(_to_send(job.pca, n_parts), job.annotate(history), warnings, [size])
 
 
 def merge(*parts: Learned) -> Learned:
     pca = reduce(StreamingPCA.merge, (part.pca for part in parts), parts[0].pca.fresh())
     warnings = [*dict.fromkeys(text for part in parts for text in part.warnings)]
-    return Learned(pca, History.of_parts([part.history for part in parts]), warnings)
+    history = History.of_parts([part.history for part in parts])
+    return Learned(pca, history, warnings, [size for part in parts for size in part.sizes])
 
 
 @contextmanager

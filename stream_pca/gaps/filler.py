@@ -24,7 +24,7 @@ class Filler:
 
     def __init__(self, summary: Summary, shares: Floats | None = None) -> None:
         self.summary = summary
-        self.shares = np.zeros(len(summary.moments.origin)) if shares is None else shares
+        self.shares = np.zeros(len(summary.marginals.origin)) if shares is None else shares
 
     def fill(self, rows: NDArray[Any]) -> NDArray[Any]:
         """A copy of the rows without NaN."""
@@ -33,7 +33,7 @@ class Filler:
     @cached_property
     def marginals(self) -> Gaussian:
         """Each feature by itself, which takes no solving."""
-        moments, width = self.summary.moments, len(self.shares)
+        moments, width = self.summary.marginals, len(self.shares)
         scale = moments.deviations if moments.tally.freedom > 0 else np.ones(width)
         return Gaussian(moments.mean, scale, np.zeros((width, 0)), False)
 

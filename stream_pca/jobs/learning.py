@@ -39,8 +39,12 @@ class Learning(Job):
         self, pca: StreamingPCA, *, protective: bool = False, features: Features | None = None
     ) -> None:
         self.pca, self._protective, self._features = pca, protective, features
-        self._conformer = Conformer(takes_gaps=pca.options.takes_gaps, checks=bool(pca.features))
+        self._conformer = Conformer(
+            takes_gaps=pca.options.takes_gaps, checks=bool(pca.n_rows_seen_)
+        )
         self._age, self._stale_at = 0, STALE_ROWS
+        self.trail: list[tuple[str, int]] | None = None
+        """If it is a list: where each batch began, and its rows, for another pass to retrace."""
 
     def demand(self) -> Demand:
         options, features = self.pca.options, self.pca.features
@@ -51,6 +55,8 @@ class Learning(Job):
         pca, batch = self.pca, self._conformed(batch)
         skipped = pca.n_skipped_rows_
         pca.partial_fit(batch.values, **self._keywords(batch))
+        if self.trail is not None and pca.features and pca.method_ == "svd":
+            self.trail.append((batch.locate(0), len(batch)))
         if pca.n_skipped_rows_ > skipped and count_gaps(batch[-1:].values)[0][0]:
             self._grow_older(batch)
         else:
@@ -100,7 +106,7 @@ class Learning(Job):
         saved, history = StreamingPCA.from_state(state), History.from_extra(state["extra"])
         if cause := saved.options.difference(self.pca.options):
             raise OptionsChangedError(cause)
-        self.pca.replace_with(saved)
+        self.pca.replace_with(saved, **self.pca.options.effort)
         self._conformer = Conformer(takes_gaps=saved.options.takes_gaps, checks=False)
         self._conformer.left_out |= history.left_out
         self._age = history.age

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stream_pca.errors import NotFittedError
+from stream_pca.errors import NotFittedError, OptionError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.jobs.learning import Learning
 from stream_pca.jobs.projecting import carrying, results_table
@@ -12,6 +12,9 @@ from stream_pca.rows.arrays import to_numpy
 from stream_pca_connectors.names import vector_name
 from stream_pca_connectors.protocol import Batch, Sink
 from stream_pca_connectors.selection import Demand
+
+REFRESH = 0.02
+"""The default for scores that are written as the model learns."""
 
 
 class LearningScores(Learning):
@@ -27,7 +30,9 @@ class LearningScores(Learning):
         return carrying(super().demand(), self._format)
 
     def step(self, batch: Batch) -> None:
-        batch = self._conformed(batch)
+        batch, options = self._conformed(batch), self.pca.options
+        if options.n_components is None and options.method_for(batch.values.shape[1]) == "svd":
+            raise OptionError("--scores of rows this wide needs -k, or their number would change")
         super().step(batch)
         try:
             scores = to_numpy(self.pca.transform(batch.values, columns=batch.columns))

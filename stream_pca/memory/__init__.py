@@ -15,7 +15,7 @@ _LEAP_HALF_LIVES = 4
 """A row this far ahead would take 94% of the weight from all the others."""
 
 
-def new_memory(empty: Summary, options: Options) -> CompleteMemory:
+def new_memory(empty: Summary, options: Options, n_features: int) -> CompleteMemory:
     """The memory that the options ask for, over a summary of no rows."""
     span = options.half_life or options.window
     memory: CompleteMemory
@@ -26,5 +26,5 @@ def new_memory(empty: Summary, options: Options) -> CompleteMemory:
         memory = Fading(empty, length) if options.half_life else Window(empty, length)
         if options.timed:
             leap = length * (_LEAP_HALF_LIVES if options.half_life else 1)
-            memory = Clocked(memory, leap, len(empty.moments.origin))
+            memory = Clocked(memory, leap, n_features)
     return memory

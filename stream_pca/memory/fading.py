@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from typing import Self
 
 import numpy as np
 
 from stream_pca.memory.protocol import CompleteMemory
-from stream_pca.rows.arrays import Floats, Indices, State
+from stream_pca.rows.arrays import Floats, Indices, State, shallow_copy
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 from stream_pca.summaries.regression import Regression
@@ -38,7 +37,7 @@ class Everything(CompleteMemory):
         self._summary.rearrange(source)
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
+        twin = shallow_copy(self)
         twin._summary = self._summary.copy()
         return twin
 

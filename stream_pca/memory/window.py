@@ -48,7 +48,7 @@ class Window(CompleteMemory):
     @property
     def _pane_rows(self) -> int:
         """Enough that a pane's summary is small beside its rows, and quick to make again."""
-        return max(4096, 4 * len(self._empty.moments.origin))
+        return max(4096, 4 * len(self._empty.marginals.origin))
 
     def add(self, block: Block) -> None:
         if block.times is None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.errors import StreamPCAError
 
+T = TypeVar("T")
 Rows = Any
 """(rows, features), of any of the three kinds."""
 Floats = NDArray[np.float64]
@@ -158,3 +159,10 @@ def unpacked(saved: Any, width: int) -> Rows:
     rows = csr_array(tuple(saved), shape=(len(saved[2]) - 1, width))
     rows.check_format()
     return rows
+
+
+def shallow_copy(original: T) -> T:
+    """As `copy.copy`, which would take as long as learning a row."""
+    twin = object.__new__(type(original))
+    twin.__dict__ = original.__dict__.copy()
+    return twin

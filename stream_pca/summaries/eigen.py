@@ -9,20 +9,26 @@ from stream_pca.rows.threads import threads_for
 
 _EPSILON = 2.0**-52
 _SUBSET_FEATURES = 200
-"""From here, solving for a few pairs saves more than importing SciPy costs over a stream."""
+"""From here, solving for a few pairs saves more than importing SciPy costs, even if not often."""
 _KRYLOV_FEATURES = 640
 """From here, a few products with the matrix cost less than LAPACK's reduction of it."""
 _QR_FEATURES = 25
 """Up to here NumPy's divide-and-conquer driver is itself the QR iteration."""
 
 
-def leading_eigenpairs(matrix: Floats, k: int, epsilon: float) -> tuple[Floats, Floats]:
+def leading_eigenpairs(
+    matrix: Floats, k: int, epsilon: float, *, often: bool = False
+) -> tuple[Floats, Floats]:
     """(values (k,), vectors (k, features)) of a matrix whose entries were rounded to `epsilon`.
 
-    A value that rounding alone could explain is returned as 0.
+    A value that rounding alone could explain is returned as 0. `often` says that more such
+    matrices are to come.
     """
     size = len(matrix)
     spread = matrix.diagonal()
+    solved = _solve(matrix, k, often) if spread.min() > 1e-4 * spread.max() > 0 else None
+    if solved and solved[0][-1] > 1e-5 * solved[0][0]:  # as is usual, nothing is near rounding
+        return solved
     # Falling order is what lets the QR iteration keep small eigenvalues.
     # It also puts constant features last, to be left out.
     order = np.argsort(-spread, kind="stable")
@@ -38,12 +44,12 @@ def leading_eigenpairs(matrix: Floats, k: int, epsilon: float) -> tuple[Floats, 
         matrix = matrix[np.ix_(kept, kept)]
     else:
         kept = np.arange(size)
-    top, directions = _solve(matrix, found)
+    top, directions = solved or _solve(matrix, found, often)
     floor = 32 * _EPSILON * top[0]
     if graded and top[-1] < 1e-6 * top[0]:
         floor = 0.0
         if live > _QR_FEATURES:
-            top, directions = _solve(matrix, found, by_qr=True)
+            top, directions = _solve(matrix, found, often, by_qr=True)
     rounding = (4 * epsilon * live**0.5 + 8 * _EPSILON * (live + 4)) * (
         directions**2 @ spread[kept]
     )
@@ -53,9 +59,10 @@ def leading_eigenpairs(matrix: Floats, k: int, epsilon: float) -> tuple[Floats, 
     return values[falling], vectors[falling]
 
 
-def _solve(matrix: Floats, k: int, *, by_qr: bool = False) -> tuple[Floats, Floats]:
+def _solve(matrix: Floats, k: int, often: bool, *, by_qr: bool = False) -> tuple[Floats, Floats]:
     size = len(matrix)
-    if not by_qr and (size < _SUBSET_FEATURES or k > size // 4):
+    few = k <= size // 4 if size >= _SUBSET_FEATURES else often and size > 32 and k <= size // 10
+    if not (by_qr or few):
         with threads_for(size):
             values, vectors = np.linalg.eigh(matrix)
         return values[::-1][:k], vectors.T[::-1][:k]

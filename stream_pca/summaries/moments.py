@@ -72,6 +72,10 @@ class Moments:
         return np.sqrt(np.where(variances > 0, variances, 1.0))
 
     @property
+    def is_near(self) -> bool:
+        return _is_near(self.sums, diagonal(self.second), self.tally.weight)
+
+    @property
     def proves_sound(self) -> bool:
         """Whether they show that no row of weight 1 had a gap, or a value that is too large."""
         return bool((diagonal(self.second) + self.origin * self.origin).max() < LARGEST**2 / 2)
@@ -113,7 +117,7 @@ class Moments:
             if isinstance(block.second, np.ndarray):
                 block.second = block.second.astype(FLOAT64, copy=False)
             origin = block.mean
-            if _is_near(block.sums, diagonal(block.second), block.tally.weight):
+            if block.is_near:
                 break
             if not np.isfinite(origin).all():
                 break
@@ -178,7 +182,10 @@ class Moments:
             self.second = take_columns(self.second, source).T
 
     def copy(self) -> Moments:
-        return Moments(self.tally, self.origin, self.sums, self.second, self.epsilon)
+        return self.with_second(self.second)
+
+    def with_second(self, second: Floats) -> Moments:
+        return Moments(self.tally, self.origin, self.sums, second, self.epsilon)
 
     def state(self) -> State:
         arrays = {"origin": self.origin, "sums": self.sums, "second": to_numpy(self.second)}

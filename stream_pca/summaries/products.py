@@ -87,7 +87,7 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
                 else:
                     factor = factors[start + part.start : start + part.stop]
                     chunk *= factor[:, None]
-                terms = _dot(factor, chunk), _gram(chunk) if full else _squares(chunk)
+                terms = _dot(factor, chunk), gram_of(chunk) if full else _squares(chunk)
                 sums, second = terms if sums is None else map(added, (sums, second), terms)
         return sums, second
 
@@ -114,11 +114,13 @@ def _dot(left: Rows, right: Rows) -> Rows:
     return left.dot(right) if isinstance(left, np.ndarray) else left @ right
 
 
-def _gram(chunk: Rows) -> Rows:
-    width = chunk.shape[1]
-    if not on_device(chunk) or width < 2 * _PANEL:
+def gram_of(chunk: Rows) -> Rows:
+    """chunkᵀ chunk"""
+    n_rows, width = chunk.shape
+    if width < 2 * _PANEL or (2 * n_rows > width and not on_device(chunk)):
         return _dot(chunk.T, chunk)
-    # Device libraries multiply out both triangles, so ask for one, a panel at a time.
+    # Device libraries multiply out both triangles, and NumPy mirrors one more slowly than it
+    # multiplies a few rows. So ask for one, a panel at a time.
     gram = namespace(chunk).empty((width, width), dtype=chunk.dtype, device=chunk.device)
     step = _PANEL * max(1, width // (6 * _PANEL))
     for start in range(0, width, step):
@@ -154,7 +156,7 @@ def _sparse(rows: Rows, origin: Floats, roots: Floats | None, full: bool) -> Pro
     origin, shifted = shift_sparse(rows, origin, roots)
     sums = shifted.T @ (np.ones(rows.shape[0]) if roots is None else roots)
     if full:
-        second = _gram(shifted).toarray()
+        second = (shifted.T @ shifted).toarray()
     else:
         second = np.bincount(shifted.indices, shifted.data**2, len(origin)).astype(FLOAT64)
     return Products(origin, sums, second, 2.0**-52)

@@ -22,6 +22,10 @@ class Spectrum:
     """(k, features), orthonormal."""
     error_bound: float | None = None
     """No direction's variance is off by more than this, where the method can tell."""
+    angle_bounds: Floats | None = None
+    """(k,): the most that each direction can be off, in radians. None if they are exact."""
+    start: object = None
+    """What may hasten the next solve of this stream. It never decides the result."""
 
 
 class Summary(Protocol):
@@ -33,6 +37,10 @@ class Summary(Protocol):
     @property
     def moments(self) -> Moments:
         """The exact weight, mean and variance of each feature."""
+
+    @property
+    def marginals(self) -> Moments:
+        """The same with a diagonal for the matrix, which may be far quicker."""
 
     @staticmethod
     def footprint(n_features: int, options: Options) -> int:
@@ -60,10 +68,13 @@ class Summary(Protocol):
     def rearrange(self, source: Indices) -> None:
         """Feature j becomes old feature `source[j]`, or a new one of zeros where that is -1."""
 
-    def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
+    def solve(
+        self, k: int | None, *, center: bool, scale: Floats, start: object = None
+    ) -> Spectrum:
         """The top k of the rows divided by `scale`, or all that it knows if that is fewer.
 
-        It knows at least `n_components`, or the features if fewer.
+        It knows at least `n_components`, or the features if fewer. `start` is that of an earlier
+        spectrum for the same `k` and `center`.
         """
 
     def copy(self) -> Self: ...

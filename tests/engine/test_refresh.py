@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from stream_pca import OptionError, StreamingPCA, estimator, load
+from stream_pca.river import PCA
 from stream_pca.sklearn import IncrementalPCA
 from tests.reference import assert_decomposes, batch_covariance, in_batches, make_rows
 
@@ -40,6 +41,21 @@ def test_scores_follow_once_the_share_is_new(kind):
 def test_without_it_they_follow_every_row(refresh):
     pca = StreamingPCA(2, refresh=refresh).fit(ROWS[:1000])
     assert changes(pca, in_batches(1003, 1)[1000:]) == [1001, 1002, 1003]
+
+
+@pytest.mark.parametrize(("refresh", "expected"), [(None, range(1001, 1051)), (0.02, [1020, 1040])])
+def test_in_river(refresh, expected):
+    pca, dicts, found = PCA(2, refresh=refresh), [dict(enumerate(row)) for row in ROWS[:1050]], []
+    for x in dicts[:1000]:
+        pca.learn_one(x)
+    last = pca.transform_one(dicts[0])
+    for count, x in enumerate(dicts[1000:], 1001):
+        pca.learn_one(x)
+        if (scores := pca.transform_one(dicts[0])) != last:
+            found.append(count)
+        last = scores
+    assert found == list(expected)
+    assert pca.to_model().options.refresh is None
 
 
 def test_a_window_sets_a_steady_pace():
@@ -112,6 +128,8 @@ def test_effort_does_not_keep_models_apart():
     one.fit(ROWS[:100]).merge(other.fit(ROWS[100:]))
     assert_decomposes(one.basis, batch_covariance(ROWS))
     assert other.replace_with(one, refresh=0.5).options.refresh == 0.5
+    adapter = IncrementalPCA(2).fit(ROWS).set_params(refresh=0.5).partial_fit(ROWS)
+    assert adapter.model_.options.refresh == 0.5
     with pytest.raises(OptionError, match="whiten is fixed"):
         other.replace_with(one, whiten=True)
 

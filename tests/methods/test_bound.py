@@ -73,7 +73,7 @@ def test_it_holds(kind, stream, seed, mode, half_life, weighted):
 def test_it_holds_after_merges(stream, seed, mode):
     rows, pca = STREAMS[stream](seed), StreamingPCA(4, "svd", **mode)
     for part in cuts(seed, N):
-        pca.merge(pca.fresh().fit(rows[part]))
+        pca.merge(pca.fresh().partial_fit(rows[part]))
     assert_bounded(pca, batch_covariance(rows, **mode))
 
 
@@ -86,7 +86,7 @@ def test_it_is_at_most_three_times_the_kth_variance(kind, case):
     counts = np.random.default_rng(0).uniform(0.5, 2, 5000) if case == "weights" else np.ones(5000)
     for part in in_batches(5000, 1250):
         if case == "merge":
-            pca.merge(pca.fresh().fit(rows[part]))
+            pca.merge(pca.fresh().partial_fit(rows[part]))
         else:
             pca.partial_fit(rows[part], sample_weight=counts[part])
     assert 0 < pca.basis.error_bound <= 3 * pca.explained_variance_[-1]
@@ -130,7 +130,7 @@ def test_a_second_regime_in_orthogonal_directions_is_found(method, kind):
     rows[:8192, :80] = power_law(0, 8192, 80)
     rows[8192:, 80:] = 3 * power_law(1, 22_000 - 8192, 10, power=2)
     rows[8192:, :80] = rows[:8192, :80].mean(axis=0)
-    basis = StreamingPCA(2, method).fit(kind(rows)).basis
+    basis = StreamingPCA(2, method).partial_fit(kind(rows)).basis
     assert basis.angle_to(StreamingPCA(2).fit(rows).basis) < 0.05
 
 

@@ -67,7 +67,7 @@ def test_low_rank_with_weights_and_forgetting(method, kind, seed, shape, mode, h
 def test_low_rank_in_any_merge_tree(method, kind, seed, shape, mode):
     rows = low_rank(seed, *shape)
     parts = cuts(seed, len(rows))
-    pca = merged([StreamingPCA(4, method, **mode).fit(kind(rows[p])) for p in parts], seed)
+    pca = merged([StreamingPCA(4, method, **mode).partial_fit(kind(rows[p])) for p in parts], seed)
     assert pca.n_samples_seen_ == len(rows)
     assert_decomposes(pca.basis, batch_covariance(rows, **mode), PROMISES[method].low_rank)
 
@@ -95,7 +95,7 @@ def test_a_slow_spectrum(method, kind, dtype, seed, mode, half_life, weighted):
 @given(seed=seeds, mode=modes)
 def test_a_slow_spectrum_in_any_merge_tree(method, seed, mode):
     rows = power_law(seed, 3000, 120)
-    models = [StreamingPCA(5, method, **mode).fit(rows[part]) for part in cuts(seed, 3000)]
+    models = [StreamingPCA(5, method, **mode).partial_fit(rows[part]) for part in cuts(seed, 3000)]
     assert_approximates(merged(models, seed).basis, batch_covariance(rows, **mode))
 
 
@@ -103,7 +103,7 @@ def test_a_slow_spectrum_in_any_merge_tree(method, seed, mode):
 def test_a_half_life_in_time_merges(method):
     rows, times = power_law(0, 3000, 120), np.arange(3000.0)
     halves = [
-        StreamingPCA(5, method, half_life="1000s").fit(rows[part], times=times[part])
+        StreamingPCA(5, method, half_life="1000s").partial_fit(rows[part], times=times[part])
         for part in (slice(0, 1700), slice(1700, None))
     ]
     expected = batch_covariance(rows, fade=0.5 ** (times[::-1] / 1000))
@@ -119,7 +119,7 @@ def test_batch_sizes_reads_and_snapshots_change_nothing(
 ):
     rows, path = kind(power_law(seed, 4500, 80)), tmp_path_factory.mktemp("m") / "model.npz"
     pca = StreamingPCA(3, method, half_life=half_life, **mode)
-    whole = pca.fresh().fit(rows)
+    whole = pca.fresh().partial_fit(rows)
     for part in cuts(seed, 4500, pieces=4):
         pca.partial_fit(rows[part]).save(path)
         pca = load(path)
@@ -140,7 +140,7 @@ def test_dense_sparse_and_single_rows_mix(method):
 @pytest.mark.parametrize("align", ["sign", "rotate"])
 def test_scores_do_not_flip_between_reads(method, align):
     rows = power_law(2, 3000, 100, power=2)
-    pca = StreamingPCA(3, method, align=align).fit(rows[:1000])
+    pca = StreamingPCA(3, method, align=align).partial_fit(rows[:1000])
     first = pca.transform(rows[:200])
     for part in in_batches(2000, 170):
         scores = pca.partial_fit(rows[1000:][part]).transform(rows[:200])
@@ -151,6 +151,6 @@ def test_scores_do_not_flip_between_reads(method, align):
 def test_a_feature_joins_mid_stream(method):
     rows, names = low_rank(3, 700, 50, 2), [f"x{i}" for i in range(50)]
     rows[:300, 48:] = 0
-    pca = StreamingPCA(6, method, missing="zero").fit(rows[:300, :48], columns=names[:48])
+    pca = StreamingPCA(6, method, missing="zero").partial_fit(rows[:300, :48], columns=names[:48])
     pca.partial_fit(rows[300:], columns=names)
     assert_decomposes(pca.basis, batch_covariance(rows), PROMISES[method].low_rank)

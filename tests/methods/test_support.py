@@ -38,7 +38,9 @@ def impute(method):
 
 
 def merge(method):
-    one, other = (StreamingPCA(3, method).fit(rows) for rows in (ROWS[:900], ROWS[900:] + 0.1))
+    one, other = (
+        StreamingPCA(3, method).partial_fit(rows) for rows in (ROWS[:900], ROWS[900:] + 0.1)
+    )
     expected = batch_covariance(np.vstack([ROWS[:900], ROWS[900:] + 0.1]))
     assert_approximates(one.merge(other).basis, expected)
 
@@ -70,11 +72,6 @@ def test_auto_is_exact_up_to_4096_features(more, method):
     assert StreamingPCA(2).fit(np.eye(3, EXACT_FEATURES + more)).method_ == method
 
 
-def test_auto_says_why_it_needs_a_count():
-    with pytest.raises(OptionError, match=r"above 4,096 features.*give a count"):
-        StreamingPCA().fit(np.eye(3, 5000))
-
-
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
@@ -104,7 +101,8 @@ def test_too_large_a_model_is_refused_before_it_is_allocated(monkeypatch, option
 def test_memory_is_as_declared_whatever_the_rows(method, dtype):
     rows = (9 * power_law(0, 2000, 3000, turned=False)).astype(dtype)
     peaks = [
-        traced_peak(lambda n=n: StreamingPCA(10, method).fit(rows[:n]).basis) for n in (500, 2000)
+        traced_peak(lambda n=n: StreamingPCA(10, method).partial_fit(rows[:n]).basis)
+        for n in (500, 2000)
     ]
     assert max(peaks) < summary_class(method).footprint(3000, Options(10))
     assert peaks[1] < 1.3 * peaks[0]

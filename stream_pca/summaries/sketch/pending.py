@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from stream_pca.rows.arrays import Floats, Rows, State, is_sparse, packed, stack, unpacked
+from stream_pca.summaries.weights import Tally, Weights
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,26 @@ class Pending:
     def weight(self) -> float:
         return float(self.size if self.roots is None else self.roots @ self.roots)
 
+    @property
+    def every_root(self) -> Floats:
+        return _every(self.roots, self.size)
+
+    def weighted(self) -> Iterator[tuple[Rows, Weights]]:
+        """Each piece, with weights whose tally has only their sum."""
+        stop = 0
+        for rows in self.pieces:
+            start, stop = stop, stop + rows.shape[0]
+            roots = None if self.roots is None else self.roots[start:stop]
+            yield rows, Weights(Tally(0, Pending((), roots, stop - start).weight), roots)
+
     def plus(self, rows: Rows, roots: Floats | None) -> Pending:
         n_rows = rows.shape[0]
         if roots is not None or self.roots is not None:
-            roots = np.concatenate([_every(self.roots, self.size), _every(roots, n_rows)])
+            roots = np.concatenate([self.every_root, _every(roots, n_rows)])
         return Pending((*self.pieces, rows), roots, self.size + n_rows, self.cells + rows.size)
 
     def scaled(self, factor: float) -> Pending:
-        roots = _every(self.roots, self.size) * factor**0.5 if self.size else None
+        roots = self.every_root * factor**0.5 if self.size else None
         return Pending(self.pieces, roots, self.size, self.cells)
 
     def state(self) -> State:

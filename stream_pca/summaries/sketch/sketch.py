@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from stream_pca.methods import SKETCHED_COMPONENTS
 from stream_pca.options import Options
 from stream_pca.rows.arrays import (
     FLOAT64,
@@ -40,8 +41,7 @@ class Sketch(ABC):
     """
 
     def __init__(self, n_features: int, options: Options) -> None:
-        assert isinstance(options.n_components, int)
-        self._options, self._k = options, options.n_components
+        self._options, self._k = options, n_sketched(options)
         self._moments = Moments.empty(n_features, full=False)  # without the pending rows
         self._tally = Tally()  # with them
         self._sketch = np.zeros((0, n_features))
@@ -68,8 +68,7 @@ class Sketch(ABC):
 
     @classmethod
     def footprint(cls, n_features: int, options: Options) -> int:
-        assert isinstance(options.n_components, int)
-        rank, block = cls.sizes(n_features, options.n_components)
+        rank, block = cls.sizes(n_features, n_sketched(options))
         # A read joins the pending rows, and at worst factors a float64 stack of them.
         dense = n_features * (5 * block + 7 * rank + 32) + 6 * (rank + block) ** 2
         return 8 * max(dense, 14 * rank * (n_features + _sparse_rows(n_features)))
@@ -83,14 +82,18 @@ class Sketch(ABC):
     def moments(self) -> Moments:
         return replace(self._flushed()._moments, tally=self._tally)
 
+    @property
+    def marginals(self) -> Moments:
+        return self.moments
+
     def _flushed(self) -> Self:
         twin = self.copy()
-        twin.flush()
+        twin._end_block()
         return twin
 
     def update(self, rows: Rows, weights: Weights) -> None:
         if self._pending.is_sparse != is_sparse(rows):
-            self.flush()
+            self._end_block()
         start, n_rows = 0, rows.shape[0]
         while start < n_rows:
             end = self._block_end(rows, start)
@@ -100,7 +103,7 @@ class Sketch(ABC):
             roots = None if weights.roots is None else weights.roots[part]
             self._pending = self._pending.plus(piece, roots)
             if end <= n_rows:
-                self.flush()
+                self._end_block()
             start = end
         self._tally = self._tally.plus(weights.tally)
 
@@ -114,6 +117,9 @@ class Sketch(ABC):
         return min(int(np.searchsorted(rows.indptr, last_cell)), last_row)
 
     def flush(self) -> None:
+        self._end_block()
+
+    def _end_block(self) -> None:
         pending, self._pending = self._pending, Pending()
         if pending.weight:
             room = len(self._sketch) if self._tolerates_float32() else None
@@ -150,7 +156,7 @@ class Sketch(ABC):
 
     def merge(self, other: Self) -> None:
         other = other._flushed()
-        self.flush()
+        self._end_block()
         ours, theirs = self.moments, other.moments
         if theirs.tally.weight:
             standardize = self._options.standardize
@@ -164,18 +170,20 @@ class Sketch(ABC):
         self._tally, self._fade = self._tally.scaled(factor), self._fade * factor
 
     def derive(self, regression: Regression) -> None:
-        self.flush()
+        self._end_block()
         self._sketch = regression.apply(self._sketch, centred=True)
         derived = self._faded()[:, regression.columns]
         self._moments.derive(regression, np.vecdot(derived.T, derived.T))
 
     def rearrange(self, source: Indices) -> None:
-        self.flush()
+        self._end_block()
         self._moments.rearrange(source)
         self._sketch = take_columns(self._sketch, source)
         self._rank, self._dense_rows = self.sizes(len(source), self._k)
 
-    def solve(self, k: int | None, *, center: bool, scale: Floats) -> Spectrum:
+    def solve(
+        self, k: int | None, *, center: bool, scale: Floats, start: object = None
+    ) -> Spectrum:
         with one_blas_thread():
             return self._flushed()._solve(k, center, scale)
 
@@ -184,14 +192,16 @@ class Sketch(ABC):
         rows = self._sketch * (self._fade**0.5 * (moments.squares > 0) / scale)
         if not center:
             rows = np.vstack([rows, moments.tally.weight**0.5 * moments.mean / scale])
+        if k and not isinstance(self._options.n_components, int):
+            k = min(k, self._k)
         k = min(k or max(self._k, len(rows)), width)
-        values, directions = _right_pairs(rows, k)
-        spread = moments.variances(center=center) / scale**2
-        rounding = (64 * moments.epsilon) ** 2 * width * (directions**2 @ spread)
-        variances = values / moments.tally.freedom
-        variances[variances <= np.minimum(rounding, 1e-9 * variances[0])] = 0.0
-        falling = np.argsort(-variances, kind="stable")
-        return Spectrum(variances[falling], directions[falling])
+        values, directions = right_pairs(rows, k)
+        spectrum = spectrum_of(values[:k], directions, moments, center=center, scale=scale)
+        return self._bounded(spectrum, np.append(values, 0)[: k + 1] / moments.tally.freedom, scale)
+
+    def _bounded(self, spectrum: Spectrum, variances: Floats, scale: Floats) -> Spectrum:
+        """The spectrum with what is known of its errors. `variances` has the next one too."""
+        return replace(spectrum, angle_bounds=np.full(len(spectrum.variances), np.pi / 2))
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -218,6 +228,22 @@ class Sketch(ABC):
         self._pending = Pending.from_state(state["pending"], self._sketch.shape[1])
 
 
+def n_sketched(options: Options) -> int:
+    return options.n_components if isinstance(options.n_components, int) else SKETCHED_COMPONENTS
+
+
+def spectrum_of(
+    values: Floats, directions: Floats, moments: Moments, *, center: bool, scale: Floats
+) -> Spectrum:
+    """From squared singular values, of which any that rounding could explain become 0."""
+    spread = moments.variances(center=center) / scale**2
+    rounding = (64 * moments.epsilon) ** 2 * len(scale) * (directions**2 @ spread)
+    variances = values / moments.tally.freedom
+    variances[variances <= np.minimum(rounding, 1e-9 * variances[0])] = 0.0
+    falling = np.argsort(-variances, kind="stable")
+    return Spectrum(variances[falling], directions[falling])
+
+
 def _sparse_rows(n_features: int) -> int:
     """Enough rows to repay the passes over a sketch of this width."""
     return min(max(4096, n_features // 4), 1 << 17)
@@ -230,8 +256,8 @@ def _living(rows: Floats, total: float) -> tuple[Floats, Floats]:
     return rows if live.all() else rows[live], np.sort(sizes[live])[::-1]
 
 
-def _right_pairs(rows: Floats, k: int) -> tuple[Floats, Floats]:
-    """(the top k squared singular values, their right vectors as orthonormal rows)"""
+def right_pairs(rows: Floats, k: int) -> tuple[Floats, Floats]:
+    """(the squared singular values, the top k right vectors as orthonormal rows)"""
     rows = np.pad(rows, ((0, max(0, k - len(rows))), (0, 0)))
     values, mix = left_pairs(rows, k)
-    return values[:k], orthonormal(combined(mix[:, :k], rows).T).T
+    return values, orthonormal(combined(mix[:, :k], rows).T).T

@@ -81,7 +81,7 @@ class SparseStack:
 
     def along(self, directions: Floats) -> Floats:
         """M directions"""
-        block = _multiply(directions, self._block)
+        block = multiply(directions, self._block)
         block -= np.outer(self._roots, self._centre @ directions)
         return np.vstack([self.sketch @ directions, block])
 
@@ -99,9 +99,9 @@ class SparseStack:
         result, new = self.cross_products @ mix[:old], mix[old:]
         result[:old] += self.cross_products[old:].T @ new
         if roughly:
-            result[old:] += _multiply(new, *self._narrow) * self._peak**2
+            result[old:] += multiply(new, *self._narrow) * self._peak**2
         else:
-            result[old:] += _multiply(new, self._transposed, self._block)
+            result[old:] += multiply(new, self._transposed, self._block)
         sides = np.array([self._roots, self._centre_product])
         result[old:] += sides.T @ (np.array([[self._centre_size, -1], [-1, 0]]) @ (sides @ new))
         return np.asarray(result)
@@ -109,7 +109,7 @@ class SparseStack:
     def mixed(self, mix: Floats) -> Floats:
         """mixᵀ M"""
         old = len(self.sketch)
-        result = _multiply(mix[old:], self._transposed)
+        result = multiply(mix[old:], self._transposed)
         weight = self._roots @ mix[old:]
         for start in range(0, len(result), _FEATURES):
             span = slice(start, start + _FEATURES)
@@ -139,13 +139,14 @@ def combined(mix: Floats, rows: Rows) -> Floats:
     return result
 
 
-def _multiply(dense: Floats, *sparse: Any) -> Floats:
-    """`dense` multiplied from the left by each sparse matrix in turn, in their type.
+def multiply(dense: Floats, *sparse: Any, onto: Floats | None = None) -> Floats:
+    """`dense` multiplied from the left by each sparse matrix in turn, in their type, and perhaps
+    added `onto` an array.
 
     SciPy reads the dense rows in random order, on one thread. A few columns at a time stay in
     the cache, and can be shared out.
     """
-    result = np.empty((sparse[-1].shape[0], dense.shape[1]))
+    result = np.empty((sparse[-1].shape[0], dense.shape[1])) if onto is None else onto
     step = _COLUMN_BYTES // sparse[0].dtype.itemsize
 
     def work(start: int, stop: int) -> None:
@@ -154,7 +155,10 @@ def _multiply(dense: Floats, *sparse: Any) -> Floats:
             product = np.ascontiguousarray(dense[:, span], sparse[0].dtype)
             for matrix in sparse:
                 product = matrix @ product
-            result[:, span] = product
+            if onto is None:
+                result[:, span] = product
+            else:
+                result[:, span] += product
 
     map_rows(work, dense.shape[1], max(8, _SPARSE_WORK // (1 + sparse[0].nnz)))
     return result

@@ -64,7 +64,9 @@ def left_pairs(rows: Floats, k: int, gram: Floats | None = None) -> tuple[Floats
     )
     values, vectors, floor = values[::-1], vectors[:, ::-1], 1e-13
     if rows.dtype != FLOAT32 and values[:k][-1] < 1e-8 * values[0]:
-        triangle = np.asarray(np.linalg.qr(rows.T, "r"))
+        # The largest features first, or their rounding would swamp the smallest.
+        order = np.argsort(-np.einsum("ij,ij->j", rows, rows), kind="stable")
+        triangle = np.asarray(np.linalg.qr(rows.T[order], "r"))
         vectors, singular, _ = np.linalg.svd(triangle.T, full_matrices=False)
         values, floor = singular**2, 1e-29
     return np.where(values > floor * values[0], values, 0.0), vectors

@@ -1,0 +1,95 @@
+"""A run that ends by reading its files again, until an approximate result has converged."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+
+from stream_pca.estimator import StreamingPCA
+from stream_pca.jobs.learning import Learning
+from stream_pca.jobs.protocol import feed
+from stream_pca.service.run import Run
+from stream_pca_connectors import opening
+from stream_pca_connectors.protocol import Batch, Source, SourceError
+
+log = logging.getLogger(__name__)
+
+
+class _StoppedError(Exception):
+    """A signal came during a pass."""
+
+
+def obstacle_to_passes(sources: Sequence[str], passes: int | None) -> str | None:
+    """Why these sources are to be read only once, if they are."""
+    from stream_pca_connectors.files.io.listing import expand
+    from stream_pca_connectors.files.io.location import Location
+    from stream_pca_connectors.sources import files, module_for
+
+    if module_for(sources[0]) is not files:
+        return "the source is not files"
+    locations = [*map(Location, expand(sources)[0])]
+    if any(location.pipe for location in locations):
+        return "a pipe cannot be read again"
+    if passes is None and any(location.remote for location in locations):
+        return "each pass would download the files again; ask for more with --passes"
+    return None
+
+
+class RunWithPasses(Run):
+    """The first pass is an ordinary run. A stop in a later one leaves the result of the first."""
+
+    job: Learning
+
+    def finish(self) -> None:
+        job, pca = self.job, self.job.pca
+        if not (self.endless or pca.n_rows_seen_ or pca.n_skipped_rows_):
+            job.trail = []
+        super().finish()
+        if self.stop.signal or not pca.may_converge:
+            return
+        if self.endless:
+            obstacle: str | None = "a stream cannot be read again"
+        elif self._start.lineage:
+            obstacle = "the model began with other rows"
+        else:
+            obstacle = obstacle_to_passes(self._sources, pca.options.passes)
+        if obstacle:
+            log.info("making one pass only: %s", obstacle)
+            return
+        before = pca.stamp
+        try:
+            with self.stop.listening(), suppress(_StoppedError):
+                pca.converge(self._read_again)
+        except SourceError as error:
+            log.warning("the result is that of one pass, since another failed: %s", error)
+        if pca.stamp != before and not self._overrun:
+            self._saved, self._exported = (-1, None, []), None  # the same rows, but a new result
+            self._tick()
+
+    def _read_again(self, blank: StreamingPCA) -> StreamingPCA:
+        job, resumable = Learning(blank), bool(self._folder)
+        source = opening.open_source(
+            self._sources, job.demand(), resumable=resumable, **self._reading
+        )
+        with closing(source):
+            for batch in _retraced(source, self.job.trail):
+                if self.stop.signal:
+                    raise _StoppedError
+                feed(job, source, batch)
+        return blank
+
+
+def _retraced(source: Source, trail: list[tuple[str, int]] | None) -> Iterator[Batch]:
+    """The rows of a `Learning.trail`, without any that the files have gained. Or else all."""
+    if trail is None:
+        yield from iter(source.read, None)
+        return
+    for where, size in trail:
+        batch = source.read(size)
+        while batch is not None and not (len(batch) and batch.locate(0) == where):
+            batch = source.read(size)
+        while batch is not None:
+            yield batch
+            size -= len(batch)
+            batch = source.read(size) if size > 0 else None

@@ -1,0 +1,203 @@
+"""Wide rows under `method="auto"`: kept whole, and so exact, for as long as they are few."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from stream_pca.methods import EXACT_CELLS, EXACT_ROWS
+from stream_pca.options import Options
+from stream_pca.rows.arrays import (
+    Floats,
+    Indices,
+    Rows,
+    State,
+    is_sparse,
+    stack,
+    take_columns,
+    to_numpy,
+    work_dtype,
+)
+from stream_pca.summaries.eigen import leading_eigenpairs
+from stream_pca.summaries.moments import Moments
+from stream_pca.summaries.products import shift_sparse
+from stream_pca.summaries.protocol import Spectrum
+from stream_pca.summaries.regression import Regression
+from stream_pca.summaries.sketch.pending import Pending
+from stream_pca.summaries.sketch.sketch import right_pairs, spectrum_of
+from stream_pca.summaries.sketch.subspaces import orthonormal
+from stream_pca.summaries.sketch.svd import IncrementalSVD
+from stream_pca.summaries.weights import Weights
+
+
+def are_few(n_rows: int, n_values: int, width: int, options: Options) -> bool:
+    """Whether so many rows, which store so many values, are kept whole."""
+    if not isinstance(options.n_components, int):  # then there are as many dense components
+        n_values = n_rows * width
+    return options.method == "auto" and n_rows <= EXACT_ROWS and n_values <= EXACT_CELLS
+
+
+class _Gram(NamedTuple):
+    """Of A = (rows - origin) factors. It depends on no weight, so the next solve can extend it."""
+
+    pieces: tuple[Rows, ...]
+    origin: Floats
+    factors: Floats
+    blocks: tuple[Rows, ...]
+    """A, in parts."""
+    matrix: Floats
+    """A Aᵀ"""
+
+
+class HoldingSVD(IncrementalSVD):
+    """It sketches them too, and so has only to let them go once they are too many."""
+
+    def __init__(self, n_features: int, options: Options) -> None:
+        super().__init__(n_features, options)
+        self._held = Pending() if options.method == "auto" else None
+        self._held_moments = Moments.empty(n_features, full=False)
+
+    @classmethod
+    def footprint(cls, n_features: int, options: Options) -> int:
+        n_rows = min(EXACT_ROWS, EXACT_CELLS // n_features) if options.method == "auto" else 0
+        return super().footprint(n_features, options) + 8 * n_rows * (2 * n_features + 4 * n_rows)
+
+    @property
+    def moments(self) -> Moments:
+        if self._held is None:
+            return super().moments
+        return replace(self._held_moments, tally=self._tally)
+
+    @property
+    def is_settled(self) -> bool:
+        return self._held is not None or super().is_settled
+
+    def update(self, rows: Rows, weights: Weights) -> None:
+        super().update(rows, weights)
+        self._hold(rows, weights)
+
+    def _hold(self, rows: Rows, weights: Weights) -> None:
+        if (held := self._held) is None:
+            return
+        n_rows, width = rows.shape
+        sparse = is_sparse(rows) and (held.is_sparse or not held.size)
+        n_values = held.cells + rows.nnz if sparse else (held.size + n_rows) * width
+        if not are_few(held.size + n_rows, n_values, width, self._options):
+            self.release()
+            return
+        if held.is_sparse and not sparse:
+            held = Pending().plus(to_numpy(stack(held.pieces)), held.roots)
+        rows = rows if sparse else to_numpy(rows)
+        rows, moments = rows.astype(work_dtype(rows)), self._held_moments.copy()
+        moments.update(rows, weights)
+        moments.epsilon = max(moments.epsilon, float(np.finfo(rows.dtype).eps))
+        self._held, self._held_moments = held.plus(rows, weights.roots), moments
+
+    def _hold_only(self, held: Pending) -> None:
+        self._held = Pending()
+        self._held_moments = Moments.empty(self._sketch.shape[1], full=False)
+        for rows, weights in held.weighted():
+            self._hold(rows, weights)
+
+    def flush(self) -> None:
+        if self._held is None:  # or else most reads have no use for the sketch
+            super().flush()
+
+    def release(self) -> None:
+        """Keep only the sketch, for good."""
+        self._held = None
+
+    def merge(self, other: Self) -> None:
+        super().merge(other)
+        if other._held is None:
+            self.release()
+        else:
+            for rows, weights in other._held.weighted():
+                self._hold(rows, weights)
+
+    def scale(self, factor: float) -> None:
+        super().scale(factor)
+        if self._held is not None:
+            self._held, self._held_moments = self._held.scaled(factor), self._held_moments.copy()
+            self._held_moments.scale(factor)
+
+    def derive(self, regression: Regression) -> None:
+        self.release()
+        super().derive(regression)
+
+    def rearrange(self, source: Indices) -> None:
+        super().rearrange(source)
+        if (held := self._held) is not None:
+            if held.size:
+                held = Pending().plus(take_columns(stack(held.pieces), source), held.roots)
+            self._hold_only(held)
+
+    def solve(
+        self, k: int | None, *, center: bool, scale: Floats, start: object = None
+    ) -> Spectrum:
+        # What asks for all the directions models the rest as noise, and does so often.
+        if (held := self._held) is None or k is None:
+            return super().solve(k, center=center, scale=scale)
+        moments, width = self.moments, len(scale)
+        if not isinstance(self._options.n_components, int):
+            k = min(k, held.size)
+        factors = ((moments.squares > 0) | (not center)) / scale
+        gram = _gram(held, moments.origin, factors, start if isinstance(start, _Gram) else None)
+        # The rows to decompose are roots (A - centre).
+        centre = ((moments.origin - gram.origin) + moments.offset) if center else -gram.origin
+        centre, roots = centre * factors, held.every_root
+        along = np.concatenate([block @ centre for block in gram.blocks]) - centre @ centre / 2
+        matrix = gram.matrix - along
+        matrix -= along[:, None]
+        if held.roots is not None:
+            matrix *= roots
+            matrix *= roots[:, None]
+        values, mix = leading_eigenpairs(matrix, max(1, min(k, held.size - center)), 2.0**-52)
+        if values[-1] < 1e-8 * values[0] and held.size * width <= EXACT_CELLS:
+            # A Gram matrix squares the condition number, and here that would blur the last.
+            rows = stack([to_numpy(block) for block in gram.blocks]) - centre
+            values, directions = right_pairs(rows * roots[:, None], k)
+        else:
+            mix = np.pad(mix * roots * (values > 0)[:, None], ((0, k - len(mix)), (0, 0)))
+            parts = np.split(mix, np.cumsum([block.shape[0] for block in gram.blocks]), axis=1)
+            directions = np.outer(-mix.sum(axis=1), centre)
+            for part, block in zip(parts, gram.blocks, strict=False):
+                directions += part @ block
+            values, directions = np.pad(values, (0, k - len(values))), orthonormal(directions.T).T
+        spectrum = spectrum_of(values[:k], directions, moments, center=center, scale=scale)
+        # A first solve is often the only one, so its work is not kept.
+        return replace(spectrum, error_bound=0.0, start=True if start is None else gram)
+
+    def state(self) -> State:
+        return {**super().state(), "held": None if self._held is None else self._held.state()}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._held = None
+        if (saved := state.get("held")) is not None:
+            self._hold_only(Pending.from_state(saved, self._sketch.shape[1]))
+
+
+def _gram(held: Pending, origin: Floats, factors: Floats, last: _Gram | None) -> _Gram:
+    if held.is_sparse:
+        origin, block = shift_sparse(stack(held.pieces), origin, None)
+        block = block.multiply(factors).tocsr()
+        return _Gram(held.pieces, origin, factors, (block,), (block @ block.T).toarray())
+    if last is None or not (
+        len(last.pieces) < len(held.pieces)
+        and all(old is new for old, new in zip(last.pieces, held.pieces, strict=False))
+        and np.array_equal(last.origin, origin)
+        and np.array_equal(last.factors, factors)
+    ):
+        last = _Gram((), origin, factors, (), np.empty((0, 0)))
+    old = len(last.matrix)
+    block = np.concatenate(held.pieces[len(last.pieces) :], dtype=float)
+    block -= origin
+    block *= factors
+    matrix = block @ block.T
+    if old:
+        cross = np.hstack([block @ before.T for before in last.blocks])
+        matrix = np.block([[last.matrix, cross.T], [cross, matrix]])
+    return _Gram(held.pieces, origin, factors, (*last.blocks, block), matrix)

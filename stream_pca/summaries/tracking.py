@@ -1,0 +1,196 @@
+"""The leading eigenpairs of a matrix that has changed a little, from those that it had before.
+
+The vectors V are the k that are wanted and some guards. In the basis of V and its complement,
+
+    M = [[Θ, R], [Rᵀ, C]],
+
+with Θ diagonal and R the residuals. Small residuals show only that V holds eigenvectors: a greater
+one may lie in the complement, where no iteration from V need ever find it. So a `ceiling` with
+C ⪯ ceiling is kept as well, and no answer is given until it proves that none was missed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_pca.rows.arrays import FLOAT32, Floats
+from stream_pca.rows.threads import one_blas_thread
+from stream_pca.summaries.scatter import Product
+from stream_pca.summaries.sketch.subspaces import norm_bound, orthonormal, whitener
+
+RANGE = 1e-5
+"""Below this share of the first eigenvalue, products round too coarsely for the k-th."""
+_RESIDUAL, _OWN_RESIDUAL = 8e-9, 1e-6
+"""The most allowed, as a share of the first eigenvalue and of a vector's own."""
+_ERROR, _OWN_ERROR = 2e-11, 2e-9
+"""Likewise for an eigenvalue."""
+_NEWTON_STEPS = 6
+
+
+class Subspace(NamedTuple):
+    vectors: Floats
+    """(k + guards, features). Once `values` are given they are orthonormal Ritz vectors."""
+    images: Floats | None
+    """vectors @ M, where known."""
+    ceiling: float
+    values: Floats | None = None
+
+    def stretched(self, factors: Floats) -> Subspace:
+        """For F M F. What is orthogonal to V F, F maps into the old complement."""
+        vectors = orthonormal((self.vectors * factors).T).T
+        return Subspace(vectors, None, self.ceiling * float(factors.max()) ** 2)
+
+    def plus(self, fade: float, rows: Floats) -> Subspace:
+        """For fade M + rowsᵀ rows. C gains at most the norm of the rows' part in it (Weyl)."""
+        scores = rows @ self.vectors.T
+        outside = rows - scores @ self.vectors
+        peak = math.sqrt(np.vecdot(outside, outside).max()) or 1.0
+        outside = np.multiply(outside, 1 / peak, out=np.empty(outside.shape, FLOAT32))
+        gram = outside @ outside.T if len(rows) < rows.shape[1] else outside.T @ outside
+        gain = (1.001 * norm_bound(gram) + 1e-3 * len(rows) ** 0.5) * peak**2  # and its rounding
+        images = None if self.images is None else fade * self.images + scores.T @ rows
+        return Subspace(self.vectors, images, fade * self.ceiling + gain)
+
+
+def n_tracked(k: int) -> int:
+    return k + max(8, k // 2)
+
+
+def follow(
+    start: Subspace,
+    k: int,
+    product: Product,
+    narrowed: Callable[[float], Product],
+    matrix: Callable[[], Floats],
+    trace: float,
+) -> Subspace | None:
+    """The subspace brought up to date; None where a solve from cold is surer or quicker.
+
+    Each step is Newton's (as in Jacobi-Davidson: Sleijpen and van der Vorst, 1996). The correction
+    needs few digits, so it is found in float32 with `narrowed(unit)`, which is `product` over that
+    unit. `matrix` forms M outright.
+    """
+    vectors, images, ceiling, _ = start
+    (count, size), wanted, rough = vectors.shape, k, None
+    budget = 2.0 * size
+    for step in range(_NEWTON_STEPS + 1):
+        if images is None:
+            images = product.times(vectors)
+        values, vectors, images = _ritz(vectors, images, skewed=step > 0)
+        if not values[k - 1] > RANGE * values[0]:
+            return None
+        residuals = images - values[:, None] * vectors
+        sizes = np.sqrt(np.vecdot(residuals, residuals))
+        allowed = np.minimum(_RESIDUAL * values[0], _OWN_RESIDUAL * values)
+        # Only a step's own product is trusted, so that no rounding adds up from solve to solve.
+        if step and (sizes[:k] <= allowed[:k]).all():
+            if _proves(values, residuals, k, ceiling):
+                return Subspace(vectors, images, ceiling, values)
+            lower = values[-1] + 0.25 * (values[k - 1] - values[-1])
+            if _proves(values, residuals, k, lower):
+                holds = _is_ceiling(lower, matrix(), values, vectors)
+                return Subspace(vectors, images, lower, values) if holds else None
+            wanted = (k + count) // 2  # a guard is too rough to tell it from the k-th
+        if step == _NEWTON_STEPS:
+            break
+        if rough is None:
+            unit, rough = values[0], narrowed(values[0])
+        # A guard takes one step of the power method, shifted by the mean of C's eigenvalues.
+        shift = min((trace - values.sum()) / (size - count), values[-1] / 2)
+        moves = residuals / np.maximum(values - shift, values[k - 1] / 16)[:, None]
+        lengths = np.maximum(sizes[:wanted], 1e-20 * unit)
+        # Newton's step itself leaves about the square of the angle.
+        shares = np.maximum(0.5 * allowed[:wanted] / lengths, (lengths / values[:wanted]) ** 2)
+        targets = residuals[:wanted] / lengths[:, None]
+        found, budget = _corrections(rough, vectors, values / unit, targets, shares, budget)
+        if found is None:
+            break
+        moves[:wanted] = found * (lengths / unit)[:, None]
+        moves -= moves @ vectors.T @ vectors
+        if ceiling < math.inf:
+            ceiling += _rise(moves, (values - ceiling)[:, None] * moves - 2 * residuals)
+        vectors, images = vectors + moves, None
+    return None
+
+
+def _ritz(vectors: Floats, images: Floats, *, skewed: bool) -> tuple[Floats, Floats, Floats]:
+    """(values, vectors, images) of the best orthonormal vectors in that span, falling."""
+    small = images.dot(vectors.T)
+    if not skewed:
+        values, mix = np.linalg.eigh(small)
+    elif (whiten := whitener(vectors.dot(vectors.T))) is None:
+        raise np.linalg.LinAlgError
+    else:
+        values, mix = np.linalg.eigh(whiten @ small @ whiten.T)
+        mix = whiten.T @ mix
+    mix = mix.T[::-1].copy()
+    return values[::-1], mix.dot(vectors), mix.dot(images)
+
+
+def _corrections(
+    rough: Product, vectors: Floats, values: Floats, targets: Floats, shares: Floats, budget: float
+) -> tuple[NDArray[Any] | None, float]:
+    """Each x with (value - C) x = target, to its share, by conjugate gradients; and what is left of
+    the budget, in vectors multiplied. None if that runs out, or C is not below a value."""
+    basis, shifts = vectors.astype(FLOAT32), values[: len(targets), None].astype(FLOAT32)
+    rest = targets.astype(FLOAT32)
+    found, way, sizes = np.zeros_like(rest), rest.copy(), np.ones(len(rest), FLOAT32)
+    goals, active = np.maximum(shares, 2e-6) ** 2, found
+    while (unfinished := (sizes > goals).nonzero()[0]).size:
+        if first := unfinished[0]:  # the greater values are done sooner
+            active, way, rest, sizes, goals, shifts = (
+                each[first:] for each in (active, way, rest, sizes, goals, shifts)
+            )
+        image = rough.times(way)
+        image -= image.dot(basis.T).dot(basis)
+        np.subtract(shifts * way, image, out=image)
+        curvatures, budget = np.vecdot(way, image), budget - max(16, len(way))
+        if budget < 0 or not curvatures.min() >= 0:
+            return None, 0.0
+        steps = (sizes / (curvatures + 1e-36))[:, None]
+        active += steps * way
+        rest -= steps * image
+        before, sizes = sizes, np.vecdot(rest, rest)
+        way *= (sizes / (before + 1e-36))[:, None]
+        way += rest
+    return found, budget
+
+
+def _rise(moves: Floats, pulls: Floats) -> float:
+    """The most that the ceiling c gains when V becomes V + D, with D in the complement.
+
+    The new complement is of the x = y - Vᵀ D y, for y in the old. There xᵀ (M - c) x is at most
+    yᵀ Dᵀ P y, with P = (Θ - c) D - 2 R. Each row of P nearly opposes that of D, so this is small.
+    """
+    lengths = np.sqrt(np.vecdot(moves, moves)) * np.sqrt(np.vecdot(pulls, pulls))
+    return float((np.vecdot(moves, pulls) + lengths).sum()) / 2
+
+
+def _proves(values: Floats, residuals: Floats, k: int, ceiling: float) -> bool:
+    """Whether the first k values are those of M, given that C ⪯ ceiling.
+
+    No Ritz value is above its eigenvalue. By the inertia of the Schur complement, none of the first
+    k eigenvalues is above its fellow of Θ + R Rᵀ / (θₖ - ceiling).
+    """
+    gap = values[k - 1] - ceiling
+    if not gap > 1e-9 * values[0]:
+        return False
+    most = np.linalg.eigvalsh(np.diag(values) + residuals @ residuals.T / gap)[::-1]
+    allowed = np.minimum(_ERROR * values[0], _OWN_ERROR * values[:k])
+    return bool((most[:k] - values[:k] <= allowed).all())
+
+
+def _is_ceiling(level: float, matrix: Floats, values: Floats, vectors: Floats) -> bool:
+    """Whether C ⪯ level, as it is if level - M is definite once V is lifted. Uses up `matrix`."""
+    from scipy.linalg import blas, lapack
+
+    lift = vectors * np.sqrt(np.abs(values) + values[0] / 4)[:, None]
+    matrix.flat[:: len(matrix) + 1] -= level
+    with one_blas_thread():  # or SciPy's BLAS threads would spin against NumPy's
+        lifted = blas.dsyrk(1.0, lift.T, -1.0, matrix.T, lower=True, overwrite_c=True)
+        return bool(lapack.dpotrf(lifted, lower=True, clean=False, overwrite_a=True)[1] == 0)

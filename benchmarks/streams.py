@@ -17,6 +17,19 @@ def make_stream(n_rows, width, dtype="f8", seed=0):
     return rows
 
 
+def power_law(n_rows, width, power, dtype=np.float64):
+    """The i-th variance is i ** -power. No method can tell that they lie along the features."""
+    rows = np.random.default_rng(0).standard_normal((n_rows, width), np.float32)
+    rows *= np.arange(1, width + 1, dtype=np.float32) ** (-power / 2)
+    rows += 1
+    return rows.astype(dtype, copy=False)
+
+
+def angles(components, others):
+    """Of each component to its fellow, in degrees."""
+    return np.degrees(np.arccos(np.minimum(1, np.abs(np.vecdot(components, others)))))
+
+
 def batches_of(rows, size):
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 

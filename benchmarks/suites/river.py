@@ -106,7 +106,7 @@ def figures():
         for case, work, dicts, times, target in [
             ("`learn_one`", learn, whole, repeats, learning),
             ("Learn and transform each row", learn_and_transform, whole, repeats, both),
-            ("The same, short stream", learn_and_transform, whole, 1, None),
+            ("The same, short stream", learn_and_transform, whole, 1, 6),
             ("`learn_one`, absent keys", learn, gappy, 10, 1),
             ("Learn and transform, absent keys", learn_and_transform, gappy, 10, 1),
         ]:

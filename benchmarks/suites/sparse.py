@@ -13,6 +13,7 @@ from gensim.models import LsiModel
 from scipy import sparse
 from scipy.sparse.linalg import svds
 
+from benchmarks.streams import power_law
 from benchmarks.suites import wide
 from benchmarks.timing import Figure, race
 from stream_pca import StreamingPCA
@@ -21,19 +22,19 @@ PEER = "gensim LsiModel"
 N_ROWS, WIDTH, WORDS, TOPICS = 40_000, 100_000, 100, 300
 
 
-def documents():
+def documents(n_rows=N_ROWS, width=WIDTH):
     rng = np.random.default_rng(0)
 
     def zipf(n, shape):
         odds = np.cumsum(1 / np.arange(1, n + 1))
         return np.searchsorted(odds / odds[-1], rng.random(shape))
 
-    topic = np.take_along_axis(zipf(TOPICS, (N_ROWS, 3)), rng.integers(0, 3, (N_ROWS, WORDS)), 1)
+    topic = np.take_along_axis(zipf(TOPICS, (n_rows, 3)), rng.integers(0, 3, (n_rows, WORDS)), 1)
     # Each topic ranks the words in an order of its own.
-    stride, first = 2 * rng.integers(1, WIDTH, TOPICS) + 1, rng.integers(0, WIDTH, TOPICS)
-    words = (zipf(WIDTH, topic.shape) * stride[topic] + first[topic]) % WIDTH
-    where = np.repeat(np.arange(N_ROWS), WORDS), words.ravel()
-    return sparse.csr_array((np.ones(words.size), where), shape=(N_ROWS, WIDTH)).log1p()
+    stride, first = 2 * rng.integers(1, width, TOPICS) + 1, rng.integers(0, width, TOPICS)
+    words = (zipf(width, topic.shape) * stride[topic] + first[topic]) % width
+    where = np.repeat(np.arange(n_rows), WORDS), words.ravel()
+    return sparse.csr_array((np.ones(words.size), where), shape=(n_rows, width)).log1p()
 
 
 def against_gensim(rows, k, best):
@@ -76,7 +77,7 @@ def best_variances(centred):
 
 
 def long_stream(width, spectrum):
-    rows = wide.make_rows(20_000, width, wide.SPECTRA[spectrum], np.float32)
+    rows = power_law(20_000, width, wide.SPECTRA[spectrum], np.float32)
     found = {k: wide.learn(StreamingPCA(k, "oja"), rows) for k in (10, 100)}
     rows -= rows.mean(axis=0, dtype=float).astype(np.float32)
     best = best_variances(rows)

@@ -50,6 +50,8 @@ class Batch:
     """What each row is about, such as a device."""
     provisional: bool = False
     """The rows may be half written. They come last, and the source's position stays before them."""
+    content: str | None = None
+    """Tells the rows' file from others that have had its name. It is given along with `keys`."""
 
     PER_ROW: ClassVar[tuple[str, ...]] = ("times", "weights", "carried", "keys")
 
@@ -137,6 +139,10 @@ class Sink(Protocol):
 
     def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
         """`origin` holds, row for row, the input that these are the results of."""
+
+    def name(self) -> str:
+        """What it is, for people. A resumed run must have the same; `seek` tells files apart."""
+        return "a stream"
 
     def holds_rows(self) -> bool:
         """Whether it kept rows from before it was opened, which new ones would come after."""

@@ -19,7 +19,7 @@ from stream_pca.errors import OptionError
 from stream_pca.history import History, marked
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.kafka.address import Address
-from stream_pca_connectors.opening import TEXT_FORMATS, format_of, is_topic, open_sink, would_read
+from stream_pca_connectors.opening import is_topic, open_sink, would_read
 from stream_pca_connectors.options import options_of
 from stream_pca_connectors.sources import module_for
 
@@ -128,9 +128,8 @@ def writing(
     complete: bool = True,
 ) -> Sink:
     """The sink of a run's rows. See `open_sink`."""
-    text = format_of(output, output_format) in TEXT_FORMATS
     # A file that is replaced at the end would lose the rows from before a restart.
-    grows = bool(options.snapshots) or options.append or (options.follow and text)
+    grows = options.goes_on or options.append
     return open_sink(
         output, sources, output_format=output_format, append=grows, complete=complete, **reading
     )

@@ -26,6 +26,8 @@ class Job(Protocol):
 
     outputs: Sequence[Sink] = ()
     """What it writes to. The run flushes them, and on a resume cuts them back to the snapshot."""
+    complete: bool = True
+    """Whether an output is of no use without the rows of earlier runs."""
     most_rows: int | None = None
     """The largest batch to read, for work whose output is far wider than its input."""
 

@@ -63,9 +63,8 @@ class RunWithPasses(Run):
                 pca.converge(self._read_again)
         except SourceError as error:
             log.warning("the result is that of one pass, since another failed: %s", error)
-        if pca.stamp != before and not self._overrun:
-            self._saved, self._exported = (-1, None, []), None  # the same rows, but a new result
-            self._tick()
+        if pca.stamp != before:
+            self.renew()
 
     def _read_again(self, blank: StreamingPCA) -> StreamingPCA:
         job, resumable = Learning(blank), bool(self._folder)

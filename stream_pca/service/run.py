@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
@@ -17,6 +16,7 @@ from stream_pca.errors import OptionError, OptionsChangedError, StreamPCAError
 from stream_pca.history import History, changed_setting, new_mark
 from stream_pca.jobs.protocol import Job, feed
 from stream_pca.rows.arrays import State
+from stream_pca.service import outputs
 from stream_pca.service.options import RunOptions
 from stream_pca.service.progress import Gauge, Watcher
 from stream_pca.service.signals import Stop, WaitEndedError
@@ -77,8 +77,8 @@ class Run:
         )
         self._folder: SnapshotFolder | None = None
         self._publisher: Any = None
-        self._saved: tuple[int, Position | None, list[Any]] | None = None
-        self._blank: list[Any] = []
+        self._saved: tuple[int, Position | None, outputs.Ends] | None = None
+        self._blank: outputs.Ends = []
         """Where the outputs stood in the last snapshot that had no rows."""
         self._exported: int | None = None
         self._provisional: list[Batch] = []
@@ -142,6 +142,12 @@ class Run:
             basis = self.job.basis()
         return basis
 
+    def renew(self) -> None:
+        """Save and give out a result that has changed, although no rows have come."""
+        if not self._overrun:
+            self._saved, self._exported = (-1, None, []), None
+            self._tick()
+
     def history(self) -> History:
         """What to store beside the model as it is now."""
         status = self.source.status()
@@ -171,13 +177,13 @@ class Run:
 
     def _take_up(self, newest: tuple[Path, State] | None, exits: ExitStack) -> None:
         """Resume from the newest snapshot, or begin. A blank one holds only the outputs' start."""
-        extra = (newest and newest[1]["extra"]) or {}
-        if newest is None or extra.get("blank"):
-            self._open(exits)
-            position, piped = self._start.position, "-" in self._sources
-            if not (piped or (position and self._pass_over(position, exits)) or newest):
-                self._refuse_repeats()
-        else:
+        extra, options, sinks = (
+            (newest and newest[1]["extra"]) or {},
+            self.options,
+            self.job.outputs,
+        )
+        ends = extra.get("outputs", [])
+        if newest and not extra.get("blank"):
             try:
                 self._resume(*newest, exits)
             except CallError:
@@ -185,11 +191,17 @@ class Run:
             except (StreamPCAError, SourceError) as error:
                 kind = SourceError if isinstance(error, SourceError) else StreamPCAError
                 raise kind(f"cannot resume from {newest[0]}: {error}") from error
-        for sink, end in zip_longest(self.job.outputs, extra.get("outputs", ())) if newest else ():
-            if sink:
-                sink.seek(end)
-            else:
-                log.warning("earlier runs wrote an output that this one does not, so it has a gap")
+            outputs.cut_back(sinks, ends, may_change=options.append or not self.job.complete)
+            return
+        self._open(exits)
+        known = "-" in self._sources or (
+            self._start.position and self._pass_over(self._start.position, exits)
+        )
+        only_new = known or (self.source.starts_now and self.source.status().lag == 0)
+        if newest and outputs.are_same(sinks, ends):
+            outputs.cut_back(sinks, ends, may_change=False)
+        elif options.goes_on and not (options.append or only_new):
+            outputs.refuse_repeats(sinks)
 
     def _pass_over(self, position: Position, exits: ExitStack) -> bool:
         """Skip what the starting model has read of this source, if it has read any."""
@@ -203,19 +215,6 @@ class Run:
         self._history = replace(self._history, earlier=self._start.earlier)
         log.info("going on from where the model stopped in this source")
         return True
-
-    def _refuse_repeats(self) -> None:
-        """With nothing to resume from, an output's rows may be those that are about to be read."""
-        options, source = self.options, self.source
-        if options.append or not options.goes_on:
-            return
-        only_new = source.starts_now and source.status().lag == 0
-        if not only_new and any(sink.holds_rows() for sink in self.job.outputs):
-            raise StreamPCAError(
-                "the output already holds rows, and there is no snapshot to tell which, so they "
-                "could be written twice. Write to a new one, with --snapshots so that a restart "
-                "resumes; or add to these rows with --append"
-            )
 
     def _resume(self, path: Path, state: State, exits: ExitStack) -> None:
         history = History.from_extra(state["extra"])
@@ -300,13 +299,13 @@ class Run:
             self._publisher.retry()
 
     def _save(self, folder: SnapshotFolder, history: History, *, blank: bool = False) -> None:
-        outputs = [sink.position() for sink in self.job.outputs]
-        now = self.gauge.rows_read, history.position, outputs
-        if self._blank != outputs if blank else self._saved != now:
+        ends = outputs.ends_of(self.job.outputs)
+        now = self.gauge.rows_read, history.position, ends
+        if self._blank != ends if blank else self._saved != now:
             state = history.added_to(self.job.state())
-            state["extra"] |= {"outputs": outputs, "blank": blank}
+            state["extra"] |= {"outputs": ends, "blank": blank}
             folder.save(state)
-            self._saved, self._blank = None if blank else now, outputs
+            self._saved, self._blank = None if blank else now, ends
             self.gauge.saved(time.time())
 
     @property

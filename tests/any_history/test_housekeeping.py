@@ -16,6 +16,7 @@ from numpy.testing import assert_array_equal
 
 from stream_pca import snapshot
 from stream_pca_connectors.files.io import fingerprint
+from stream_pca_connectors.files.io.stream import Scan
 from stream_pca_connectors.protocol import SourceError
 from tests.files import formats
 from tests.files.reading import await_rows, drain, read, source
@@ -351,3 +352,110 @@ def test_a_name_need_not_be_valid_unicode(tmp_path):
     (tmp_path / os.fsdecode(b"caf\xe9.csv")).write_text("a,b\n1,2\n3,4")
     position = read(tmp_path, resumable=True).position
     assert read(tmp_path, resumable=True, position=position).values.tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize("spec", ["d", "d/*.csv"])
+def test_a_file_that_goes_away_before_its_turn_is_refused(folder, spec):
+    paths = [write_csv(folder / f"{i}.csv", part) for i, part in enumerate(np.split(MANY, 2))]
+    opened = source(spec)
+    opened.read(1)
+    paths[1].rename("elsewhere.csv")
+    with pytest.raises(SourceError, match=r"1.csv went away before it was read"):
+        drain(opened)
+
+
+def test_a_finished_pipe_is_not_opened_again_when_a_file_moves(folder):
+    os.mkfifo("pipe")
+    threading.Thread(target=write_csv, args=(Path("pipe"), MANY[:9]), daemon=True).start()
+    path = write_csv(folder / "a.csv", MANY[9:])
+    opened = source("pipe", folder)
+    moved(path)
+    assert_array_equal(drain(opened).values, MANY)
+
+
+@pytest.mark.parametrize(
+    "names", ["a.{}.csv", "a-2027010{}.csv", "a.csv.2027-01-0{}", "done/a.csv.{}"], ids=str
+)
+@pytest.mark.parametrize("follow", [False, True])
+def test_a_named_log_is_found_under_any_rotated_name(folder, names, follow):
+    path = write_csv(folder / "a.csv", MANY[:100])
+    for stranger in ("a_2.csv", "a.csv_2", "ab.csv.1"):
+        write_csv(folder / stranger, MANY[::-1])
+    opened = source(path, follow=follow)
+    await_rows(opened, 100)
+    append(path, lines(MANY[100:200]))
+    for number, start in enumerate((200, 300), 1):
+        shutil.copy(path, folder / names.format(number))
+        time.sleep(0.02)
+        write_csv(path, MANY[start : start + 100])
+    if not follow:
+        opened.close()
+        opened = source(path, position=opened.position())
+    assert await_rows(opened, 300) == MANY[100:400].tolist()
+    assert not opened.read()
+    opened.close()
+
+
+def test_a_followed_file_that_is_replaced_with_no_copy_is_pointed_out(followed, caplog):
+    path, opened = followed
+    write_csv(path, MANY[1000:1100])
+    assert await_rows(opened, 100) == MANY[1000:1100].tolist()
+    assert "no copy of it is in sight" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "done/a.csv"])
+def test_a_file_that_was_edited_and_then_put_away_is_refused(cli, folder, rows, name):
+    path = write_csv(folder / "a.csv", rows)
+    cli(*CALL)
+    write_csv(path, np.delete(rows, 5, axis=0))
+    gzipped(path) if name.endswith("gz") else path.rename(folder / name)
+    assert "edited since" in cli(*CALL, status=1).err
+
+
+def test_a_slow_copy_into_a_followed_folder_is_found_out(tmp_path):
+    whole = write_csv(tmp_path / "a.csv", MANY.round(1)).read_text()
+    opened = source(tmp_path, follow=True)
+    await_rows(opened, len(MANY))
+    append(copy := tmp_path / "b.csv", whole[:30])
+    assert len(await_rows(opened, 1)) == 1, "too little to tell"
+    for piece in (whole[30:4000], whole[4000:]):
+        append(copy, piece)
+        assert not any(len(opened.read()) for _ in range(3))
+    opened.close()
+
+
+def test_an_earlier_copy_is_compared_with_a_longer_file_that_has_just_moved(cli, folder, rows):
+    longer = write_csv(folder / "b.csv", rows)
+    cli(*CALL)
+    write_csv(folder / "a.csv", rows[:100])
+    gzipped(longer)
+    assert_batch_pca(cli(*CALL).json, rows)
+
+
+def test_files_that_begin_alike_are_compared_with_few_others(tmp_path, monkeypatch):
+    for number in range(300):
+        write_csv(
+            tmp_path / f"{number}.csv", np.vstack([MANY[:5], MANY[number + 5 :][: 9 + number]])
+        )
+    reach, calls = Scan.reach, []
+    monkeypatch.setattr(Scan, "reach", lambda *both: (calls.append(1), reach(*both))[1])
+    assert len(read(tmp_path).values) == sum(range(14, 314))
+    assert len(calls) < 300 * 10
+
+
+def test_rows_of_two_files_under_one_name_are_told_apart_and_keep_their_file(tmp_path):
+    path, contents = write_csv(tmp_path / "a.csv", np.zeros((9, 4))), []
+    position = None
+    for step in range(3):
+        table = read(tmp_path, position=position, keys=True)
+        contents.append([batch.content for batch in table.batches])
+        assert [
+            b.content for b in read(tmp_path, position=position, keys=True).batches
+        ] == contents[-1]
+        append(path, lines(MANY[9 * step : 9 * step + 9]))
+        path.rename(tmp_path / f"a.csv.{9 - step}")
+        write_csv(path, np.vstack([np.zeros(4), MANY[100 + step]]))
+        position = table.position
+    [first], [moved_first, second], [moved_second, third] = contents
+    assert (moved_first, moved_second) == (first, second)
+    assert len({first, second, third}) == 3

@@ -230,7 +230,7 @@ def test_any_history_equals_one_pass(tmp_path, seed):
         plant.catch_up()
     except (SourceError, StreamPCAError) as refusal:
         assert plant.may_be_refused, (refusal, plant.history)
-        assert any(cause in str(refusal) for cause in ("edited since", "is gone"))
+        assert any(cause in str(refusal) for cause in ("edited since", "is gone", "went away"))
     else:
         plant.check()
     finally:

@@ -47,3 +47,17 @@ def test_it_overlaps_a_new_position_in_the_same_file(position, tmp_path):
     WRITERS["csv"](table()[::-1], tmp_path / "rows.csv")
     assert not overlap([position], [read(tmp_path).position])
     assert overlap([position], load_model(FOLDER / "csv.npz")[1].positions)
+
+
+def test_a_finished_file_is_found_under_another_name_and_compression(position, tmp_path):
+    path = tmp_path / "rows.csv"
+    (tmp_path / "other.gz").write_bytes(gzip.compress(path.read_bytes()))
+    path.unlink()
+    assert not read(tmp_path, position=position).batches
+
+
+def test_a_file_that_was_rotated_unread_since_is_read(position, tmp_path):
+    os.utime((tmp_path / "rows.csv").rename(tmp_path / "rows.csv.2"), (9, 9))
+    WRITERS["csv"](table()[SAVED:700], tmp_path / "rows.csv.1")
+    WRITERS["csv"](table()[700:], tmp_path / "rows.csv")
+    assert len(read(tmp_path, position=position).values) == 200

@@ -1,6 +1,7 @@
 """A table's folder also holds rows that were deleted or rewritten."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -139,3 +140,15 @@ def test_other_table_formats_are_refused_by_name(cli, rows, kind, marker, spec):
         path.write_text("{}")
     pq.write_table(table(rows), data)
     assert f"Apache {kind} table" in cli("fit", spec, status=1).err
+
+
+def test_a_table_is_known_after_a_compaction_and_a_move(cli, lake, rows):
+    call = ("fit", "lake", *CALL[2:])
+    add(rows[300:400])
+    cli(*call)
+    DeltaTable("lake/t").optimize.compact()
+    add(rows[400:])
+    Path("lake/t").rename("lake/moved")
+    assert_batch_pca(cli(*call).json, rows)
+    shutil.copytree("lake/moved", "lake/t")
+    assert "is a copy of" in cli(*call, status=1).err

@@ -218,3 +218,77 @@ def test_a_followers_output_may_be_rotated(rows, scores):
         append(source, lines(rows[200:]))
         wait_for(lambda: height(out) == 400, process)
     assert_allclose(np.vstack([written("o.1.csv"), written("o.csv")]), scores)
+
+
+@pytest.mark.parametrize("out", ["o.parquet", "o.npy"])
+def test_a_spool_is_finished_although_no_more_rows_come(cli, killed, scores, out):
+    killed(8, *transform(out))
+    assert not Path(out).exists()
+    cli(*transform(out))
+    assert_allclose(written(out), scores)
+
+
+@pytest.mark.parametrize("out", ["o.csv", "o.parquet", "o.npy"])
+def test_rows_that_another_run_appended_are_never_cut(cli, killed, rows, scores, out):
+    other = "transform", "m.npz", write_csv(Path("b.csv"), rows[:7]), "-o", out, "--append"
+    write_csv(Path("a.csv"), rows[:300])
+    cli(*transform(out))
+    cli(*other)
+    write_csv(Path("a.csv"), rows[:400])
+    cli(*transform(out))
+    assert_allclose(written(out), np.vstack([scores[:300], scores[:7], scores[300:400]]))
+    write_csv(Path("a.csv"), rows)
+    killed(2 if out == "o.csv" else 3, *transform(out))
+    cli(*other)
+    before = Path(out).read_bytes()
+    cli(*transform(out), status=1)
+    assert Path(out).read_bytes() == before
+
+
+@pytest.mark.parametrize("out", ["o.csv", "o.parquet", "o.npy"])
+def test_an_output_that_was_overwritten_with_more_rows_is_refused(cli, rows, scores, out):
+    cli(*transform(out))
+    cli("transform", "m.npz", write_csv(Path("b.csv"), np.tile(rows + 1, (2, 1))), "-o", out)
+    assert "does not hold the rows" in cli(*transform(out), status=1).err
+
+
+@pytest.mark.parametrize("out", ["-", "o.parquet"])
+def test_another_kind_of_output_is_refused_unless_it_is_meant(cli, scores, out):
+    cli(*transform())
+    assert "went to a text file" in cli(*transform(out), status=1).err
+    assert "went to a text file" in cli(*transform(out), "--append").err
+
+
+def test_a_failed_first_run_gives_no_right_to_another_output(cli, scores):
+    cli("transform", "m.npz", "a.csv", "-o", "kept.parquet")
+    cli("transform", "m.npz", "a.csv", "-o", "kept.csv")
+    cli(*transform(), "--separator", ";", status=1)
+    for out in ("kept.parquet", "kept.csv"):
+        cli(*transform(out), status=1)
+        assert_allclose(written(out), scores)
+
+
+def test_a_follower_does_not_replace_a_finished_file(cli, scores):
+    cli(*(call := ("transform", "m.npz", "a.csv", "-o", "o.parquet")))
+    assert "--append" in cli(*call, "--follow", status=1).err
+
+
+def test_leaving_out_the_scores_once_is_pointed_out(cli, scores):
+    cli("fit", "a.csv", "--scores", "o.csv", *RESUMING)
+    assert "has a gap" in cli("fit", "a.csv", *RESUMING).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_kill_soon_after_the_output_is_rotated_repeats_nothing(cli, rows, scores, copied):
+    source, out = write_csv(Path("a.csv"), rows[:200]), Path("o.csv")
+    with running(*transform(), "--follow", "--every", "1h") as process:
+        wait_for(lambda: height(out) == 200, process)
+        shutil.copy(out, "o.1.csv")
+        out.write_text("") if copied else out.unlink()
+        wait_for(lambda: len([*Path("s").glob("*.npz")]) == 2, process)
+        append(source, lines(rows[200:400]))
+        wait_for(lambda: height(out) == 200, process)
+    append(source, lines(rows[400:]))
+    cli(*transform())
+    assert_allclose(np.vstack([written("o.1.csv"), written("o.csv")]), scores)

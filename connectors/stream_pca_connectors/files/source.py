@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -204,7 +205,8 @@ class FileSource(Source):
             self._leftovers = deque(sorted(held, key=lambda entry: not entry.gone))
         if not self._leftovers or not (entry := self._leftovers.popleft()).leftover:
             return None
-        batch = leftover.restored(entry.leftover, provisional=not entry.gone)
+        batch = leftover.restored(entry.leftover)
+        batch = replace(batch, provisional=not entry.gone, content=entry.content)
         if entry.gone:  # should the file come back, this row is passed over
             entry.skip, entry.leftover = entry.skip + len(batch), None
         return batch
@@ -232,7 +234,7 @@ class FileSource(Source):
 
     def _read_block(self, file: TrackedFile) -> _Block | None:
         mark = file.entry.mark
-        if self._follow and file.entry.done and mark and not mark.telling and _is_in_place(file):
+        if self._follow and mark and not mark.telling and _has_grown_in_place(file):
             file.close()  # it was too short to tell from others, and may no longer be
             file.digest = None
         before = file.signature() if file.stream else None
@@ -262,6 +264,9 @@ class FileSource(Source):
         final = not may_grow or file.rotated
         ahead, self._ahead = self._ahead, None
         block = ahead.result() if ahead else self._parse(reader, final)
+        if block.rows is not None and self._columns.selection.keys:
+            entry.content = entry.content or self._tracker.name_content(entry, block.rows)
+            block = block._replace(rows=replace(block.rows, content=entry.content))
         if block.mark != entry.mark and block.mark:
             self._tracker.ledger.change(entry, mark=block.mark)
         if block.rows is None:
@@ -371,8 +376,9 @@ def _age(file: TrackedFile) -> float:
     return time.time() - (file.signature() or Signature()).changed / 1e9
 
 
-def _is_in_place(file: TrackedFile) -> bool:
-    return _is_tailed(file) and file.signature() == file.location.signature()
+def _has_grown_in_place(file: TrackedFile) -> bool:
+    opened_as = file.stream and file.stream.opened_as
+    return _is_tailed(file) and opened_as != file.signature() == file.location.signature()
 
 
 def _is_tailed(file: TrackedFile) -> bool:

@@ -104,6 +104,9 @@ class AppendingSink(_GrowingSink):
         self._checked = self._rotated = False
         self._length = 0
 
+    def name(self) -> str:
+        return "a text file"
+
     def holds_rows(self) -> bool:
         return _size(self._path) > 0
 
@@ -114,15 +117,15 @@ class AppendingSink(_GrowingSink):
                 with path.open("r+b") as file:
                     start = file.seek(max(0, _size(path) - (1 << 25)))
                     file.truncate(start + file.read().rfind(b"\n") + 1)
-        elif "tail" in position and _holds(path, position):
+        elif _holds(path, position):
             if self._ends_with_ours(position, position["length"]):
                 os.truncate(path, position["length"])
                 self._columns, self._checked = position["columns"], True
         else:
             for item in list(os.scandir(path.parent)) if position["length"] else ():
-                if item.inode() == position.get("inode") and _holds(Path(item), position):
+                if item.inode() == position["inode"] and _holds(Path(item), position):
                     os.truncate(item, position["length"])  # it was rotated
-            self._note_lost_rows(bool(position["length"] or position.get("kept")))
+            self._note_lost_rows(bool(position["length"]))
 
     def position(self) -> Any:
         file = self._opened()
@@ -208,6 +211,9 @@ class SpoolingSink(_GrowingSink):
         except (ValueError, pl.exceptions.PolarsError):
             raise SourceError(f"{path} is not {output_format}; write to another file") from None
 
+    def name(self) -> str:
+        return "a binary file"
+
     def holds_rows(self) -> bool:
         return self._height > 0
 
@@ -217,9 +223,6 @@ class SpoolingSink(_GrowingSink):
 
     def seek(self, position: Any) -> None:
         if position is None:
-            return
-        if "spool" not in position:  # the output was of another format
-            self._note_lost_rows(bool(position["length"]))
             return
         end, sign = position["kept"], position["kept_sign"]
         if 0 < position["length"] <= _size(self._path.with_name(position["spool"])):

@@ -29,7 +29,7 @@ def stored(batch: Batch) -> dict[str, Any]:
     }
 
 
-def restored(row: dict[str, Any], *, provisional: bool) -> Batch:
+def restored(row: dict[str, Any]) -> Batch:
     values, carried = np.array(row["values"]), None
     if row["sparse"]:
         from scipy.sparse import csr_array
@@ -42,4 +42,4 @@ def restored(row: dict[str, Any], *, provisional: bool) -> Batch:
         carried = pl.DataFrame(row["carried"], strict=False)
     times, weights = (row[part] and np.array(row[part]) for part in ("times", "weights"))
     columns, locate = row["columns"] and tuple(row["columns"]), row["where"].__getitem__
-    return Batch(values, columns, locate, times, weights, carried, provisional=provisional)
+    return Batch(values, columns, locate, times, weights, carried)

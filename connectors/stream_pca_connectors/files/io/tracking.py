@@ -8,6 +8,9 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
 from stream_pca_connectors.files.io.fingerprint import HEAD, Digest
 from stream_pca_connectors.files.io.identity import Identity, identify, is_replay, replaced
 from stream_pca_connectors.files.io.ledger import Entry, Ledger
@@ -15,7 +18,7 @@ from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.rotation import Folders, log_of, possible_log_of, unpacked
 from stream_pca_connectors.files.io.stream import RewrittenError, Stream
 from stream_pca_connectors.files.reader import Reader
-from stream_pca_connectors.protocol import OtherDataError, SourceError
+from stream_pca_connectors.protocol import Batch, OtherDataError, SourceError
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +124,7 @@ class Tracker:
             log.warning("%s, and no copy of it is in sight; going on", fault.args[0])
         self._looked = True
         changed.sort(key=lambda file: file.entry.done or not file.entry.mark)
-        return changed + (sorted(new, key=self._age) if self.logs else new)
+        return changed + self._in_order(new)
 
     def _watch(self, location: Location) -> TrackedFile:
         seen = None if location.remote else location.signature()
@@ -129,12 +132,17 @@ class Tracker:
         self.ledger.add(entry)
         return self.files.setdefault(entry, TrackedFile(location, entry))
 
-    def _age(self, file: TrackedFile) -> tuple[bool, bool, int]:
+    def _in_order(self, files: list[TrackedFile]) -> list[TrackedFile]:
         """A log's rotated files go first, from the oldest, and all else keeps its order."""
-        name = file.location.key
-        if possible_log_of(name) not in self.logs or file.location.remote:
-            return True, True, 0
-        return False, name in self.logs, file.entry.seen.modified
+        logs = {f"{at}{os.sep}{os.path.split(name)[1]}" for name, (_, at) in self.logs.items()}
+
+        def age(file: TrackedFile) -> tuple[int, int]:
+            name = file.location.key
+            if name in self.logs:
+                return 1, 0
+            return (0, file.entry.seen.modified) if possible_log_of(name) in logs else (2, 0)
+
+        return sorted(files, key=age) if logs else files
 
     def _has_changed(self, file: TrackedFile, folders: Folders) -> bool:
         entry, location, live = file.entry, file.location, self._looked
@@ -303,7 +311,7 @@ class Tracker:
             self.ledger.change(entry, name=name, gone=False)
         elif found.more:
             original = entry
-            entry = Entry(name, entry.mark, dict(entry.state), entry.skip)
+            entry = Entry(name, entry.mark, dict(entry.state), entry.skip, content=entry.content)
             if original.leftover:  # it is read from here
                 original.skip, original.leftover = len(original.leftover["where"]), None
         else:
@@ -314,6 +322,13 @@ class Tracker:
         del self.files[file.entry]
         file.entry, file.digest = entry, None
         self.files[entry] = file
+
+    def name_content(self, entry: Entry, first_rows: Batch) -> str:
+        """It comes out the same if a kill makes these the first rows again."""
+        before, row = self.ledger.latest_at(entry.name), first_rows[:1].values
+        cells = row if isinstance(row, np.ndarray) else row.data
+        parts = entry.name, before and before.content, cells.tolist()
+        return xxh3_64_hexdigest(ascii(parts).encode())[:12]
 
     def _tell(self, label: str, earlier: str, found: Identity) -> None:
         self._told += 1

@@ -46,8 +46,11 @@ class RunWithPasses(Run):
         if not (self.endless or pca.n_rows_seen_ or pca.n_skipped_rows_):
             job.trail = []
         super().finish()
-        if self.stop.signal or not pca.may_converge:
-            return
+
+    def improve(self) -> bool:
+        pca = self.job.pca
+        if not pca.may_converge:
+            return False
         if self.endless:
             obstacle: str | None = "a stream cannot be read again"
         elif self._start.lineage:
@@ -56,15 +59,14 @@ class RunWithPasses(Run):
             obstacle = obstacle_to_passes(self._sources, pca.options.passes)
         if obstacle:
             log.info("making one pass only: %s", obstacle)
-            return
+            return False
         before = pca.stamp
         try:
-            with self.stop.listening(), suppress(_StoppedError):
+            with suppress(_StoppedError):
                 pca.converge(self._read_again)
         except SourceError as error:
             log.warning("the result is that of one pass, since another failed: %s", error)
-        if pca.stamp != before:
-            self.renew()
+        return pca.stamp != before
 
     def _read_again(self, blank: StreamingPCA) -> StreamingPCA:
         job, resumable = Learning(blank), bool(self._folder)
@@ -82,7 +84,7 @@ class RunWithPasses(Run):
 def _retraced(source: Source, trail: list[tuple[str, int]] | None) -> Iterator[Batch]:
     """The rows of a `Learning.trail`, without any that the files have gained. Or else all."""
     if trail is None:
-        yield from iter(source.read, None)
+        yield from (batch for batch in iter(source.read, None) if not batch.provisional)
         return
     for where, size in trail:
         batch = source.read(size)

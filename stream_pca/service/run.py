@@ -131,6 +131,9 @@ class Run:
         """Read up to the next tick, and carry it out. Returns its basis, if one was solved."""
         self._read_until_due()
         basis = self._tick()
+        if self.ended and not self.stop.signal and self.improve():
+            self._saved, self._exported = (-1, None, []), None  # the same rows, but a new result
+            basis = self._tick()
         if self.ended and self._provisional:
             self._overrun = True
             for batch in self._provisional:
@@ -142,11 +145,9 @@ class Run:
             basis = self.job.basis()
         return basis
 
-    def renew(self) -> None:
-        """Save and give out a result that has changed, although no rows have come."""
-        if not self._overrun:
-            self._saved, self._exported = (-1, None, []), None
-            self._tick()
+    def improve(self) -> bool:
+        """At the source's end, better the result by other means, and say whether it has changed."""
+        return False
 
     def history(self) -> History:
         """What to store beside the model as it is now."""

@@ -9,6 +9,7 @@ import gzip
 import itertools
 import lzma
 import random
+import re
 import shutil
 import time
 
@@ -27,7 +28,7 @@ from stream_pca_connectors.opening import open_sink
 from stream_pca_connectors.protocol import SourceError
 
 PACKERS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
-HEADER = b"id,a,b,c\n"
+HEADER = b"id,a,b,c,d\n"
 
 
 def content(path):
@@ -36,7 +37,7 @@ def content(path):
 
 
 def ids_in(path):
-    return {int(line.split(b",")[0]) for line in content(path).splitlines()[1:]}
+    return {int(number) for number in re.findall(rb"(?m)^(\d+),", content(path))}
 
 
 class Plant:
@@ -62,7 +63,7 @@ class Plant:
     def new_lines(self):
         start = len(self.rows)
         for _ in range(self.random.choice([1, 2, 5, 30])):
-            self.rows.append([self.random.gauss(0, scale) for scale in (3, 2, 1)])
+            self.rows.append([self.random.gauss(0, scale) for scale in (3, 2, 1, 1)])
         self.owed |= {*range(start, len(self.rows))}
         lines = (",".join(map(repr, [i, *self.rows[i]])) for i in range(start, len(self.rows)))
         return "".join(f"{line}\n" for line in lines).encode()
@@ -203,7 +204,7 @@ class Plant:
         assert {*ids} >= self.owed, self.history
         assert self.job.pca.n_rows_seen_ == len(ids)
         if len(ids) > 3:
-            variances = np.linalg.eigvalsh(np.cov(np.array(self.rows)[ids].T))[:0:-1]
+            variances = np.linalg.eigvalsh(np.cov(np.array(self.rows)[ids].T))[:1:-1]
             np.testing.assert_allclose(self.job.pca.explained_variance_, variances)
 
 
@@ -219,7 +220,7 @@ def hasty(monkeypatch):
 
 @pytest.mark.usefixtures("hasty")
 @pytest.mark.parametrize(
-    "seed", [*range(25), *(pytest.param(s, marks=pytest.mark.slow) for s in range(25, 150))]
+    "seed", [*range(30), *(pytest.param(s, marks=pytest.mark.slow) for s in range(30, 200))]
 )
 def test_any_history_equals_one_pass(tmp_path, seed):
     plant = Plant(tmp_path, seed)

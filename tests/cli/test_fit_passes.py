@@ -150,3 +150,12 @@ def test_scores_follow_the_schedule(cli, flags, refresh):
     expected = np.vstack([pca.partial_fit(part).transform(part) for part in parts])
     np.testing.assert_allclose(np.loadtxt("s.csv", delimiter=",", skiprows=1), expected, atol=1e-9)
     assert not load("m.npz").options.refresh
+
+
+@wide
+def test_a_last_line_without_an_end_keeps_no_converged_result_from_the_snapshot(cli):
+    Path("d/b.csv").write_text(Path("d/b.csv").read_text().rstrip())
+    result = cli("fit", "d", "-k", 4, "--snapshots", "s", "--json").json
+    expected = eigenvalues(batch_covariance(ROWS))[:4]
+    np.testing.assert_allclose(result["explained_variance"], expected, rtol=1e-3)
+    assert_converged(json.loads(Path("s/latest.json").read_text()), ROWS[:-1])

@@ -268,6 +268,14 @@ def test_a_failed_first_run_gives_no_right_to_another_output(cli, scores):
         assert_allclose(written(out), scores)
 
 
+@pytest.mark.parametrize("out", ["o.csv", "o.parquet"])
+def test_a_failed_first_run_does_not_cut_what_was_appended_since(cli, scores, out):
+    cli(*transform(out), "--separator", ";", status=1)
+    cli("transform", "m.npz", "a.csv", "-o", out, "--append")
+    cli(*transform(out), status=int(out == "o.parquet"))
+    assert_allclose(written(out)[:600], scores)
+
+
 def test_a_follower_does_not_replace_a_finished_file(cli, scores):
     cli(*(call := ("transform", "m.npz", "a.csv", "-o", "o.parquet")))
     assert "--append" in cli(*call, "--follow", status=1).err

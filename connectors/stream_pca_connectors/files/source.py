@@ -127,8 +127,6 @@ class FileSource(Source):
         self._tables.check(position.get("tables", {}), [e.name for e in entries], self._listed)
         specs = position["specs"]
         same_specs = (_digest(specs) if isinstance(specs, list) else specs) == _digest(self._specs)
-        logs = position.get("logs", {}) if same_specs else {}
-        self._tracker.logs = {name: tuple(each) for name, each in logs.items()}
         self._tracker.restore(entries, self._listed, same_specs=same_specs)
         self._line_up(self._tracker.look(self._listed, same_specs=same_specs))
         self._context.restore(position["columns"])
@@ -146,7 +144,6 @@ class FileSource(Source):
             "specs": _digest(self._specs),
             "columns": (self._context if self._begun else blank).state(),
             "files": pack(entries),
-            "logs": {name: list(each) for name, each in self._tracker.logs.items()},
             "tables": dict(self._tables.state),
             "held_rows": any(entry.leftover for entry in entries),
         }
@@ -315,7 +312,11 @@ class FileSource(Source):
     def _finish(self, file: TrackedFile, seen: Signature) -> None:
         entry = file.entry
         self._queue.popleft()
-        entry.done, entry.seen = True, seen
+        # Until there are columns, a follower passes over half lines. So it must look again.
+        entry.done, entry.seen = (
+            True,
+            seen._replace(changed=0) if self._follow and not self._begun else seen,
+        )
         self._open.pop(file, None)
         if file.lost:
             self._tracker.drop(file)

@@ -45,8 +45,9 @@ class _GrowingSink(Sink):
     def _beginnings(self) -> list[int]:
         return [*map(int, self._notes.read_text().split())] if self._notes.exists() else []
 
-    def _begin_at(self, end: int) -> None:
-        if end and not self._own:
+    def _begin_at(self, end: int | None) -> None:
+        """`end` is None for a new file, which no other run can have a position in."""
+        if end is not None and not self._own:
             with self._notes.open("a") as notes:
                 print(end, file=notes)
         self._own = True
@@ -152,12 +153,13 @@ class AppendingSink(_GrowingSink):
             self.flush()
             self._file.close()
             self._rotated = True
+        existed = self._path.exists()
         self._file = file = self._path.open("a+b")
         self._writer, self._length = self._new_writer(file), _size(self._path)
         file.seek(max(0, self._length - 1))
         if not self._own and file.read() not in (b"", b"\n"):
             raise SourceError(f"the last line of {self._path} has no end; end it or remove it")
-        self._begin_at(self._length)
+        self._begin_at(self._length if existed else None)
         return file
 
     def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
@@ -230,13 +232,19 @@ class SpoolingSink(_GrowingSink):
             self._rows, self._sign = position["rows"], position["sign"]
         elif position["rows"]:  # they have gone into the file since
             end, sign = end + position["rows"], position["sign"]
-        if self._height < end or not {*sign} <= {*self._ending_at(end)}:
+        if not end:  # any rows in the file are the spool's, or else another run's
+            rows = self._rows
+            if 0 < rows <= self._height and {*self._sign} <= {*self._ending_at(rows)}:
+                self._kept = 0
+            else:
+                self._note_lost_rows(had_rows=False)
+        elif self._height < end or not {*sign} <= {*self._ending_at(end)}:
             self._note_lost_rows(had_rows=True)
         elif self._ends_with_ours(position, end):
             self._kept = end
 
     def position(self) -> Any:
-        self._begin_at(self._kept)
+        self._begin_at(self._kept or None)
         return {
             "spool": self._name,
             "length": self._length,
@@ -272,7 +280,7 @@ class SpoolingSink(_GrowingSink):
             if self._spool:
                 self._spool.close()
             return
-        self._begin_at(self._kept)
+        self._begin_at(self._kept or None)
         with self._opened() as spool:
             if self._length or not self._kept or self._kept != self._height:
                 with WholeFileSink(self._path, self._writer) as whole:

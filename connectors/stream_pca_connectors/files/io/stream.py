@@ -250,7 +250,8 @@ class Scan(ExitStack):
 
     def _again(self) -> Stream:
         other = self.enter_context(Stream(self.stream.location))
-        if other.signature().inode != self.stream.signature().inode:
+        theirs, ours = other.signature(), self.stream.signature()
+        if theirs.inode != ours.inode and theirs.modified != ours.modified:
             raise RewrittenError(f"{other.label} was moved while it was being read")
         return other
 

@@ -72,8 +72,8 @@ class Tracker:
         self._follow, self._looked = follow, False
         self.ledger = Ledger()
         self.files: dict[Entry, TrackedFile] = {}
-        self.logs: dict[str, tuple[int, str]] = {}
-        """For each rotated log: from what time its files are the source's, and their folder."""
+        self._logs: dict[str, tuple[int, str]] = {}
+        """Those found rotated in this look: when each was last seen written, and where it went."""
         self._vacated: list[Entry] = []
         """Those that have gone since the last look."""
         self._told = 0
@@ -106,7 +106,7 @@ class Tracker:
 
     def look(self, listed: list[Location], *, same_specs: bool = True) -> list[TrackedFile]:
         """The files with something to read, those with the oldest rows first."""
-        folders, changed = Folders(), []
+        folders, changed, self._logs = Folders(), [], {}
         for file in list(self.files.values()):
             with file.location.explained():
                 changed += [file] if self._has_changed(file, folders) else []
@@ -134,11 +134,11 @@ class Tracker:
 
     def _in_order(self, files: list[TrackedFile]) -> list[TrackedFile]:
         """A log's rotated files go first, from the oldest, and all else keeps its order."""
-        logs = {f"{at}{os.sep}{os.path.split(name)[1]}" for name, (_, at) in self.logs.items()}
+        logs = {f"{at}{os.sep}{os.path.split(name)[1]}" for name, (_, at) in self._logs.items()}
 
         def age(file: TrackedFile) -> tuple[int, int]:
             name = file.location.key
-            if name in self.logs:
+            if name in self._logs:
                 return 1, 0
             return (0, file.entry.seen.modified) if possible_log_of(name) in logs else (2, 0)
 
@@ -160,15 +160,20 @@ class Tracker:
             return bool(live and entry.leftover and file.rotated)
         if now and not entry.mark and (location.remote or now[:3] == entry.seen[:3]):
             return True
-        if now and entry.mark and now.inode == entry.seen.inode and self._opens_alike(file):
+        if (
+            now
+            and entry.mark
+            and now.inode == entry.seen.inode
+            and (file.digest or self._opens_alike(location, entry))
+        ):
             return True
         self.drop(file)
         return False
 
-    def _opens_alike(self, file: TrackedFile) -> bool:
+    def _opens_alike(self, location: Location, entry: Entry) -> bool:
         """Only the start is looked at here. `open` checks the rest."""
-        with suppress(SourceError), file.location.explained(), Stream(file.location) as stream:
-            return bool(file.digest) or stream.opens_as(file.entry.mark)
+        with suppress(SourceError), location.explained(), Stream(location) as stream:
+            return stream.opens_as(entry.mark)
         return True  # and `open` reports the fault
 
     def _trace(self, file: TrackedFile, folders: Folders) -> None:
@@ -177,7 +182,7 @@ class Tracker:
         if moved := folders.renamed(name, inode):
             file.former, file.location = file.former or name, Location(moved)
             self.ledger.change(file.entry, name=moved)
-            self._note_rotation(name, file.entry, moved)
+            self._note_rotation(name, file.entry, os.path.split(moved)[0])
         elif self._recognise(file.location) is file.entry:  # a longer copy, as rsync makes
             self.drop(file)
         else:
@@ -195,14 +200,9 @@ class Tracker:
         with location.explained(), Stream(location) as stream:
             return identify(self.ledger, stream)
 
-    def _note_rotation(self, name: str, entry: Entry, successor: str) -> None:
-        if log_of(name) == name:
-            since, _ = self.logs.get(name, (entry.seen.modified, ""))
-            self.logs[name] = since, os.path.split(successor)[0]
-
-    def _is_rotated(self, name: str) -> bool:
-        log = possible_log_of(name)
-        return log_of(name) != unpacked(name) or (log != unpacked(name) and log in self.logs)
+    def _note_rotation(self, log: str, entry: Entry, folder: str) -> None:
+        since = entry.seen.modified
+        self._logs[log] = min(since, self._logs.get(log, (since,))[0]), folder
 
     def _successors(
         self, vacated: list[Entry], listed: set[str], watched: set[str], folders: Folders
@@ -211,17 +211,14 @@ class Tracker:
         found, tried = list[str](), listed | watched
         for entry in vacated:
             name, folder = entry.name, os.path.split(entry.name)[0]
+            if entry.mark and Location(name).regular and self._opens_alike(Location(name), entry):
+                continue
             # A name that is in use again is a log's, whose old files may be in a folder below.
             places = [folder, *folders.within(folder)] if name in listed else [folder]
-            if not entry.mark:  # none of it has been read, so only names can show what it became
-                found += (
-                    other for other in folders.alike(name) if other != name == unpacked(other)
-                )
-            elif name in listed and self._opens_alike(TrackedFile(Location(name), entry)):
-                continue
-            for other in (other for place in places for other in folders.rotated(name, place)):
-                if os.path.split(other)[0] == folder or self._recognise(Location(other)):
-                    self._note_rotation(name, entry, other)
+            log = _named_log(name, listed) or name
+            for other in (other for place in places for other in folders.rotated(log, place)):
+                if (place := os.path.split(other)[0]) == folder or self._recognise(Location(other)):
+                    self._note_rotation(log, entry, place)
                     break
             if entry.mark:
                 moved = folders.renamed(name, entry.seen.inode)
@@ -229,8 +226,12 @@ class Tracker:
                 suspects = {*alike, moved or name} - tried - {name}
                 tried |= suspects
                 found += sorted(other for other in suspects if self._recognise(Location(other)))
-        for name, (since, folder) in self.logs.items():  # a file may have come and gone unseen
-            for other in {*folders.rotated(name, folder)} - listed - watched:
+            else:  # none of it has been read, so only a name can show what it became
+                found += (
+                    other for other in folders.alike(name) if other != name == unpacked(other)
+                )
+        for log, (since, folder) in self._logs.items():  # a file may have come and gone unseen
+            for other in {*folders.rotated(log, folder)} - listed - watched:
                 now = Location(other).signature()
                 found += [other] if now and now.modified >= since else []
         return [name for name in found if name not in watched]
@@ -253,7 +254,7 @@ class Tracker:
                 if waited and not {entry.seen.inode, _family(entry)} & traces:
                     faults[entry] = SourceError(f"{name} went away before it was read")
             # Rotation removes the oldest of a log's files, and gives its name to the next.
-            elif name in listed and not self._is_rotated(name):
+            elif name in listed and log_of(name) == unpacked(name) and not _named_log(name, listed):
                 if not (entry.done and (entry.copy or entry.mark.opening in copies)):
                     faults[entry] = replaced(name)
             elif not same_specs and (
@@ -281,6 +282,8 @@ class Tracker:
         if file.digest and stream.signature().inode == own.seen.inode:
             stream.go_on_from(file.digest)
             return True
+        if not own.mark and self._missed_a_rotation(own, stream.opened_as):
+            raise RewrittenError(f"{stream.label} was rotated before it was read")
         found = identify(self.ledger, stream, own)
         if own.mark and not own.copy and not (found and own in found.entries):
             raise RewrittenError(f"{stream.label} has changed")
@@ -301,6 +304,21 @@ class Tracker:
         stream.go_on_from(found.digest)
         file.digest = found.digest if entry is own and stream.growing else None
         return True
+
+    def _missed_a_rotation(self, entry: Entry, now: Signature) -> bool:
+        """Whether a name may lead to other rows than when it was listed."""
+        if not entry.seen.inode or (now.size, now.modified) == entry.seen[1:3]:
+            return False
+        if now.inode != entry.seen.inode or now.size < entry.seen.size:
+            return True
+        if possible_log_of(entry.name) != entry.name:
+            return False
+        watched = {other.seen.inode for other in self.files}
+        others = (Location(name).signature() for name in Folders().rotated(entry.name))
+        return any(
+            other and other.modified >= entry.seen.modified and other.inode not in watched
+            for other in others
+        )
 
     def _adopt(self, file: TrackedFile, found: Identity) -> None:
         """Go on from what was read under another name, or under this one before it was lost."""
@@ -360,6 +378,13 @@ class Tracker:
         self.ledger.add(file.entry)
         self.files[file.entry] = file
         return True
+
+
+def _named_log(name: str, listed: set[str]) -> str | None:
+    """The listed log, in its folder or the one above, that a file's name shows it rotated from."""
+    folder, base = os.path.split(log := possible_log_of(name))
+    logs = (log, f"{os.path.split(folder)[0]}{os.sep}{base}") if log != unpacked(name) else ()
+    return next((each for each in logs if each in listed), None)
 
 
 def _family(entry: Entry) -> str:

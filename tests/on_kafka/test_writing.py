@@ -20,9 +20,9 @@ from stream_pca_connectors.kafka.packing import partitions_of
 from stream_pca_connectors.kafka.properties import Properties
 from stream_pca_connectors.kafka.sink import Publisher, TopicSink
 from stream_pca_connectors.kafka.writer import TopicWriter
-from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import Selection
-from tests.on_kafka.reading import batches, consumed, everything, opened, read_all
+from tests.on_kafka.reading import batches, consumed, everything, opened, read_all, until
 
 
 def test_rows_become_json_objects_in_order(broker):
@@ -85,6 +85,34 @@ def test_a_sink_knows_whether_its_topic_held_rows_when_it_was_opened(broker):
     with broker.admin() as admin:
         admin.delete_records({TopicPartition(topic, 0): 2})
     assert not held(topic)
+
+
+def test_a_sinks_name_is_that_of_one_topic_by_any_address(broker):
+    def name(url):
+        with closing(TopicSink(url, KafkaOptions())) as sink:
+            return sink.name()
+
+    topic = broker.create_topic()
+    url = broker.url(topic)
+    first = name(url)
+    with opened(url) as source:
+        position = source.position()
+    ids = f"id {position['topics'][topic]['id']}, cluster {position['cluster']}"
+    assert first == name(url.replace("127.0.0.1", "localhost")) == f'topic "{topic}" ({ids})'
+    with broker.admin() as admin:
+        admin.delete_topics([topic])
+    until(lambda: name(url) != first)
+
+
+def test_rows_of_two_files_of_one_name_are_told_apart(broker):
+    topic = broker.create_topic()
+    with closing(TopicSink(broker.url(topic), KafkaOptions())) as sink:
+        for content in ("0a1b", "2c3d"):
+            origin = Batch(np.ones((2, 1)), None, "a.csv, line {}".format, content=content)
+            sink.write(pl.DataFrame({"a": [1]}), origin[1:])
+    assert [record.headers for record in consumed(broker, topic, 2)] == [
+        [("source", b"a.csv, line 1"), ("file", content)] for content in (b"0a1b", b"2c3d")
+    ]
 
 
 def test_bytes_are_in_base64_as_in_a_file(broker):

@@ -21,7 +21,7 @@ PUBLISH_TIMEOUT = 2.0
 
 
 class TopicSink(Sink):
-    """One JSON object a row, with the key of its input and a header that says where that was."""
+    """One JSON object a row, with the key of its input and headers that say where that was."""
 
     def __init__(self, url: str, options: KafkaOptions, sources: Sequence[str] = ()) -> None:
         self._writer = TopicWriter(url, options, sources)
@@ -29,6 +29,13 @@ class TopicSink(Sink):
             stack.callback(self.close)
             self._held_rows = self._writer.holds_records()
             stack.pop_all()
+
+    def name(self) -> str:
+        """Which topic this is, whichever brokers the URL names. One made again is another."""
+        cluster, topic = self._writer.cluster, self._writer.topic
+        ids = {"id": cluster.topics[topic].topic_id, "cluster": cluster.id}
+        known = ", ".join(f"{kind} {value}" for kind, value in ids.items() if value)
+        return f'topic "{topic}" ({known})'
 
     def holds_rows(self) -> bool:
         return self._held_rows
@@ -40,9 +47,11 @@ class TopicSink(Sink):
         if origin is None:
             return self._writer.send(values)
         places = map(origin.locate, range(len(origin)))
-        source = [place.encode(errors="backslashreplace") for place in places]
+        headers = {"source": [place.encode(errors="backslashreplace") for place in places]}
+        if origin.content is not None:
+            headers["file"] = [origin.content.encode()] * len(origin)
         keys = [] if origin.keys is None else origin.keys.tolist()
-        return self._writer.send(values, keys, source=source)
+        return self._writer.send(values, keys, **headers)
 
     def flush(self) -> None:
         """What `write` has taken is durable already."""

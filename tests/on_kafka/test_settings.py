@@ -8,7 +8,7 @@ import pytest
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.properties import Properties
-from stream_pca_connectors.kafka.security import client_settings
+from stream_pca_connectors.kafka.security import client_settings, for_output
 from stream_pca_connectors.protocol import SourceError
 
 
@@ -164,6 +164,12 @@ MISSPELT = [
     "sasl.mechanism=OAUTHBEARER",
     "sasl.password=secret",
     "useTLS=true",
+    "protocol=TLS",
+    "security.protocol=SSL\nsecurity.protocol=PLAINTEXT",
+    "client.id=a\\\nsecurity.protcol=SSL",
+    "client.id=a security_protocol=SSL",
+    "security.protocol=PLAINTEXT\nclient.id=a\\\nsecurity.protocol=SSL",
+    "security.protcol=SASL_PLAINTEXT",
     "tls.enabled=true",
     "security.protocol=PLAINTEXT\nsecurity_protocol=SSL",
     "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=me\n"
@@ -220,6 +226,59 @@ def test_other_properties_are_listed_once_and_a_stray_password_is_not(
 def test_plaintext_that_is_asked_for_is_given(tmp_path, caplog):
     found = settings(tmp_path, "security.protocol=PLAINTEXT\nssl.protocol=TLS")
     assert (found["security_protocol"], "ssl.protocol" in caplog.text) == ("PLAINTEXT", True)
+
+
+def test_a_file_does_not_overrule_a_variable_that_asks_for_tls(tmp_path, monkeypatch):
+    monkeypatch.setenv("KAFKA_SECURITY_PROTOCOL", "SSL")
+    with pytest.raises(SourceError, match=r"variable KAFKA_SECURITY_PROTOCOL .* overruled"):
+        settings(tmp_path, "security.protocol=PLAINTEXT")
+    monkeypatch.setenv("KAFKA_SECURITY_PROTOCOL", "PLAINTEXT")
+    assert settings(tmp_path, "security.protocol=SSL")["security_protocol"] == "SSL"
+
+
+@pytest.mark.parametrize("line", ["", "security.protocol=SSL", "security.protcol=SSL"])
+def test_nor_does_a_plaintext_source_overrule_an_output(tmp_path, monkeypatch, line):
+    def output(**options):
+        address = Address.parse(["kafka://a/out"])
+        return for_output(address, KafkaOptions(**options), ["kafka://a/in"])[1]
+
+    (tmp_path / "out").write_text(line)
+    monkeypatch.setenv("KAFKA_OUTPUT_SECURITY_PROTOCOL", "" if line else "SSL")
+    with pytest.raises(SourceError, match=r"ask for TLS|misspelt"):
+        output(output_kafka_config=str(tmp_path / "out") if line else None)
+    monkeypatch.setenv("KAFKA_SECURITY_PROTOCOL", "SSL")
+    assert client_settings(output())["security_protocol"] == "SSL"
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        "KAFKA_SECURITY_PROTOCOL=PLAINTEXT KAFKA_SECURITY_TOPIC=x",
+        "KAFKA_SECURITY_PROTOCOL=PLAINTEXT KAFKA_SOURCE_SECURITY_PROTOCOL=SSL",
+        "KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT",
+        "KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=PLAINTEXT:PLAINTEXT,SSL:SSL",
+        "KAFKA_SSL_ENABLED=false",
+        "KAFKA_SASL_USERNAME= KAFKA_SASL_PASSWORD= KAFKA_SECURITY_PROTOCOL=",
+        "KAFKA_SERVICE_PORT_TCP_TLS=9093",
+        "KAFKA_SECURITIES_TOPIC=trades KAFKA_SECURITY_TOPIC=x",
+        "KAFKA_TOPIC=sasl_audit",
+        "KAFKA_JMX_OPTS=-Dcom.sun.management.jmxremote.ssl=false",
+        "group.id=tls sasl.username= #security.protocol=SSL",
+        "security.protocol=PLAINTEXT producer.security.protocol=SSL",
+        "security.protocol=PLAINTEXT security.inter.broker.protocol=SSL security.providers=x",
+        "security.protocol=SASL_PLAINTEXT producer.security.protocol=SASL_PLAINTEXT "
+        "sasl.mechanism=PLAIN sasl.username=me sasl.password=x",
+    ],
+)
+def test_what_is_no_wish_for_tls_is_not_refused(tmp_path, monkeypatch, entries):
+    lines = []
+    for entry in entries.split():
+        if entry.startswith("KAFKA_"):
+            monkeypatch.setenv(*entry.split("=", 1))
+        else:
+            lines.append(entry)
+    expected = "SASL_PLAINTEXT" if "SASL_PLAINTEXT" in entries else "PLAINTEXT"
+    assert settings(tmp_path, "\n".join(lines))["security_protocol"] == expected
 
 
 def test_dead_letters_at_another_kind_of_url_are_refused_without_showing_it():

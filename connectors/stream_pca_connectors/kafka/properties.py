@@ -25,6 +25,7 @@ _BAD_ESCAPE = r"has a \u without four hex digits; write a backslash as \\"
 _JAAS_OPTION = re.compile(
     r"""([\w.]+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))"""
 )
+_LINE = re.compile(r"\s*([^#!\s][^=:\s]*)\s*([=:]?)\s*(.*?)\\?")
 _NAME = re.compile(r"[a-z][a-z\d]*([._-][a-z\d]+)+")
 
 
@@ -37,13 +38,15 @@ class Properties:
     def __init__(self, path: str | None, prefix: str = READING) -> None:
         self._path, self.prefix = path, prefix
         self._values: dict[str, str] = {}
+        self._lines: list[str] = []
         self._used = {ISOLATION, *REGISTRY_ACCOUNT, *REGISTRY_AUTHORITY}
         """The names asked for, and those that only a reader will ask for."""
         if path is not None:
             try:
                 text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
                 # Java keeps the spaces that end a line, which nobody sees or means.
-                self._values = javaproperties.loads("\n".join(map(str.rstrip, text.split("\n"))))
+                self._lines = [line.rstrip() for line in text.split("\n")]
+                self._values = javaproperties.loads("\n".join(self._lines))
             except OSError as error:
                 raise SourceError(f"cannot read the properties {path}: {error.strerror}") from None
             except javaproperties.InvalidUEscapeError:  # which quotes what may be a password
@@ -58,9 +61,8 @@ class Properties:
         values = [*map(self._values.get, names), *map(os.environ.get, map(self._variable, names))]
         return next((value for value in values if value is not None), None)
 
-    def mentions(self, text: str) -> bool:
-        """Whether a value holds it, as one holds the line after a stray backslash."""
-        return any(text in value for value in self._values.values())
+    def in_file(self, name: str) -> bool:
+        return name in self._values
 
     def jaas(self) -> dict[str, str]:
         """The options of the login module in `sasl.jaas.config`."""
@@ -70,15 +72,18 @@ class Properties:
         except javaproperties.InvalidUEscapeError:
             raise SourceError(f"sasl.jaas.config {_BAD_ESCAPE}") from None
 
-    def unused(self) -> Iterator[tuple[str, str, str]]:
-        """The name and value of each entry that has had no effect, and where it is, for people."""
-        for name, value in self._values.items():
-            if name not in self._used:
-                yield name, value, f"{self._shown(name) or 'a line'} in {self._path}"
-        used = set(map(self._variable, self._used))
+    def entries(self) -> Iterator[tuple[str, str, str]]:
+        """The name, value and place of each line and variable that is not left empty.
+
+        Each line is taken by itself, even if a later one overrules it or a backslash swallows it.
+        """
+        for number, line in enumerate(self._lines, 1):
+            found = _LINE.fullmatch(line.replace("\0", ""))  # as UTF-16 has them
+            if found and (found[3] or not found[2]):
+                yield found[1], found[3], f"line {number} of {self._path}"
         for name, value in os.environ.items():
             prefix = WRITING if name.upper().startswith(WRITING) else READING
-            if prefix == self.prefix and name.upper().startswith(prefix) and name not in used:
+            if value and prefix == self.prefix and name.upper().startswith(prefix):
                 yield name[len(prefix) :], value, f"the variable {name}"
 
     def _shown(self, name: str) -> str | None:

@@ -23,20 +23,17 @@ log = logging.getLogger(__name__)
 
 PROTOCOL = "security.protocol"
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-_SECURITY_NAME = re.compile(r"(?<![a-z])(ssl|m?tls|sasl|jaas|secur)|(trust|key)store|kerberos")
+_SECURITY_NAME = re.compile(r"\b(ssl|m?tls|sasl|jaas|secur(e|ity)\b)|(trust|key)store|kerberos")
 _SECURE_VALUE = re.compile(
-    r"""(^|[=:,\s"'])(sasl[\W_]?\w+|ssl|tls)($|[:,;\s"'])|loginmodule|begin certificate""", re.I
+    r"""(^|[=+\s"'])(sasl[\W_]?(ssl|plaintext)|ssl)($|[:,;\s"'])|loginmodule|begin certificate"""
 )
+_OTHER_NAME = re.compile(r"^schema\.registry\.|\b(host|port|topic)\b")
+_NO_WISH = re.compile(r"^(false|no|none|off|0)$|\bplaintext\b")
 
 
 def client_settings(properties: Properties) -> dict[str, Any]:
     """Keyword arguments for kafka-python's connection."""
-    stated = properties.get(PROTOCOL)
-    if stated is None and properties.mentions(PROTOCOL):
-        raise SourceError(f"{PROTOCOL} is in another property's value; give it a line of its own")
-    protocol = "PLAINTEXT" if stated is None else stated.upper()
-    if protocol not in PROTOCOLS:
-        raise SourceError(f"{PROTOCOL} must be one of {', '.join(PROTOCOLS)}")
+    protocol = _protocol(properties)
     settings: dict[str, Any] = {
         "client_id": properties.get("client.id") or "stream-pca",
         "security_protocol": protocol,
@@ -45,24 +42,39 @@ def client_settings(properties: Properties) -> dict[str, Any]:
         settings |= login_settings(properties, protocol)
     if protocol.endswith("SSL"):
         settings["ssl_context"] = broker_context(properties)
-    else:
-        _refuse_unmeant_plaintext(properties, stated=stated is not None)
     properties.list_unused()
     return settings
 
 
+def _protocol(properties: Properties) -> str:
+    """An empty variable, as Compose gives for one that is not set, states nothing."""
+    stated = (properties.get(PROTOCOL) or "").upper()
+    if stated not in PROTOCOLS and (stated or properties.in_file(PROTOCOL)):
+        raise SourceError(f"{PROTOCOL} must be one of {', '.join(PROTOCOLS)}")
+    if not stated.endswith("SSL"):
+        _refuse_unmeant_plaintext(properties, stated=bool(stated))
+    return stated or "PLAINTEXT"
+
+
 def _refuse_unmeant_plaintext(properties: Properties, *, stated: bool) -> None:
     """However it is misspelt, a wish for security shows in an entry's name or in its value."""
-    for name, value, where in properties.unused():
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])", ".", name.replace("\0", "")).lower()
-        if words.startswith("schema.registry.") or value.upper() == "PLAINTEXT":
-            continue
-        if SequenceMatcher(None, re.sub(r"[\W_]+", ".", words), PROTOCOL).ratio() > 0.75:
+    for spelt, given, where in properties.entries():
+        name = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", ".", spelt).strip(".").lower()
+        value = given.lower()
+        scoped = name.endswith(f".{PROTOCOL}")  # such as a producer's, which may differ
+        is_protocol = not scoped and SequenceMatcher(None, name, PROTOCOL).ratio() > 0.85
+        if is_protocol and "plaintext" not in value:
             raise SourceError(
-                f"{where} looks like {PROTOCOL} misspelt, so nothing would be encrypted; "
-                f"write {PROTOCOL}=..., or set {properties.prefix}SECURITY_PROTOCOL"
+                f"{where} is a {PROTOCOL} that is misspelt or overruled, so nothing would be "
+                f"encrypted; state it once, as {PROTOCOL}=... or {properties.prefix}"
+                "SECURITY_PROTOCOL"
             )
-        if not stated and (_SECURITY_NAME.search(words) or _SECURE_VALUE.search(f"{name}={value}")):
+        if stated or _OTHER_NAME.search(name):
+            continue
+        about = f"{name}.{value}" if name == "protocol" else name
+        if _SECURE_VALUE.search(value) or (
+            _SECURITY_NAME.search(about) and not _NO_WISH.search(value)
+        ):
             raise SourceError(
                 f"{where} is about TLS or a login, but there is no {PROTOCOL}; set it to SSL or "
                 "SASL_SSL, or to PLAINTEXT or SASL_PLAINTEXT if nothing is to be encrypted"
@@ -75,17 +87,21 @@ def for_output(
     """Where and how to write. Only the brokers in a source's URL are given the source's login."""
     usual = Properties(options.kafka_config)
     own = Properties(options.output_kafka_config, WRITING)
-    has_own = bool(options.output_kafka_config) or own.get(PROTOCOL) is not None
-    if not has_own:
-        _refuse_unmeant_plaintext(own, stated=False)
+    has_own = bool(options.output_kafka_config or own.get(PROTOCOL))
+    wants_tls = _protocol(own).endswith("SSL")
     if not (topics := [source for source in sources if source.startswith("kafka://")]):
         return address, own if has_own else usual
     read = Address.parse(topics)
     if {*read.servers} & {*address.servers}:
+        if wants_tls and not _protocol(usual).endswith("SSL"):
+            raise SourceError(
+                f"the output's settings ask for TLS, but {address.topics[0]} is on the source's "
+                "brokers, which are reached without it; name a TLS listener in the output's URL"
+            )
         if has_own:
             log.info("%s is on the source's brokers, and takes its settings", address.topics[0])
         return replace(address, servers=read.servers), usual
-    if not has_own and (usual.get(PROTOCOL) or "PLAINTEXT").upper() != "PLAINTEXT":
+    if not has_own and _protocol(usual) != "PLAINTEXT":
         log.warning(
             "%s is not among the source's brokers, so it is written to with no TLS and no login; "
             "--output-kafka-config gives it settings",

@@ -1,3 +1,4 @@
+import json
 import random
 import sys
 import uuid
@@ -8,8 +9,8 @@ from numpy import nan
 from numpy.testing import assert_array_equal
 
 from stream_pca_connectors.decoders import encoded
-from stream_pca_connectors.decoders.encoded import EncodedDecoder, unframed
 from stream_pca_connectors.decoders.protobuf.columns import ColumnReader
+from stream_pca_connectors.decoders.protobuf.decoder import ProtobufDecoder
 from stream_pca_connectors.decoders.protobuf.descriptors import read_type
 from stream_pca_connectors.kafka.formats import decoder_for
 from stream_pca_connectors.kafka.options import KafkaOptions
@@ -55,7 +56,7 @@ FULL = {
 
 
 def decoder_of(folder, file=FILE, name=None, **selection):
-    return EncodedDecoder(Selection(**selection), unframed(read_type(saved(folder, file), name)))
+    return ProtobufDecoder(Selection(**selection), read_type(saved(folder, file), name))
 
 
 @pytest.mark.parametrize("copies", [1, 50], ids=["one by one", "by columns"])
@@ -112,7 +113,7 @@ def test_messages_of_another_kind_are_bad_and_no_rows_of_zeros(tmp_path, copies)
     good = Reading(**FULL).SerializeToString()
     others = {
         class_of("Point", FILE)(x=1).SerializeToString(): "not those of a Reading",
-        b"\xa0\x06\x01": "not those of a Reading",
+        b"\xa8\x06\x01": "not those of a Reading",
         good[:-1]: "not a Protobuf Reading",
         good.replace(b"north", b"nort\xff"): "not a Protobuf Reading",
         b"\0\0\0\0\1\0" + good: "--schema-registry",
@@ -122,6 +123,61 @@ def test_messages_of_another_kind_are_bad_and_no_rows_of_zeros(tmp_path, copies)
     for other, reason in others.items():
         rows = decoder_of(tmp_path).decode([*[good, newer] * copies, other])
         assert (len(rows), reason in rows.faults[2 * copies]) == (2 * copies, True)
+
+
+@pytest.mark.parametrize("copies", [2, 400])
+@pytest.mark.parametrize("carry", [False, True])
+@pytest.mark.parametrize(
+    ("spec", "value"),
+    [
+        ("Point", {"x": 2}),
+        ("Outer", {"p": {"x": 2}}),
+        ("repeated Point", [{"x": 2}]),
+        ("map Point", {"k": {"x": 2}}),
+        ("map float", {"k": 2}),
+        ("google.protobuf.FloatValue", {"value": 2}),
+    ],
+)
+def test_a_nested_field_of_another_wire_type_is_bad_not_zero(tmp_path, spec, value, carry, copies):
+    def file(point, spec):
+        types = message("Point", x=point), message("Outer", p="Point")
+        return file_of(*types, message("Row", a="double", n=spec))
+
+    ours = file("float", spec)
+    theirs = file("double", spec.replace("float", "double").replace("Float", "Double"))
+    good, other = (class_of("Row", f)(a=1, n=value).SerializeToString() for f in (ours, theirs))
+    rows = decoder_of(tmp_path, ours, "Row", carry=carry).decode([good] * copies + [other])
+    assert (rows.values.tolist(), list(rows.faults)) == ([[1, 2]] * copies, [copies])
+
+
+@pytest.mark.parametrize("size", [1, 7, 100, 1000])
+@pytest.mark.parametrize("resumed", [False, True])
+def test_rows_of_zeros_are_kept_when_the_producer_adds_a_field(tmp_path, size, resumed):
+    fields = {"a": "double", "b": "double"}
+    file = file_of(message("Row", **fields))
+    newer = class_of("Row", file_of(message("Row", **fields, s="string", t="string")))
+    expected = [[n % 3, n % 3 * n] for n in range(1, 301)]
+    messages = [newer(a=a, b=b, s="x" * (n > 101)) for n, (a, b) in enumerate(expected)]
+    bodies = [each.SerializeToString() for each in [*messages, newer(t="of another type")]]
+    decoder, found, faults = decoder_of(tmp_path, file), [], []
+    for start in range(0, len(bodies), size):
+        rows = decoder.decode(bodies[start : start + size])
+        found += rows.values.tolist()
+        faults += [start + index for index in rows.faults]
+        if resumed:
+            state, decoder = json.dumps(decoder.state()), decoder_of(tmp_path, file)
+            decoder.restore(json.loads(state))
+    assert (found, faults) == (expected, [300])
+
+
+@pytest.mark.parametrize("older", [1, 400])
+def test_a_later_message_of_the_batch_vouches_for_an_added_field(tmp_path, older):
+    decoder = decoder_of(tmp_path, file := file_of(message("Row", a="double")))
+    one, added = class_of("Row", file)(a=1).SerializeToString(), b"\x10\x01"
+    assert len(decoder.decode([added] * 100).faults) == 100
+    decoder.decode([one])
+    rows = decoder.decode([one] * older + [added, one + added])
+    assert rows.values[:, 0].tolist() == [1] * older + [0, 1]
 
 
 NUMBERS = ["double", "float", "bool"]

@@ -1,9 +1,11 @@
 import base64
 import json
+from pathlib import Path
 
 import pytest
 
 from stream_pca_connectors.protocol import SourceError
+from tests.decoders.protos import class_of, file_of, message, saved
 from tests.on_kafka.reading import batches, consumed, filled, numbered, numbers, opened, until
 
 
@@ -30,9 +32,9 @@ def test_a_message_met_again_after_a_kill_is_kept_and_counted_once(broker, tmp_p
     topic, path = broker.create_topic(), tmp_path / "bad.jsonl"
     broker.produce(topic, [b"x" if n % 10 == 5 else numbered([n])[0] for n in range(100)])
     position = None
-    for saved, beyond in [(0, 40), (10, 50), (10, 5), (None, 0)]:
+    for kept, beyond in [(0, 40), (10, 50), (10, 5), (None, 0)]:
         with opened(broker.url(topic), at=position, dead_letters=str(path)) as source:
-            numbers(source, saved)
+            numbers(source, kept)
             position = source.position()
             numbers(source, beyond)
     assert [each["offset"] for each in letters(path)] == list(range(5, 100, 10))
@@ -122,3 +124,41 @@ def test_an_odd_first_message_that_comes_alone_does_not_fix_the_columns(broker):
         assert until(source.read).columns == ("a", "b")
     with opened(broker.url(topic), at=position) as source:
         assert (numbers(source), source.status().set_aside) == ([0, 1, 2], 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "backlog", "cause"),
+    [
+        ("Other", "double", 700, "--protobuf-message plant.Row, not plant.Other"),
+        ("Row", "float", 700, "700 of the 700 messages since the snapshot are bad"),
+        ("Row", "float", 5, "5 bad so far"),
+    ],
+)
+def test_a_resume_with_the_wrong_schema_loses_no_row(broker, cli, name, kind, backlog, cause):
+    def fit(file, status=0):
+        flags = ["--protobuf-descriptor", saved(Path(), file), "--snapshots", "s", "--json"]
+        return cli("fit", broker.url(topic), *flags, "--every", "0.000001s", status=status)
+
+    topic, right = broker.create_topic(), file_of(message("Row", a="double", b="double"))
+    row = class_of("Row", right)
+    values = [row(a=n + 1, b=n % 7).SerializeToString() for n in range(200 + backlog)]
+    broker.produce(topic, values[:200])
+    fit(right)
+    broker.produce(topic, values[200:])
+    assert cause in fit(file_of(message(name, a=kind, b=kind)), status=int(backlog > 50)).err
+    result = json.loads(fit(right).out)
+    assert (result["rows"], result["bad_messages"]) == (200 + backlog, 0)
+
+
+@pytest.mark.parametrize("follow", [False, True])
+def test_nearly_all_bad_since_a_resume_stops_before_the_batch_is_given(broker, follow):
+    topic = filled(broker, 1000)
+    with opened(broker.url(topic)) as source:
+        numbers(source)
+        position = source.position()
+    broker.produce(topic, [b"x"] * 95 + numbered(range(5)))
+    with (
+        opened(broker.url(topic), at=position, follow=follow) as source,
+        pytest.raises(SourceError, match="messages since the snapshot are bad"),
+    ):
+        until(source.read)

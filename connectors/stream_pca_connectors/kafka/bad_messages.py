@@ -24,6 +24,8 @@ WARN_EVERY = 60.0
 class BadMessages:
     def __init__(self, options: KafkaOptions, sources: Sequence[str]) -> None:
         self.seen = self.count = self._run = 0
+        self._before = 0, 0
+        """The messages seen, and the bad ones, before the resume."""
         self._example = ""
         self._warned = -math.inf
         self._letters: LetterFile | LetterTopic | None = None
@@ -50,6 +52,14 @@ class BadMessages:
             advice = "" if self._letters else "; --dead-letters FILE keeps them"
             log.warning("set aside %s (%s bad so far%s)", fault, f"{self.count:,}", advice)
 
+    def _lost(self) -> tuple[int, int]:
+        """Of this run's messages, how many were bad and not kept; and how many there were."""
+        return 0 if self._letters else self.count - self._before[1], self.seen - self._before[0]
+
+    def all_lost(self) -> bool:
+        lost, seen = self._lost()
+        return 0 < lost == seen
+
     def judge(self, *, caught_up: bool, ended: bool) -> None:
         """Stop a stream that is being read in the wrong way, or has changed past recognition."""
         if not self._example:
@@ -59,6 +69,14 @@ class BadMessages:
             raise SourceError(
                 f"{self.count:,} of {self.seen:,} messages are bad; check --message-format and "
                 f"--columns, or begin later with --start. One is {self._example}"
+            )
+        lost, seen = self._lost()
+        # A few are no sign, even at the end: a kill may have come just before them.
+        if seen >= max(enough, ENOUGH_WHEN_CAUGHT_UP) and lost >= NEARLY_ALL * seen:
+            raise SourceError(
+                f"{lost:,} of the {seen:,} messages since the snapshot are bad; check the format "
+                "and schema, or keep them and go on with --dead-letters FILE. "
+                f"One is {self._example}"
             )
         if self._run >= LONGEST_RUN and not self._letters:
             raise SourceError(
@@ -71,7 +89,7 @@ class BadMessages:
         return {"messages": self.seen, "set_aside": self.count, "dead_letters": mark}
 
     def seek(self, position: Position) -> None:
-        self.seen, self.count = position["messages"], position["set_aside"]
+        self.seen, self.count = self._before = position["messages"], position["set_aside"]
         if self._letters:
             self._letters.resume(position["dead_letters"])
 

@@ -20,6 +20,13 @@ def decoder_for(options: KafkaOptions, properties: Properties, selection: Select
         return RawDecoder(selection, kind, options.vector_length, names)
     if kind in ("csv", "json"):
         return (CsvDecoder if kind == "csv" else FramedJsonDecoder)(selection, names=names)
+    if options.protobuf_descriptor:
+        with needs_protobuf():
+            from stream_pca_connectors.decoders.protobuf.decoder import ProtobufDecoder
+            from stream_pca_connectors.decoders.protobuf.descriptors import read_type
+
+        found = read_type(options.protobuf_descriptor, options.protobuf_message)
+        return ProtobufDecoder(selection, found, names=names)
     return EncodedDecoder(selection, _schemas(options, properties), names=names)
 
 
@@ -28,11 +35,6 @@ def _schemas(options: KafkaOptions, properties: Properties) -> Find:
         from stream_pca_connectors.decoders.avro import read_schema
 
         return unframed(read_schema(options.avro_schema))
-    if options.protobuf_descriptor:
-        with needs_protobuf():
-            from stream_pca_connectors.decoders.protobuf.descriptors import read_type
-
-        return unframed(read_type(options.protobuf_descriptor, options.protobuf_message))
     from stream_pca_connectors.decoders.registry import Registry
 
     url, tls = str(options.schema_registry), None

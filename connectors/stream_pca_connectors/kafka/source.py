@@ -94,7 +94,8 @@ class TopicSource(Source):
         self._origins = _NO_ROWS.origins
         self._rejected: set[int] = set()
         self._waiting_since: float | None = None
-        self._begun = False
+        self._start: Position | None = None
+        """Where it stood at the first read."""
 
     def seek(self, position: Position) -> None:
         if position["format"] != self._format():
@@ -111,7 +112,7 @@ class TopicSource(Source):
         return [options.format_name(), list(options.message_fields), options.vector_length]
 
     def read(self, limit: int | None = None) -> Batch | None:
-        self._begun = True
+        self._start = self._start or self.position()
         if self._handed == len(self._messages):
             ended = self._fetcher.finished
             self._bad.judge(caught_up=not self._lag(), ended=ended)
@@ -168,6 +169,7 @@ class TopicSource(Source):
         self._handed = end
         rows = rows[first : int(np.searchsorted(origins, end))]
         self._bad.passed(end - begin, good=len(rows.origins) if faults else 1)
+        self._bad.judge(caught_up=not self._lag(), ended=False)  # before a tick can pass them
         return rows
 
     def _batch(self, rows: Decoded) -> Batch:
@@ -206,6 +208,8 @@ class TopicSource(Source):
             self._bad.set_aside(letters)
 
     def position(self) -> Position:
+        if self._start and self._bad.all_lost():  # the options may be wrong, not the messages
+            return self._start
         partitions, firsts = np.unique(self._messages.partitions[self._handed :], return_index=True)
         offsets = self._messages.offsets[self._handed :][firsts]
         read = self._assignment.position(
@@ -230,7 +234,7 @@ class TopicSource(Source):
         lag, done = self._lag(), None
         if not self._assignment.follow:
             done = 1 - lag / max(1, lag, sum(p.stop - p.first for p in self._partitions))
-        if self._begun:  # until then, the lag tells whether there are rows from before the run
+        if self._start:  # until then, the lag tells whether there are rows from before the run
             lag += sum(p.held_back for p in self._partitions)
         return Status(dict(self._decoder.left_out), self._bad.count, done, lag)
 

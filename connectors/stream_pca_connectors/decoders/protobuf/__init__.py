@@ -1,4 +1,7 @@
-"""Protobuf: `descriptors` finds a type, `messages` reads one, and `columns` reads many."""
+"""Protobuf: `descriptors` finds a type, `messages` reads one, and `columns` reads many.
+
+`decoder` is for a stream with no registry.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -18,11 +18,13 @@ from google.protobuf.message import DecodeError
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from stream_pca_connectors.decoders.decoded import BadMessageError
 from stream_pca_connectors.decoders.fields import BOOLEAN, EMPTY, Field
 from stream_pca_connectors.decoders.protobuf.messages import (
     TIMESTAMP,
     Only,
     Protobuf,
+    checked,
     is_object,
     is_repeated,
     is_wrapper,
@@ -68,7 +70,7 @@ _STEPS = 1 + _LONG + np.array([0, 8, 0, _FAR, _FAR, 4, _FAR, _FAR])[_TAGS & 7]
 _HAS_LENGTH = _TAGS & 7 == LEN
 _VARIABLE = _HAS_LENGTH | (_TAGS & 7 == VARINT)
 _MOST_NUMBERS = 2**11
-_UNKNOWN, _REFUSED, _PASSED = 0, 1, 2
+_REFUSED, _PASSED = 0, 1
 """The slots that are shared by the fields that are not read."""
 
 
@@ -76,12 +78,14 @@ class ColumnReader:
     """Reads the learned numbers by columns. `rest` names the other fields that are needed."""
 
     def __init__(self, encoding: Protobuf, tree: Tree, kept: set[str]) -> None:
-        self._plan = _Plan(encoding.descriptor, tree, kept)
+        self._plan, self._added = _Plan(encoding.descriptor, tree, kept), encoding.added
         self._parse, self.rest = encoding.message_class.FromString, self._plan.rest
-        self._read_rest = reader(encoding.descriptor, self.rest)
+        kind = encoding.descriptor
+        self._read_rest = checked(kind, self.rest, reader(kind, self.rest))
 
     def read(self, bodies: Sequence[bytes], values: NDArray[np.float64], rows: Integers) -> Mask:
         """Write into those rows of `values`. Returns which of the messages that was right for."""
+        self._plan.pass_only(self._added)  # the library has to see any other unknown field
         data = b"".join([*bodies, bytes(_PADDING)])
         sizes = np.fromiter(map(len, bodies), np.int64, len(bodies))
         ends = np.cumsum(sizes)
@@ -93,7 +97,11 @@ class ColumnReader:
         return fit
 
     def read_rest(self, body: bytes) -> Any:
-        return self._read_rest(self._parse(body))
+        """None for a bad message."""
+        try:
+            return self._read_rest(self._parse(body))
+        except BadMessageError:
+            return None
 
 
 class _Plan:
@@ -107,8 +115,8 @@ class _Plan:
         self._children: list[tuple[int, _Plan]] = []
         self._fields, self._count = len(descriptor.fields), _PASSED + 1
         oneofs = defaultdict(list)
-        highest = min(max((f.number for f in descriptor.fields), default=0), _MOST_NUMBERS)
-        slots = np.full((highest + 2, 8), _UNKNOWN)
+        slots = np.full((_MOST_NUMBERS, 8), _PASSED)
+        self._unknown = np.arange(_MOST_NUMBERS) > 0
         slots[0] = _REFUSED
         for field in descriptor.fields:
             slot, wires = self._assign(field, tree.get(field.name), kept)
@@ -116,12 +124,18 @@ class _Plan:
                 slot = self._count
                 oneofs[oneof.name].append(slot)
             self._count += slot == self._count
-            if field.number <= highest:
+            if field.number < _MOST_NUMBERS:
+                self._unknown[field.number] = False
                 slots[field.number] = [slot if wire in wires else _REFUSED for wire in range(8)]
-        self._slots, self._oneofs = slots.ravel(), list(oneofs.values())
+        self._slots, self._oneofs = slots, list(oneofs.values())
         self._once = np.zeros(self._count, bool)
         """The slots whose repeats the library would merge or append."""
         self._once[[each[0] for each in self._vectors] + [c[0] for c in self._children]] = True
+
+    def pass_only(self, numbers: set[int]) -> None:
+        """Of the fields that the type lacks, refuse all but these."""
+        self._slots[self._unknown] = _REFUSED
+        self._slots[[n for n in numbers if n < _MOST_NUMBERS and self._unknown[n]]] = _PASSED
 
     def _assign(
         self, field: Any, node: Field | Tree | None, kept: set[str]
@@ -189,7 +203,7 @@ class _Plan:
         at, stops, steps = starts[rows], ends[rows], 0
         while rows.size > (0 if steps < self._fields else _STRAGGLERS):
             code = pairs[at].astype(np.intp)
-            slots = self._slots.take(_TAGS[code], mode="clip")
+            slots = self._slots.take(_TAGS[code])
             cells = slots * count + rows
             at += _STEPS[code]
             at[slots == _REFUSED] = _FAR + len(octets)
@@ -210,7 +224,6 @@ class _Plan:
         fit[rows] = False
         for members in self._oneofs:
             fit &= np.count_nonzero(found[members], axis=0) < 2
-        fit &= (found[_UNKNOWN] == 0) | found[_PASSED:].any(axis=0)  # else of another type?
         found[:, ~fit] = 0
         return found, bits.reshape(found.shape), fit
 

@@ -32,24 +32,41 @@ class Protobuf(Encoding):
     def __init__(self, descriptor: Any) -> None:
         self.descriptor, self.message_class = descriptor, GetMessageClass(descriptor)
         self._read = reader(descriptor)
-        # The library keeps a value that a closed enum lacks among the unknown fields.
-        self._numbers = {field.number for field in descriptor.fields if not field.enum_type}
+        self._numbers = _numbers(descriptor)
+        self.added: set[int] = set()
+        """The numbers of the fields that the type lacks, but that have come beside its own."""
 
     def documents(self, body: bytes) -> list[Any]:
         try:
             message = self.message_class.FromString(body)
         except (DecodeError, UnicodeDecodeError):
             raise BadMessageError(f"it is not a Protobuf {self.descriptor.name}") from None
-        # Most bytes parse as any type, and would give a row of zeros.
         unknown = {field.field_number for field in UnknownFieldSet(message)}
-        if unknown and (unknown & self._numbers or not message.ListFields()):
-            raise BadMessageError(f"its fields are not those of a {self.descriptor.name}")
-        return [self._read(message)]
+        if unknown <= self.added:
+            return [self._read(message)]
+        # Zeros are not sent, so a message of another type may parse as a row of them.
+        if unknown & self._numbers or not message.ListFields():
+            raise _not_of(self.descriptor)
+        document = self._read(message)
+        self.added |= unknown
+        return [document]
 
     def columns(self, tree: Tree, kept: set[str]) -> ColumnReader:
         from stream_pca_connectors.decoders.protobuf.columns import ColumnReader
 
         return ColumnReader(self, tree, kept)
+
+
+def _numbers(descriptor: Any) -> set[int]:
+    """The fields that are among the unknown ones only if they came with another wire type.
+
+    The library also keeps there a value that a closed enum lacks.
+    """
+    return {field.number for field in descriptor.fields if not field.enum_type}
+
+
+def _not_of(descriptor: Any) -> BadMessageError:
+    return BadMessageError(f"its fields are not those of a {descriptor.name}")
 
 
 def is_repeated(field: Any) -> bool:
@@ -101,9 +118,13 @@ def _same(value: Any) -> Any:
     return value
 
 
+def _is_map(field: Any) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
+
+
 def _field_reader(field: Any, only: Only | None) -> Read:
     kind = field.message_type
-    if kind and kind.GetOptions().map_entry:
+    if _is_map(field):
         value = _value_reader(kind.fields_by_name["value"], None)
         return lambda entries: {str(key): value(entries[key]) for key in sorted(entries)}
     read = _value_reader(field, only)
@@ -114,10 +135,7 @@ def _field_reader(field: Any, only: Only | None) -> Read:
 
 def _value_reader(field: Any, only: Only | None) -> Read:
     if kind := field.message_type:
-        if is_wrapper(kind):
-            value = _value_reader(kind.fields[0], None)
-            return attrgetter("value") if value is _same else lambda each: value(each.value)
-        return _VALUES.get(kind.full_name) or reader(kind, only)
+        return checked(kind, only, _message_reader(kind, only))
     if enum := field.enum_type:
         names = {each.number: each.name for each in reversed(enum.values)}
         return lambda number: names.get(number) or unreadable(enum.name, number)
@@ -126,6 +144,33 @@ def _value_reader(field: Any, only: Only | None) -> Read:
     if field.type == FieldDescriptor.TYPE_STRING:  # proto2 lets it be other than UTF-8
         return lambda text: text if type(text) is str else text.decode(errors="replace")
     return _same
+
+
+def _message_reader(kind: Any, only: Only | None) -> Read:
+    if is_wrapper(kind):
+        value = _value_reader(kind.fields[0], None)
+        return attrgetter("value") if value is _same else lambda each: value(each.value)
+    return _VALUES.get(kind.full_name) or reader(kind, only)
+
+
+def checked(kind: Any, only: Only | None, read: Read) -> Read:
+    """Refuses a field that came with another wire type, which would be read as 0 or as absent.
+
+    A message that is read in part has been checked by columns, but for the entries of its maps.
+    """
+    if only is not None and not any(_is_map(kind.fields_by_name[name]) for name in only):
+        return read
+    numbers = _numbers(kind)
+
+    def read_checked(message: Any) -> Any:
+        unknown = UnknownFieldSet(message)
+        if not unknown or numbers.isdisjoint(field.field_number for field in unknown):
+            return read(message)
+        if is_object(kind):
+            raise _not_of(kind)
+        return unreadable(kind.name, "another type")
+
+    return read_checked
 
 
 def _timestamp(moment: Any) -> str:

@@ -24,7 +24,6 @@ from stream_pca_connectors.decoders.protobuf.messages import (
     TIMESTAMP,
     Only,
     Protobuf,
-    checked,
     is_object,
     is_repeated,
     is_wrapper,
@@ -80,8 +79,7 @@ class ColumnReader:
     def __init__(self, encoding: Protobuf, tree: Tree, kept: set[str]) -> None:
         self._plan, self._added = _Plan(encoding.descriptor, tree, kept), encoding.added
         self._parse, self.rest = encoding.message_class.FromString, self._plan.rest
-        kind = encoding.descriptor
-        self._read_rest = checked(kind, self.rest, reader(kind, self.rest))
+        self._read_rest = reader(encoding.descriptor, self.rest)
 
     def read(self, bodies: Sequence[bytes], values: NDArray[np.float64], rows: Integers) -> Mask:
         """Write into those rows of `values`. Returns which of the messages that was right for."""

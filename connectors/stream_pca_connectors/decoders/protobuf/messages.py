@@ -6,7 +6,6 @@ import base64
 import math
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from google.protobuf.descriptor import FieldDescriptor
@@ -32,7 +31,6 @@ class Protobuf(Encoding):
     def __init__(self, descriptor: Any) -> None:
         self.descriptor, self.message_class = descriptor, GetMessageClass(descriptor)
         self._read = reader(descriptor)
-        self._numbers = _numbers(descriptor)
         self.added: set[int] = set()
         """The numbers of the fields that the type lacks, but that have come beside its own."""
 
@@ -41,14 +39,13 @@ class Protobuf(Encoding):
             message = self.message_class.FromString(body)
         except (DecodeError, UnicodeDecodeError):
             raise BadMessageError(f"it is not a Protobuf {self.descriptor.name}") from None
-        unknown = {field.field_number for field in UnknownFieldSet(message)}
-        if unknown <= self.added:
-            return [self._read(message)]
-        # Zeros are not sent, so a message of another type may parse as a row of them.
-        if unknown & self._numbers or not message.ListFields():
-            raise _not_of(self.descriptor)
         document = self._read(message)
-        self.added |= unknown
+        if unknown := UnknownFieldSet(message):
+            numbers = {field.field_number for field in unknown}
+            # Zeros are not sent, so a message of another type may parse as a row of them.
+            if not numbers <= self.added and not message.ListFields():
+                raise _not_of(self.descriptor)
+            self.added |= numbers
         return [document]
 
     def columns(self, tree: Tree, kept: set[str]) -> ColumnReader:
@@ -57,12 +54,13 @@ class Protobuf(Encoding):
         return ColumnReader(self, tree, kept)
 
 
-def _numbers(descriptor: Any) -> set[int]:
-    """The fields that are among the unknown ones only if they came with another wire type.
+def _mistyped(descriptor: Any, unknown: Any) -> bool:
+    """The library keeps a field of another wire type among the unknown ones, and gives 0 for it.
 
-    The library also keeps there a value that a closed enum lacks.
+    It also keeps there a value that a closed enum lacks.
     """
-    return {field.number for field in descriptor.fields if not field.enum_type}
+    fields = (descriptor.fields_by_number.get(each.field_number) for each in unknown)
+    return any(field and not field.enum_type for field in fields)
 
 
 def _not_of(descriptor: Any) -> BadMessageError:
@@ -89,6 +87,8 @@ def reader(descriptor: Any, only: Only | None = None) -> Read:
     others: list[tuple[str, bool, bool, Read]] = []
     fields = [field for field in descriptor.fields if only is None or field.name in only]
     blank: dict[str, Any] = {}
+    # What is read in part has been checked by columns, but for the entries of its maps.
+    checks = only is None or any(map(_is_map, fields))
 
     def prepare() -> None:  # at the first message, since a type may hold itself
         for field in fields:
@@ -101,6 +101,8 @@ def reader(descriptor: Any, only: Only | None = None) -> Read:
     def read_message(message: Any) -> dict[str, Any]:
         if not blank:
             prepare()
+        if checks and (unknown := UnknownFieldSet(message)) and _mistyped(descriptor, unknown):
+            raise _not_of(descriptor)
         record = blank.copy()
         for name in plain:
             record[name] = getattr(message, name)
@@ -130,12 +132,14 @@ def _field_reader(field: Any, only: Only | None) -> Read:
     read = _value_reader(field, only)
     if not is_repeated(field):
         return read
-    return (lambda items: items[:] or None) if read is _same else lambda items: [*map(read, items)]
+    if read is _same:
+        return lambda items: items[:] or None
+    return lambda items: [*map(read, items[:])]  # a slice is quicker than the library's iterator
 
 
 def _value_reader(field: Any, only: Only | None) -> Read:
     if kind := field.message_type:
-        return checked(kind, only, _message_reader(kind, only))
+        return reader(kind, only) if is_object(kind) else _special_reader(kind)
     if enum := field.enum_type:
         names = {each.number: each.name for each in reversed(enum.values)}
         return lambda number: names.get(number) or unreadable(enum.name, number)
@@ -146,31 +150,17 @@ def _value_reader(field: Any, only: Only | None) -> Read:
     return _same
 
 
-def _message_reader(kind: Any, only: Only | None) -> Read:
-    if is_wrapper(kind):
-        value = _value_reader(kind.fields[0], None)
-        return attrgetter("value") if value is _same else lambda each: value(each.value)
-    return _VALUES.get(kind.full_name) or reader(kind, only)
-
-
-def checked(kind: Any, only: Only | None, read: Read) -> Read:
-    """Refuses a field that came with another wire type, which would be read as 0 or as absent.
-
-    A message that is read in part has been checked by columns, but for the entries of its maps.
-    """
-    if only is not None and not any(_is_map(kind.fields_by_name[name]) for name in only):
-        return read
-    numbers = _numbers(kind)
+def _special_reader(kind: Any) -> Read:
+    """For a type that is a value by itself."""
+    inner = _value_reader(kind.fields[0], None) if is_wrapper(kind) else None
+    read = (lambda each: inner(each.value)) if inner else _VALUES[kind.full_name]
 
     def read_checked(message: Any) -> Any:
-        unknown = UnknownFieldSet(message)
-        if not unknown or numbers.isdisjoint(field.field_number for field in unknown):
-            return read(message)
-        if is_object(kind):
-            raise _not_of(kind)
-        return unreadable(kind.name, "another type")
+        if (unknown := UnknownFieldSet(message)) and _mistyped(kind, unknown):
+            return unreadable(kind.name, "another type")
+        return read(message)
 
-    return read_checked
+    return (lambda each: each.value or read_checked(each)) if inner is _same else read_checked
 
 
 def _timestamp(moment: Any) -> str:

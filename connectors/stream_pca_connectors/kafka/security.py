@@ -25,10 +25,11 @@ PROTOCOL = "security.protocol"
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _SECURITY_NAME = re.compile(r"\b(ssl|m?tls|sasl|jaas|secur(e|ity)\b)|(trust|key)store|kerberos")
 _SECURE_VALUE = re.compile(
-    r"""(^|[=+\s"'])(sasl[\W_]?(ssl|plaintext)|ssl)($|[:,;\s"'])|loginmodule|begin certificate"""
+    r"""(^|[=+\s"'])(sasl[\W_]?(ssl|plaintext)|ssl|tls)($|[:,;\s"'])"""
+    "|loginmodule|begin certificate"
 )
-_OTHER_NAME = re.compile(r"^schema\.registry\.|\b(host|port|topic)\b")
-_NO_WISH = re.compile(r"^(false|no|none|off|0)$|\bplaintext\b")
+_OTHER_NAME = re.compile(r"^schema\.registry\.|\b(host|port|topic|group)\b")
+_NO = re.compile(r"^(false|no|none|off|0)$|\bplaintext\b")
 
 
 def client_settings(properties: Properties) -> dict[str, Any]:
@@ -71,10 +72,7 @@ def _refuse_unmeant_plaintext(properties: Properties, *, stated: bool) -> None:
             )
         if stated or _OTHER_NAME.search(name):
             continue
-        about = f"{name}.{value}" if name == "protocol" else name
-        if _SECURE_VALUE.search(value) or (
-            _SECURITY_NAME.search(about) and not _NO_WISH.search(value)
-        ):
+        if _SECURE_VALUE.search(value) or (_SECURITY_NAME.search(name) and not _NO.search(value)):
             raise SourceError(
                 f"{where} is about TLS or a login, but there is no {PROTOCOL}; set it to SSL or "
                 "SASL_SSL, or to PLAINTEXT or SASL_PLAINTEXT if nothing is to be encrypted"

@@ -153,7 +153,7 @@ def _value_reader(field: Any, only: Only | None) -> Read:
 def _special_reader(kind: Any) -> Read:
     """For a type that is a value by itself."""
     inner = _value_reader(kind.fields[0], None) if is_wrapper(kind) else None
-    read = (lambda each: inner(each.value)) if inner else _VALUES[kind.full_name]
+    read: Read = (lambda each: inner(each.value)) if inner else _VALUES[kind.full_name]
 
     def read_checked(message: Any) -> Any:
         if (unknown := UnknownFieldSet(message)) and _mistyped(kind, unknown):

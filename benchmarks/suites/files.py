@@ -254,12 +254,17 @@ def resuming(folder):
         snapshots = folder / f"snapshots-{count}"
 
         def run(data=data, snapshots=snapshots):
-            list(subscribe(data, StreamingPCA(2), snapshots=snapshots))
+            list(subscribe(data, StreamingPCA(2), snapshots=snapshots, every="1h"))
+
+        def resume(run=run, snapshots=snapshots):
+            for later in sorted(snapshots.glob("*.npz"))[1:]:  # so each finds the deletions anew
+                later.unlink()
+            run()
 
         run()
         for path in sorted(data.iterdir())[::2]:
             path.unlink()
-        seconds[count] = race({"resume": run})["resume"]
+        seconds[count] = race({"resume": resume}, seconds=3)["resume"]
     ratio = seconds[16000] / seconds[4000]
     yield Figure("time: resuming 16,000 files", "resuming 4,000", ratio, 5, at_most=True)
     size = max(snapshots.glob("*.npz")).stat().st_size / count

@@ -1,269 +1,215 @@
-"""One idea of normal: a model, a limit, and when each is renewed."""
+"""One idea of normal: what is learned, and when the model and the limit are renewed."""
 
 from __future__ import annotations
 
-import copy
+import math
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from stream_pca.errors import NotFittedError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.gaps.spikes import MOST_SPIKES, spikes_among
-from stream_pca.monitor.distance import CERTAIN, Distance, Flags
-from stream_pca.monitor.episodes import Alarms
-from stream_pca.monitor.limit import Limit
-from stream_pca.monitor.options import MonitorOptions
-from stream_pca.monitor.smoothing import Smoother, first_cap
-from stream_pca.monitor.stuck import Repeats
-from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, to_numpy
+from stream_pca.monitor.distance import Distance
+from stream_pca.monitor.habits import Habits
+from stream_pca.monitor.levels import FIRST_ROWS, MOST_AT_ONCE, Levels
+from stream_pca.monitor.limit import Limit, deviations
+from stream_pca.monitor.options import LEAST_WARM_UP, MonitorOptions
+from stream_pca.monitor.scoring import Scorer, Verdict
+from stream_pca.monitor.warm_up import WarmUp
+from stream_pca.rows.arrays import Floats, Rows
 from stream_pca.rows.block import Block
 from stream_pca.rows.features import Features
-from stream_pca.rows.screening import zero_gaps
 from stream_pca.rows.threads import one_blas_thread
 
-SHORTEST_STRETCH, LONGEST_STRETCH = 32, 1 << 16
+_SHORTEST_STRETCH = 32
 _SMALL_WIDTH = 256
-_FEWEST_TO_SETTLE = 100
-_LATEST_ROWS = 400
-_TRIAL_ROWS, _POOR_FIT = 64, 1.5
-"""A model that came fitted is trusted to know a gross fault, unless the first rows score high."""
-_COUNTERS = ("seen", "rows_left", "_learned", "_spikes_left", "_paused", "_trusted")
+_ROWS_A_DIRECTION = 4
+_SETTLING_ALARMS = 400
+_GROW = 0.25
 
 
+@dataclass
 class Baseline:
     """Rows are judged in stretches, in each of which the model and the limit stand still.
 
     Stretches end at fixed row numbers, so no result depends on how the rows were cut into batches.
     """
 
-    def __init__(self, pca: StreamingPCA, options: MonitorOptions, features: Features) -> None:
-        self._pca, self._options, self.features = pca, options, features
-        self.distance: Distance | None = None
-        self.limit = Limit(options.false_alarm_rate, frozen=options.frozen)
-        self._smoother, self._repeats = Smoother(options.smoothing), Repeats(features.width)
-        self.seen = 0
-        self.rows_left = SHORTEST_STRETCH
-        """In this stretch."""
-        self._learned = 0  # since the distance was made
-        self._spikes_left = MOST_SPIKES
-        self._paused = False
-        self._trusted = pca.n_rows_seen_ >= _FEWEST_TO_SETTLE and not options.warm_up
-        self._opening: list[Block] = []  # a new model's first rows, until they can be compared
+    pca: StreamingPCA
+    options: MonitorOptions
+    features: Features
+    model: Distance | None = None
+    warm_up: WarmUp | None = None
+    scorer: Scorer | None = None
+    """Once there is no warm-up."""
+    seen: int = 0
+    rows_left: int = _SHORTEST_STRETCH
+    """In this stretch."""
+    learned: int = 0
+    """Since the model was made."""
+    noted: list[Floats] = field(default_factory=list)
+    """This stretch's scores outside episodes."""
+    ceiling: float | None = None
+    """For the log of a frozen monitor's limit, while that may still come down."""
 
-    def measure_anew(self) -> None:
-        """Score by the model as it is now."""
-        self.distance = Distance(self._pca.summary(), self._pca.n_rows_seen_)
-        self._learned = 0
+    @classmethod
+    def new(cls, pca: StreamingPCA, options: MonitorOptions, features: Features, *, warms_up: bool = False) -> Baseline:
+        trusted = pca.n_rows_seen_ >= LEAST_WARM_UP and not (options.warm_up or warms_up)
+        baseline = cls(pca, options, features, warm_up=WarmUp(trusted))
+        if options.frozen and not (options.warm_up or warms_up):
+            baseline.judge_by_model()
+        elif options.frozen or (pca.n_rows_seen_ and features.width == pca.n_features_in_):
+            with suppress(*() if options.frozen else (NotFittedError,)):
+                baseline.model = baseline._measured()
+        return baseline
 
-    def start_afresh(self) -> None:
-        """The next row does not follow the last: it begins another stream."""
-        self._smoother = Smoother(self._options.smoothing)
+    def judge_by_model(self) -> Scorer:
+        """With no rows to set a limit by, take one for rows that are four times less independent."""
+        model = self.model = self._measured()
+        options, width = self.options, self.features.width
+        centre = math.log1p(4 * model.freedom / model.rows)
+        spread = deviations(options.false_alarm_rate) * math.sqrt(2 / model.freedom)
+        limit = Limit.assumed(options.false_alarm_rate, centre, spread, 2000, 6)
+        parts = model, limit, Levels.at(model.mean), Habits.of(width), np.empty((0, width))
+        self.scorer = Scorer(options.smoothing, True, *parts, np.ones(1))
+        self.warm_up, self.ceiling = None, centre + spread
+        self.scorer.revise(None, self._gap_shares)
+        return self.scorer
 
-    def preview(self) -> Baseline:
-        """A copy that can `score` without changing this one."""
-        twin = copy.copy(self)
-        twin._smoother, twin._repeats = copy.copy(self._smoother), copy.copy(self._repeats)
-        return twin
+    def _measured(self) -> Distance:
+        return Distance(self.pca.summary(), self.pca.n_rows_seen_)
 
-    def score(self, rows: Rows, *, sound: bool) -> Floats:
-        return self._assess(rows, sound=sound, warming=False)[0]
+    @property
+    def _gap_shares(self) -> Floats:
+        if self.pca.options.missing != "impute":
+            return np.zeros(self.features.width)
+        return self.pca.gap_counts_ / max(1, self.pca.n_rows_seen_)
 
-    def _assess(
-        self, rows: Rows, *, sound: bool, warming: bool
-    ) -> tuple[Floats, Floats, Rows, Flags | None]:
-        """(scores, distances, the rows as they were measured, their certain faults)"""
-        distance, limit, certain = self.distance, self.limit, None
-        assert distance is not None
-        sparse = type(rows) is not np.ndarray and is_sparse(rows)
-        if sparse and sound:
-            distances = distance.measure_sparse(rows)
-        else:
-            rows = to_numpy(rows).astype(FLOAT64, copy=False)
-            gaps = None if sound or not (holes := np.isnan(rows)).any() else holes
-            if not sparse:  # there, long silences and first values are the rule
-                certain = self._repeats.follow(rows, gaps)
-                if not warming and (moved := distance.moved(rows)) is not None:
-                    certain = moved if certain is None else certain | moved
-            if gaps is not None and self._pca.options.missing == "zero":
-                rows, gaps = zero_gaps(rows), None
-            distances = distance.measure(rows, gaps)
-        weight = self._options.smoothing
-        cap = limit.cap(weight) if limit.is_set else first_cap(distance.freedom) * limit.median
-        total = distances
-        if certain is not None:
-            total = distances + max(CERTAIN, 2 * cap / weight) * certain.any(axis=1)
-        return self._smoother.scores(total, cap), distances, rows, certain
+    def warm(self, block: Block, rows: Rows) -> Floats:
+        """Take rows of the warm-up that fit in this stretch. Returns their scores."""
+        assert self.warm_up is not None
+        scores, normal = self.warm_up.judge(rows, self.model, self.options.smoothing)
+        if len(kept := np.flatnonzero(normal)):
+            self._learn(block[kept])
+            self.warm_up.hold(block.with_rows(rows)[kept])
+        self.seen, self.rows_left = self.seen + len(block), self.rows_left - len(block)
+        return scores
 
-    def step(self, block: Block, first_row: int, *, sound: bool) -> tuple[Floats, Alarms | None]:
-        """Judge and learn rows that fit in this stretch."""
-        n_rows, alarms = len(block), None
-        if self.distance is None:
-            scores = np.zeros(n_rows)
-            is_opening = self._opening or not self._pca.n_rows_seen_
-            self._learn(block)
-            if is_opening and self.seen < SHORTEST_STRETCH and not is_sparse(block.rows):
-                self._opening.append(block.owned())
-        elif self.limit.is_set:
-            scores, _, values, certain = self._assess(block.rows, sound=sound, warming=False)
-            self.limit.note(scores)
-            if len(places := (scores > self.limit.value).nonzero()[0]):
-                cells = to_numpy(values[places]), None if certain is None else certain[places]
-                alarms = Alarms(first_row, places, scores, cells)
-            self._learn(block, (scores <= self.limit.value).nonzero()[0] if alarms else None)
-        else:
-            scores, distances, *_ = self._assess(block.rows, sound=sound, warming=True)
-            spikes = np.flatnonzero(distances > self.distance.spike)[: self._spikes_left]
-            self._spikes_left -= len(spikes)
-            self.limit.note(np.delete(scores, spikes))
-            normal = scores <= self._fault_level(self.distance)
-            normal[spikes] = False
-            self._learn(block, None if normal.all() else np.flatnonzero(normal))
-        self.seen += n_rows
-        self.rows_left -= n_rows
-        return scores, alarms
+    def judge(self, block: Block, rows: Rows, *, sound: bool) -> Verdict:
+        """Judge some or all of rows that fit in this stretch, and learn those that are normal."""
+        assert self.scorer is not None
+        self.scorer, verdict = self.scorer.after(rows, sound=sound)
+        if not verdict.within:
+            normal = np.ones(len(verdict.scores), bool)
+            normal[verdict.places] = False
+            self._learn(block[normal.nonzero()[0]])
+            self.noted.append(verdict.smoothed.copy())
+        self.seen, self.rows_left = self.seen + len(verdict.scores), self.rows_left - len(verdict.scores)
+        return verdict
 
-    def _fault_level(self, distance: Distance) -> float:
-        """The score above which even a row of the warm-up is not taken as normal."""
-        if not self._trusted or self.limit.count < _TRIAL_ROWS:
-            return np.inf
-        return first_cap(distance.freedom) / 2
+    def disown(self, n_rows: int) -> None:
+        """The last so many rows were the start of an episode, which must not lift the limit."""
+        self.noted = [np.concatenate(self.noted)[:-n_rows]]
+        self.rows_left = _SHORTEST_STRETCH - self.seen % _SHORTEST_STRETCH
 
-    def _learn(self, block: Block, which: Indices | None = None) -> None:
-        if self._options.frozen or self._paused:
-            return
-        rows, counts, times = block.rows, block.counts, block.times
-        if which is not None:
-            if type(rows) is np.ndarray and counts is None and times is None:
-                rows = rows.take(which, 0)
-            else:
-                block = block[which]
-                rows, counts, times = block.rows, block.counts, block.times
-        self._learned += rows.shape[0]
-        self._pca.partial_fit(rows, sample_weight=counts, times=times, columns=self.features.names)
+    def _learn(self, block: Block) -> None:
+        if not self.options.frozen and len(block):
+            self.learned += len(block)
+            rows, counts, times = block.rows, block.counts, block.times
+            self.pca.partial_fit(rows, sample_weight=counts, times=times, columns=self.features.names)
 
-    def end_stretch(self, *, model_changed: bool = False) -> None:
+    def end_stretch(self) -> None:
         """Renew the model and the limit where that is due, and plan the next stretch."""
         # BLAS threads gain nothing on a small model, and once woken they spin on the cores that
         # learning needs.
         with one_blas_thread() if self.features.width <= _SMALL_WIDTH else nullcontext():
-            self._end_stretch(model_changed)
+            if self.scorer is None:
+                self._review()
+            else:
+                self._revise(self.scorer)
+        age = min(self.seen, self.model.rows if self.model and not self.options.frozen else math.inf)
+        if self.scorer and self.scorer.held_for is not None:
+            age = min(age, self.scorer.held_for)
+        # Powers of two, so that batches of such a size are seldom split.
+        length = min(MOST_AT_ONCE, 1 << int(math.log2(max(_SHORTEST_STRETCH, age / 8 + 1e-3))))
+        self.rows_left = length - self.seen % length
+        if self.warm_up and (left := (self.options.warm_up or FIRST_ROWS) - self.seen) > 0:
+            self.rows_left = min(self.rows_left, left)
 
-    def _end_stretch(self, model_changed: bool) -> None:
-        limit, warm_up, frozen = self.limit, self._options.warm_up, self._options.frozen
-        alarms = limit.noted() > limit.value
-        # A fault that began late in a long stretch has taught the model through its dips already.
-        spoiled = self._is_flickering(alarms[-_LATEST_ROWS:])
-        self._paused = spoiled or self._is_flickering(alarms)
-        if self.distance is not None:
-            on_trial = limit.count < _TRIAL_ROWS
-            if limit.count and not limit.is_set:
-                limit.pass_over(self._fault_level(self.distance), MOST_SPIKES - self._spikes_left)
-            limit.gather(self.distance.rows, counts=self._scores_count(self.distance))
-            if on_trial and limit.median > _POOR_FIT:
-                self._trusted = False
-        self._screen_opening()
-        arming = not limit.is_set and (
-            self.seen >= warm_up and limit.count > 0 if warm_up else limit.count >= limit.needed
-        )
+    def _review(self) -> None:
+        warm_up, wanted = self.warm_up, self.options.warm_up
+        assert warm_up is not None
+        if (first_rows := warm_up.review(self.model)) is not None and self.pca.n_rows_seen_ <= self.seen:
+            self.pca.replace_with(self.pca.fresh())
+            self._learn(first_rows)
+        if not warm_up.trusted:
+            self._renew(1)
+        if self.model and self.seen >= (wanted or FIRST_ROWS):
+            enough = _ROWS_A_DIRECTION * self.model.directions
+            if wanted or self.options.frozen or self.pca.n_rows_seen_ >= enough:
+                self.end_warm_up()
+
+    def end_warm_up(self) -> None:
+        """If it has rows enough."""
+        if self.warm_up and self.warm_up.n_held >= _SHORTEST_STRETCH:
+            if not self.warm_up.trusted:
+                self._renew(0)
+            if self.model:
+                self.scorer = self.warm_up.scorer(self.pca, self.model, self.options, self._gap_shares)
+                self.scorer.revise(self.model, self._gap_shares)
+                self.warm_up = None
+
+    def _renew(self, growth: float) -> Distance | None:
+        """A newer model, if the rows have grown by this share."""
+        old = self.model
+        if self.learned < (max(growth * old.rows, growth * old.directions, 1) if old else 0) - 1e-3:
+            return None
         with suppress(NotFittedError):  # every row so far may have been skipped
-            if model_changed or self.distance is None:
-                self.measure_anew()
-            elif not spoiled and (
-                self._learned >= max(self._pace * self.distance.rows, self.distance.directions) / 2
-            ):
-                self._renew(self.distance)
-        if self.distance is not None and (arming or limit.is_set):
-            if not (frozen and limit.is_final):
-                limit.revise(self.distance.rows)
-            self._repeats.judge()
-        self._spikes_left, self.rows_left = MOST_SPIKES, self._next_stretch()
+            new = self._measured()
+            # A memory in time runs out during a long fault. The old model serves for a while.
+            if old is None or new.rows > old.rows / 2 or self.learned > max(FIRST_ROWS, 4 * old.directions):
+                self.model, self.learned = new, 0
+                return new
+        return None
 
-    def _is_flickering(self, alarms: Flags) -> bool:
-        """Whether a fault dips under the limit now and then.
+    def _revise(self, scorer: Scorer) -> None:
+        limit, scores, self.noted = scorer.limit, np.concatenate([[], *self.noted]), []
+        if not self.options.frozen:
+            limit.revise(scores)
+        elif self.ceiling is not None and limit.count < _SETTLING_ALARMS / limit.rate:
+            centre = limit.centre
+            limit.revise(scores)
+            if limit.centre + limit.spread > self.ceiling:
+                limit.centre = min(limit.centre, centre)
+                limit.spread = min(limit.spread, self.ceiling - limit.centre)
+        if model := self._renew(_GROW):
+            limit.age(model.rows / scorer.model.rows)
+        scorer.revise(model, self._gap_shares)
 
-        The rows in its dips would teach the model the fault, until it raised no alarm at all. That
-        is left to happen where the user wants a new normal to be accepted.
-        """
-        options = self._options
-        mostly = np.count_nonzero(alarms) > (0.4 + 2 * options.false_alarm_rate) * len(alarms)
-        if options.accept_after or not mostly:
-            return False
-        return self._paused or bool(np.count_nonzero(alarms[:-1] > alarms[1:]) >= 3)
+    def follow_model(self) -> None:
+        """The model was changed from outside, so its levels and range may be quite others."""
+        with suppress(NotFittedError):
+            self.model, self.learned = self._measured(), 0
+            if self.scorer:
+                self.scorer.levels = Levels.at(self.model.mean)
+                self.scorer.revise(self.model, self._gap_shares)
 
-    def _renew(self, old: Distance) -> None:
-        learned = self._learned
-        self.measure_anew()
-        # A memory in time runs out during a long fault or silence. The old model serves until
-        # the new one has rows enough.
-        assert self.distance is not None
-        if self.distance.rows < old.rows / 2 and learned < _rows_to_settle(old):
-            self.distance, self._learned = old, learned
-
-    def _scores_count(self, distance: Distance) -> bool:
-        """Whether the scores of this stretch say what later ones will be like."""
-        options = self._options
-        if options.frozen:
-            return not self.limit.is_final
-        half_way = options.warm_up is not None and 2 * self.seen > options.warm_up
-        return half_way or self.limit.is_set or distance.rows_seen >= _rows_to_settle(distance)
-
-    @property
-    def _pace(self) -> float:
-        """The length of a stretch, as a share of the rows that the model is worth."""
-        if self._pca.options.half_life or self._pca.options.window:
-            return 1 / 8
-        if self.limit.count and not self.limit.is_set:  # several models, to show the trend
-            return 1 / 3
-        return 1 if self.limit.count > 40 * self.limit.needed else 1 / 2
-
-    def _next_stretch(self) -> int:
-        limit, warm_up, distance = self.limit, self._options.warm_up, self.distance
-        if distance is None:
-            return SHORTEST_STRETCH
-        worth = self.seen if self._options.frozen else min(self.seen, distance.rows)
-        rows = min(LONGEST_STRETCH, max(SHORTEST_STRETCH, int(self._pace * worth + 1e-3)))
-        if limit.is_set:
-            return rows
-        return max(1, min(rows, warm_up - self.seen if warm_up else limit.needed - limit.count))
-
-    def _screen_opening(self) -> None:
-        if not self._opening:
+    def adapt(self, options: MonitorOptions) -> None:
+        """Go on under other options, with no new warm-up."""
+        if options.frozen and not self.options.frozen:
+            self.end_warm_up()
+            if self.scorer and (model := self._renew(0)):
+                self.scorer.limit.age(model.rows / self.scorer.model.rows)
+                self.scorer.revise(model, self._gap_shares)
+            if self.scorer:
+                self.scorer.limit.lean()
+        was, self.options = self.options, options
+        if (scorer := self.scorer) is None:
+            if options.frozen and not options.warm_up:
+                self.judge_by_model()
             return
-        block, self._opening = Block.join(self._opening), []
-        spiked = spikes_among(block.rows.astype(FLOAT64), len(block)).any(axis=1)
-        if 0 < spiked.sum() <= MOST_SPIKES:
-            self._pca.replace_with(self._pca.fresh())
-            self._learn(block, np.flatnonzero(~spiked))
-
-    def state(self) -> State:
-        distance = self.distance
-        return {
-            "width": self.features.width,
-            "names": self.features.names,
-            "counters": [getattr(self, name) for name in _COUNTERS],
-            "distance": distance and [distance.summary.state(), distance.rows_seen],
-            "limit": self.limit.state(),
-            "recent": self._smoother.recent,
-            "repeats": self._repeats.state(),
-            "opening": [Block.join(self._opening).state()] if self._opening else [],
-        }
-
-    @classmethod
-    def from_state(cls, pca: StreamingPCA, options: MonitorOptions, state: State) -> Baseline:
-        names = state["names"] and tuple(state["names"])
-        baseline = cls(pca, options, Features(state["width"], names))
-        vars(baseline).update(zip(_COUNTERS, state["counters"], strict=True))
-        if state["distance"] is not None:
-            summary = pca.summary()
-            summary.restore(state["distance"][0])
-            baseline.distance = Distance(summary, state["distance"][1])
-        baseline.limit.restore(state["limit"])
-        baseline._smoother.recent = state["recent"]
-        baseline._repeats.restore(state["repeats"])
-        baseline._opening = [Block(**block) for block in state["opening"]]
-        return baseline
-
-
-def _rows_to_settle(distance: Distance) -> int:
-    return max(_FEWEST_TO_SETTLE, 4 * distance.directions)
+        scorer.smoothing, scorer.frozen = options.smoothing, options.frozen
+        if (was.false_alarm_rate, was.smoothing) != (options.false_alarm_rate, options.smoothing):
+            scorer.limit = scorer.limit.converted(options.false_alarm_rate, options.smoothing, was.smoothing)
+            self.noted, self.ceiling = [], None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from functools import cached_property
 from math import hypot
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from stream_pca.basis.solving import too_few_rows
 from stream_pca.gaps.gaussian import Gaussian
 from stream_pca.gaps.spikes import spike_distance
-from stream_pca.rows.arrays import Floats, Rows, to_numpy
+from stream_pca.rows.arrays import Floats, Rows, is_sparse, to_numpy
 from stream_pca.rows.threads import map_rows
 from stream_pca.summaries.protocol import Summary
 
@@ -19,7 +20,7 @@ Flags = NDArray[np.bool_]
 _THREAD_CELLS = 1 << 17
 
 CERTAIN = 1e3
-"""The distance of a stuck sensor, or of a constant that moves."""
+"""The distance of a stuck or silent sensor, or of a constant that moves."""
 LARGEST_DISTANCE = 1e200
 """Distances stop here, so that sums of them stay finite."""
 _ROWS_A_DIRECTION = 3
@@ -27,8 +28,8 @@ _ROWS_A_DIRECTION = 3
 _LEAST_VARIANCE = 1e-8
 _FARTHEST = 100
 """A mean square of the means, in standard units, beyond which rows must be centred first."""
-_ROUNDING = 2.0**-22
-"""A constant that has passed through float32 is still the same constant."""
+FLOAT32_ERROR = 2.0**-22
+"""A value that has passed through float32 is still the same value."""
 
 
 class Distance:
@@ -38,6 +39,8 @@ class Distance:
     whose variance is known, and `rest` is the variance of any other: the mean of what a wide
     method has not kept, or next to nothing where the covariance is singular. Constant features
     have no units to be measured in, and are left to `moved`.
+
+    Dense rows are given as `apart`: less the mean, or less another centre.
     """
 
     def __init__(self, summary: Summary, rows_seen: int) -> None:
@@ -48,10 +51,10 @@ class Distance:
         self.rows = n = min(rows_seen, tally.weight / max(tally.weight - tally.freedom, 1e-9))
         """The rows that the model is worth, given that forgetting weighs them unequally."""
         self.mean, self._scale = moments.mean, moments.deviations
-        varies = moments.squares > 0
-        self._constant, self._units = np.flatnonzero(~varies), varies / self._scale
-        width = int(varies.sum())
+        self._varies = varies = moments.squares > 0
+        self.variances, width = varies * self._scale**2, int(varies.sum())
         self.has_constants = width < len(varies)
+        self._leeway = FLOAT32_ERROR * abs(self.mean)
 
         spectrum = summary.copy().solve(None, center=True, scale=self._scale)
         self.directions = len(spectrum.variances)
@@ -59,112 +62,115 @@ class Distance:
         floor = max(_LEAST_VARIANCE, 64 * moments.epsilon)
         known = int(min(self.directions, width, n / _ROWS_A_DIRECTION + 1e-6))
         variances = np.maximum(spectrum.variances[:known], floor)
-        axes = spectrum.directions[:known].T * varies[:, None]
         left = (width - variances.sum()) / max(1, width - known)
-        rest = max(floor, left) if known < width else variances.min(initial=1.0)
-        self._rest = rest
+        self._rest = max(floor, left) if known < width else variances.min(initial=1.0)
         rank = int((variances > floor).sum())
-        self.freedom = max(1, rank + (width - known if rest > floor else 0))
+        self.freedom = max(1, rank + (width - known if self._rest > floor else 0))
         """The directions in which normal rows vary."""
         self.spike = max(spike_distance(n) / self.freedom, 10)
         """Beyond this a row is a spike. However few the rows, it is ten times a typical one."""
         # A new row lies further out than those that were learned: Hotelling's T² has a mean of
         # rank (n + 1) / (n - rank - 2), near enough.
-        fresh = max(1.0, n - rank - 2) / (n + 1)
-        self._gain = fresh / rest / self.freedom
-        self._factor: Floats = np.multiply(
-            axes, np.sqrt(np.maximum(0, 1 - rest / variances)), order="C"
-        )
+        self._gain = max(1.0, n - rank - 2) / (n + 1) / self._rest / self.freedom
+        self._adopt(spectrum.directions[:known].T, np.maximum(variances, self._rest))
+
+    def _adopt(self, axes: Floats, variances: Floats) -> None:
+        axes, self._units = axes * self._varies[:, None], self._varies / self._scale
+        self._spread = np.sqrt(variances - self._rest)
+        self._axes, self._factor = axes, np.multiply(axes, self._spread / variances**0.5, order="C")
         self._whitener: Floats | None = None
-        if known == width:  # then the distance is |(row - mean) @ whitener|², in fewer steps
-            self._whitener = axes * np.sqrt(fresh / self.freedom / variances) * self._units[:, None]
+        if len(variances) == self._varies.sum():  # then |apart @ whitener|² takes fewer steps
+            gains = np.sqrt(self._gain * self._rest / variances)
+            self._whitener = np.multiply(axes * gains, self._units[:, None], order="C")
 
-    def measure(self, rows: Floats, gaps: Flags | None = None) -> Floats:
-        """(rows,). A row with gaps is measured on the cells it has, and a gap counts as typical."""
-        if gaps is None:
-            return self._measure(rows)
-        share = np.minimum(1, (gaps @ (self._units > 0).astype(float)) / self.freedom)
-        return np.asarray(self._measure(self._gaussian.fill(rows)) + share)
+    def widened(self, noise: Floats, spare: Floats) -> Distance:
+        """As if each feature had these two variances more, of which rows show only the first."""
+        if not (extra := noise + spare).any():
+            return self
+        twin, stretch = copy.copy(self), np.sqrt(1 + extra * self._units**2 / self._rest)
+        for name in ("_gaussian", "_alone"):
+            vars(twin).pop(name, None)
+        # In units stretched so, the rest is again the same in every direction.
+        axes, spread, _ = np.linalg.svd(self._axes * self._spread / stretch[:, None], False)
+        twin._scale, twin._leeway = self._scale * stretch, self._leeway + np.sqrt(3.01 * noise)
+        twin._adopt(axes, spread**2 + self._rest)
+        twin._gain /= max(1 - spare @ (twin._alone * twin._units**2) / self._rest / self.freedom, 0.01)
+        twin._adopt(axes, spread**2 + self._rest)
+        return twin
 
-    def measure_sparse(self, rows: Rows) -> Floats:
-        """The same for sparse rows without gaps, which stay sparse unless the means are far out."""
+    @property
+    def residual_variances(self) -> Floats:
+        """Each feature's variance where all the others are known."""
+        return np.minimum(self.variances, self._rest * self._scale**2 / self._alone)
+
+    def filled(self, apart: Floats) -> Floats:
+        """Gaps are filled by the very precision that then measures, so they add no distance."""
+        return self._gaussian.fill(apart)
+
+    def of_gaps(self, gaps: Flags) -> Floats:
+        """(rows,): what to add for the gaps, each of which counts as a typical value."""
+        return np.asarray(np.minimum(1, (gaps @ self._varies.astype(float)) / self.freedom))
+
+    def measure(self, apart: Floats) -> Floats:
+        """(rows,)"""
+        if self._whitener is None:
+            least = 1 + _THREAD_CELLS // apart.shape[1]
+            parts = map_rows(lambda a, b: self._by_factor(apart[a:b]), len(apart), least)
+            squares = np.concatenate(parts)
+        else:
+            with np.errstate(all="ignore"):
+                white = apart.dot(self._whitener)
+                squares = np.vecdot(white, white)
+        return np.asarray(np.fmin(squares, LARGEST_DISTANCE))
+
+    def _by_factor(self, apart: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            standard = apart * self._units
+            known = standard @ self._factor
+            squares = abs(np.vecdot(standard, standard) - np.vecdot(known, known))
+            return np.asarray(self._gain * squares)
+
+    def measure_rows(self, rows: Rows, centres: Floats | None = None) -> Floats:
+        """Of rows as they come. Sparse ones stay so, unless they have gaps or far-out means."""
         centre = self.mean * self._units
-        if centre @ centre > _FARTHEST * len(centre):
-            return self._measure(to_numpy(rows).astype(float))
+        if not is_sparse(rows) or np.isnan(rows.data).any() or np.mean(centre**2) > _FARTHEST:
+            apart = to_numpy(rows) - (self.mean if centres is None else centres)
+            return self.measure(self.filled(apart)) + self.of_gaps(np.isnan(apart))
         standard = rows.astype(float)
         with np.errstate(all="ignore"):
             standard.data *= self._units[standard.indices]
-            known = standard @ self._factor - self._known_centre
+            known = standard @ self._factor - centre @ self._factor
             lengths = standard.power(2).sum(axis=1) - 2 * (standard @ centre) + centre @ centre
             squares = self._gain * abs(lengths - np.vecdot(known, known))
         return np.asarray(np.fmin(squares, LARGEST_DISTANCE))
 
     def measure_one(self, row: Floats) -> float:
-        """The short path, for one row without gaps."""
+        """The short path, for one row as it comes, without gaps."""
         if self._whitener is None:
-            return float(self._measure(row[None])[0])
+            return float(self.measure((row - self.mean)[None])[0])
         length = hypot(*(row - self.mean).dot(self._whitener).tolist())
         return min(length * length, LARGEST_DISTANCE)
 
-    def _measure(self, rows: Floats) -> Floats:
-        if self._whitener is None:
-            least = 1 + _THREAD_CELLS // rows.shape[1]
-            parts = map_rows(lambda a, b: self._by_factor(rows[a:b]), len(rows), least)
-            squares = np.concatenate(parts)
-        else:
-            with np.errstate(all="ignore"):
-                white = (rows - self.mean).dot(self._whitener)
-                squares = np.vecdot(white, white)
-        return np.asarray(np.fmin(squares, LARGEST_DISTANCE))
+    def moved(self, rows: Floats) -> Flags:
+        """(rows, features): where a constant feature has another value."""
+        return np.asarray((abs(rows - self.mean) > self._leeway) & ~self._varies)
 
-    def _by_factor(self, rows: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            standard = self._standard(rows)
-            known = standard @ self._factor
-            squares = abs(np.vecdot(standard, standard) - np.vecdot(known, known))
-            return np.asarray(self._gain * squares)
-
-    def moved(self, rows: Floats) -> Flags | None:
-        """(rows, features): where a constant feature has another value. None if nowhere."""
-        if not self.has_constants:
-            return None
-        values = self.mean[self._constant]
-        differs = abs(rows[:, self._constant] - values) > _ROUNDING * abs(values)
-        if not differs.any():
-            return None
-        flags = np.zeros(rows.shape, bool)
-        flags[:, self._constant] = differs
-        return flags
-
-    def evidence(self, rows: Floats) -> Floats:
+    def evidence(self, apart: Floats) -> Floats:
         """(rows, features): how much of the distance would go if that feature alone were mended.
 
         These are the reconstruction-based contributions of Alcala and Qin (2009). Unlike plain
         contributions, they are largest for the feature at fault however the features correlate.
         """
-        if np.isnan(rows).any():
-            rows = self._gaussian.fill(rows)
         with np.errstate(all="ignore"):
-            slope = self._standard(rows)
+            slope = apart * self._units
             slope /= np.maximum(1, abs(slope).max(axis=1, keepdims=True) / 1e80)  # lest all tie
             slope -= (slope @ self._factor) @ self._factor.T
-            return np.asarray(np.fmin(slope * slope * self._leverage, LARGEST_DISTANCE))
-
-    def _standard(self, rows: Floats) -> Floats:
-        standard = rows - self.mean
-        standard *= self._units
-        return standard
+            return np.asarray(np.fmin(slope * slope * (self._gain / self._alone), LARGEST_DISTANCE))
 
     @cached_property
-    def _known_centre(self) -> Floats:
-        return np.asarray((self.mean * self._units) @ self._factor)
-
-    @cached_property
-    def _leverage(self) -> Floats:
-        alone = np.maximum(1 - np.vecdot(self._factor, self._factor), 1e-15)
-        return np.asarray(self._gain / alone)
+    def _alone(self) -> Floats:
+        return np.asarray(np.maximum(1 - np.vecdot(self._factor, self._factor), 1e-15))
 
     @cached_property
     def _gaussian(self) -> Gaussian:
-        """Gaps are filled by the very precision that then measures, so they add no distance."""
-        return Gaussian.of_factor(self.mean, self._scale, self._factor, self._rest)
+        return Gaussian.of_factor(0 * self.mean, self._scale, self._factor, self._rest)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from stream_pca.estimator import StreamingPCA
+from stream_pca.monitor.levels import MOST_AT_ONCE
 from stream_pca.rows.arrays import Rows
 from stream_pca.rows.features import Features
-from stream_pca.rows.screening import is_sound, refuse_faults
+from stream_pca.rows.screening import is_sound, refuse_faults, zero_gaps
 from stream_pca.rows.tables import Table
 
 
@@ -20,7 +21,11 @@ def checked(table: Table, pca: StreamingPCA, features: Features) -> tuple[Rows, 
     return rows, sound
 
 
+def as_scored(rows: Rows, pca: StreamingPCA, *, sound: bool) -> Rows:
+    return rows if sound or pca.options.missing != "zero" else zero_gaps(rows)
+
+
 def rows_at_once(rows: Rows) -> int:
     """Few enough to stay in the cache or, if wide, enough to repay a pass over the model."""
     width: int = rows.shape[1]
-    return max(1, (1 << 16) // width, min(256, (1 << 22) // width))
+    return max(1, min(MOST_AT_ONCE, (1 << 16) // width), min(256, (1 << 22) // width))

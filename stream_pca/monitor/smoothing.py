@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -11,33 +12,28 @@ from stream_pca.rows.arrays import Floats
 _NEGLIGIBLE = 1e-5
 
 
-class Smoother:
-    """An exponentially weighted mean, in which a row counts in full only for its own score.
+def smoothed(distances: Floats, before: Floats, weight: float, cap: float) -> tuple[Floats, Floats]:
+    """(an exponentially weighted mean at each row, what to give as `before` next time)
 
-    Later scores remember it as no more than `cap`, so one huge spike is forgotten as quickly as a
-    modest one. That keeps the filter linear in the capped distances: one convolution a batch.
+    A row counts in full only for its own score. Later ones remember it as no more than `cap`, so
+    a huge spike is forgotten as quickly as a modest one, and the filter is still a convolution.
 
-    >>> smoother = Smoother(0.5)
-    >>> smoother.scores(np.array([1, 1001, 1, 1]), cap=9).round(2)
+    >>> smoothed(np.array([1, 1001, 1, 1]), np.ones(1), 0.5, cap=9)[0].round(2)
     array([  1., 501.,   3.,   2.])
     """
+    if weight == 1:
+        return distances, before
+    kernel = _kernel(weight)
+    if len(before) != len(kernel):
+        before = np.full(len(kernel), before[-1] if len(before) else 1.0)
+    capped = np.concatenate((before, np.minimum(distances, cap)))
+    return np.correlate(capped[:-1], kernel) + weight * distances, capped[len(distances) :].copy()
 
-    def __init__(self, weight: float) -> None:
-        self._weight = weight
-        reach = 0 if weight == 1 else math.ceil(math.log(_NEGLIGIBLE) / math.log(1 - weight))
-        self._kernel = weight * (1 - weight) ** np.arange(reach, 0, -1)
-        self.recent: Floats = np.ones(reach)
-        """The last capped distances."""
 
-    def scores(self, distances: Floats, cap: float) -> Floats:
-        """The scores of one or more rows, which are then remembered."""
-        if not len(self._kernel):
-            return distances
-        capped = np.concatenate((self.recent, np.minimum(distances, cap)))
-        scores: Floats = np.correlate(capped[:-1], self._kernel)
-        scores += self._weight * distances
-        self.recent = capped[len(distances) :]
-        return scores
+@cache
+def _kernel(weight: float) -> Floats:
+    reach = math.ceil(math.log(_NEGLIGIBLE) / math.log(1 - weight))
+    return weight * (1 - weight) ** np.arange(reach, 0, -1)
 
 
 def first_cap(freedom: int) -> float:

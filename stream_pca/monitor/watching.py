@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,16 @@ import numpy as np
 from stream_pca.basis.solving import too_few_rows
 from stream_pca.errors import NotFittedError, OptionError, SnapshotError
 from stream_pca.estimator import StreamingPCA, load_with_extra
+from stream_pca.monitor import saving
 from stream_pca.monitor.baseline import Baseline
-from stream_pca.monitor.episodes import Alarms, Episode, Ledger
-from stream_pca.monitor.intake import checked, rows_at_once
+from stream_pca.monitor.drift import Drift, Drifts
+from stream_pca.monitor.episodes import Episode
+from stream_pca.monitor.intake import as_scored, checked, rows_at_once
+from stream_pca.monitor.ledger import GRAVEST_KEPT, LATEST_KEPT, Ledger
 from stream_pca.monitor.options import SMOOTHING, MonitorOptions
 from stream_pca.monitor.report import Report
-from stream_pca.rows.arrays import Floats, State
+from stream_pca.monitor.scoring import Scorer, Verdict
+from stream_pca.rows.arrays import Floats, State, to_numpy
 from stream_pca.rows.block import Block
 from stream_pca.rows.features import Features, columns_named
 from stream_pca.rows.per_row import read_counts, read_times
@@ -71,11 +75,10 @@ class Monitor:
         self.n_rows_seen = 0
         self.n_alarms = 0
         self._baseline: Baseline | None = None
-        self._ledger = Ledger()
-        self._streak = 0  # alarms in a row, counted only for `accept_after`
+        self._ledger, self._drifts = Ledger(), Drifts()
         self._left_out: set[str] = set()
         self._stamp: Any = None  # of the model as the monitor left it
-        self._preview: tuple[Any, Baseline] | None = None
+        self._preview: tuple[Any, Scorer] | None = None
 
     def __repr__(self) -> str:
         state = "warming up" if self.warming_up else f"limit {self.limit:.3g}"
@@ -84,7 +87,11 @@ class Monitor:
     @property
     def limit(self) -> float:
         """The next row raises an alarm if it scores higher. Infinite during the warm-up."""
-        return self._baseline.limit.value if self._baseline else np.inf
+        scorer = self._baseline and self._baseline.scorer
+        if scorer is None and self.options.frozen and not self.options.warm_up:
+            with suppress(NotFittedError):
+                scorer = self._previewed()
+        return scorer.limit.value if scorer else np.inf
 
     @property
     def warming_up(self) -> bool:
@@ -92,44 +99,62 @@ class Monitor:
 
     @property
     def n_episodes(self) -> int:
-        self._ledger.settle()
         return self._ledger.count
 
     @property
     def episodes(self) -> list[Episode]:
         """Oldest first: the latest 10,000, and the 100 gravest before those."""
-        return self._ledger.episodes(self.n_rows_seen - 1)
+        return self._ledger.kept() + self._ongoing()
 
     def episodes_since(self, number: int) -> list[Episode]:
         """The episodes from this number on. All those of the last batch are there, however many."""
-        return self._ledger.episodes(self.n_rows_seen - 1, number)
+        return self._ledger.since(number) + (self._ongoing() if number <= self.n_episodes else [])
+
+    def _ongoing(self) -> list[Episode]:
+        if (baseline := self._baseline) is None or baseline.scorer is None:
+            return []
+        return self._ledger.current(baseline.scorer.distance, baseline.features.names, ongoing=True)
+
+    @property
+    def drifts(self) -> list[Drift]:
+        """Oldest first: the slow movements that were followed. A frozen monitor has none."""
+        return [*self._drifts.reported]
 
     def score(self, X: Any, *, columns: Sequence[str] | None = None) -> Any:
         """A score for each row, as if the rows came next. Nothing is learned or remembered."""
-        baseline = self._baseline
-        if baseline is None or baseline.distance is None or self._stamp != self.pca.stamp:
-            baseline = self._previewed()
-        table = read_table(X, columns, baseline.features.places or None)
+        scorer, features = self._previewed(), self.pca.features
+        assert features is not None
+        table = read_table(X, columns, features.places or None)
         if not table.rows.shape[0]:
             return np.empty(0)
-        rows, sound = checked(table, self.pca, baseline.features)
-        ahead, step = baseline.preview(), rows_at_once(rows)
-        starts = range(0, rows.shape[0], step)
-        parts = [ahead.score(Block(rows)[i : i + step].rows, sound=sound) for i in starts]
-        scores: Floats = np.concatenate(parts)
+        rows, sound = checked(table, self.pca, features)
+        block, most, scores, done = Block(rows), rows_at_once(rows), np.empty(rows.shape[0]), 0
+        while done < len(scores):
+            part = as_scored(block[done : done + most].rows, self.pca, sound=sound)
+            scorer, verdict = scorer.after(part, sound=sound)
+            scores[done : (done := done + len(verdict.scores))] = verdict.scores
         return scores[0] if table.single else scores
 
-    def _previewed(self) -> Baseline:
-        """A baseline of the model as it is now, made without touching the monitor's own."""
+    def expected(
+        self, X: Any, features: Sequence[str | int], *, columns: Sequence[str] | None = None
+    ) -> tuple[Floats, Floats]:
+        """(these features' values, what the model expects given all others), (rows, features)."""
+        distance, known = self._previewed().distance, self.pca.features
+        assert known is not None
+        rows = to_numpy(checked(read_table(X, columns, known.places or None), self.pca, known)[0])
+        places = [known.places[name] if isinstance(name, str) else name for name in features]
+        apart = rows - distance.mean
+        apart[:, places] = np.nan
+        return rows[:, places], (distance.filled(apart) + distance.mean)[:, places]
+
+    def _previewed(self) -> Scorer:
+        """The monitor's scorer or, failing that, one of the model as it is now."""
+        if self._baseline and self._baseline.scorer and self._stamp == self.pca.stamp:
+            return self._baseline.scorer
         if self._preview is None or self._preview[0] != self.pca.stamp:
-            features, baseline = self.pca.features, self._baseline
-            if features is None:
+            if (features := self.pca.features) is None:
                 raise too_few_rows(0)
-            if baseline is None or not baseline.features.same_as(features):
-                baseline = Baseline(self.pca, self.options, features)
-            baseline = baseline.preview()
-            baseline.measure_anew()
-            self._preview = self.pca.stamp, baseline
+            self._preview = self.pca.stamp, Baseline(self.pca, self.options, features).judge_by_model()
         return self._preview[1]
 
     def update(
@@ -146,8 +171,7 @@ class Monitor:
         """
         plain = type(X) is np.ndarray and columns is None and X.ndim == 2 and X.dtype.kind == "f"
         table = Table(X) if plain else read_table(X, columns)
-        found: list[Alarms] = []
-        report = Report(self.n_rows_seen, n_rows := table.rows.shape[0], self._ledger, found)
+        report = Report(self.n_rows_seen, n_rows := table.rows.shape[0])
         if not n_rows:
             return report
         features = self._features_for(table)
@@ -155,75 +179,105 @@ class Monitor:
         block = Block(rows)
         if sample_weight is not None:
             block.counts = read_counts(sample_weight, n_rows)
-        if self.pca.options.timed and not self.options.frozen:
-            block.times = read_times(times, n_rows)
+        timed = self.pca.options.timed and not self.options.frozen
+        if timed or times is not None:
+            report.times = read_times(times, n_rows).copy()
+            block.times = report.times if timed else None
         # The wide methods share rows among our own threads, which BLAS's would stall by spinning.
         wide = n_rows > 16 and self.pca.options.method_for(features.width) != "covariance"
         with one_blas_thread() if wide else nullcontext():
             self._catch_up(features)
-            self._ledger.trim()
+            if len(self._ledger.over) > 2 * (LATEST_KEPT + GRAVEST_KEPT):
+                self._ledger.over = self._ledger.kept()
             done, most = 0, rows_at_once(rows)
             while done < n_rows:
-                done += self._step(block, done, most, report, found, sound=sound)
+                done += self._step(block, done, most, report, sound=sound)
         self._stamp, self._preview = self.pca.stamp, None
         return report
 
-    def _step(
-        self,
-        block: Block,
-        done: int,
-        most: int,
-        report: Report,
-        found: list[Alarms],
-        *,
-        sound: bool,
-    ) -> int:
+    def _step(self, block: Block, done: int, most: int, report: Report, *, sound: bool) -> int:
         """Judge as many rows as the model and the limit stand still for. Returns how many."""
-        baseline, accept_after = self._baseline, self.options.accept_after
+        baseline, accept_after, case = self._baseline, self.options.accept_after, self._ledger.case
         assert baseline is not None
         size = min(len(block) - done, most, baseline.rows_left)
-        if accept_after:
-            size = min(size, accept_after - self._streak)
-        part = slice(done, done + size)
-        scores, alarms = baseline.step(
-            block if size == len(block) else block[part], self.n_rows_seen, sound=sound
-        )
-        report.scores[part], report.limits[part] = scores, baseline.limit.value
-        alarmed = np.greater(scores, baseline.limit.value, out=report.alarms[part])
+        if accept_after and case and case.opened is not None:
+            size = min(size, max(1, case.start + accept_after - self.n_rows_seen))
+        if size < len(block):
+            block = block[done : done + size]
+        rows = as_scored(block.rows, self.pca, sound=sound)
+        if baseline.scorer is None:
+            scores, limit = baseline.warm(block, rows), np.inf
+        else:
+            limit, verdict = baseline.scorer.limit.value, baseline.judge(block, rows, sound=sound)
+            scores = verdict.scores
+            self._record(verdict, report, done)
+        size, case = len(scores), self._ledger.case
+        report.scores[done : done + size], report.limits[done : done + size] = scores, limit
         self.n_rows_seen += size
-        if alarms is not None:
-            self.n_alarms += len(alarms.places)
-            self._ledger.add(alarms)
-            found.append(alarms)
-        if accept_after:
-            self._streak = self._streak + size if alarmed.all() else int(alarmed[::-1].argmin())
-        if self._streak == accept_after:
+        if accept_after and case and case.opened is not None and case.end - case.start >= accept_after - 1:
             log.info("taking the last %s rows' alarms as a new normal", f"{accept_after:,}")
             self.rebaseline()
-            self._baseline = Baseline(self.pca, self.options, baseline.features)
+            self._baseline = Baseline.new(self.pca, self.options, baseline.features)
         elif not baseline.rows_left:
             baseline.end_stretch()
-            self._tell_ledger(baseline)
+            if baseline.scorer and not self.options.frozen:
+                time = None if report.times is None else float(report.times[done + size - 1])
+                names, row = baseline.features.names, self.n_rows_seen - 1
+                self._drifts.look(baseline.scorer.levels, names, row, time)
         return size
+
+    def _record(self, verdict: Verdict, report: Report, done: int) -> None:
+        baseline, ledger, places = self._baseline, self._ledger, verdict.places
+        assert baseline is not None
+        times = None if report.times is None else report.times[done:]
+        culprits, names = ledger.add(verdict, self.n_rows_seen, times), baseline.features.names
+        if len(places):
+            self.n_alarms += len(places)
+            report.alarms[done:][places] = True
+            report.note(verdict, culprits, names)
+        if culprits is not None:
+            report.episode_numbers[done + places[-len(culprits) :]] = ledger.count
+        if verdict.evidence[-1] < 1:
+            return
+        if verdict.within:
+            ledger.close(verdict.distance, names)
+        else:
+            report.opened += ledger.current(verdict.distance, names, ongoing=True)
+            baseline.disown(report.opened[-1].rows)
 
     def rebaseline(self) -> None:
         """Take the rows from now on as normal: forget the model and the limit, and warm up again.
 
         A frozen monitor keeps its model, and finds a new limit.
         """
-        self._ledger.settle()
+        self._drop_baseline()
         if not self.options.frozen:
             self.pca.replace_with(self.pca.fresh())
-        self._baseline, self._streak, self._left_out = None, 0, set()
+        elif features := self.pca.features:
+            self._baseline = Baseline.new(self.pca, self.options, features, warms_up=True)
+        self._left_out, self._stamp = set(), self.pca.stamp
 
-    def adopt_baseline(self, earlier: Monitor) -> None:
-        """Begin with the limit of a monitor of the same model, and so without a warm-up."""
-        self._ledger.settle()
-        self._stamp, self._baseline = earlier._stamp, None
-        if earlier._baseline is not None:
-            self._baseline = Baseline.from_state(self.pca, self.options, earlier._baseline.state())
-            self._baseline.start_afresh()
-            self._tell_ledger(self._baseline)
+    def _drop_baseline(self) -> None:
+        if (baseline := self._baseline) and baseline.scorer:
+            self._ledger.close(baseline.scorer.distance, baseline.features.names)
+        self._baseline = None
+        self._drifts.start_afresh()
+
+    def with_options(self, *, afresh: bool = False, **options: Any) -> Monitor:
+        """A twin, with a copy of the model, that goes on under these options with no new warm-up.
+
+        With `afresh` it is for another stream: it counts rows from 0, and has no episodes yet.
+        """
+        twin = Monitor.from_state(self.pca.copy(), self.state())
+        twin.options = replace(self.options, **options)
+        if baseline := twin._baseline:
+            baseline.adapt(twin.options)
+        if afresh:
+            twin.n_rows_seen = twin.n_alarms = 0
+            twin._ledger, twin._drifts = Ledger(), Drifts(origin=twin._drifts.origin)
+            if baseline and baseline.scorer:
+                baseline.scorer.start_afresh()
+        return twin
 
     def _features_for(self, table: Table) -> Features:
         """New columns join only while a model that began here is warming up."""
@@ -252,33 +306,25 @@ class Monitor:
         """Follow a change of the features, or one that was made to the model from outside."""
         baseline = self._baseline
         if baseline is None or baseline.features is not features:
-            baseline = Baseline(self.pca, self.options, features)
-            if self.options.frozen:
-                baseline.measure_anew()
-            elif self.pca.n_rows_seen_ and features.width == self.pca.n_features_in_:
-                with suppress(NotFittedError):
-                    baseline.measure_anew()
-            self._baseline = baseline
+            renewed = Baseline.new(self.pca, self.options, features)
+            self._drop_baseline()
+            self._baseline = renewed
         elif self._stamp != self.pca.stamp:
-            baseline.end_stretch(model_changed=True)
-        else:
-            return
-        self._tell_ledger(baseline)
-
-    def _tell_ledger(self, baseline: Baseline) -> None:
-        if baseline.distance is not None:
-            self._ledger.use(baseline.distance, baseline.features.names)
+            baseline.follow_model()
+            self._drifts.start_afresh()
 
     def state(self) -> State:
         """All but the model, as plain values and arrays."""
+        baseline, ledger = self._baseline, self._ledger
+        if not self._fits_model():
+            over = [replace(episode, ongoing=False) for episode in self.episodes]
+            baseline, ledger = None, Ledger(over, ledger.count)
         return {
             "options": asdict(self.options),
             "rows": self.n_rows_seen,
             "alarms": self.n_alarms,
-            "streak": self._streak,
             "is_current": self._stamp == self.pca.stamp,
-            "baseline": self._baseline.state() if self._fits_model() and self._baseline else None,
-            "episodes": self._ledger.state(),
+            **saving.state_of(baseline, ledger, self._drifts),
         }
 
     def _fits_model(self) -> bool:
@@ -290,12 +336,9 @@ class Monitor:
     def from_state(cls, pca: StreamingPCA, state: State) -> Monitor:
         monitor = cls(pca, **state["options"])
         monitor.n_rows_seen, monitor.n_alarms = state["rows"], state["alarms"]
-        monitor._streak = state["streak"]
         monitor._stamp = pca.stamp if state["is_current"] else None
-        monitor._ledger.restore(state["episodes"])
-        if state["baseline"] is not None:
-            monitor._baseline = Baseline.from_state(pca, monitor.options, state["baseline"])
-            monitor._tell_ledger(monitor._baseline)
+        parts = saving.restored(pca, monitor.options, state)
+        monitor._baseline, monitor._ledger, monitor._drifts = parts
         return monitor
 
     def __reduce__(self) -> tuple[Any, ...]:

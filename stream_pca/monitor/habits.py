@@ -1,0 +1,78 @@
+"""Noticing a feature that keeps one value, or gives none, for far longer than it ever does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_pca.monitor.distance import Flags
+from stream_pca.rows.arrays import Floats, Indices
+
+_count = np.count_nonzero  # a third of the cost of `any`
+
+_LEAST_PATIENCE, _MARGIN = 20, 5
+_LEAST_ENDED = np.array([[50], [3]])
+"""A feature that has changed less often, such as a switch or a set point, may stay as it likes.
+One that has given fewer values may be silent."""
+
+
+@dataclass
+class Habits:
+    """Counts runs of two kinds, each (2, features): of repeats, and of gaps.
+
+    No distance shows a sensor that sticks near its mean, or one that has died. Arrays are replaced
+    and never changed, so a shallow copy can look ahead.
+    """
+
+    last: Floats
+    runs: Indices
+    longest: Indices
+    unended: Indices
+    """Of all the `rows`, those that ended no run."""
+    patience: Floats
+    rows: int = 0
+
+    @classmethod
+    def of(cls, width: int) -> Habits:
+        none = np.zeros((2, width), np.intp)
+        return cls(np.full(width, np.nan), none, none, none, np.full((2, width), np.inf))
+
+    def follow(self, rows: Floats, gaps: Flags | None) -> Flags | None:
+        """(2, rows, features): where a feature is stuck, and where silent. None if nowhere."""
+        self.rows += len(rows)
+        same, first, before = rows[1:] == rows[:-1], rows[0] == self.last, self.last
+        self.last = rows[-1].copy()
+        if gaps is None and not (_count(same) or _count(first) or _count(self.runs)):
+            return None
+        odd = same.any(axis=0) | first | self.runs.any(axis=0)
+        columns = np.flatnonzero(odd if gaps is None else odd | gaps.any(axis=0))
+        values = np.vstack((before[columns], rows[:, columns])).T.copy()
+        present = values == values
+        if not present.all():  # a gap neither ends nor adds to a run of repeats
+            latest = np.maximum.accumulate(present * np.arange(values.shape[1]), axis=1)
+            values = np.take_along_axis(values, latest, axis=1)
+        self.last[columns], present = values[:, -1], present[:, 1:]
+        changed = (values[:, 1:] != values[:, :-1]) & present
+        ends, so_far = np.array([changed, present]), self.runs[:, columns, None]
+        total = np.cumsum([present & ~changed, ~present], axis=2) + so_far
+        runs = total - np.maximum.accumulate(total * ends, axis=2)
+        ended, patience = np.dstack((so_far, runs[..., :-1])) * ends, self.patience[:, columns, None]
+        usual = np.maximum(self.longest[:, columns], (ended * (ended < patience)).max(axis=2))
+        self.runs, self.longest, self.unended = self.runs * 0, +self.longest, +self.unended
+        self.runs[:, columns], self.longest[:, columns] = runs[..., -1], usual
+        self.unended[:, columns] += len(rows) - ends.sum(axis=2)
+        if not (overdue := runs >= patience).any():
+            return None
+        flags = np.zeros((2, *rows.shape), bool)
+        flags[..., columns] = overdue.mT
+        return flags
+
+    def revise(self) -> None:
+        """From now on, a run far longer than any so far is a fault."""
+        patience = np.maximum(_LEAST_PATIENCE, _MARGIN * (self.longest + 1))
+        self.patience = np.where(self.rows - self.unended >= _LEAST_ENDED, patience, np.inf)
+
+    def forget_repeats(self, features: Flags) -> None:
+        self.unended = np.where([features, features & False], self.rows, self.unended)
+        self.revise()

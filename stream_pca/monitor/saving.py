@@ -1,0 +1,135 @@
+"""A monitor's parts as plain values and arrays, and back, from this form or the older one."""
+
+from __future__ import annotations
+
+import math
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from stream_pca.estimator import StreamingPCA
+from stream_pca.monitor.baseline import Baseline
+from stream_pca.monitor.distance import Distance
+from stream_pca.monitor.drift import Drift, Drifts
+from stream_pca.monitor.episodes import Episode, Finding
+from stream_pca.monitor.habits import Habits
+from stream_pca.monitor.ledger import Case, Ledger
+from stream_pca.monitor.levels import Levels
+from stream_pca.monitor.limit import Limit
+from stream_pca.monitor.options import MonitorOptions
+from stream_pca.monitor.scoring import Scorer
+from stream_pca.monitor.warm_up import WarmUp
+from stream_pca.rows.arrays import State
+from stream_pca.rows.block import Block
+from stream_pca.rows.features import Features
+
+_COUNTERS = ("seen", "rows_left", "learned", "ceiling")
+_SCORER_PARTS = {"limit": Limit, "levels": Levels, "habits": Habits}
+_SCORER_VALUES = ("recent", "remembered", "steps", "allowances", "anchor", "evidence", "held_for")
+_TIMES = ("time", "start_time", "end_time")
+
+
+def state_of(baseline: Baseline | None, ledger: Ledger, drifts: Drifts) -> State:
+    over = [_plain(e) | {"findings": [*map(_plain, e.findings)]} for e in ledger.kept()]
+    return {
+        "baseline": baseline and _baseline_state(baseline),
+        "episodes": {"over": over, "count": ledger.count, "case": _plain(ledger.case)},
+        "drifts": vars(drifts) | {"reported": [*map(_plain, drifts.reported)]},
+    }
+
+
+def _plain(record: Any) -> Any:
+    return record and {
+        name: value.isoformat() if isinstance(value, datetime) else value
+        for name, value in vars(record).items()
+    }
+
+
+def _timed(state: State) -> State:
+    return state | {name: datetime.fromisoformat(state[name]) for name in _TIMES if state.get(name)}
+
+
+def _baseline_state(baseline: Baseline) -> State:
+    model, warm_up, scorer = baseline.model, baseline.warm_up, baseline.scorer
+    state: State = {name: getattr(baseline, name) for name in _COUNTERS}
+    state["width"], state["names"] = baseline.features.width, baseline.features.names
+    state["distance"] = model and [model.summary.state(), model.rows_seen]
+    state["noted"] = np.concatenate([[], *baseline.noted])
+    if warm_up:
+        held = [Block.join(warm_up.held).state()] if warm_up.held else []
+        state["warm_up"] = vars(warm_up) | {"held": held}
+    if scorer:
+        state["scorer"] = {name: getattr(scorer, name) for name in _SCORER_VALUES}
+        state["scorer"] |= {name: _plain(getattr(scorer, name)) for name in _SCORER_PARTS}
+    return state
+
+
+def restored(
+    pca: StreamingPCA, options: MonitorOptions, state: State
+) -> tuple[Baseline | None, Ledger, Drifts]:
+    baseline, episodes = state["baseline"], state["episodes"]
+    baseline = baseline and _baseline(pca, options, baseline)
+    if "records" in episodes:
+        return baseline, _older_ledger(episodes), Drifts()
+    over = [
+        Episode(**_timed(saved) | {"findings": tuple(Finding(**f) for f in saved["findings"])})
+        for saved in episodes["over"]
+    ]
+    ledger = Ledger(over, episodes["count"], episodes["case"] and Case(**episodes["case"]))
+    reported = [Drift(**_timed(saved)) for saved in state["drifts"]["reported"]]
+    return baseline, ledger, Drifts(**state["drifts"] | {"reported": reported})
+
+
+def _baseline(pca: StreamingPCA, options: MonitorOptions, state: State) -> Baseline:
+    width, model = state["width"], None
+    if state["distance"] is not None:
+        summary = pca.summary()
+        summary.restore(state["distance"][0])
+        model = Distance(summary, state["distance"][1])
+    baseline = Baseline(pca, options, Features(width, state["names"] and tuple(state["names"])), model)
+    if "counters" in state:
+        return _with_older(baseline, state)
+    vars(baseline).update({name: state[name] for name in _COUNTERS}, noted=[state["noted"]])
+    if saved := state.get("warm_up"):
+        held = [Block.from_state(block, width) for block in saved["held"]]
+        baseline.warm_up = WarmUp(**saved | {"held": held})
+    if (saved := state.get("scorer")) and model:
+        parts = {name: kind(**saved[name]) for name, kind in _SCORER_PARTS.items()}
+        baseline.scorer = Scorer(options.smoothing, options.frozen, model, **saved | parts)
+    return baseline
+
+
+def _with_older(baseline: Baseline, state: State) -> Baseline:
+    """Formats 1 and 2 have a limit and the habits of repeating. Levels begin at the model's mean."""
+    options, model, old = baseline.options, baseline.model, state["limit"]
+    baseline.seen = state["counters"][0]
+    if old["value"] is None or model is None:
+        if options.frozen and not options.warm_up:
+            baseline.judge_by_model()
+        else:
+            baseline.warm_up = WarmUp(trusted=False, on_trial=False)
+        return baseline
+    centre = math.log(old["median"])
+    spread = math.log(old["value"]) - centre
+    limit = Limit.assumed(options.false_alarm_rate, centre, spread, old["count"], old["memory"])
+    habits, repeats = Habits.of(len(model.mean)), state["repeats"]
+    habits.last, habits.rows = repeats["last"], repeats["rows"]
+    none = habits.runs[1]
+    habits.runs, habits.longest = np.array([repeats["run"], none]), np.array([repeats["longest"], none])
+    habits.unended = np.array([repeats["unchanged"], none + habits.rows])
+    habits.revise()
+    parts = model, limit, Levels.at(model.mean), habits, model.mean[None][:0], state["recent"]
+    baseline.scorer = Scorer(options.smoothing, options.frozen, *parts)
+    return baseline
+
+
+def _older_ledger(state: State) -> Ledger:
+    """Its episodes are runs of alarms, with no values."""
+    labels, over = state["labels"], []
+    for number, start, end, peak, culprits, shares in state["records"].tolist():
+        pairs = [*zip(culprits.tolist(), shares.tolist(), strict=True)]
+        blamed = pairs[:1] + [pair for pair in pairs[1:] if pair[1] > pairs[0][1] / 4]
+        findings = tuple(Finding(labels[place], share) for place, share in blamed)
+        over.append(Episode(number, start, start, end, peak, findings))
+    return Ledger(over, state["count"])

@@ -1,0 +1,114 @@
+"""The rows that are taken as normal, and the first limit that comes of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from stream_pca.estimator import StreamingPCA
+from stream_pca.gaps.spikes import MOST_SPIKES, spikes_among
+from stream_pca.monitor.distance import Distance, Flags
+from stream_pca.monitor.habits import Habits
+from stream_pca.monitor.levels import MEMORY, MOST_AT_ONCE, Levels
+from stream_pca.monitor.limit import Limit
+from stream_pca.monitor.options import MonitorOptions
+from stream_pca.monitor.rounding import decimal_steps
+from stream_pca.monitor.scoring import Scorer, slow_noise
+from stream_pca.monitor.smoothing import first_cap, smoothed
+from stream_pca.rows.arrays import FLOAT64, Floats, Rows, is_sparse, to_numpy
+from stream_pca.rows.block import Block
+
+_FOLDS = 5
+_POOR_FIT = 2
+_HELD_CELLS, _LEAST_HELD = 1 << 21, 2000
+"""A warm-up of more cells and more rows than this holds only its last."""
+
+
+@dataclass
+class WarmUp:
+    """Holds its rows, apart from a few spikes, so that each can be scored by a model of others."""
+
+    trusted: bool
+    """Whether the model came fitted, and the first rows agree with it. It knows a gross fault."""
+    held: list[Block] = field(default_factory=list)
+    n_held: int = 0
+    remembered: Floats = field(default_factory=lambda: np.ones(1))
+    spikes_left: int = MOST_SPIKES
+    on_trial: bool = True
+
+    def judge(self, rows: Rows, model: Distance | None, smoothing: float) -> tuple[Floats, Flags]:
+        """(the scores, whether each row is normal)"""
+        if model is None:
+            return np.zeros(rows.shape[0]), np.ones(rows.shape[0], bool)
+        distances, cap = model.measure_rows(rows), first_cap(model.freedom)
+        scores, self.remembered = smoothed(distances, self.remembered, smoothing, cap)
+        if self.trusted and not self.on_trial:
+            return scores, scores <= cap / 2
+        spikes = distances > model.spike
+        spikes &= spikes.cumsum() <= self.spikes_left
+        self.spikes_left -= int(spikes.sum())
+        return scores, ~spikes
+
+    def hold(self, block: Block) -> None:
+        self.held.append(block.owned(block.rows.copy() if is_sparse(block.rows) else None))
+        self.n_held += len(block)
+
+    def review(self, model: Distance | None) -> Block | None:
+        """Between two stretches. Returns a new model's first rows again, if spikes were in them."""
+        first, self.on_trial, self.spikes_left = self.on_trial, False, MOST_SPIKES
+        if not self.n_held:
+            return None
+        block = Block.join(self.held)
+        block = block[-max(_LEAST_HELD, _HELD_CELLS // block.rows.shape[1]) :]
+        self.held, self.n_held = [block], len(block)
+        if first and model is not None:
+            self.trusted &= bool(np.median(model.measure_rows(block.rows)) < _POOR_FIT)
+        elif first and not is_sparse(block.rows):
+            spiked = spikes_among(block.rows.astype(FLOAT64), len(block)).any(axis=1)
+            if 0 < spiked.sum() <= MOST_SPIKES:
+                self.held = [block[np.flatnonzero(~spiked)]]
+                self.n_held = len(self.held[0])
+                return self.held[0]
+        return None
+
+    def scorer(
+        self, pca: StreamingPCA, model: Distance, options: MonitorOptions, gap_shares: Floats
+    ) -> Scorer:
+        """Its limit is by blocked cross-validation, unless the model has not learned these rows."""
+        rows, habits = Block.join(self.held).rows, Habits.of(len(model.mean))
+        levels, centres, steps = Levels.at(model.mean), None, None
+        if not is_sparse(rows):
+            rows = rows.astype(FLOAT64)
+            habits.follow(rows, np.isnan(rows))
+            steps = decimal_steps(rows[:: 1 + len(rows) // 64])
+            if not options.frozen:
+                levels, centres = _followed(model.filled(rows - model.mean) + model.mean)
+        noise, spare, parts = slow_noise(model, gap_shares), levels.spare(model), []
+        lasting = StreamingPCA(**vars(replace(pca.options, half_life=None, window=None)))
+        for fold in np.array_split(every := np.arange(self.n_held), _FOLDS):
+            judge = model
+            if not (self.trusted or options.frozen):
+                others = lasting.fit(rows[np.delete(every, fold)])
+                if others.n_rows_seen_ > model.directions:  # most may have been skipped
+                    judge = Distance(others.summary(), others.n_rows_seen_)
+            at = None if centres is None else centres[fold]
+            parts.append(judge.widened(noise, spare).measure_rows(rows[fold], at))
+        typical = np.median(distances := np.concatenate(parts))
+        cap = typical * first_cap(model.freedom)
+        scores, remembered = smoothed(distances, typical[None], options.smoothing, cap)
+        limit = Limit.of(scores, options.false_alarm_rate)
+        limit.age(model.rows / judge.rows)
+        recent = to_numpy(rows[:0]) if is_sparse(rows) else rows[-16:].copy()
+        parts = options.smoothing, options.frozen, model, limit, levels, habits
+        return Scorer(*parts, recent, remembered, steps)
+
+
+def _followed(rows: Floats) -> tuple[Levels, Floats]:
+    """(the levels after these rows, each row's centre)"""
+    levels, centres = Levels.at(rows[: MEMORY // 2].mean(axis=0)), []
+    for start in range(0, len(rows), MOST_AT_ONCE):
+        before, part = levels, rows[start : start + MOST_AT_ONCE]
+        levels, by_block, _ = levels.after(part, held=False)
+        centres.append(before.by_row(by_block, len(part)))
+    return levels, np.concatenate(centres)

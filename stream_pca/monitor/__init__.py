@@ -10,10 +10,26 @@ if TYPE_CHECKING:
     from stream_pca.monitor.report import Report
     from stream_pca.monitor.watching import Monitor
 
-__all__ = ["Drift", "Episode", "Finding", "Monitor", "Report", "spe_limit", "t2_contributions", "t2_limit"]
+__all__ = [
+    "Drift",
+    "Episode",
+    "Finding",
+    "Monitor",
+    "Report",
+    "spe_limit",
+    "t2_contributions",
+    "t2_limit",
+]
 
 # On first use, so that the command can list its flags without importing NumPy.
-_HOMES = {"Drift": "drift", "Episode": "episodes", "Finding": "episodes", "Monitor": "watching", "Report": "report", **dict.fromkeys(("spe_limit", "t2_contributions", "t2_limit"), "classic")}
+_HOMES = {
+    "Drift": "drift",
+    "Episode": "episodes",
+    "Finding": "episodes",
+    "Monitor": "watching",
+    "Report": "report",
+    **dict.fromkeys(("spe_limit", "t2_contributions", "t2_limit"), "classic"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,17 +12,17 @@ from stream_pca.errors import NotFittedError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.monitor.distance import Distance
 from stream_pca.monitor.habits import Habits
-from stream_pca.monitor.levels import FIRST_ROWS, MOST_AT_ONCE, Levels
+from stream_pca.monitor.levels import FIRST_ROWS, Levels
 from stream_pca.monitor.limit import Limit, deviations
 from stream_pca.monitor.options import LEAST_WARM_UP, MonitorOptions
 from stream_pca.monitor.scoring import Scorer, Verdict
 from stream_pca.monitor.warm_up import WarmUp
-from stream_pca.rows.arrays import Floats, Rows
+from stream_pca.rows.arrays import Floats, Indices, Rows
 from stream_pca.rows.block import Block
 from stream_pca.rows.features import Features
 from stream_pca.rows.threads import one_blas_thread
 
-_SHORTEST_STRETCH = 32
+_SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 4096
 _SMALL_WIDTH = 256
 _ROWS_A_DIRECTION = 4
 _SETTLING_ALARMS = 400
@@ -54,7 +54,14 @@ class Baseline:
     """For the log of a frozen monitor's limit, while that may still come down."""
 
     @classmethod
-    def new(cls, pca: StreamingPCA, options: MonitorOptions, features: Features, *, warms_up: bool = False) -> Baseline:
+    def new(
+        cls,
+        pca: StreamingPCA,
+        options: MonitorOptions,
+        features: Features,
+        *,
+        warms_up: bool = False,
+    ) -> Baseline:
         trusted = pca.n_rows_seen_ >= LEAST_WARM_UP and not (options.warm_up or warms_up)
         baseline = cls(pca, options, features, warm_up=WarmUp(trusted))
         if options.frozen and not (options.warm_up or warms_up):
@@ -71,10 +78,10 @@ class Baseline:
         centre = math.log1p(4 * model.freedom / model.rows)
         spread = deviations(options.false_alarm_rate) * math.sqrt(2 / model.freedom)
         limit = Limit.assumed(options.false_alarm_rate, centre, spread, 2000, 6)
-        parts = model, limit, Levels.at(model.mean), Habits.of(width), np.empty((0, width))
-        self.scorer = Scorer(options.smoothing, True, *parts, np.ones(1))
+        parts = model, model, limit, Levels.at(model.mean), Habits.of(width), np.empty((0, width))
+        self.scorer = Scorer(options.smoothing, True, *parts)
         self.warm_up, self.ceiling = None, centre + spread
-        self.scorer.revise(None, self._gap_shares)
+        self.scorer.revise(model, self._gap_shares)
         return self.scorer
 
     def _measured(self) -> Distance:
@@ -91,7 +98,7 @@ class Baseline:
         assert self.warm_up is not None
         scores, normal = self.warm_up.judge(rows, self.model, self.options.smoothing)
         if len(kept := np.flatnonzero(normal)):
-            self._learn(block[kept])
+            self._learn(block, kept)
             self.warm_up.hold(block.with_rows(rows)[kept])
         self.seen, self.rows_left = self.seen + len(block), self.rows_left - len(block)
         return scores
@@ -101,11 +108,12 @@ class Baseline:
         assert self.scorer is not None
         self.scorer, verdict = self.scorer.after(rows, sound=sound)
         if not verdict.within:
-            normal = np.ones(len(verdict.scores), bool)
-            normal[verdict.places] = False
-            self._learn(block[normal.nonzero()[0]])
-            self.noted.append(verdict.smoothed.copy())
-        self.seen, self.rows_left = self.seen + len(verdict.scores), self.rows_left - len(verdict.scores)
+            self._learn(block, (verdict.scores <= self.scorer.limit.value).nonzero()[0])
+            self.noted.append(verdict.smoothed)
+        self.seen, self.rows_left = (
+            self.seen + len(verdict.scores),
+            self.rows_left - len(verdict.scores),
+        )
         return verdict
 
     def disown(self, n_rows: int) -> None:
@@ -113,11 +121,16 @@ class Baseline:
         self.noted = [np.concatenate(self.noted)[:-n_rows]]
         self.rows_left = _SHORTEST_STRETCH - self.seen % _SHORTEST_STRETCH
 
-    def _learn(self, block: Block) -> None:
-        if not self.options.frozen and len(block):
-            self.learned += len(block)
-            rows, counts, times = block.rows, block.counts, block.times
-            self.pca.partial_fit(rows, sample_weight=counts, times=times, columns=self.features.names)
+    def _learn(self, block: Block, which: Indices) -> None:
+        if not self.options.frozen and len(which):
+            if type(block.rows) is np.ndarray and block.counts is None and block.times is None:
+                rows, counts, times = block.rows.take(which, 0), None, None
+            else:
+                rows, counts, times = (block := block[which]).rows, block.counts, block.times
+            self.learned += len(which)
+            self.pca.partial_fit(
+                rows, sample_weight=counts, times=times, columns=self.features.names
+            )
 
     def end_stretch(self) -> None:
         """Renew the model and the limit where that is due, and plan the next stretch."""
@@ -128,11 +141,13 @@ class Baseline:
                 self._review()
             else:
                 self._revise(self.scorer)
-        age = min(self.seen, self.model.rows if self.model and not self.options.frozen else math.inf)
+        age = min(
+            self.seen, self.model.rows if self.model and not self.options.frozen else math.inf
+        )
         if self.scorer and self.scorer.held_for is not None:
-            age = min(age, self.scorer.held_for)
+            age = min(age, self.scorer.held_for / 2, 1024)
         # Powers of two, so that batches of such a size are seldom split.
-        length = min(MOST_AT_ONCE, 1 << int(math.log2(max(_SHORTEST_STRETCH, age / 8 + 1e-3))))
+        length = min(_LONGEST_STRETCH, 1 << int(math.log2(max(_SHORTEST_STRETCH, age / 8 + 1e-3))))
         self.rows_left = length - self.seen % length
         if self.warm_up and (left := (self.options.warm_up or FIRST_ROWS) - self.seen) > 0:
             self.rows_left = min(self.rows_left, left)
@@ -140,9 +155,11 @@ class Baseline:
     def _review(self) -> None:
         warm_up, wanted = self.warm_up, self.options.warm_up
         assert warm_up is not None
-        if (first_rows := warm_up.review(self.model)) is not None and self.pca.n_rows_seen_ <= self.seen:
+        if (
+            first_rows := warm_up.review(self.model)
+        ) is not None and self.pca.n_rows_seen_ <= self.seen:
             self.pca.replace_with(self.pca.fresh())
-            self._learn(first_rows)
+            self._learn(first_rows, np.arange(len(first_rows)))
         if not warm_up.trusted:
             self._renew(1)
         if self.model and self.seen >= (wanted or FIRST_ROWS):
@@ -156,7 +173,9 @@ class Baseline:
             if not self.warm_up.trusted:
                 self._renew(0)
             if self.model:
-                self.scorer = self.warm_up.scorer(self.pca, self.model, self.options, self._gap_shares)
+                self.scorer = self.warm_up.scorer(
+                    self.pca, self.model, self.options, self._gap_shares
+                )
                 self.scorer.revise(self.model, self._gap_shares)
                 self.warm_up = None
 
@@ -168,7 +187,11 @@ class Baseline:
         with suppress(NotFittedError):  # every row so far may have been skipped
             new = self._measured()
             # A memory in time runs out during a long fault. The old model serves for a while.
-            if old is None or new.rows > old.rows / 2 or self.learned > max(FIRST_ROWS, 4 * old.directions):
+            if (
+                old is None
+                or new.rows > old.rows / 2
+                or self.learned > max(FIRST_ROWS, 4 * old.directions)
+            ):
                 self.model, self.learned = new, 0
                 return new
         return None
@@ -183,8 +206,11 @@ class Baseline:
             if limit.centre + limit.spread > self.ceiling:
                 limit.centre = min(limit.centre, centre)
                 limit.spread = min(limit.spread, self.ceiling - limit.centre)
-        if model := self._renew(_GROW):
-            limit.age(model.rows / scorer.model.rows)
+        self._catch_up(scorer, _GROW)
+
+    def _catch_up(self, scorer: Scorer, growth: float) -> None:
+        model = self._renew(growth) or scorer.model
+        scorer.limit.age(model.rows / scorer.model.rows)
         scorer.revise(model, self._gap_shares)
 
     def follow_model(self) -> None:
@@ -199,10 +225,8 @@ class Baseline:
         """Go on under other options, with no new warm-up."""
         if options.frozen and not self.options.frozen:
             self.end_warm_up()
-            if self.scorer and (model := self._renew(0)):
-                self.scorer.limit.age(model.rows / self.scorer.model.rows)
-                self.scorer.revise(model, self._gap_shares)
             if self.scorer:
+                self._catch_up(self.scorer, 0)
                 self.scorer.limit.lean()
         was, self.options = self.options, options
         if (scorer := self.scorer) is None:
@@ -211,5 +235,7 @@ class Baseline:
             return
         scorer.smoothing, scorer.frozen = options.smoothing, options.frozen
         if (was.false_alarm_rate, was.smoothing) != (options.false_alarm_rate, options.smoothing):
-            scorer.limit = scorer.limit.converted(options.false_alarm_rate, options.smoothing, was.smoothing)
+            scorer.limit = scorer.limit.converted(
+                options.false_alarm_rate, options.smoothing, was.smoothing
+            )
             self.noted, self.ceiling = [], None

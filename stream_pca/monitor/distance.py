@@ -94,7 +94,9 @@ class Distance:
         axes, spread, _ = np.linalg.svd(self._axes * self._spread / stretch[:, None], False)
         twin._scale, twin._leeway = self._scale * stretch, self._leeway + np.sqrt(3.01 * noise)
         twin._adopt(axes, spread**2 + self._rest)
-        twin._gain /= max(1 - spare @ (twin._alone * twin._units**2) / self._rest / self.freedom, 0.01)
+        twin._gain /= max(
+            1 - spare @ (twin._alone * twin._units**2) / self._rest / self.freedom, 0.01
+        )
         twin._adopt(axes, spread**2 + self._rest)
         return twin
 

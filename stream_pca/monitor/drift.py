@@ -46,7 +46,10 @@ class Drift:
         return "rose" if self.size > 0 else "fell"
 
     def __str__(self) -> str:
-        way, (before, now) = "up" if self.size > 0 else "down", told_apart(self.began_at, self.level)
+        way, (before, now) = (
+            "up" if self.size > 0 else "down",
+            told_apart(self.began_at, self.level),
+        )
         return f"{name_of(self.feature)} drifted {way} from {before} to {now}"
 
 

@@ -32,15 +32,19 @@ class Finding:
     """From its level, and from the features that are not blamed."""
 
     def __str__(self) -> str:
-        name = name_of(self.feature)
+        return f"{name_of(self.feature)} {self.deed}".rstrip()
+
+    @property
+    def deed(self) -> str:
+        """Empty for an episode from an older snapshot, which has no values."""
         if self.seen is None or self.expected is None:
-            return f"{name} fell silent" if self.direction else name
+            return "fell silent" if self.direction else ""
         expected, seen = told_apart(self.expected, self.seen)
         if self.direction == "stuck":
-            return f"{name} stuck at {seen}"
+            return f"stuck at {seen}"
         if self.direction == "swung":
-            return f"{name} swung widely around {expected}"
-        return f"{name} {self.direction} from {expected} to {seen}"
+            return f"swung widely around {expected}"
+        return f"{self.direction} from {expected} to {seen}"
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,17 @@ class Episode:
     @property
     def explanation(self) -> str:
         return "; ".join(map(str, self.findings))
+
+    @property
+    def when(self) -> str:
+        """Its clock times, or else its rows."""
+        first, last = self.start_time, self.end_time
+        if first is None or last is None:
+            return (
+                f"rows {self.start:,} to {self.end:,}" if self.rows > 1 else f"row {self.start:,}"
+            )
+        until = f" to {last:%H:%M:%S}" if last.date() == first.date() else f" to {last:%F %T}"
+        return f"{first:%F %T}{until if self.rows > 1 else ''}"
 
     @property
     def gravity(self) -> float:

@@ -57,7 +57,10 @@ class Habits:
         ends, so_far = np.array([changed, present]), self.runs[:, columns, None]
         total = np.cumsum([present & ~changed, ~present], axis=2) + so_far
         runs = total - np.maximum.accumulate(total * ends, axis=2)
-        ended, patience = np.dstack((so_far, runs[..., :-1])) * ends, self.patience[:, columns, None]
+        ended, patience = (
+            np.dstack((so_far, runs[..., :-1])) * ends,
+            self.patience[:, columns, None],
+        )
         usual = np.maximum(self.longest[:, columns], (ended * (ended < patience)).max(axis=2))
         self.runs, self.longest, self.unended = self.runs * 0, +self.longest, +self.unended
         self.runs[:, columns], self.longest[:, columns] = runs[..., -1], usual

@@ -41,7 +41,11 @@ class Case:
         seen, centres = verdict.seen[first:], verdict.centres[first:]
         scores, blame = verdict.scores[verdict.places[first:]], verdict.blame()[first:]
         so_far = self.sums[0] + blame.cumsum(axis=0)
-        marks = np.zeros_like(self.sums[:2]) if verdict.extra is None else verdict.extra[:2, first:].sum(1)
+        marks = (
+            np.zeros_like(self.sums[:2])
+            if verdict.extra is None
+            else verdict.extra[:2, first:].sum(1)
+        )
         weights = blame.max(axis=1).clip(1e-6, 1e12)
         moments = [weights @ part for part in (seen, centres, (seen - centres) ** 2)]
         self.sums = np.vstack((so_far[-1], self.sums[1:] + np.vstack((marks, moments))))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,21 +9,29 @@ import numpy as np
 from stream_pca.monitor.distance import Distance
 from stream_pca.rows.arrays import Floats
 
-BLOCK = 8
-"""Levels move once in so many rows."""
-MEMORY = 96
-"""The rows that a level takes to follow a change by two thirds."""
+BLOCK, MEMORY = 8, 160
+"""Levels move once a block, and take so many rows to follow a change by two thirds."""
 FIRST_ROWS = 400
 """What it takes to know a feature's habits."""
-MOST_AT_ONCE = 4096
-_LATELY, _KEPT_LEVELS, _KEPT_BLOCKS = 3, 6, 512
-_WANDER = 8
-"""How much slow movement is allowed for, beyond what has been seen."""
-_W2 = 8
-_LB = 6
-_FL = 100
-_GAIN = BLOCK / MEMORY
-_DECAY = ((1 - _GAIN) ** np.arange(1, 2 + MOST_AT_ONCE // BLOCK))[:, None]
+MOST_AT_ONCE = 1024
+_KEPT_LEVELS = 6
+_KEPT_BLOCKS, _MOST_BLOCKS = 512, 640
+"""Variances rest on so many blocks after a revision, and before the next. Others are passed over."""
+_WANDER = 16
+"""How much slow variance is allowed for, for each part that has been seen."""
+_SETTLED = 0.1
+"""A feature is back from a gross fault once it is within this share of its furthest."""
+
+
+def _filters(n: int) -> Floats:
+    """(n + 1, 2, n + 3): from the means of blocks, to the level and the shift at each block."""
+    lately, gain = sum(np.eye(n + 1, n + 3, k) for k in range(3)) / 3, BLOCK / MEMORY
+    ages = np.subtract.outer(np.arange(n + 1), np.arange(n + 1)) - 1.0
+    level = np.tril(gain * (1 - gain) ** ages, -1) @ lately
+    return np.stack((level, lately - level), axis=1)
+
+
+_FILTERS = _filters(MOST_AT_ONCE // BLOCK).reshape(-1, MOST_AT_ONCE // BLOCK + 3)
 _MEAN = np.full(BLOCK, 1 / BLOCK)
 
 
@@ -43,54 +50,83 @@ class Levels:
     """The rows of a block that is not yet whole."""
     squares: Floats
     """(2, features): sums over `blocks` of the squared shifts, and of the noise about them."""
-    blocks: float
     bar: Floats
     """A squared shift above this raises an alarm."""
+    slack: Floats
+    """While levels are held: how far each feature has moved harmlessly."""
+    furthest: Floats
+    """While levels are held: how far each suspect has been. It is 0 for the others."""
+    blocks: int = 0
     least_bar: Floats | None = None
     """Leaves room for the first model's whole range, which may span several modes of operation."""
 
     @classmethod
     def at(cls, level: Floats) -> Levels:
-        past, width = np.tile(level, (_KEPT_LEVELS, 1)), len(level)
-        return cls(past, past[:_LATELY], past[:0], np.zeros((2, width)), 0, np.full(width, np.inf))
+        past, none = np.tile(level, (_KEPT_LEVELS, 1)), np.zeros((2, len(level)))
+        return cls(past, past[:3], past[:0], none, none[0] + np.inf, *none)
 
     @property
     def level(self) -> Floats:
         return np.asarray(self.past[-1])
 
-    def after(self, rows: Floats, *, held: bool) -> tuple[Levels, Floats, Floats]:
-        """(the levels after these rows, the level and the shift of each block that they touch)"""
-        twin = copy.copy(self)
-        if len(self.rest):
+    def follow(self, rows: Floats, leeway: Floats | None = None) -> tuple[Floats, Floats | None]:
+        """(each row's levels, its squared shifts as multiples of the bar if any is above it)
+
+        Given a `leeway` for each row and feature, the levels are held.
+        """
+        own, level = slice(len(self.rest), len(self.rest) + len(rows)), self.past[-1]
+        if own.start:
             rows = np.concatenate((self.rest, rows))
-        n, level = len(rows) // BLOCK, self.past[-1]
-        blocks = rows[: n * BLOCK].reshape(n, BLOCK, rows.shape[1])
+        n = len(rows) // BLOCK
+        blocks = rows[: n * BLOCK].reshape(n, BLOCK, len(level))
         means = np.concatenate((self.means, _MEAN @ blocks))
-        twin.means, twin.rest = means[n:].copy(), rows[n * BLOCK :].copy()
+        self.means, self.rest = means[n:].copy(), rows[n * BLOCK :].copy()
         means -= level
-        lately = (means[:-2] + means[1:-1] + means[2:]) / _LATELY
-        if held or not n:
-            return twin, level[None].repeat(n + 1, 0), lately
-        steps = np.zeros_like(lately)
-        np.add.accumulate(lately[:-1] * (_GAIN / _DECAY[:n]), out=steps[1:])
-        steps[1:] *= _DECAY[:n]
-        levels, shifts, noise = steps + level, lately - steps, blocks[:, 0] - level - lately[:-1]
-        twin.past = np.concatenate((self.past, levels[1:][-_KEPT_LEVELS:]))[-_KEPT_LEVELS:]
-        squares = np.minimum(shifts[:-1] ** 2, self.bar).sum(axis=0), np.vecdot(noise.T, noise.T)
-        twin.squares, twin.blocks = self.squares + squares, self.blocks + n
-        return twin, levels, shifts
+        filtered = _FILTERS[: 2 * n + 2, : n + 3] @ means
+        steps, shifts = filtered[::2], filtered[1::2]
+        if leeway is not None:
+            steps, shifts = 0 * steps, shifts + steps
+        levels, squares = steps + level, shifts * shifts
+        if leeway is None and n:
+            self.past = np.concatenate((self.past, levels[1:][-_KEPT_LEVELS:]))[-_KEPT_LEVELS:]
+        if leeway is None and (m := min(n, _MOST_BLOCKS - self.blocks)):
+            noise = blocks[:m, 0] - levels[:m] - shifts[:m]
+            sums = np.add.reduce((np.minimum(squares[:m], self.bar), noise * noise), 1)
+            self.squares, self.blocks = self.squares + sums, self.blocks + m
+        if not np.count_nonzero(squares > self.bar):
+            return levels.repeat(BLOCK, 0)[own], None
+        # A spike or two moves one block, and a shift moves most.
+        middle = np.median([means[:-2], means[1:-1], means[2:]], axis=0) - steps
+        sizes = np.minimum(np.minimum(abs(shifts), abs(shifts - self.slack)), 1.5 * abs(middle))
+        sizes = sizes.repeat(BLOCK, 0)[own] - (0 if leeway is None else leeway)
+        heights = np.maximum(sizes, 0) ** 2 / self.bar
+        return levels.repeat(BLOCK, 0)[own], heights * (heights > 1)
 
-    def by_row(self, by_block: Floats, n_rows: int) -> Floats:
-        """What `after` gave for each block, for each of its rows."""
-        return by_block.repeat(BLOCK, 0)[len(self.rest) : len(self.rest) + n_rows]
-
-    def rewind(self) -> None:
+    def hold(self) -> None:
         """Undo the last few steps, which followed the start of a fault."""
         self.past = self.past[[0] * _KEPT_LEVELS]
+        self.furthest = np.where(self._shift**2 > self.bar / 2, np.sqrt(self.bar), 0)
 
-    def catch_up(self, n_rows: int) -> None:
+    def give_way(self, recent: Floats, model: Distance) -> Floats:
+        """While held, follow the features that are no suspects or are back from a gross fault.
+
+        Returns the variance to allow for those that are back, though not quite to their level.
+        """
+        apart, shift = np.nan_to_num(np.median(recent, 0) - self.level), self._shift - self.slack
+        gross = model.variances / _SETTLED**2
+        suspect = (self.furthest > 0) | (shift**2 > self.bar) | (apart**2 > gross)
+        self.furthest = suspect * np.maximum(self.furthest, np.maximum(abs(apart), 1e-300))
+        settled = (abs(apart) < _SETTLED * self.furthest) & (self.furthest**2 > gross)
+        self.slack = np.where(settled, apart, self.slack + shift * ~suspect)
+        return np.asarray(settled * (2 * apart) ** 2)
+
+    def release(self, n_rows: int) -> None:
         """Make up for having been held for so many rows."""
-        self.past = self.past - np.expm1(-n_rows / MEMORY) * (self.means.mean(axis=0) - self.level)
+        self.past, self.slack = self.past - np.expm1(-n_rows / MEMORY) * self._shift, 0 * self.slack
+
+    @property
+    def _shift(self) -> Floats:
+        return np.asarray(self.means.mean(axis=0) - self.level)
 
     @property
     def variances(self) -> Floats:
@@ -99,28 +135,31 @@ class Levels:
 
     @property
     def _slowness(self) -> Floats:
-        """Near 0 for plain noise, and 1 or more for a feature that wanders as a temperature does."""
+        """0 for plain noise, and 1 or more for a feature that wanders as a temperature does."""
         slow, noise = self.variances
-        return np.clip(slow / (noise + 1e-300) - 2 / (BLOCK * _LATELY), 0, 10)
+        return np.asarray(
+            (np.minimum(slow, 10 * noise) / (noise + 1e-300) - 2 / (3 * BLOCK)).clip(0)
+        )
 
-    def spare(self, distance: Distance) -> Floats:
+    def spare(self, model: Distance) -> Floats:
         """The variance to allow for, as a short history shows little of a wanderer's range."""
-        share = _WANDER * self._slowness * min(1, FIRST_ROWS / distance.rows)
-        return share * distance.residual_variances * (share.max() > 0.1)
+        share = _WANDER * self._slowness**2 * min(1, FIRST_ROWS / model.rows)
+        return np.asarray(share * model.residual_variances * (share.max() > 0.1))
 
-    def speeds(self, distance: Distance) -> Floats:
+    def speeds(self, model: Distance) -> Floats:
         """Twice the drift a row that would explain the variance that the levels have taken up."""
         slow, noise = self.variances
-        drift = np.maximum(0, distance.variances - 1.5 * noise - 2 * slow) * (noise > 0)
-        return np.asarray(2 * np.sqrt(12 * drift) / distance.rows)
+        drift = (model.variances - 1.5 * noise - 2 * slow).clip(0) * (self.least_bar is not None)
+        return np.asarray(2 * np.sqrt(12 * drift) / model.rows)
 
-    def revise(self, distance: Distance, deviations: float) -> None:
+    def revise(self, model: Distance, deviations: float) -> None:
         """Set the bar at so many standard deviations of a shift, and further for a wanderer."""
+        slow, noise = variances = self.variances
         if self.blocks > _KEPT_BLOCKS:
-            self.squares, self.blocks = self.variances * _KEPT_BLOCKS, _KEPT_BLOCKS
-        if self.blocks * BLOCK >= FIRST_ROWS / 4:
-            usual = self.variances[0] * (1 + _W2 * self._slowness)
+            self.squares, self.blocks = variances * _KEPT_BLOCKS, _KEPT_BLOCKS
+        if self.blocks * BLOCK >= FIRST_ROWS / 2:
             if self.least_bar is None:
-                self.least_bar = _LB * (distance.variances - 1.5 * self.variances[1])
-            bar = np.maximum(deviations**2 * np.maximum(usual, distance.variances / _FL), self.least_bar)
-            self.bar = np.where(distance.variances > 0, bar, np.inf)
+                self.least_bar = 6 * (model.variances - 1.5 * noise)
+            usual = np.maximum(slow * (1 + _WANDER * self._slowness), model.variances / 100)
+            bar = np.maximum(deviations**2 * usual, self.least_bar)
+            self.bar = np.where(model.variances > 0, bar, np.inf)

@@ -1,26 +1,29 @@
-"""The score that the asked-for share of normal rows exceeds."""
+"""The score that the asked-for share of normal rows exceeds, and the evidence for an episode."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from statistics import NormalDist
 
 import numpy as np
 
 from stream_pca.rows.arrays import Floats
 
-_BATCH = 32
-_SMALLEST = 1e-6
+_SMALLEST, _LEAST_SPREAD = 1e-6, 0.01
 """Where nothing varies, every score is rounding."""
-_LEAST_SPREAD = 0.01
 _KEPT_ALARMS = 200
-_STEP = 0.4
-_LOC = 4
-_LEAN = 1.5
-_VAR = 3
+"""The limit remembers scores enough for this many false alarms."""
+_STEP, _PACE = 0.4, 3
+"""The gain of the spread, and how much faster the centre and the variances follow."""
+_BATCH = 32
+_GROSS, _QUIET = 4, 0.5
+"""Heights, on a log scale on which a typical score is at 0 and a limit of 1% at 1: one that opens
+an episode by itself, and one below which rows speak for closing it."""
 
 
+@cache
 def deviations(rate: float) -> float:
     """How far out a Gaussian has this share of its values."""
     return -NormalDist().inv_cdf(rate)
@@ -28,9 +31,9 @@ def deviations(rate: float) -> float:
 
 @dataclass
 class Limit:
-    """The log of the limit is `centre + spread`. The centre follows the mean of the log scores.
-    The spread grows with each alarm and shrinks with each quiet row, in steps that balance at the
-    asked-for rate (Robbins and Monro, 1951), whatever the tails and the autocorrelation.
+    """The log of the limit is `centre + spread`. The centre follows the log scores, and the spread
+    their deviation. The spread also grows with each alarm and shrinks with each quiet row, in steps
+    that balance at the asked-for rate (Robbins and Monro, 1951), whatever the distribution.
     """
 
     rate: float
@@ -41,15 +44,15 @@ class Limit:
     variance: float
     """Of the log scores."""
     slow_variance: float
-    """Of their means in batches of 32."""
+    """Of their means in batches."""
 
     @classmethod
     def of(cls, scores: Floats, rate: float) -> Limit:
         """From normal scores. A quantile that they are too few for is extrapolated."""
         logs, known = np.log(np.maximum(scores, _SMALLEST)), max(rate, 4 / len(scores))
-        centre, top = np.quantile(logs, [0.5, 1 - known])
+        centre, top = np.quantile(logs, [0.5, 1 - known]).tolist()
         logs = np.minimum(logs, top) - centre
-        spread = deviations(rate) * max((top - centre) / deviations(known), logs.std())
+        spread = deviations(rate) * max((top - centre) / deviations(known), float(logs.std()))
         return cls(rate, centre, max(spread, _LEAST_SPREAD), len(logs), *_variances(logs))
 
     @classmethod
@@ -63,13 +66,9 @@ class Limit:
         return math.exp(self.centre + self.spread)
 
     @property
-    def typical(self) -> float:
-        return math.exp(self.centre)
-
-    @property
     def unit(self) -> float:
-        """The spread; or, where the limit is low, that of a limit of 1%."""
-        return self.spread * max(1, deviations(0.01) / deviations(self.rate))
+        """The spread of a limit of 1%."""
+        return self.spread * deviations(0.01) / deviations(self.rate)
 
     @property
     def memory(self) -> float:
@@ -77,40 +76,66 @@ class Limit:
         share = min(0.8, self.slow_variance / (self.variance + 1e-300))
         return max(2, _BATCH * share / (1 - share))
 
+    @property
+    def gross(self) -> float:
+        return math.exp(self.centre + max(self.spread, self.unit) + (_GROSS - 1) * self.unit)
+
+    def cap(self, smoothing: float) -> float:
+        """A little more than the distance that raises an alarm by itself."""
+        reach = math.expm1(max(self.spread, self.unit))
+        return math.exp(self.centre) * (1 + 1.2 * reach / smoothing)
+
+    def evidence(self, scores: Floats, so_far: float, quiet_rows: int | None) -> Floats:
+        """Page's (1954) cumulative sum at each row, where 1 is enough for an episode to open.
+
+        That takes twice the limit's height for as many rows as make an independent score. Given
+        the `quiet_rows` that it takes at least, it is the evidence for closing instead.
+        """
+        unit, enough = self.unit, self.unit * max(8, self.memory)
+        steps = np.log(scores + 1e-300)
+        steps -= self.centre + max(self.spread, unit)
+        steps /= enough
+        gross = (steps > (_GROSS - 1) * unit / enough).nonzero()[0]
+        if quiet_rows is not None:
+            steps = np.minimum((_QUIET - 1) * unit / enough - steps, 1 / quiet_rows)
+        if len(gross):
+            steps[gross] = 2 if quiet_rows is None else -2
+        sums: Floats = np.add.accumulate(steps)
+        return sums - np.minimum(np.minimum.accumulate(sums), -so_far)
+
     def revise(self, scores: Floats) -> None:
         """Take in scores that were judged by this limit, and belong to no episode."""
         n, logs = len(scores), np.log(np.maximum(scores, _SMALLEST)) - self.centre
-        if not n:
-            return
         self.count += n
         weight = min(self.count, _KEPT_ALARMS / self.rate)
-        excess = np.count_nonzero(logs > self.spread) - self.rate * n
-        step = _STEP * excess / (self.rate * weight + self.memory)
-        logs = logs.clip(-self.unit, self.unit)
-        self.centre += logs.mean() * min(1, _LOC * n / weight)
-        self.spread = max(self.spread * math.exp(min(step, 0.2)), _LEAST_SPREAD)
+        excess = int(np.count_nonzero(logs > self.spread)) - self.rate * n
+        growth = math.exp(min(_STEP * excess / (self.rate * weight + self.memory), 0.2))
         if n >= _BATCH:
-            (variance, slow), share = _variances(logs), min(1, _VAR * n / weight)
-            before, self.variance = self.variance, self.variance + share * (variance - self.variance)
-            self.spread *= math.sqrt((self.variance + 1e-6) / (before + 1e-6))
+            logs, share = logs.clip(-self.unit, self.unit), min(1, _PACE * n / weight)
+            (variance, slow), before = _variances(logs), self.variance
+            self.centre += share * float(logs.mean())
+            self.variance += share * (variance - self.variance)
             self.slow_variance += share * (slow - self.slow_variance)
+            growth *= math.sqrt((self.variance + _SMALLEST) / (before + _SMALLEST))
+        self.spread = max(self.spread * growth, _LEAST_SPREAD)
 
     def age(self, growth: float) -> None:
-        """The model has so many times the rows. What its errors add to a score falls as 1 / rows."""
+        """The model has so many times the rows. What its errors add to a score falls as 1 / n."""
         if self.centre > 0:
             self.centre = math.log1p(math.expm1(self.centre) / max(1, growth))
+
+    def lean(self) -> None:
+        """Raise it by about its own error, where nothing will correct it."""
+        self.spread *= 1 + 1.5 * math.sqrt(self.memory / self.count)
 
     def converted(self, rate: float, smoothing: float, was: float) -> Limit:
         """For another rate and smoothing. Smoothing keeps the product of variance and memory."""
         memory = max(self.memory, 2 / was - 1)
         narrowing = math.sqrt(memory / (later := memory + 2 / smoothing - 2 / was))
-        spread = math.log1p(math.expm1(self.spread) * narrowing)
-        spread *= deviations(rate) / deviations(self.rate)
-        return self.assumed(rate, self.centre, spread, min(self.count, 1000), later)
-
-    def lean(self) -> None:
-        """Raise it by about its own error, where nothing will correct it."""
-        self.spread *= 1 + _LEAN * math.sqrt(self.memory / self.count)
+        spread = math.log1p(math.expm1(self.spread) * narrowing) / deviations(self.rate)
+        return self.assumed(
+            rate, self.centre, spread * deviations(rate), min(self.count, 1000), later
+        )
 
 
 def _variances(logs: Floats) -> tuple[float, float]:

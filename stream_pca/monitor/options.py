@@ -16,6 +16,10 @@ def check_smoothing(weight: object) -> float:
     return _within("smoothing", weight, 0.01, 1)
 
 
+def check_rate(share: object) -> float:
+    return _within("false_alarm_rate", share, 1e-5, 0.25)
+
+
 def _within(name: str, value: object, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
         raise OptionError(f"{name} must be a number from {low:g} to {high:g}; got {value!r}")
@@ -58,7 +62,7 @@ class MonitorOptions:
 
     def __post_init__(self) -> None:
         plain = {
-            "false_alarm_rate": _within("false_alarm_rate", self.false_alarm_rate, 1e-5, 0.25),
+            "false_alarm_rate": check_rate(self.false_alarm_rate),
             "smoothing": check_smoothing(self.smoothing),
             "warm_up": _rows("warm_up", self.warm_up, LEAST_WARM_UP),
             "frozen": bool(self.frozen),

@@ -87,7 +87,9 @@ def _baseline(pca: StreamingPCA, options: MonitorOptions, state: State) -> Basel
         summary = pca.summary()
         summary.restore(state["distance"][0])
         model = Distance(summary, state["distance"][1])
-    baseline = Baseline(pca, options, Features(width, state["names"] and tuple(state["names"])), model)
+    baseline = Baseline(
+        pca, options, Features(width, state["names"] and tuple(state["names"])), model
+    )
     if "counters" in state:
         return _with_older(baseline, state)
     vars(baseline).update({name: state[name] for name in _COUNTERS}, noted=[state["noted"]])
@@ -96,7 +98,9 @@ def _baseline(pca: StreamingPCA, options: MonitorOptions, state: State) -> Basel
         baseline.warm_up = WarmUp(**saved | {"held": held})
     if (saved := state.get("scorer")) and model:
         parts = {name: kind(**saved[name]) for name, kind in _SCORER_PARTS.items()}
-        baseline.scorer = Scorer(options.smoothing, options.frozen, model, **saved | parts)
+        baseline.scorer = Scorer(options.smoothing, options.frozen, model, model, **saved | parts)
+        rounding, noise, spare = saved["allowances"]
+        baseline.scorer.distance = model.widened(rounding + noise, spare)
     return baseline
 
 
@@ -116,10 +120,21 @@ def _with_older(baseline: Baseline, state: State) -> Baseline:
     habits, repeats = Habits.of(len(model.mean)), state["repeats"]
     habits.last, habits.rows = repeats["last"], repeats["rows"]
     none = habits.runs[1]
-    habits.runs, habits.longest = np.array([repeats["run"], none]), np.array([repeats["longest"], none])
+    habits.runs, habits.longest = (
+        np.array([repeats["run"], none]),
+        np.array([repeats["longest"], none]),
+    )
     habits.unended = np.array([repeats["unchanged"], none + habits.rows])
     habits.revise()
-    parts = model, limit, Levels.at(model.mean), habits, model.mean[None][:0], state["recent"]
+    parts = (
+        model,
+        model,
+        limit,
+        Levels.at(model.mean),
+        habits,
+        model.mean[None][:0],
+        state["recent"],
+    )
     baseline.scorer = Scorer(options.smoothing, options.frozen, *parts)
     return baseline
 

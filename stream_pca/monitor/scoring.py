@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from stream_pca.monitor import cusum
 from stream_pca.monitor.distance import CERTAIN, Distance, Flags
 from stream_pca.monitor.habits import Habits
 from stream_pca.monitor.levels import Levels
@@ -16,28 +15,29 @@ from stream_pca.monitor.rounding import decimal_steps, rounding_noise
 from stream_pca.monitor.smoothing import smoothed
 from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, is_sparse, to_numpy
 
-_RECENT = 16
-_CAP = 1.2
-_IN = 4
+RECENT_ROWS = 16
+_QUIET_ROWS = 32
+_LINGER = 3
+"""Within an episode so much more of a distance is remembered, which bridges a fault's dips."""
 
 
 @dataclass(slots=True)
 class Verdict:
-    """On a run of rows, all of which came outside an episode or all within one."""
+    """On a run of rows, all of which came outside an episode or all `within` one."""
 
+    within: bool
     scores: Floats
     smoothed: Floats
-    """The part of the scores that the limit is set by."""
-    places: Indices
-    """Of the alarms."""
+    """The distances' part of the scores, which the limit is set by."""
     evidence: Floats
     """At each row, for an episode to open or to close. At 1 it has, and the run ends."""
-    within: bool
+    places: Indices
+    """Of the alarms."""
     distance: Distance
     seen: Floats
     """(alarms, features), with the gaps filled."""
-    gaps: Flags | None
     centres: Floats
+    gaps: Flags | None
     extra: Floats | None
     """(3, alarms, features): the evidence of being stuck, silent, and shifted or moved."""
 
@@ -49,7 +49,7 @@ class Verdict:
 
 @dataclass
 class Scorer:
-    """A row's score is its smoothed distance from the levels, or the largest shift if that is more.
+    """A row's score is its smoothed distance from the levels, or its largest shift if that is more.
 
     Levels follow the rows, except during an episode or when frozen. Then they are held, so a fault
     is never followed; but a feature that has been drifting may go on doing so at its own speed.
@@ -58,179 +58,162 @@ class Scorer:
     smoothing: float
     frozen: bool
     model: Distance
+    distance: Distance
+    """The model, widened by the allowances."""
     limit: Limit
     levels: Levels
     habits: Habits
     recent: Floats
     """The last few rows."""
-    remembered: Floats
+    remembered: Floats = field(default_factory=lambda: np.ones(1))
     """The last few distances."""
     steps: Floats | None = None
     """The decimal steps of the rows that were learned, if known."""
     allowances: Floats = field(default_factory=lambda: np.zeros((3, 1)))
-    """Variances beyond the model's: of rounding, of slow sensors and of drift, and spare."""
+    """Variances beyond the model's: for rounding; for slow sensors and drift; and to spare."""
     anchor: Floats | None = None
-    """The centre about which gaps are filled."""
+    """The levels about which gaps are filled."""
     evidence: float = 0.0
     held_for: int | None = None
     """The rows since the episode opened."""
 
-    def __post_init__(self) -> None:
-        rounding, noise, spare = self.allowances
-        self.distance = self.model.widened(rounding + noise, spare)
-
-    def copy(self) -> Scorer:
-        twin = copy.copy(self)
-        twin.habits = copy.copy(self.habits)
+    def _copy(self) -> Scorer:
+        twin = Scorer(**vars(self))
+        twin.habits, twin.levels = Habits(**vars(self.habits)), Levels(**vars(self.levels))
         return twin
 
     def after(self, rows: Rows, *, sound: bool) -> tuple[Scorer, Verdict]:
-        """Judge the rows up to the first that changes how later ones are to be judged."""
-        while True:
-            twin, before = self.copy(), rows.shape[0]
-            verdict, wild = twin._judge(rows, sound=sound)
-            ends = verdict.evidence >= 1
-            if not (verdict.within or is_sparse(rows)):
-                ends |= wild
-            if not ends[last := int(ends.argmax())]:
-                return twin, verdict
-            if wild[last] and (rounded := self._for_rounding(to_numpy(rows[[last]]))):
-                if not last:
-                    return rounded.after(rows, sound=sound)
-                last -= 1
-            if last == before - 1:
-                break
-            rows = rows[: last + 1]
-        if twin.evidence >= 1:
-            twin._turn()
+        """Judge the rows, up to one at which an episode opens or closes. This scorer stays as is."""
+        twin = self._copy()
+        verdict = twin._judge(rows, sound=sound)
+        if not len(ends := (verdict.evidence >= 1).nonzero()[0]):
+            return twin, verdict
+        end = int(ends[0])
+        rounded = None if verdict.within else self._for_rounding(to_numpy(rows[[end]]))
+        if rounded and not end:
+            return rounded.after(rows, sound=sound)
+        if rounded or end < rows.shape[0] - 1:
+            return self.after(rows[: end + (not rounded)], sound=sound)
+        if twin.held_for is not None:
+            twin.levels.release(0 if self.frozen else twin.held_for)
+        else:
+            twin.levels.hold()
+        twin.evidence, twin.held_for = 0.0, None if verdict.within else 0
         return twin, verdict
 
-    def _turn(self) -> None:
-        """Open the episode, or close it."""
-        self.levels = copy.copy(self.levels)
-        if self.held_for is None:
-            self.levels.rewind()
-        elif not self.frozen:
-            self.levels.catch_up(self.held_for)
-        self.evidence, self.held_for = 0.0, 0 if self.held_for is None else None
-
-    def start_afresh(self) -> None:
-        """The next row does not follow the last: it begins another stream."""
-        self.evidence, self.held_for, self.remembered = 0.0, None, np.array([self.limit.typical])
-        self.habits.runs = 0 * self.habits.runs
-        self.levels.means, self.levels.rest = self.levels.past[[-1] * 3], self.levels.rest[:0]
-
-    @property
-    def _cap(self) -> float:
-        """How much of a distance to remember: a little more than raises an alarm by itself."""
-        return self.limit.typical * (1 + _CAP * np.expm1(self.limit.unit) / self.smoothing)
-
-    def _judge(self, rows: Rows, *, sound: bool) -> tuple[Verdict, Flags]:
-        limit, distance, cap, n_rows = self.limit, self.distance, self._cap, rows.shape[0]
-        gaps = overdue = moved = shifted = None
-        if is_sparse(rows):  # there, long silences and first values are the rule
-            distances, centres = distance.measure_rows(rows), distance.mean[None].repeat(1, 0)
+    def _judge(self, rows: Rows, *, sound: bool) -> Verdict:
+        limit, distance, within = self.limit, self.distance, self.held_for is not None
+        cap, gaps, extra = limit.cap(self.smoothing), None, None
+        if sparse := type(rows) is not np.ndarray and is_sparse(rows):
+            distances = distance.measure_rows(rows)  # there, long silences and new values are usual
         else:
             rows = to_numpy(rows).astype(FLOAT64, copy=False)
             gaps = None if sound or not (holes := np.isnan(rows)).any() else holes
-            overdue = self.habits.follow(rows, gaps)
-            moved = distance.moved(rows) if distance.has_constants else None
-            self.recent = np.concatenate((self.recent, rows[-_RECENT:]))[-_RECENT:]
-            rows, centres, distances, shifted = self._measure(rows, gaps, cap)
-        wild, extra = distances > cap, None
-        own, self.remembered = smoothed(distances, self.remembered, self.smoothing, cap if self.held_for is None else limit.typical + _IN * (cap - limit.typical))
-        scores = own
-        if not (overdue is None and shifted is None and (moved is None or not moved.any())):
-            extra, certain = np.zeros((3, *rows.shape)), max(CERTAIN, 2 * np.exp(limit.centre + cusum.GROSS * limit.unit))
-            if overdue is not None:
-                extra[:2] = certain * overdue
-            if shifted is not None:
-                extra[2] = (limit.value - limit.typical) * shifted
-            if moved is not None:
-                extra[2] += certain * moved
-                wild |= moved.any(axis=1)
+            rows, centres, distances, extra = self._measure(rows, gaps, cap)
+        kept = cap * _LINGER if within else cap
+        scores, self.remembered = smoothed(distances, self.remembered, self.smoothing, kept)
+        own, quiet_rows = scores, None
+        if extra is not None:
             most = extra.max(axis=(0, 2))
-            scores = np.maximum(own, (most + limit.typical) * (most > 0))
-        quiet_rows = None
-        if within := self.held_for is not None:  # a slow sensor must have its say
-            quiet_rows = cusum.LEAST_QUIET_ROWS + 2 * int(self.habits.longest[1].max())
-            self.held_for += n_rows
-        evidence = cusum.evidence(scores, limit, self.evidence, quiet_rows)
+            scores = np.maximum(own, (most + math.exp(limit.centre)) * (most > 0))
+        if self.held_for is not None:  # a slow sensor must have its say before the episode closes
+            quiet_rows = _QUIET_ROWS + 2 * int(self.habits.longest[1].max())
+            self.held_for += len(scores)
+        evidence = limit.evidence(scores, self.evidence, quiet_rows)
         self.evidence, places = float(evidence[-1]), (scores > limit.value).nonzero()[0]
-        if is_sparse(rows):
-            seen, centres = to_numpy(rows[places]), centres.repeat(len(places), 0)
-            seen = distance.filled(seen - centres) + centres
+        if sparse:
+            centres = np.tile(distance.mean, (len(places), 1))
+            cells = distance.filled(to_numpy(rows[places]) - centres) + centres, centres
         else:
-            seen, centres = rows.take(places, 0), centres.take(places, 0)
-        extra = None if extra is None else extra[:, places]
-        cells = seen, None if gaps is None else gaps[places], centres, extra
-        return Verdict(scores, own, places, evidence, within, distance, *cells), wild
+            cells = rows.take(places, 0), centres.take(places, 0)
+        marks = None if gaps is None else gaps[places], None if extra is None else extra[:, places]
+        return Verdict(within, scores, own, evidence, places, distance, *cells, *marks)
 
     def _measure(
         self, rows: Floats, gaps: Flags | None, cap: float
     ) -> tuple[Floats, Floats, Floats, Floats | None]:
-        """(the rows filled, their centres, their distances, any squared shifts over their bars)"""
-        distance, levels, held = self.distance, self.levels, self.frozen or self.held_for is not None
+        """(the rows filled, their levels, their distances, any other evidence against them)"""
+        distance, levels, limit = self.distance, self.levels, self.limit
+        overdue, for_gaps = self.habits.follow(rows, gaps), None
+        self.recent = np.concatenate((self.recent, rows[-RECENT_ROWS:]))[-RECENT_ROWS:]
+        moved = distance.moved(rows) if distance.has_constants else None
         if gaps is not None:
             anchor = distance.mean if self.anchor is None else self.anchor
             rows = np.where(gaps, distance.filled(rows - anchor) + anchor, rows)
-        self.levels, by_block, shifts = levels.after(rows, held=held)
-        centres = levels.by_row(by_block, len(rows))
-        distances = distance.measure(rows - centres)
-        if held and (levels.level != distance.mean).any():  # a level that is held may have been caught in mid-swing
-            distances = np.minimum(distances, distance.measure(rows - distance.mean))
-        if gaps is not None:
-            distances += distance.of_gaps(gaps)
-        if np.count_nonzero(wild := distances > cap):  # or they would linger in the shifts
-            self.levels, _, shifts = levels.after(np.where(wild[:, None], centres, rows), held=held)
-        if self.held_for is None and not np.count_nonzero(shifts * shifts > levels.bar):
+            for_gaps = distance.of_gaps(gaps)
+        if self.held_for is None and not self.frozen:
+            centres, shifted = levels.follow(rows)
+            distances = distance.measure(rows - centres)
+        else:
+            distances = distance.measure(rows - levels.level)
+            if (levels.level != distance.mean).any():  # it may have been caught in mid-swing
+                distances = np.minimum(distances, distance.measure(rows - distance.mean))
+            ages = (np.arange(len(rows))[:, None] + (self.held_for or 0)) * (not self.frozen)
+            tame = np.where(distances[:, None] > cap, levels.level, rows)  # or they would linger
+            centres, shifted = levels.follow(tame, ages * levels.speeds(self.model))
+        if for_gaps is not None:
+            distances += for_gaps
+        if overdue is None and shifted is None and (moved is None or not moved.any()):
             return rows, centres, distances, None
-        sizes = abs(levels.by_row(shifts, len(rows)))
-        if self.held_for is not None and not self.frozen:
-            sizes -= np.outer(self.held_for + np.arange(len(rows)), levels.speeds(self.model))
-        heights = np.maximum(sizes, 0) ** 2 / levels.bar
-        return rows, centres, distances, heights * (heights > 1)
+        extra, certain = np.zeros((3, *rows.shape)), max(CERTAIN, 2 * limit.gross)
+        if overdue is not None:
+            extra[:2] = certain * overdue
+        if shifted is not None:
+            extra[2] = (limit.value - math.exp(limit.centre)) * shifted
+        if moved is not None:
+            extra[2] += certain * moved
+        return rows, centres, distances, extra
 
     def _for_rounding(self, row: Floats) -> Scorer | None:
-        """A scorer that allows for how coarsely this wild row is written, if that explains it."""
-        noise = rounding_noise(row, self.steps, self.model)
-        if self.held_for is not None or (noise <= self.allowances[0]).all():
+        """A scorer that allows for how coarsely this row is written, if only that makes it wild."""
+        noise = np.maximum(rounding_noise(row, self.steps, self.model), self.allowances[0])
+        if (noise == self.allowances[0]).all() or not self._is_wild(row):
             return None
-        twin = self.copy()
-        twin._allow(np.maximum(noise, self.allowances[0]), *self.allowances[1:])
-        far = twin.distance.measure_rows(row, self.levels.level)[0] > self._cap
-        return None if far or twin.distance.moved(row).any() else twin
+        twin = self._copy()
+        twin.allow(noise, *self.allowances[1:])
+        return None if twin._is_wild(row) else twin
 
-    def _allow(self, *allowances: Floats) -> None:
-        width = len(self.model.mean)
-        wanted = np.array([np.broadcast_to(part, width) for part in allowances])
-        # A sensor that is rounded more coarsely repeats itself more.
-        if (coarser := (wanted[0] > self.allowances[0]) & (wanted[0] > self.model.variances / 1e4)).any():
+    def _is_wild(self, row: Floats) -> bool:
+        far = self.distance.measure_rows(row, self.anchor) > self.limit.cap(self.smoothing)
+        return bool(far[0] or self.distance.moved(row).any())
+
+    def allow(self, rounding: Floats, noise: Floats, spare: Floats) -> None:
+        coarser = rounding > np.maximum(self.allowances[0], self.model.variances / 1e4)
+        if coarser.any():  # such a sensor repeats itself more than it did
             self.habits.forget_repeats(coarser)
-        self.allowances = wanted
-        self.__post_init__()
+        self.allowances = np.array(np.broadcast_arrays(rounding, noise, spare))
+        self.distance = self.model.widened(rounding + noise, self.allowances[2])
 
-    def revise(self, model: Distance | None, gap_shares: Floats) -> None:
-        """Between two stretches: take on a newer model, and what the rows have shown."""
-        levels, (rounding, noise, spare) = self.levels, self.allowances
+    def revise(self, model: Distance, gap_shares: Floats) -> None:
+        """Between two stretches: take on the model, and what the rows have shown."""
+        levels, (rounding, _, spare), held_for = self.levels, self.allowances, self.held_for
+        is_new, self.model, noise = model is not self.model, model, slow_noise(model, gap_shares)
         self.habits.revise()
-        renew = model is not None
-        model = self.model = model or self.model
-        if (renew or self.held_for is not None) and (self.recent != self.recent[:1]).any():
+        if (is_new or held_for) and (self.recent != self.recent[:1]).any():
             rounding = rounding_noise(self.recent, self.steps, model)
             if self.steps is not None:
                 self.steps = np.minimum(self.steps, decimal_steps(self.recent))
-        noise = 0 * model.mean
         if not self.frozen:
             levels.revise(model, deviations(self.limit.rate / 20 / len(model.mean)))
-            self.anchor = levels.level
-            noise = (levels.speeds(model) * (self.held_for or 0)) ** 2
-            spare = levels.spare(model) if renew else spare
-        noise = noise + slow_noise(model, gap_shares)
-        if renew or (rounding != self.allowances[0]).any() or not np.allclose(noise, self.allowances[1], 0.2, 0):
-            self._allow(rounding, noise, spare)
+            self.anchor, spare = levels.level, levels.spare(model) if is_new else spare
+            if held_for and len(self.recent):
+                noise += (levels.speeds(model) * held_for) ** 2 + levels.give_way(
+                    self.recent, model
+                )
+        was = self.allowances[:2]
+        if is_new or (abs([rounding + 0 * noise, noise] - was) > was / 5).any():
+            self.allow(rounding, noise, spare)
+
+    def start_afresh(self) -> None:
+        """The next row does not follow the last: it begins another stream."""
+        levels, self.evidence, self.held_for = self.levels, 0.0, None
+        levels.means, levels.rest = levels.past[[-1] * 3], levels.rest[:0]
+        levels.release(0)
+        self.remembered, self.habits.runs = np.exp([self.limit.centre]), 0 * self.habits.runs
 
 
 def slow_noise(model: Distance, gap_shares: Floats) -> Floats:
     """The variance that a model lacks where most of a feature's cells were imputed."""
-    return (gap_shares > 0.5) * (model.variances + model.residual_variances / (1.001 - gap_shares))
+    if not (slow := gap_shares > 0.5).any():
+        return 0 * gap_shares
+    return np.asarray(slow * (model.variances + model.residual_variances / (1.001 - gap_shares)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,6 +21,8 @@ class Trace:
     rows: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     scores: Floats = field(default_factory=lambda: np.empty(0))
     limits: Floats = field(default_factory=lambda: np.empty(0))
+    times: Floats | None = None
+    """NaN where a row had none."""
 
     def add(self, report: Report) -> None:
         rows = np.append(self.rows, report.first_row + np.arange(len(report.scores)))
@@ -27,6 +30,7 @@ class Trace:
             np.append(self.scores, report.scores),
             np.append(self.limits, report.limits),
         )
+        times = np.append(_or_gaps(self.times, self.rows), _or_gaps(report.times, report.scores))
         while len(rows) and rows[-1] - rows[0] >= self.step * _MOST_POINTS:
             self.step *= 2
         if self.step > 1:
@@ -35,5 +39,9 @@ class Trace:
             highest = np.maximum.reduceat(heights, firsts)
             tops = np.flatnonzero(heights == np.repeat(highest, np.diff(firsts, append=len(rows))))
             kept = tops[np.searchsorted(tops, firsts)]
-            rows, scores, limits = rows[kept], scores[kept], limits[kept]
-        self.rows, self.scores, self.limits = rows, scores, limits
+            rows, scores, limits, times = rows[kept], scores[kept], limits[kept], times[kept]
+        self.rows, self.scores, self.limits, self.times = rows, scores, limits, times
+
+
+def _or_gaps(times: Floats | None, like: Sized) -> Floats:
+    return np.full(len(like), np.nan) if times is None else times

@@ -14,7 +14,7 @@ from stream_pca.monitor.levels import MEMORY, MOST_AT_ONCE, Levels
 from stream_pca.monitor.limit import Limit
 from stream_pca.monitor.options import MonitorOptions
 from stream_pca.monitor.rounding import decimal_steps
-from stream_pca.monitor.scoring import Scorer, slow_noise
+from stream_pca.monitor.scoring import RECENT_ROWS, Scorer, slow_noise
 from stream_pca.monitor.smoothing import first_cap, smoothed
 from stream_pca.rows.arrays import FLOAT64, Floats, Rows, is_sparse, to_numpy
 from stream_pca.rows.block import Block
@@ -83,7 +83,10 @@ class WarmUp:
             habits.follow(rows, np.isnan(rows))
             steps = decimal_steps(rows[:: 1 + len(rows) // 64])
             if not options.frozen:
-                levels, centres = _followed(model.filled(rows - model.mean) + model.mean)
+                whole = model.filled(rows - model.mean) + model.mean
+                levels = Levels.at(whole[: MEMORY // 2].mean(axis=0))
+                steps_at_once = np.array_split(whole, 1 + len(whole) // (MOST_AT_ONCE // 2))
+                centres = np.concatenate([levels.follow(part)[0] for part in steps_at_once])
         noise, spare, parts = slow_noise(model, gap_shares), levels.spare(model), []
         lasting = StreamingPCA(**vars(replace(pca.options, half_life=None, window=None)))
         for fold in np.array_split(every := np.arange(self.n_held), _FOLDS):
@@ -99,16 +102,8 @@ class WarmUp:
         scores, remembered = smoothed(distances, typical[None], options.smoothing, cap)
         limit = Limit.of(scores, options.false_alarm_rate)
         limit.age(model.rows / judge.rows)
-        recent = to_numpy(rows[:0]) if is_sparse(rows) else rows[-16:].copy()
-        parts = options.smoothing, options.frozen, model, limit, levels, habits
-        return Scorer(*parts, recent, remembered, steps)
-
-
-def _followed(rows: Floats) -> tuple[Levels, Floats]:
-    """(the levels after these rows, each row's centre)"""
-    levels, centres = Levels.at(rows[: MEMORY // 2].mean(axis=0)), []
-    for start in range(0, len(rows), MOST_AT_ONCE):
-        before, part = levels, rows[start : start + MOST_AT_ONCE]
-        levels, by_block, _ = levels.after(part, held=False)
-        centres.append(before.by_row(by_block, len(part)))
-    return levels, np.concatenate(centres)
+        recent = to_numpy(rows[:0]) if is_sparse(rows) else rows[-RECENT_ROWS:].copy()
+        made = model, model, limit, levels, habits, recent, remembered, steps
+        scorer = Scorer(options.smoothing, options.frozen, *made)
+        scorer.allow(0 * noise, noise, spare)
+        return scorer

@@ -154,7 +154,10 @@ class Monitor:
         if self._preview is None or self._preview[0] != self.pca.stamp:
             if (features := self.pca.features) is None:
                 raise too_few_rows(0)
-            self._preview = self.pca.stamp, Baseline(self.pca, self.options, features).judge_by_model()
+            self._preview = (
+                self.pca.stamp,
+                Baseline(self.pca, self.options, features).judge_by_model(),
+            )
         return self._preview[1]
 
     def update(
@@ -214,7 +217,12 @@ class Monitor:
         size, case = len(scores), self._ledger.case
         report.scores[done : done + size], report.limits[done : done + size] = scores, limit
         self.n_rows_seen += size
-        if accept_after and case and case.opened is not None and case.end - case.start >= accept_after - 1:
+        if (
+            accept_after
+            and case
+            and case.opened is not None
+            and case.end - case.start >= accept_after - 1
+        ):
             log.info("taking the last %s rows' alarms as a new normal", f"{accept_after:,}")
             self.rebaseline()
             self._baseline = Baseline.new(self.pca, self.options, baseline.features)

@@ -10,5 +10,6 @@ with needs_extra("plot"):
     from stream_pca.plot.control import control_chart
     from stream_pca.plot.model import loadings, scores, scree
     from stream_pca.plot.sheet import history, overview
+    from stream_pca.plot.traces import episode
 
-__all__ = ["control_chart", "history", "loadings", "overview", "save", "scores", "scree"]
+__all__ = ["control_chart", "episode", "history", "loadings", "overview", "save", "scores", "scree"]

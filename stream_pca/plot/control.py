@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from stream_pca.monitor.drift import Drift
 from stream_pca.monitor.episodes import Episode, foremost
 from stream_pca.monitor.report import Report
 from stream_pca.monitor.trace import Trace
 from stream_pca.monitor.watching import Monitor
-from stream_pca.plot.canvas import BLUE, GREY, INK, RED, count_along, figure_of, labels, panel
+from stream_pca.plot.along import Along
+from stream_pca.plot.canvas import BLUE, GREY, INK, RED, SERIES, figure_of, labels, panel
 
 _MOST_LABELS = 6
 _TALLEST = 1e3
@@ -29,14 +30,15 @@ def control_chart(
     trace = Trace()
     for report in [reports] if isinstance(reports, Report) else reports:
         trace.add(report)
-    return draw_chart(trace, monitor.episodes, ax)
+    return draw_chart(trace, monitor, ax)
 
 
-def draw_chart(trace: Trace, episodes: Sequence[Episode], ax: Axes | None = None) -> Figure:
+def draw_chart(trace: Trace, monitor: Monitor, ax: Axes | None = None) -> Figure:
     ax = panel(ax, "Control chart", (10, 4))
-    count_along(ax, "row" if trace.step == 1 else f"row (the highest score of each {trace.step:,})")
+    along = Along(trace.rows, trace.times)
+    along.label(ax, "" if trace.step == 1 else f", the highest score of each {trace.step:,} rows")
     ax.set_ylabel("score")
-    rows, limits, scored = trace.rows, trace.limits, trace.scores > 0
+    rows, limits, scored = along.of(trace.rows), trace.limits, trace.scores > 0
     if not scored.any():
         ax.text(0.5, 0.5, "no row has been scored yet", ha="center", transform=ax.transAxes)
         return figure_of(ax)
@@ -57,51 +59,45 @@ def draw_chart(trace: Trace, episodes: Sequence[Episode], ax: Axes | None = None
     ax.plot(rows, np.where(warming, np.nan, limits), color=INK, linewidth=1, label="limit")
     ax.plot(rows[alarmed], shown[alarmed], ".", color=RED, markersize=2.5, label="alarm")
     ax.set_yscale("log")
-    ax.set_xlim(rows[0], max(rows[-1], rows[0] + 1))
+    ax.set_xlim(rows[0], rows[-1] if len(rows) > 1 else None)
     ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     ax.yaxis.set_minor_formatter(NullFormatter())
-    inside = [e for e in episodes if e.end >= rows[0] and e.start <= rows[-1] + trace.step]
-    marked = foremost(_bridged(inside), usual, _MOST_LABELS)
-    tiers = _mark(ax, sorted(marked, key=lambda e: e.start))
-    ax.set_ylim(low, high * (high / low) ** (0.05 + 0.17 * tiers))
+    first, last = trace.rows[0], trace.rows[-1] + trace.step
+    marked = foremost(
+        [e for e in monitor.episodes if e.end >= first and e.start <= last], _MOST_LABELS
+    )
+    tiers = _mark(ax, along, sorted(marked, key=lambda e: e.start))
+    if drifts := [drift for drift in monitor.drifts if first <= drift.row <= last]:
+        _mark_drifts(ax, along, drifts)
+    ax.set_ylim(low, high * (high / low) ** (0.05 + 0.26 * tiers))
     where: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
-    ax.legend(ncols=4, frameon=False, fontsize=9, markerscale=2.5, **where)
+    ax.legend(ncols=5, frameon=False, fontsize=9, markerscale=1.8, **where)
     return figure_of(ax)
 
 
-def _bridged(episodes: list[Episode]) -> list[Episode]:
-    """A fault that dips under the limit for a moment gets one label."""
-    joined = episodes[:1]
-    for episode in episodes[1:]:
-        last = joined[-1]
-        near = episode.start - last.end <= 2 + min(50, (last.rows + episode.rows) / 10)
-        if near and episode.culprit == last.culprit:
-            joined[-1] = replace(last, end=episode.end, peak=max(last.peak, episode.peak))
-        else:
-            joined.append(episode)
-    return joined
-
-
-def _mark(ax: Axes, episodes: list[Episode]) -> int:
+def _mark(ax: Axes, along: Along, episodes: list[Episode]) -> int:
     """Shade and label the episodes, in tiers so that no labels meet. Returns how many tiers."""
     left, right = ax.get_xlim()
     letter = 0.075 / (0.9 * ax.get_position().width * figure_of(ax).get_figwidth())
     ends: list[float] = []
     for episode, name in zip(episodes, labels([e.culprit for e in episodes], 72), strict=True):
-        ax.axvspan(episode.start - 0.5, episode.end + 0.5, color=RED, alpha=0.13, linewidth=0.8)
-        span = f"rows {episode.start:,} to {episode.end:,}"
-        span = f"row {episode.start:,}" if episode.rows == 1 else span
-        width = letter * max(len(name), len(span))
-        middle = ((episode.start + episode.end) / 2 - left) / (right - left)
+        first, last = along.of([episode.start - 0.5, episode.end + 0.5])
+        ax.axvspan(first, last, color=RED, alpha=0.13, linewidth=0.8)
+        notes = [text for text in (episode.findings[0].deed, along.span(episode)) if text]
+        width = letter * max(len(name), *(0.85 * len(note) for note in notes))
+        middle = ((first + last) / 2 - left) / (right - left)
         middle = min(max(middle, width / 2), 1 - width / 2)
         tier = next((i for i, end in enumerate(ends) if end < middle - width / 2), len(ends))
         ends[tier : tier + 1] = [middle + width / 2]
-        for text, drop, look in ((name, 0, (RED, "bold", 9)), (span, 11, (INK, "normal", 8))):
+        for text, drop, look in (
+            (name, 0, (RED, "bold", 9)),
+            ("\n".join(notes), 11, (INK, "normal", 8)),
+        ):
             ax.annotate(
                 text,
                 (middle, 1),
-                (0, -4 - drop - 26 * tier),
+                (0, -4 - drop - 35 * tier),
                 xycoords="axes fraction",
                 textcoords="offset points",
                 ha="center",
@@ -111,3 +107,20 @@ def _mark(ax: Axes, episodes: list[Episode]) -> int:
                 fontsize=look[2],
             ).set_in_layout(False)
     return len(ends)
+
+
+def _mark_drifts(ax: Axes, along: Along, drifts: list[Drift]) -> None:
+    """A mark at the foot for each, named where there is room."""
+    foot, (left, right), taken = ax.get_xaxis_transform(), ax.get_xlim(), -np.inf
+    places = along.of([drift.row for drift in drifts])
+    look: dict[str, Any] = {"color": SERIES[1], "transform": foot}
+    ax.plot(places, np.full(len(places), 0.015), "^", markersize=4, label="drift", **look)
+    for place, drift, name in zip(places, drifts, labels([d.feature for d in drifts]), strict=True):
+        if place > taken:
+            taken = place + (right - left) / 70
+            text = f"{name} {drift.direction}"
+            paper = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1}
+            note = ax.text(
+                place, 0.045, text, rotation=90, ha="center", fontsize=7, bbox=paper, **look
+            )
+            note.set_in_layout(False)

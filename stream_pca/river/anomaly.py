@@ -8,21 +8,28 @@ from typing import Any
 import numpy as np
 from river import base
 
+from stream_pca.errors import NotFittedError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.gaps.spikes import MOST_SPIKES
 from stream_pca.monitor.distance import CERTAIN, Distance
 from stream_pca.monitor.options import check_smoothing
+from stream_pca.monitor.rounding import decimal_steps, rounding_noise
+from stream_pca.monitor.scoring import slow_noise
 from stream_pca.monitor.smoothing import first_cap
 from stream_pca.options import Span
 from stream_pca.river.feed import Feed
 from stream_pca.river.keys import Keys, Sample, as_sample
+from stream_pca.rows.arrays import Floats
 
+_NEW_SHARE = 0.1
+"""Of the rows that count, those that may be newer than the model that scores."""
 _NOTHING = b"", (0.0, False)
 
 
 class AnomalyDetector(base.AnomalyDetector):
-    """Scores a row by its Mahalanobis distance from the rows so far, as `stream_pca.Monitor` does.
+    """Scores a row by its Mahalanobis distance from the rows so far.
 
+    It is the distance that `stream_pca.Monitor` builds on, with no levels, limit or episodes.
     A typical row scores about 1, and there is no upper bound. Features need no scaling. A row is
     scored on the keys that it has, and new keys join. Wrap the detector in `anomaly.QuantileFilter`
     to raise alarms and to keep them out of the model; by itself it passes over only the lone rows
@@ -75,7 +82,10 @@ class AnomalyDetector(base.AnomalyDetector):
         self._feed = Feed(StreamingPCA(**options, standardize=True, missing="impute"))
         self._scoring: tuple[Keys, Distance] | None = None
         self._last, self._remembered = _NOTHING, 1.0
-        self._spikes_left = MOST_SPIKES
+        self._spikes_left, self._rows_left = MOST_SPIKES, 0
+        self._steps: Floats = np.empty(0)  # the decimal steps of the rows that were learned
+        self._wild = np.inf  # beyond this, a row may only be rounded more coarsely
+        self._rounded: dict[bytes, Distance] = {}
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
@@ -107,11 +117,26 @@ class AnomalyDetector(base.AnomalyDetector):
         if self.smoothing < 1 and scoring is not None:
             capped = min(distance, first_cap(scoring[1].freedom))
             self._remembered += self.smoothing * (capped - self._remembered)
-        if feed.schedule.rows_left <= 0 and feed.refresh() is not None:
-            model = feed.flush()
+        self._rows_left -= 1
+        if self._rows_left <= 0:
+            self._renew(x)
+
+    def _renew(self, x: Sample) -> None:
+        model, keys = self._feed.flush(), self._feed.keys
+        try:
             renewed = Distance(model.summary(), model.n_rows_seen_)
-            self._scoring, self._last = (feed.keys, renewed), _NOTHING
-            self._spikes_left = MOST_SPIKES
+        except NotFittedError:
+            return
+        steps = decimal_steps(keys.row(x)[None])
+        if self._scoring is not None and self._scoring[0] is keys:
+            steps = np.minimum(steps, self._steps)
+        noise = slow_noise(renewed, model.gap_counts_ / model.n_rows_seen_)
+        self._scoring = keys, renewed.widened(noise, 0 * noise)
+        self._steps, self._rounded = steps, {}
+        self._wild = first_cap(renewed.freedom) if steps.min() < 1 else np.inf
+        self._last, self._spikes_left = _NOTHING, MOST_SPIKES
+        # A solve costs as much as learning many rows for each feature.
+        self._rows_left = round(max(_NEW_SHARE * renewed.rows, min(renewed.rows / 2, keys.width)))
 
     def _measure(self, x: Sample, keys: Keys, distance: Distance) -> tuple[float, bool]:
         """(the row's distance, whether a constant has moved)"""
@@ -119,8 +144,18 @@ class AnomalyDetector(base.AnomalyDetector):
         if packed == last[0]:  # a row is usually scored and then learned
             return last[1]
         row = keys.row(x) if packed is None else np.frombuffer(packed, "<f8")
-        moved = distance.has_constants and distance.moved(row[None]) is not None
-        if packed is None:
-            return float(distance.measure(row[None], np.isnan(row)[None])[0]), moved
-        last = self._last = packed, (distance.measure_one(row), moved)
-        return last[1]
+        found = _measured(row, distance, whole=packed is not None)
+        if (found[0] > self._wild or found[1]) and (
+            noise := rounding_noise(row[None], self._steps, distance)
+        ).any():
+            if (key := noise.tobytes()) not in self._rounded:
+                self._rounded = {key: distance.widened(noise, 0 * noise)}
+            found = _measured(row, self._rounded[key], whole=packed is not None)
+        if packed is not None:
+            self._last = packed, found
+        return found
+
+
+def _measured(row: Floats, distance: Distance, *, whole: bool) -> tuple[float, bool]:
+    moved = distance.has_constants and bool(distance.moved(row).any())
+    return distance.measure_one(row) if whole else float(distance.measure_rows(row[None])[0]), moved

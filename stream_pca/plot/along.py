@@ -1,0 +1,40 @@
+"""The x axis of a monitor's pictures: clock time where the rows have it, and else their number."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import UTC
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+from numpy.typing import ArrayLike
+
+from stream_pca.monitor.episodes import Episode
+from stream_pca.plot.canvas import count_along
+from stream_pca.rows.arrays import Floats, Indices
+
+
+class Along:
+    def __init__(self, rows: Indices, times: Floats | None) -> None:
+        self._rows, self._days = rows, None
+        if times is not None and len(times) > 1 and times[0] < times[-1]:
+            ordered = np.maximum.accumulate(times)
+            # A few late rows are drawn where they came. A clock that is mostly wrong is no axis.
+            if np.isfinite(ordered[-1]) and np.mean(ordered == times) > 0.9:
+                self._days = date2num(np.datetime64(0, "s")) + ordered / 86_400
+
+    def of(self, rows: ArrayLike) -> Floats:
+        places = np.asarray(rows, float)
+        return places if self._days is None else np.interp(places, self._rows, self._days)
+
+    def label(self, ax: Axes, more: str = "") -> None:
+        if self._days is None:
+            count_along(ax, f"row{more}")
+            return
+        ax.set_xlabel(f"time (UTC){more}")
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(UTC))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, UTC))
+
+    def span(self, episode: Episode) -> str:
+        return (replace(episode, start_time=None) if self._days is None else episode).when

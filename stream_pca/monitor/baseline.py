@@ -27,6 +27,7 @@ _SMALL_WIDTH = 256
 _ROWS_A_DIRECTION = 4
 _SETTLING_ALARMS = 400
 _GROW = 0.25
+_SUS = 0.1
 
 
 @dataclass
@@ -62,13 +63,15 @@ class Baseline:
         *,
         warms_up: bool = False,
     ) -> Baseline:
-        trusted = pca.n_rows_seen_ >= LEAST_WARM_UP and not (options.warm_up or warms_up)
-        baseline = cls(pca, options, features, warm_up=WarmUp(trusted))
-        if options.frozen and not (options.warm_up or warms_up):
+        baseline, asked = cls(pca, options, features), bool(options.warm_up or warms_up)
+        if options.frozen and not asked:
             baseline.judge_by_model()
-        elif options.frozen or (pca.n_rows_seen_ and features.width == pca.n_features_in_):
-            with suppress(*() if options.frozen else (NotFittedError,)):
-                baseline.model = baseline._measured()
+            return baseline
+        if options.frozen:
+            baseline.model = baseline._measured()
+        elif features.same_as(pca.features):
+            baseline._renew(0)
+        baseline.warm_up = WarmUp(not asked and pca.n_rows_seen_ >= LEAST_WARM_UP and bool(baseline.model))
         return baseline
 
     def judge_by_model(self) -> Scorer:
@@ -198,6 +201,9 @@ class Baseline:
 
     def _revise(self, scorer: Scorer) -> None:
         limit, scores, self.noted = scorer.limit, np.concatenate([[], *self.noted]), []
+        if scorer.held_for is None and scorer.evidence > _SUS:
+            self.noted = [scores]
+            return
         if not self.options.frozen:
             limit.revise(scores)
         elif self.ceiling is not None and limit.count < _SETTLING_ALARMS / limit.rate:
@@ -206,6 +212,7 @@ class Baseline:
             if limit.centre + limit.spread > self.ceiling:
                 limit.centre = min(limit.centre, centre)
                 limit.spread = min(limit.spread, self.ceiling - limit.centre)
+            self.ceiling = min(self.ceiling, limit.centre + 1.05 * limit.spread)
         self._catch_up(scorer, _GROW)
 
     def _catch_up(self, scorer: Scorer, growth: float) -> None:

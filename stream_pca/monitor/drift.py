@@ -9,11 +9,8 @@ import numpy as np
 
 from stream_pca.monitor.episodes import Label, moment, name_of, told_apart
 from stream_pca.monitor.levels import Levels
-from stream_pca.rows.arrays import Floats
 from stream_pca.rows.tables import Names
 
-_FAR, _BACK = 6, 2
-"""In standard deviations of a feature's shift. For plain noise, six are about 1.3 of its own."""
 _KEPT = 1000
 
 
@@ -57,31 +54,27 @@ class Drift:
 class Drifts:
     reported: list[Drift] = field(default_factory=list)
     count: int = 0
-    origin: Floats | None = None
-    """The levels at the end of the warm-up."""
 
     def look(self, levels: Levels, names: Names | None, row: int, time: float | None) -> None:
-        if levels.least_bar is None:  # its habits are not known yet
+        if levels.origin is None:
             return
-        if self.origin is None:
-            self.origin = levels.level
-        moved, usual = levels.level - self.origin, np.sqrt(levels.variances[0])
-        far = (abs(moved) > _FAR * usual) & np.isfinite(levels.bar)
+        moved, reach = levels.level - levels.origin, levels.reach
+        far = abs(moved) > reach
         for index, drift in enumerate(self.reported):
             if drift.ongoing:
                 place = names.index(str(drift.feature)) if names else int(drift.feature)
                 far[place], out = False, moved[place] * np.sign(drift.size)
                 if out > abs(drift.size):
                     self.reported[index] = replace(drift, level=float(levels.level[place]))
-                elif out < min(_BACK * usual[place], abs(drift.size) / 3):
+                elif out < min(reach[place], abs(drift.size)) / 3:
                     self.reported[index] = replace(drift, ongoing=False)
         for place in np.flatnonzero(far).tolist():
             self.count += 1
-            ends = float(self.origin[place]), float(levels.level[place])
+            ends = float(levels.origin[place]), float(levels.level[place])
             feature = names[place] if names else place
             self.reported.append(Drift(self.count, feature, row, moment(time), *ends))
         if far.any():
             self.reported = [d for d in self.reported if d.ongoing or d.number > self.count - _KEPT]
 
     def start_afresh(self) -> None:
-        self.reported, self.origin = [replace(d, ongoing=False) for d in self.reported], None
+        self.reported = [replace(drift, ongoing=False) for drift in self.reported]

@@ -19,6 +19,9 @@ _KEPT_BLOCKS, _MOST_BLOCKS = 512, 640
 """Variances rest on so many blocks after a revision, and before the next. Others are passed over."""
 _WANDER = 16
 """How much slow variance is allowed for, for each part that has been seen."""
+_LATE = 16
+_MED = 1.5
+_PN = 2
 _SETTLED = 0.1
 """A feature is back from a gross fault once it is within this share of its furthest."""
 
@@ -57,7 +60,9 @@ class Levels:
     furthest: Floats
     """While levels are held: how far each suspect has been. It is 0 for the others."""
     blocks: int = 0
-    least_bar: Floats | None = None
+    origin: Floats | None = None
+    """The first model's mean. A return to it is no fault, whatever was followed since."""
+    least_bar: Floats | float = 0.0
     """Leaves room for the first model's whole range, which may span several modes of operation."""
 
     @classmethod
@@ -97,32 +102,38 @@ class Levels:
             return levels.repeat(BLOCK, 0)[own], None
         # A spike or two moves one block, and a shift moves most.
         middle = np.median([means[:-2], means[1:-1], means[2:]], axis=0) - steps
-        sizes = np.minimum(np.minimum(abs(shifts), abs(shifts - self.slack)), 1.5 * abs(middle))
+        others = shifts - self.slack, shifts + levels - self.origin, 1.5 * middle
+        sizes = np.abs([shifts, *others]).min(axis=0)
         sizes = sizes.repeat(BLOCK, 0)[own] - (0 if leeway is None else leeway)
-        heights = np.maximum(sizes, 0) ** 2 / self.bar
+        heights = np.minimum(sizes.clip(0) / np.sqrt(self.bar), 1e90) ** 2
         return levels.repeat(BLOCK, 0)[own], heights * (heights > 1)
 
     def hold(self) -> None:
         """Undo the last few steps, which followed the start of a fault."""
         self.past = self.past[[0] * _KEPT_LEVELS]
-        self.furthest = np.where(self._shift**2 > self.bar / 2, np.sqrt(self.bar), 0)
+        self.furthest = 1e-300 * (self._shift**2 > self.bar / 2)
 
-    def give_way(self, recent: Floats, model: Distance) -> Floats:
-        """While held, follow the features that are no suspects or are back from a gross fault.
+    def give_way(self, recent: Floats, distance: Distance, *, early: bool) -> None:
+        """While held, follow the features that are no suspects, or are back from a gross fault.
 
-        Returns the variance to allow for those that are back, though not quite to their level.
+        A suspect has made a sudden move: a clear one, or one that is among the largest.
         """
-        apart, shift = np.nan_to_num(np.median(recent, 0) - self.level), self._shift - self.slack
-        gross = model.variances / _SETTLED**2
-        suspect = (self.furthest > 0) | (shift**2 > self.bar) | (apart**2 > gross)
-        self.furthest = suspect * np.maximum(self.furthest, np.maximum(abs(apart), 1e-300))
-        settled = (abs(apart) < _SETTLED * self.furthest) & (self.furthest**2 > gross)
-        self.slack = np.where(settled, apart, self.slack + shift * ~suspect)
-        return np.asarray(settled * (2 * apart) ** 2)
+        recent = distance.filled(recent - self.level)
+        apart, step = abs(np.median(recent, axis=0)), recent.mean(axis=0) - self.slack
+        against_others = distance.freedom * distance.evidence(step[None])[0] / 2
+        odd = np.maximum(step**2 / self.bar, against_others)
+        suspect = (self.furthest > 0) | (odd > (np.clip(odd.max() / 3, 2, 16) if early else _LATE))
+        self.furthest = suspect * np.maximum(self.furthest, apart + 1e-300)
+        gross = (_SETTLED * self.furthest) ** 2 > distance.variances
+        settled = gross & (apart < _SETTLED * self.furthest)
+        slack = self.slack + np.where(settled, step, np.where(suspect, np.nan, step / 2))
+        self.slack = distance.filled(slack[None])[0]
 
-    def release(self, n_rows: int) -> None:
-        """Make up for having been held for so many rows."""
-        self.past, self.slack = self.past - np.expm1(-n_rows / MEMORY) * self._shift, 0 * self.slack
+    def release(self, distance: Distance) -> None:
+        """Make up for having been held, by as much of the shift as is more than noise."""
+        shift, self.slack = self._shift, 0 * self.slack
+        share = 1 - 1.3 / (3 * BLOCK) / (distance.measure(shift[None])[0] + 1e-300)
+        self.past = self.past + shift * (1 if (shift**2 > self.bar).any() else max(0, share))
 
     @property
     def _shift(self) -> Floats:
@@ -141,15 +152,22 @@ class Levels:
             (np.minimum(slow, 10 * noise) / (noise + 1e-300) - 2 / (3 * BLOCK)).clip(0)
         )
 
+    @property
+    def reach(self) -> Floats:
+        """How far a level strays by chance: half the noise, and further for a wanderer."""
+        slow, noise = self.variances
+        return np.where(self.bar < np.inf, np.sqrt(np.maximum(noise / 4, 36 * slow - 2 * noise)), np.inf)
+
     def spare(self, model: Distance) -> Floats:
         """The variance to allow for, as a short history shows little of a wanderer's range."""
-        share = _WANDER * self._slowness**2 * min(1, FIRST_ROWS / model.rows)
+        slowness = self._slowness
+        share = _WANDER * (slowness - _MED * np.median(slowness)).clip(0) ** 2 * min(1, FIRST_ROWS / model.rows)**_PN
         return np.asarray(share * model.residual_variances * (share.max() > 0.1))
 
     def speeds(self, model: Distance) -> Floats:
         """Twice the drift a row that would explain the variance that the levels have taken up."""
         slow, noise = self.variances
-        drift = (model.variances - 1.5 * noise - 2 * slow).clip(0) * (self.least_bar is not None)
+        drift = (model.variances - 1.5 * noise - 2 * slow).clip(0) * (self.origin is not None)
         return np.asarray(2 * np.sqrt(12 * drift) / model.rows)
 
     def revise(self, model: Distance, deviations: float) -> None:
@@ -158,8 +176,9 @@ class Levels:
         if self.blocks > _KEPT_BLOCKS:
             self.squares, self.blocks = variances * _KEPT_BLOCKS, _KEPT_BLOCKS
         if self.blocks * BLOCK >= FIRST_ROWS / 2:
-            if self.least_bar is None:
-                self.least_bar = 6 * (model.variances - 1.5 * noise)
-            usual = np.maximum(slow * (1 + _WANDER * self._slowness), model.variances / 100)
+            if self.origin is None:
+                self.origin, self.least_bar = model.mean, 6 * (model.variances - 1.5 * noise)
+            usual = np.minimum(slow * (1 + _WANDER * self._slowness), 2 * slow + 4 * noise)
+            usual = np.maximum(usual, model.variances / 100)
             bar = np.maximum(deviations**2 * usual, self.least_bar)
             self.bar = np.where(model.variances > 0, bar, np.inf)

@@ -18,6 +18,7 @@ _KEPT_ALARMS = 200
 _STEP, _PACE = 0.4, 3
 """The gain of the spread, and how much faster the centre and the variances follow."""
 _BATCH = 32
+_MS = .55
 _GROSS, _QUIET = 4, 0.5
 """Heights, on a log scale on which a typical score is at 0 and a limit of 1% at 1: one that opens
 an episode by itself, and one below which rows speak for closing it."""
@@ -73,7 +74,7 @@ class Limit:
     @property
     def memory(self) -> float:
         """The rows that are worth one independent score: about 6 under the default smoothing."""
-        share = min(0.8, self.slow_variance / (self.variance + 1e-300))
+        share = min(_MS, self.slow_variance / (self.variance + 1e-300))
         return max(2, _BATCH * share / (1 - share))
 
     @property

@@ -15,7 +15,7 @@ from stream_pca.monitor.rounding import decimal_steps, rounding_noise
 from stream_pca.monitor.smoothing import smoothed
 from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, is_sparse, to_numpy
 
-RECENT_ROWS = 16
+RECENT_ROWS = 32
 _QUIET_ROWS = 32
 _LINGER = 3
 """Within an episode so much more of a distance is remembered, which bridges a fault's dips."""
@@ -94,10 +94,10 @@ class Scorer:
             return rounded.after(rows, sound=sound)
         if rounded or end < rows.shape[0] - 1:
             return self.after(rows[: end + (not rounded)], sound=sound)
-        if twin.held_for is not None:
-            twin.levels.release(0 if self.frozen else twin.held_for)
-        else:
+        if not (self.frozen or verdict.within):
             twin.levels.hold()
+        elif not self.frozen:
+            twin.levels.release(twin.distance)
         twin.evidence, twin.held_for = 0.0, None if verdict.within else 0
         return twin, verdict
 
@@ -146,8 +146,9 @@ class Scorer:
             distances = distance.measure(rows - centres)
         else:
             distances = distance.measure(rows - levels.level)
-            if (levels.level != distance.mean).any():  # it may have been caught in mid-swing
-                distances = np.minimum(distances, distance.measure(rows - distance.mean))
+            if levels.origin is not None:  # the levels may have been caught in mid-swing
+                for centre in (distance.mean, levels.origin, levels.level + levels.slack):
+                    distances = np.minimum(distances, distance.measure(rows - centre))
             ages = (np.arange(len(rows))[:, None] + (self.held_for or 0)) * (not self.frozen)
             tame = np.where(distances[:, None] > cap, levels.level, rows)  # or they would linger
             centres, shifted = levels.follow(tame, ages * levels.speeds(self.model))
@@ -197,9 +198,8 @@ class Scorer:
             levels.revise(model, deviations(self.limit.rate / 20 / len(model.mean)))
             self.anchor, spare = levels.level, levels.spare(model) if is_new else spare
             if held_for and len(self.recent):
-                noise += (levels.speeds(model) * held_for) ** 2 + levels.give_way(
-                    self.recent, model
-                )
+                noise += (levels.speeds(model) * held_for) ** 2
+                levels.give_way(self.recent, self.distance, early=held_for <= 2 * RECENT_ROWS)
         was = self.allowances[:2]
         if is_new or (abs([rounding + 0 * noise, noise] - was) > was / 5).any():
             self.allow(rounding, noise, spare)
@@ -208,7 +208,7 @@ class Scorer:
         """The next row does not follow the last: it begins another stream."""
         levels, self.evidence, self.held_for = self.levels, 0.0, None
         levels.means, levels.rest = levels.past[[-1] * 3], levels.rest[:0]
-        levels.release(0)
+        levels.slack = 0 * levels.slack
         self.remembered, self.habits.runs = np.exp([self.limit.centre]), 0 * self.habits.runs
 
 

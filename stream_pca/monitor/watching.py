@@ -282,7 +282,7 @@ class Monitor:
             baseline.adapt(twin.options)
         if afresh:
             twin.n_rows_seen = twin.n_alarms = 0
-            twin._ledger, twin._drifts = Ledger(), Drifts(origin=twin._drifts.origin)
+            twin._ledger, twin._drifts = Ledger(), Drifts()
             if baseline and baseline.scorer:
                 baseline.scorer.start_afresh()
         return twin

@@ -16,7 +16,7 @@ from stream_pca.plot.canvas import BLUE, GREY, INK, RED, labels, new_figure, pan
 from stream_pca.rows.per_row import read_times
 from stream_pca.rows.tables import read_table
 
-_LEAST_MARGIN = 60
+_LEAST_MARGIN = 120
 
 
 def rows_around(episode: Episode) -> range:
@@ -37,7 +37,7 @@ def episode(
     """`X` holds the episode's rows and some around them. The monitor saw its first as `first_row`.
 
     What is expected follows from the features that are not blamed, and from where each blamed one
-    stood just before the episode.
+    stood shortly before the episode.
     """
     table, wanted = read_table(X, columns), rows_around(episode)
     n_rows = table.rows.shape[0]
@@ -53,7 +53,9 @@ def episode(
     along = Along(rows, None if times is None else read_times(times, n_rows)[part])
     figure, x = new_figure(9, 0.9 + 2.1 * len(features)), along.of(rows)
     axes = figure.subplots(len(features), sharex=True, squeeze=False)[:, 0]
-    before = (rows < episode.start) & (rows >= episode.start - _LEAST_MARGIN)
+    # A fault may have been growing for a while before its first alarm.
+    first = max(rows[0], episode.start - _LEAST_MARGIN)
+    before = (rows >= first) & (rows < (first + episode.start) / 2)
     for ax, finding, name, values, usual in zip(
         axes, episode.findings, labels(features, 60), seen.T, expected.T, strict=True
     ):

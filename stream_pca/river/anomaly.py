@@ -114,10 +114,10 @@ class AnomalyDetector(base.AnomalyDetector):
             self._spikes_left -= 1
         else:
             feed.learn_one(x, w, t)
+            self._rows_left -= 1
         if self.smoothing < 1 and scoring is not None:
             capped = min(distance, first_cap(scoring[1].freedom))
             self._remembered += self.smoothing * (capped - self._remembered)
-        self._rows_left -= 1
         if self._rows_left <= 0:
             self._renew(x)
 

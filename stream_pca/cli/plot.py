@@ -9,7 +9,7 @@ import click
 
 from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
-from stream_pca.cli.running import check_output, drive, reading_for
+from stream_pca.cli.running import INHERITED, check_output, drive, reading_for
 from stream_pca.errors import OptionError
 from stream_pca.history import load_model
 from stream_pca.service.options import RunOptions
@@ -27,9 +27,20 @@ from stream_pca.service.options import RunOptions
     multiple=True,
     help="Draw just this; repeat for several. By default, all that apply.",
 )
+@click.option(
+    "--episode",
+    type=click.IntRange(1),
+    metavar="NUMBER",
+    help="Draw this episode of a saved monitor instead, from the SOURCE that it read.",
+)
 @flags.reading_flags
 def command(
-    model: Path, sources: tuple[str, ...], output: Path, only: tuple[str, ...], reading: Given
+    model: Path,
+    sources: tuple[str, ...],
+    output: Path,
+    only: tuple[str, ...],
+    episode: int | None,
+    reading: Given,
 ) -> None:
     """Draw a model: the scree plot and the loadings.
 
@@ -38,6 +49,8 @@ def command(
     """
     if "scores" in only and not sources:
         raise OptionError("scores need rows; name a SOURCE after the model")
+    if episode and (only or not sources):
+        raise OptionError("--episode needs the SOURCE that the monitor read, and takes no --only")
     check_output(output, sources, model)
 
     from stream_pca.plot import canvas, loadings, over_time, scree, sheet
@@ -45,6 +58,11 @@ def command(
 
     canvas.picture_format(output)
     pca, history = load_model(model)
+    if episode:
+        _draw_episode(
+            model, episode, sources, reading_for(pca, history, reading, sources, *INHERITED), output
+        )
+        return
     kinds = only or ("scree", "loadings", "scores", "history")
     panels: list[sheet.Panel] = [
         partial(draw, pca.basis)
@@ -64,3 +82,23 @@ def command(
         checkpoints = over_time.checkpoints_of(model) if model.is_dir() else []
         panels += sheet.history_panels(checkpoints, required=bool(only))
     canvas.save(sheet.sheet(panels), output)
+
+
+def _draw_episode(
+    model: Path, number: int, sources: tuple[str, ...], reading: Given, output: Path
+) -> None:
+    from stream_pca.jobs.monitoring import Excerpting
+    from stream_pca.monitor.watching import Monitor
+    from stream_pca.plot import canvas, traces
+    from stream_pca.service.run import Run
+
+    monitor = Monitor.load(model)
+    episode = next((e for e in monitor.episodes if e.number == number), None)
+    if episode is None or monitor.pca.features is None:
+        raise OptionError(f"{model} keeps no episode {number}; it has had {monitor.n_episodes:,}")
+    rows = traces.rows_around(episode)
+    job = Excerpting(monitor.pca.features, rows)
+    with Run(sources, job, RunOptions(), reading) as run:
+        drive(run)
+    values, times = job.excerpt()
+    canvas.save(traces.episode(monitor, episode, values, first_row=rows.start, times=times), output)

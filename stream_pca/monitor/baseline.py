@@ -26,8 +26,8 @@ _SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 4096
 _SMALL_WIDTH = 256
 _ROWS_A_DIRECTION = 4
 _SETTLING_ALARMS = 400
-_GROW = 0.25
-_SUS = 0.1
+_GROWTH = 0.25
+"""A model is renewed once it has learned this share of its rows again."""
 
 
 @dataclass
@@ -71,7 +71,9 @@ class Baseline:
             baseline.model = baseline._measured()
         elif features.same_as(pca.features):
             baseline._renew(0)
-        baseline.warm_up = WarmUp(not asked and pca.n_rows_seen_ >= LEAST_WARM_UP and bool(baseline.model))
+        baseline.warm_up = WarmUp(
+            not asked and pca.n_rows_seen_ >= LEAST_WARM_UP and bool(baseline.model)
+        )
         return baseline
 
     def judge_by_model(self) -> Scorer:
@@ -201,8 +203,8 @@ class Baseline:
 
     def _revise(self, scorer: Scorer) -> None:
         limit, scores, self.noted = scorer.limit, np.concatenate([[], *self.noted]), []
-        if scorer.held_for is None and scorer.evidence > _SUS:
-            self.noted = [scores]
+        if scorer.held_for is None and scorer.evidence > 0.1:
+            self.noted = [scores]  # until it is clear whether they begin an episode
             return
         if not self.options.frozen:
             limit.revise(scores)
@@ -213,7 +215,7 @@ class Baseline:
                 limit.centre = min(limit.centre, centre)
                 limit.spread = min(limit.spread, self.ceiling - limit.centre)
             self.ceiling = min(self.ceiling, limit.centre + 1.05 * limit.spread)
-        self._catch_up(scorer, _GROW)
+        self._catch_up(scorer, _GROWTH)
 
     def _catch_up(self, scorer: Scorer, growth: float) -> None:
         model = self._renew(growth) or scorer.model

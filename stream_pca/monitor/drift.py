@@ -55,9 +55,12 @@ class Drifts:
     reported: list[Drift] = field(default_factory=list)
     count: int = 0
 
-    def look(self, levels: Levels, names: Names | None, row: int, time: float | None) -> None:
+    def look(
+        self, levels: Levels, names: Names | None, row: int, time: float | None
+    ) -> list[Drift]:
+        """Returns those that are new."""
         if levels.origin is None:
-            return
+            return []
         moved, reach = levels.level - levels.origin, levels.reach
         far = abs(moved) > reach
         for index, drift in enumerate(self.reported):
@@ -75,6 +78,7 @@ class Drifts:
             self.reported.append(Drift(self.count, feature, row, moment(time), *ends))
         if far.any():
             self.reported = [d for d in self.reported if d.ongoing or d.number > self.count - _KEPT]
+        return self.reported[len(self.reported) - int(far.sum()) :]
 
     def start_afresh(self) -> None:
         self.reported = [replace(drift, ongoing=False) for drift in self.reported]

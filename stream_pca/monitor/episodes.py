@@ -106,7 +106,7 @@ def name_of(feature: Label) -> str:
 
 
 def moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else _EPOCH + timedelta(seconds=seconds)
+    return None if seconds is None else _EPOCH + timedelta(seconds=max(seconds, -6e10))
 
 
 def told_apart(first: float, second: float) -> tuple[str, str]:

@@ -19,9 +19,6 @@ _KEPT_BLOCKS, _MOST_BLOCKS = 512, 640
 """Variances rest on so many blocks after a revision, and before the next. Others are passed over."""
 _WANDER = 16
 """How much slow variance is allowed for, for each part that has been seen."""
-_LATE = 16
-_MED = 1.5
-_PN = 2
 _SETTLED = 0.1
 """A feature is back from a gross fault once it is within this share of its furthest."""
 
@@ -122,7 +119,7 @@ class Levels:
         apart, step = abs(np.median(recent, axis=0)), recent.mean(axis=0) - self.slack
         against_others = distance.freedom * distance.evidence(step[None])[0] / 2
         odd = np.maximum(step**2 / self.bar, against_others)
-        suspect = (self.furthest > 0) | (odd > (np.clip(odd.max() / 3, 2, 16) if early else _LATE))
+        suspect = (self.furthest > 0) | (odd > (np.clip(odd.max() / 3, 2, 16) if early else 16))
         self.furthest = suspect * np.maximum(self.furthest, apart + 1e-300)
         gross = (_SETTLED * self.furthest) ** 2 > distance.variances
         settled = gross & (apart < _SETTLED * self.furthest)
@@ -156,12 +153,18 @@ class Levels:
     def reach(self) -> Floats:
         """How far a level strays by chance: half the noise, and further for a wanderer."""
         slow, noise = self.variances
-        return np.where(self.bar < np.inf, np.sqrt(np.maximum(noise / 4, 36 * slow - 2 * noise)), np.inf)
+        return np.where(
+            self.bar < np.inf, np.sqrt(np.maximum(noise / 4, 36 * slow - 2 * noise)), np.inf
+        )
 
     def spare(self, model: Distance) -> Floats:
         """The variance to allow for, as a short history shows little of a wanderer's range."""
         slowness = self._slowness
-        share = _WANDER * (slowness - _MED * np.median(slowness)).clip(0) ** 2 * min(1, FIRST_ROWS / model.rows)**_PN
+        share = (
+            _WANDER
+            * (slowness - 1.5 * np.median(slowness)).clip(0) ** 2
+            * min(1, FIRST_ROWS / model.rows) ** 2
+        )
         return np.asarray(share * model.residual_variances * (share.max() > 0.1))
 
     def speeds(self, model: Distance) -> Floats:

@@ -18,7 +18,6 @@ _KEPT_ALARMS = 200
 _STEP, _PACE = 0.4, 3
 """The gain of the spread, and how much faster the centre and the variances follow."""
 _BATCH = 32
-_MS = .55
 _GROSS, _QUIET = 4, 0.5
 """Heights, on a log scale on which a typical score is at 0 and a limit of 1% at 1: one that opens
 an episode by itself, and one below which rows speak for closing it."""
@@ -74,7 +73,7 @@ class Limit:
     @property
     def memory(self) -> float:
         """The rows that are worth one independent score: about 6 under the default smoothing."""
-        share = min(_MS, self.slow_variance / (self.variance + 1e-300))
+        share = min(0.55, self.slow_variance / (self.variance + 1e-300))
         return max(2, _BATCH * share / (1 - share))
 
     @property
@@ -83,7 +82,7 @@ class Limit:
 
     def cap(self, smoothing: float) -> float:
         """A little more than the distance that raises an alarm by itself."""
-        reach = math.expm1(max(self.spread, self.unit))
+        reach = math.expm1(self.unit)
         return math.exp(self.centre) * (1 + 1.2 * reach / smoothing)
 
     def evidence(self, scores: Floats, so_far: float, quiet_rows: int | None) -> Floats:

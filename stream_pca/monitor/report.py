@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.monitor.distance import Flags
+from stream_pca.monitor.drift import Drift
 from stream_pca.monitor.episodes import Episode, Label
 from stream_pca.monitor.scoring import Verdict
 from stream_pca.rows.arrays import Floats, Indices
@@ -33,6 +34,8 @@ class Report:
         """Seconds since the epoch, if times were given."""
         self.opened: list[Episode] = []
         """The episodes that opened in this batch, each as it stood at that row."""
+        self.drifts: list[Drift] = []
+        """The drift that was first reported in this batch, as it stood then."""
         self._alarmed: list[tuple[Verdict, Indices | None, Names | None]] = []
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
@@ -63,7 +66,7 @@ class Report:
 
     @property
     def values(self) -> Floats:
-        """(2, alarms): each culprit's value, NaN where it is silent, and what was expected of it."""
+        """(2, alarms): each culprit's value, NaN if it gave none, and what was expected of it."""
         parts = [np.empty((2, 0))]
         for verdict, places, _ in self._places():
             cells, apart = (np.arange(len(places)), places), verdict.seen - verdict.centres

@@ -26,7 +26,16 @@ from stream_pca.rows.features import Features
 
 _COUNTERS = ("seen", "rows_left", "learned", "ceiling")
 _SCORER_PARTS = {"limit": Limit, "levels": Levels, "habits": Habits}
-_SCORER_VALUES = ("recent", "remembered", "steps", "allowances", "anchor", "evidence", "held_for")
+_SCORER_VALUES = (
+    "recent",
+    "remembered",
+    "steps",
+    "allowances",
+    "anchor",
+    "evidence",
+    "held_for",
+    "spiked_for",
+)
 _TIMES = ("time", "start_time", "end_time")
 
 

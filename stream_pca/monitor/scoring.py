@@ -73,6 +73,8 @@ class Scorer:
     """Variances beyond the model's: for rounding; for slow sensors and drift; and to spare."""
     anchor: Floats | None = None
     """The levels about which gaps are filled."""
+    spiked_for: int = 0
+    """The rows to come whose shifts still hold a spike."""
     evidence: float = 0.0
     held_for: int | None = None
     """The rows since the episode opened."""
@@ -137,13 +139,17 @@ class Scorer:
         overdue, for_gaps = self.habits.follow(rows, gaps), None
         self.recent = np.concatenate((self.recent, rows[-RECENT_ROWS:]))[-RECENT_ROWS:]
         moved = distance.moved(rows) if distance.has_constants else None
+        spikes: list[int] = []
         if gaps is not None:
             anchor = distance.mean if self.anchor is None else self.anchor
             rows = np.where(gaps, distance.filled(rows - anchor) + anchor, rows)
             for_gaps = distance.of_gaps(gaps)
         if self.held_for is None and not self.frozen:
             centres, shifted = levels.follow(rows)
-            distances = distance.measure(rows - centres)
+            distances = distance.measure(apart := rows - centres)
+            if len(wild := (distances > cap).nonzero()[0]):  # and not through one feature alone
+                alone = distance.evidence(apart[wild]).max(axis=1)
+                spikes = wild[distances[wild] - alone > 0.7 * cap].tolist()
         else:
             distances = distance.measure(rows - levels.level)
             if levels.origin is not None:  # the levels may have been caught in mid-swing
@@ -152,6 +158,12 @@ class Scorer:
             ages = (np.arange(len(rows))[:, None] + (self.held_for or 0)) * (not self.frozen)
             tame = np.where(distances[:, None] > cap, levels.level, rows)  # or they would linger
             centres, shifted = levels.follow(tame, ages * levels.speeds(self.model))
+        if shifted is not None:  # a spike lingers in the shifts of the rows after it
+            for place in (self.spiked_for - RECENT_ROWS, *spikes):
+                shifted[max(0, place) : place + RECENT_ROWS] = 0
+        self.spiked_for = max(
+            0, (spikes[-1] + RECENT_ROWS if spikes else self.spiked_for) - len(rows)
+        )
         if for_gaps is not None:
             distances += for_gaps
         if overdue is None and shifted is None and (moved is None or not moved.any()):

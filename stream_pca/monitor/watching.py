@@ -36,9 +36,10 @@ log = logging.getLogger("stream_pca")
 class Monitor:
     """Raises an alarm where a stream leaves its normal behaviour, and names the features to blame.
 
-    A row's score is its Mahalanobis distance from the rows before it, smoothed over the last few.
-    Alarmed rows are not learned. A call that raises has changed nothing. Use a monitor from one
-    thread at a time; its `pca` may be read from any.
+    A row's score is its Mahalanobis distance from the features' levels, smoothed over a few rows.
+    Levels follow slow drift, which is reported apart. Alarms that add up to enough evidence open an
+    episode, during which nothing is learned. A call that raises has changed nothing. Use a monitor
+    from one thread at a time; its `pca` may be read from any.
 
     Args:
         pca: The model, new or fitted, which learns in place. Its memory and its way with gaps
@@ -46,7 +47,7 @@ class Monitor:
         false_alarm_rate: The share of normal rows that may raise an alarm.
         smoothing: The newest row's weight in the score; 1 judges each row alone.
         warm_up: Rows that are taken as normal, with no alarms. None: as few as give a sound limit.
-        frozen: Learn nothing.
+        frozen: Learn and follow nothing.
         accept_after: Call `rebaseline` once an episode is this many rows long.
 
     >>> rows = np.random.default_rng(0).normal(size=(3000, 5))
@@ -116,6 +117,11 @@ class Monitor:
         return self._ledger.current(baseline.scorer.distance, baseline.features.names, ongoing=True)
 
     @property
+    def unsettled(self) -> tuple[int, ...]:
+        """The `start` and `end` so far of an episode that is open, or that may be about to."""
+        return (case.start, case.end) if (case := self._ledger.case) else ()
+
+    @property
     def drifts(self) -> list[Drift]:
         """Oldest first: the slow movements that were followed. A frozen monitor has none."""
         return [*self._drifts.reported]
@@ -141,7 +147,9 @@ class Monitor:
         """(these features' values, what the model expects given all others), (rows, features)."""
         distance, known = self._previewed().distance, self.pca.features
         assert known is not None
-        rows = to_numpy(checked(read_table(X, columns, known.places or None), self.pca, known)[0])
+        rows = to_numpy(
+            known.arrange(read_table(X, columns, known.places or None), takes_gaps=True)
+        )
         places = [known.places[name] if isinstance(name, str) else name for name in features]
         apart = rows - distance.mean
         apart[:, places] = np.nan
@@ -171,6 +179,7 @@ class Monitor:
         """Score the rows in order, and learn each that raises no alarm.
 
         The arguments are those of `StreamingPCA.partial_fit`. A weight matters only to learning.
+        Any `times` also date the episodes.
         """
         plain = type(X) is np.ndarray and columns is None and X.ndim == 2 and X.dtype.kind == "f"
         table = Table(X) if plain else read_table(X, columns)
@@ -231,7 +240,7 @@ class Monitor:
             if baseline.scorer and not self.options.frozen:
                 time = None if report.times is None else float(report.times[done + size - 1])
                 names, row = baseline.features.names, self.n_rows_seen - 1
-                self._drifts.look(baseline.scorer.levels, names, row, time)
+                report.drifts += self._drifts.look(baseline.scorer.levels, names, row, time)
         return size
 
     def _record(self, verdict: Verdict, report: Report, done: int) -> None:

@@ -1,9 +1,20 @@
-"""Simulated plants, and the Tennessee Eastman files."""
+"""Simulated plants, and the Tennessee Eastman files.
+
+Tests of chance take their streams from these functions. `SEED=n pytest tests/monitor` gives them
+other streams. Their bounds leave each a chance of failing that is under about 1%.
+"""
+
+import os
 
 import numpy as np
 from scipy.signal import lfilter
 
 FAULT_ROW = 160
+OFFSET = 1000 * int(os.environ.get("SEED", "0"))
+
+
+def random(seed):
+    return np.random.default_rng(seed + OFFSET)
 
 
 def plant(seed, n_rows, width=50, *, tails=None, memory=0.0, noise=0.3):
@@ -12,7 +23,7 @@ def plant(seed, n_rows, width=50, *, tails=None, memory=0.0, noise=0.3):
     `tails` makes each row Student's t with so many degrees of freedom, and `memory` is the
     correlation of each row with the one before.
     """
-    rng = np.random.default_rng(seed)
+    rng = random(seed)
     causes = max(1, min(8, width // 5))
     mixing = rng.normal(size=(causes, width)) / np.sqrt(causes)
     units, levels = 10 ** rng.uniform(-2, 2, width), rng.normal(size=width) * 100
@@ -21,14 +32,13 @@ def plant(seed, n_rows, width=50, *, tails=None, memory=0.0, noise=0.3):
         rows *= np.sqrt(tails / rng.chisquare(tails, (n_rows, 1)))
     if memory:
         rows[1:] *= np.sqrt(1 - memory**2)
-        for row in range(1, n_rows):
-            rows[row] += memory * rows[row - 1]
+        rows = lfilter([1], [1, -memory], rows, axis=0)
     return (rows + levels) * units
 
 
 def wandering(seed, n_rows, width):
     """Common causes that change slowly, under sensor noise that does not."""
-    rng, causes = np.random.default_rng(seed), max(2, width // 6)
+    rng, causes = random(seed), max(2, width // 6)
     mixing = rng.normal(size=(causes, width))
     shocks = rng.normal(size=(n_rows + 500, causes + width))
     slow = lfilter([np.sqrt(1 - 0.98**2)], [1, -0.98], shocks[:, :causes], axis=0)
@@ -37,12 +47,12 @@ def wandering(seed, n_rows, width):
 
 def drifting(rows, seed, *, per_thousand):
     """Each sensor's mean creeps by about so many of its standard deviations."""
-    speed = np.random.default_rng(seed).normal(size=rows.shape[1]) * rows.std(axis=0)
+    speed = random(seed).normal(size=rows.shape[1]) * rows.std(axis=0)
     return rows + np.arange(len(rows))[:, None] * speed * per_thousand / 1000
 
 
 def with_gaps(rows, seed, share=0.05):
-    return np.where(np.random.default_rng(seed).random(rows.shape) < share, np.nan, rows)
+    return np.where(random(seed).random(rows.shape) < share, np.nan, rows)
 
 
 def alarm_rate(report):

@@ -44,6 +44,8 @@ def assert_records(records, rows):
     assert records["alarm"].to_list() == report.alarms.tolist()
     assert records["episode"].fill_null(0).to_list() == report.episode_numbers.tolist()
     assert records["culprit"].drop_nulls().to_list() == report.culprits
+    values = records.filter("alarm").select("seen", "expected").to_numpy().T
+    np.testing.assert_allclose(values, report.values, rtol=1e-6)
 
 
 def test_each_row_gets_a_record_with_its_position(cli, rows, readings):
@@ -51,8 +53,8 @@ def test_each_row_gets_a_record_with_its_position(cli, rows, readings):
     records = table(result.out)
     assert_records(records, rows)
     assert records["source"][2000] == "in.csv, line 2002"
-    assert "rows 2,000 to 2,30" in result.err
-    assert ": c " in result.err
+    assert f"{expected(rows)[0].episodes[-1].when}, peak" in result.err
+    assert ": c rose from " in result.err
 
 
 @pytest.mark.parametrize("name", ["out.parquet", "out.jsonl"])
@@ -80,13 +82,16 @@ def test_episodes_are_told_when_they_end_and_at_each_tick_before(cli, rows, read
     ]
     for start, end, *places in records.select("start", "end", "source", "last_source").rows():
         assert places == [f"in.csv, line {start + 2}", f"in.csv, line {end + 2}"]
-    assert every != 101 or records.filter("ongoing", start=2000).height == 3
+    assert every != 101 or records.filter("ongoing").height >= 3
 
 
 def test_a_short_file_says_that_it_was_all_warm_up(cli, rows):
     write_csv(Path("in.csv"), rows[:300])
     result = cli("monitor", "in.csv", "--emit", "alarms", "--chart", "chart.svg")
-    assert result.out == "source,row,score,limit,alarm,episode,culprit\n"
+    assert (
+        result.out
+        == "source,row,score,limit,alarm,episode,culprit,direction,seen,expected,time_utc\n"
+    )
     assert "ended during the warm-up" in result.err
 
 
@@ -101,8 +106,56 @@ def test_a_frozen_model_scores_even_the_rows_that_it_was_fitted_on(cli, rows):
     assert records["limit"][0] == saved.limit
     assert records["row"][0] == 0
     assert records["culprit"][12:].to_list() == ["c"] * 98
-    other = cli("monitor", "later.csv", "--from", "monitor.npz", "--false-alarm-rate", 0.1)
-    assert "warms up again" in other.err
+
+
+@pytest.mark.parametrize("flags", ["", "--false-alarm-rate 0.001", "--smoothing 1"])
+@pytest.mark.parametrize("n_rows", [300, 1500])
+def test_a_known_good_file_judges_another_from_its_first_row(cli, rows, flags, n_rows):
+    write_csv(Path("normal.csv"), rows[:n_rows])
+    write_csv(Path("today.csv"), rows[2000:2300])
+    cli("monitor", "normal.csv", "--save", "baseline.npz", "--emit", "episodes")
+    result = cli("monitor", "today.csv", "--from", "baseline.npz", "--frozen", *flags.split())
+    assert table(result.out)["alarm"].all()
+
+
+def test_each_emit_has_its_own_output_with_clock_times(cli, rows):
+    rows[:, 0] += np.linspace(0, 3, 3000) * rows[:, 0].std()
+    clock = pl.datetime_range(pl.datetime(2026, 1, 1), pl.datetime(2026, 1, 2), "1s", eager=True)
+    frame = pl.DataFrame(rows, ["a", "b", "=c\x1b", "d"]).with_columns(when=clock[:3000])
+    frame.write_csv("in.csv")
+    pairs = ("--emit", "rows", "-o", "r.parquet", "--emit", "episodes", "-o", "e.jsonl")
+    result = cli("monitor", "in.csv", *pairs, "--emit", "drift", "-o", "-", "--save", "m.npz")
+    assert pl.read_parquet("r.parquet")["time_utc"].dt.replace_time_zone(None).equals(clock[:3000])
+    episode = pl.read_ndjson("e.jsonl").row(-1, named=True)
+    assert episode["start_time"].startswith("2026-01-01T00:33:")
+    assert episode["explanation"].startswith("=c\\x1b rose from ")
+    assert episode["seen"] - episode["expected"] == pytest.approx(8 * rows[:2000, 2].std(), rel=0.2)
+    assert table(result.out).select("feature", "direction").rows() == [("a", "rose")]
+    assert "a drifted up from" in result.err
+    assert "\x1b" not in result.err
+    cli("plot", "m.npz", "in.csv", "--episode", episode["episode"], "-o", "e.svg")
+    assert "2026-01-01 00:33:" in Path("e.svg").read_text()
+    assert (
+        "no episode 9"
+        in cli("plot", "m.npz", "in.csv", "--episode", 9, "-o", "e.svg", status=2).err
+    )
+
+
+def test_skipped_rows_make_the_model_stale(cli, rows):
+    rows[2900:, 1] = np.nan
+    pl.DataFrame(rows, list("abcd")).fill_nan(None).write_csv("in.csv")
+    result = cli("monitor", "in.csv", "--missing", "skip", "--emit", "episodes")
+    assert "out of date: the last 100 rows" in result.err
+    assert "b fell silent" in result.out
+
+
+@pytest.mark.slow
+def test_an_opening_is_written_at_once(rows, tmp_path):
+    path, out = write_csv(tmp_path / "in.csv", rows[:2010]), tmp_path / "out.csv"
+    call = ("monitor", path, "--follow", "--every", "1h", "--emit", "episodes", "-o", out)
+    with running(*call) as process:
+        wait_for(lambda: out.exists() and "c rose from" in out.read_text(), process)
+    assert table(out.read_text())["ongoing"][-1]
 
 
 def test_a_second_run_adds_to_the_output(cli, rows):
@@ -112,9 +165,11 @@ def test_a_second_run_adds_to_the_output(cli, rows):
     append(path, lines(rows[2100:]))
     cli(*call)
     assert_records(table(Path("out.csv").read_text()), rows)
-    assert "rows 2,000 to 2,30" in Path("chart.svg").read_text()
-    assert "--smoothing was" in cli(*call, "--smoothing", 1, status=1).err
-    assert Monitor.load("state").n_rows_seen == 3000
+    assert expected(rows)[0].episodes[-1].when in Path("chart.svg").read_text()
+    append(path, lines(rows[2000:2010]))
+    cli(*call, "--smoothing", 1, "--false-alarm-rate", 0.001, "--accept-after", 500)
+    assert table(Path("out.csv").read_text())["alarm"][3000:].to_list() == [True] * 10
+    assert Monitor.load("state").options.accept_after == 500
 
 
 def test_it_does_not_resume_from_a_fit(cli, readings):
@@ -132,7 +187,9 @@ def test_it_does_not_resume_from_a_fit(cli, readings):
         ("-o in.csv", "also an input"),
         ("--save in.csv", "also an input"),
         ("-o out.csv --save out.csv", "its own file"),
-        ("-o out.parquet --snapshots state", "stream"),
+        ("--output-format parquet", "stream"),
+        ("--emit rows --emit episodes -o out.csv", "its own -o"),
+        ("--emit rows --emit drift -o out.csv -o ./out.csv", "its own file"),
         ("--half-life 5m", "--time-column"),
     ],
 )
@@ -155,7 +212,7 @@ def once_each(records):
 
 
 @pytest.mark.slow
-def test_kill_9_loses_no_record(rows, tmp_path):
+def test_kill_9_loses_no_record_and_repeats_none(rows, tmp_path):
     path, out, state = write_csv(tmp_path / "in.csv", []), tmp_path / "out.csv", tmp_path / "state"
     call = ("monitor", path, "--follow", "--snapshots", state, "--every", 700, "-o", out)
     for start, end in ((0, 900), (900, 2150), (2150, 3000)):
@@ -164,9 +221,7 @@ def test_kill_9_loses_no_record(rows, tmp_path):
             last = f'line {end + 1}",'
             wait_for(lambda last=last: out.exists() and last in out.read_text(), process)
             process.send_signal(signal.SIGKILL)
-    records = table(out.read_text())
-    assert records.height > len(rows), "some rows came after the last snapshot"
-    assert_records(once_each(records), rows)
+    assert_records(table(out.read_text()), rows)
 
 
 @pytest.mark.slow

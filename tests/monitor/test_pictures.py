@@ -100,6 +100,28 @@ def test_the_control_chart_of_a_long_stream_hides_no_spike(tmp_path):
     assert fits(figure)
 
 
+def test_with_times_both_pictures_have_a_time_axis(tmp_path):
+    rows, times = plant(8, 3000, 4), np.datetime64("2026-03-01T08:00:00") + np.arange(3000)
+    sound = rows[:, 1].copy()
+    rows[:, 0] += np.linspace(0, 3, 3000) * rows[:, 0].std()
+    rows[2000:2200, 1] += 20 * sound.std()
+    monitor = Monitor(StreamingPCA())
+    chart = plot.control_chart(monitor, monitor.update(rows, times=times, columns=NAMES))
+    assert {"08:30", "time (UTC)", "drift"} <= {*svg_text(chart, tmp_path)}
+    episode = monitor.episodes[-1]
+    part = slice(1000, None)
+    figure = plot.episode(monitor, episode, rows[part], first_row=1000, times=times[part])
+    assert "08:35" in svg_text(figure, tmp_path)
+    assert fits(chart)
+    assert fits(figure)
+    expected, seen = (line.get_ydata()[130:300] for line in figure.axes[0].lines)
+    shown = slice(episode.start + 10, episode.start + 180)
+    np.testing.assert_array_equal(seen, rows[shown, 1])
+    assert abs(expected - sound[shown]).mean() < 1.2 * sound.std()
+    with pytest.raises(StreamPCAError, match="not among"):
+        plot.episode(monitor, episode, rows[:1000])
+
+
 @pytest.mark.parametrize("n_rows", [0, 10, 200])
 def test_the_control_chart_of_a_warm_up(n_rows):
     monitor = Monitor(StreamingPCA())

@@ -90,3 +90,12 @@ def test_bad_input_is_named():
             call({"a": 1, "b": np.inf})
     with pytest.raises(OptionError, match="smoothing"):
         AnomalyDetector(smoothing=2)
+
+
+def test_fewer_decimals_are_no_anomaly():
+    free = np.random.default_rng(7).normal(size=(1100, 3))
+    rows, detector = np.column_stack([free, free.sum(axis=1)]), AnomalyDetector()
+    prequential(detector, dicts(rows[:1000]))
+    later = dicts(rows[1000:].round(2))
+    assert np.median([detector.score_one(row) for row in later]) < 2
+    assert detector.score_one({**later[0], 3: round(later[0][3] + 0.2, 2)}) > 100

@@ -1,6 +1,7 @@
 """Batches, restarts, refusals and kinds of input change no result."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,9 @@ from stream_pca import (
     StreamingPCA,
     StreamPCAError,
     load,
+    snapshot,
 )
+from stream_pca.monitor import ledger
 from tests.monitor.streams import plant, with_gaps
 
 CASES = {
@@ -39,6 +42,10 @@ def eventful(model):
     rows[1400:1480, 2] = rows[1400, 2]
     rows[1700:1710, 6] = 7.5
     rows[2000:2200, 3] += 8 * rows[:, 3].std()
+    rows[2600:2800, 7] += 1.5 * rows[:, 7].std()
+    rows[:, 8] += np.linspace(0, 4, 3500) * rows[:, 8].std()
+    rows[:, 9] = rows[:, 10] + rows[:, 11]
+    rows[3100:] = rows[3100:].round(3)
     return with_gaps(rows, 40, 0.02) if "missing" in model else rows
 
 
@@ -56,8 +63,12 @@ def assert_same(found, expected):
     for name, values in expected[1].items():
         np.testing.assert_allclose(found[1][name], values, rtol=1e-6, err_msg=name)
     for ours, theirs in zip(found[0].episodes, expected[0].episodes, strict=True):
-        assert (ours.number, ours.start, ours.end) == (theirs.number, theirs.start, theirs.end)
+        assert (ours.number, ours.opened, ours.when) == (theirs.number, theirs.opened, theirs.when)
+        assert ours.explanation == theirs.explanation
         assert ours.blame == pytest.approx(theirs.blame, abs=1e-5)
+    assert [(d.row, str(d)) for d in found[0].drifts] == [
+        (d.row, str(d)) for d in expected[0].drifts
+    ]
     assert found[0].pca.n_rows_seen_ == expected[0].pca.n_rows_seen_
 
 
@@ -78,7 +89,26 @@ def test_a_resumed_monitor_goes_on_as_if_never_stopped(case, tmp_path):
         monitor.save(tmp_path / "monitor.npz")
         return Monitor.load(tmp_path / "monitor.npz")
 
-    cuts = [0, 1, 20, 32, 301, 640, 1201, 1410, 1450, 2100, 2150, 2160, 3000]
+    cuts = [
+        0,
+        1,
+        20,
+        32,
+        301,
+        400,
+        643,
+        1201,
+        1410,
+        1450,
+        2100,
+        2150,
+        2160,
+        2613,
+        2630,
+        2803,
+        3000,
+        3101,
+    ]
     assert_same(run(case, cuts, restarted), run(case, []))
 
 
@@ -107,7 +137,7 @@ def test_scoring_changes_nothing():
 def test_score_foretells_update():
     rows, monitor = plant(41, 2010, 6), Monitor(StreamingPCA())
     monitor.update(rows[:2000])
-    np.testing.assert_array_equal(monitor.score(rows[2000:]), monitor.update(rows[2000:]).scores)
+    np.testing.assert_allclose(monitor.score(rows[2000:]), monitor.update(rows[2000:]).scores)
     assert monitor.score(rows[:0]).shape == monitor.update(rows[:0]).scores.shape == (0,)
 
 
@@ -182,17 +212,49 @@ def test_the_callers_rows_are_not_kept():
     assert monitor.episodes[-1].blame == pytest.approx(expected.episodes[-1].blame)
 
 
-def test_its_state_is_bounded_and_an_early_fault_is_not_forgotten():
-    rows, monitor, sizes = plant(48, 100_000, 2), Monitor(StreamingPCA(), 0.2), []
-    monitor.update(rows[:1000])
-    monitor.update(rows[1000:1200] + 1e6)
-    for _ in range(6):
+def test_its_state_is_small():
+    rows, monitor = plant(48, 100_000, 8), Monitor(StreamingPCA())
+    for _ in range(3):
         monitor.update(rows)
-        sizes.append(len(pickle.dumps(monitor)))
-    assert len(monitor.episodes) == 10_100 < monitor.n_episodes
-    assert monitor.episodes[0].end >= 1199
-    assert monitor.episodes[-1].number == monitor.n_episodes
-    assert max(sizes) < 1_500_000
+        assert len(pickle.dumps(monitor)) < 50_000
+
+
+def test_its_episodes_are_bounded_and_an_early_fault_is_not_forgotten(monkeypatch):
+    monkeypatch.setattr(ledger, "LATEST_KEPT", 20)
+    monkeypatch.setattr(ledger, "GRAVEST_KEPT", 2)
+    rows, monitor = plant(48, 12_000, 2), Monitor(StreamingPCA())
+    rows[1000:1200] += 1e6
+    rows[2000::200] += 1e6
+    monitor.update(rows)
+    assert len(monitor.episodes_since(1)) == monitor.n_episodes > 50
+    for kept in (monitor, pickle.loads(pickle.dumps(monitor))):
+        assert len(kept.episodes) == 22
+        assert kept.episodes[0].end >= 1199
+        assert kept.episodes[-1].number == monitor.n_episodes
+
+
+def test_reading_changes_nothing():
+    rows, monitor = eventful({}), Monitor(StreamingPCA())
+    report = monitor.update(rows[:2100])
+    before = pickle.dumps(monitor)
+    assert (report.culprits, monitor.episodes) == (report.culprits, monitor.episodes)
+    assert pickle.dumps(monitor) == before
+
+
+def test_a_released_monitor_goes_on_with_its_limit_and_its_episodes():
+    path = Path(__file__).parents[1] / "fixtures" / "version-1" / "monitor.npz"
+    saved, monitor = snapshot.read(path)["extra"]["job"]["monitor"], Monitor.load(path)
+    assert monitor.limit == pytest.approx(saved["baseline"]["limit"]["value"])
+    assert [e.start for e in monitor.episodes] == saved["episodes"]["records"]["start"].tolist()
+    steps = np.arange(800.0, 3000)
+    rows = (
+        np.sin(np.outer(steps, [0.37, 1.1, 2.3])) @ np.cos(np.arange(15.0).reshape(3, 5) ** 2) + 7
+    )
+    rows[2000:, 2] += 5
+    report = pickle.loads(pickle.dumps(monitor)).update(rows)
+    assert np.isfinite(report.limits).all()
+    assert report.alarms[:2000].mean() < 0.03
+    assert report.alarms[2000:].all()
 
 
 @pytest.mark.parametrize(

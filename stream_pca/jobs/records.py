@@ -1,0 +1,134 @@
+"""The monitor's records as tables: of rows, of episodes and of drift."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_pca.jobs.projecting import with_carried
+from stream_pca.monitor.drift import Drift
+from stream_pca.monitor.episodes import Episode, Label, name_of
+from stream_pca.monitor.report import Report
+from stream_pca.rows.arrays import Floats, Indices
+from stream_pca_connectors.cells import GapCodes
+from stream_pca_connectors.protocol import Batch
+from stream_pca_connectors.sinks.text import escaped
+from stream_pca_connectors.tables.series import to_times
+
+_TIME = pl.Datetime("us", "UTC")
+_VALUES = {"direction": pl.String, "seen": pl.Float64, "expected": pl.Float64}
+_ROW = {
+    "source": pl.String,
+    "row": pl.Int64,
+    "score": pl.Float64,
+    "limit": pl.Float64,
+    "alarm": pl.Boolean,
+    "episode": pl.Int64,
+    "culprit": pl.String,
+    **_VALUES,
+    "time_utc": _TIME,
+}
+SCHEMAS: dict[str, dict[str, Any]] = {
+    "rows": _ROW,
+    "alarms": _ROW,
+    "episodes": {
+        "episode": pl.Int64,
+        "source": pl.String,
+        "last_source": pl.String,
+        "start": pl.Int64,
+        "end": pl.Int64,
+        "peak": pl.Float64,
+        "ongoing": pl.Boolean,
+        "culprit": pl.String,
+        "share": pl.Float64,
+        "others": pl.String,
+        **_VALUES,
+        "start_time": _TIME,
+        "end_time": _TIME,
+        "explanation": pl.String,
+    },
+    "drift": {
+        "drift": pl.Int64,
+        "source": pl.String,
+        "row": pl.Int64,
+        "feature": pl.String,
+        "size": pl.Float64,
+        **_VALUES,
+        "time_utc": _TIME,
+        "explanation": pl.String,
+    },
+}
+
+
+def clock_of(batch: Batch) -> Floats | None:
+    """The rows' own times or, failing those, the first carried column of ISO dates."""
+    if batch.times is not None:
+        return batch.times if np.isfinite(batch.times).all() else None
+    for cells in batch.carried.iter_columns() if batch.carried is not None else ():
+        is_text = cells.dtype == pl.String and cells[:1].str.contains(r"^\d{4}-\d\d-\d\d").any()
+        if is_text or cells.dtype in (pl.Date, pl.Datetime):
+            times, odd = to_times(cells, ".", GapCodes())
+            return times if odd is None and np.isfinite(times).all() else None
+    return None
+
+
+def row_records(batch: Batch, report: Report, chosen: Indices) -> pl.DataFrame:
+    """`chosen` includes every alarm."""
+    alarms = report.alarms[chosen]
+
+    def of_alarms(values: Any, kind: Any) -> pl.Series:
+        empty = pl.repeat(None, len(chosen), dtype=kind, eager=True)
+        return empty.scatter(np.flatnonzero(alarms), values) if alarms.any() else empty
+
+    seen, expected = report.values
+    directions = np.where(np.isnan(seen), "silent", np.where(seen > expected, "rose", "fell"))
+    times = np.full(len(chosen), np.nan) if report.times is None else report.times[chosen]
+    columns = (
+        [*map(batch.locate, chosen.tolist())],
+        report.first_row + chosen,
+        report.scores[chosen],
+        pl.Series(report.limits[chosen]).replace(np.inf, None),
+        alarms,
+        pl.Series(report.episode_numbers[chosen]).replace(0, None),
+        of_alarms([*map(_cell, report.culprits)], pl.String),
+        of_alarms(directions.tolist(), pl.String),
+        of_alarms(seen, pl.Float64).fill_nan(None),
+        of_alarms(expected, pl.Float64),
+        pl.Series(np.rint(times * 1e6)).cast(pl.Int64, strict=False).cast(_TIME),
+    )
+    carried = batch.carried
+    if carried is not None and carried.width and len(chosen) < len(batch):
+        carried = carried[chosen]
+    return with_carried(carried, pl.DataFrame(dict(zip(_ROW, columns, strict=True)), _ROW))
+
+
+def episode_records(episodes: Sequence[Episode], locate: Callable[[int], str]) -> pl.DataFrame:
+    def record(episode: Episode) -> tuple[Any, ...]:
+        first, *others = episode.findings
+        return (
+            *(episode.number, locate(episode.start), locate(episode.end)),
+            *(episode.start, episode.end, episode.peak, episode.ongoing),
+            *(_cell(first.feature), first.share),
+            ", ".join(_cell(other.feature) for other in others) or None,
+            *(first.direction, first.seen, first.expected),
+            *(episode.start_time, episode.end_time, escaped(episode.explanation)),
+        )
+
+    return pl.DataFrame([*map(record, episodes)], SCHEMAS["episodes"], orient="row")
+
+
+def drift_records(drifts: Sequence[Drift], locate: Callable[[int], str]) -> pl.DataFrame:
+    def record(drift: Drift) -> tuple[Any, ...]:
+        return (
+            *(drift.number, locate(drift.row), drift.row, _cell(drift.feature), drift.size),
+            *(drift.direction, drift.level, drift.began_at, drift.time, escaped(str(drift))),
+        )
+
+    return pl.DataFrame([*map(record, drifts)], SCHEMAS["drift"], orient="row")
+
+
+def _cell(feature: Label) -> str:
+    return escaped(name_of(feature))

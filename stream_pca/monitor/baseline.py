@@ -15,7 +15,7 @@ from stream_pca.monitor.habits import Habits
 from stream_pca.monitor.levels import FIRST_ROWS, Levels
 from stream_pca.monitor.limit import Limit, deviations
 from stream_pca.monitor.options import LEAST_WARM_UP, MonitorOptions
-from stream_pca.monitor.scoring import Scorer, Verdict
+from stream_pca.monitor.scoring import Scorer, Verdict, slow_noise
 from stream_pca.monitor.warm_up import WarmUp
 from stream_pca.rows.arrays import Floats, Indices, Rows
 from stream_pca.rows.block import Block
@@ -167,6 +167,7 @@ class Baseline:
             self._learn(first_rows, np.arange(len(first_rows)))
         if not warm_up.trusted:
             self._renew(1)
+        warm_up.noise = self.model and slow_noise(self.model, self._gap_shares)
         if self.model and self.seen >= (wanted or FIRST_ROWS):
             enough = _ROWS_A_DIRECTION * self.model.directions
             if wanted or self.options.frozen or self.pca.n_rows_seen_ >= enough:

@@ -158,14 +158,14 @@ class Levels:
         )
 
     def spare(self, model: Distance) -> Floats:
-        """The variance to allow for, as a short history shows little of a wanderer's range."""
-        slowness = self._slowness
-        share = (
-            _WANDER
-            * (slowness - 1.5 * np.median(slowness)).clip(0) ** 2
-            * min(1, FIRST_ROWS / model.rows) ** 2
-        )
-        return np.asarray(share * model.residual_variances * (share.max() > 0.1))
+        """The variance to allow for, as a short history shows little of a wanderer's range.
+
+        It goes to features that are slower than most, as far as the others do not explain them.
+        """
+        slowness, own = self._slowness, model.residual_variances
+        slower = (slowness - 1.5 * np.median(slowness)).clip(0) * min(1, FIRST_ROWS / model.rows)
+        share = _W3 * slower**2 * (own / (model.variances + 1e-300))**_Q
+        return np.asarray(share * own * (share.max() > 0.1))
 
     def speeds(self, model: Distance) -> Floats:
         """Twice the drift a row that would explain the variance that the levels have taken up."""
@@ -185,3 +185,6 @@ class Levels:
             usual = np.maximum(usual, model.variances / 100)
             bar = np.maximum(deviations**2 * usual, self.least_bar)
             self.bar = np.where(model.variances > 0, bar, np.inf)
+
+_W3=16
+_Q=1

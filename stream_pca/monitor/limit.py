@@ -106,7 +106,7 @@ class Limit:
     def revise(self, scores: Floats) -> None:
         """Take in scores that were judged by this limit, and belong to no episode."""
         n, logs = len(scores), np.log(np.maximum(scores, _SMALLEST)) - self.centre
-        self.count += n
+        self.count, most = self.count + n, self.centre + 1.5 * self.spread
         weight = min(self.count, _KEPT_ALARMS / self.rate)
         excess = int(np.count_nonzero(logs > self.spread)) - self.rate * n
         growth = math.exp(min(_STEP * excess / (self.rate * weight + self.memory), 0.2))
@@ -118,6 +118,7 @@ class Limit:
             self.slow_variance += share * (slow - self.slow_variance)
             growth *= math.sqrt((self.variance + _SMALLEST) / (before + _SMALLEST))
         self.spread = max(self.spread * growth, _LEAST_SPREAD)
+        self.centre = min(self.centre, most - self.spread)  # a faint fault lifts it only by steps
 
     def age(self, growth: float) -> None:
         """The model has so many times the rows. What its errors add to a score falls as 1 / n."""
@@ -130,7 +131,7 @@ class Limit:
 
     def converted(self, rate: float, smoothing: float, was: float) -> Limit:
         """For another rate and smoothing. Smoothing keeps the product of variance and memory."""
-        memory = max(self.memory, 2 / was - 1)
+        memory = max(self.memory * (smoothing <= was), 2 / was - 1)  # in doubt, the higher limit
         narrowing = math.sqrt(memory / (later := memory + 2 / smoothing - 2 / was))
         spread = math.log1p(math.expm1(self.spread) * narrowing) / deviations(self.rate)
         return self.assumed(

@@ -16,7 +16,7 @@ from stream_pca.monitor.smoothing import smoothed
 from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, is_sparse, to_numpy
 
 RECENT_ROWS = 32
-_QUIET_ROWS = 32
+_QUIET_ROWS, _FEW_VALUES = 32, 7.5
 _LINGER = 3
 """Within an episode so much more of a distance is remembered, which bridges a fault's dips."""
 
@@ -208,6 +208,7 @@ class Scorer:
                 self.steps = np.minimum(self.steps, decimal_steps(self.recent))
         if not self.frozen:
             levels.revise(model, deviations(self.limit.rate / 20 / len(model.mean)))
+            levels.bar = np.where(noise > 0, np.inf, levels.bar)
             self.anchor, spare = levels.level, levels.spare(model) if is_new else spare
             if held_for and len(self.recent):
                 noise += (levels.speeds(model) * held_for) ** 2
@@ -225,7 +226,12 @@ class Scorer:
 
 
 def slow_noise(model: Distance, gap_shares: Floats) -> Floats:
-    """The variance that a model lacks where most of a feature's cells were imputed."""
+    """The variance that a model lacks where most of a feature's cells were imputed.
+
+    Of such a feature with only a few values it knows nothing yet.
+    """
     if not (slow := gap_shares > 0.5).any():
         return 0 * gap_shares
-    return np.asarray(slow * (model.variances + model.residual_variances / (1.001 - gap_shares)))
+    lacking = model.variances + model.residual_variances / (1.001 - gap_shares)
+    unknown = (1 - gap_shares) * model.rows_seen < _FEW_VALUES
+    return np.asarray(slow * np.where(unknown, 1e8 * (lacking + model.mean**2 + 1e-8), lacking))

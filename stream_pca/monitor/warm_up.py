@@ -36,11 +36,14 @@ class WarmUp:
     remembered: Floats = field(default_factory=lambda: np.ones(1))
     spikes_left: int = MOST_SPIKES
     on_trial: bool = True
+    noise: Floats | None = None
+    """To allow for slow sensors."""
 
     def judge(self, rows: Rows, model: Distance | None, smoothing: float) -> tuple[Floats, Flags]:
         """(the scores, whether each row is normal)"""
         if model is None:
             return np.zeros(rows.shape[0]), np.ones(rows.shape[0], bool)
+        model = model if self.noise is None else model.widened(self.noise, 0 * self.noise)
         distances, cap = model.measure_rows(rows), first_cap(model.freedom)
         scores, self.remembered = smoothed(distances, self.remembered, smoothing, cap)
         if self.trusted and not self.on_trial:

@@ -55,12 +55,12 @@ def frozen_on(rows, **options):
 
 
 def eastman_as_it_learns(data):
-    """After both normal runs: the share of each fault's rows with no alarm and no drift reported."""
+    """As `missed`, for a monitor that goes on from the training rows. Reported drift is found."""
     training, normal, faults = eastman(data)
-    monitor, shares = Monitor(StreamingPCA()), []
-    monitor.update(np.vstack((training, normal)))
-    for rows in faults:
-        report = monitor.with_options(afresh=True).update(rows)
-        drifted = min((d.row for d in report.drifts if d.row >= FAULT_ROW), default=len(rows))
-        shares.append(np.mean(~(report.alarms | (np.arange(len(rows)) >= drifted))[FAULT_ROW:]))
+    (monitor := Monitor(StreamingPCA())).update(training)
+    reports = [monitor.with_options(afresh=True).update(rows) for rows in (normal, *faults)]
+    limit, shares = np.sort(reports[0].scores)[-10], []
+    for report in reports[1:]:
+        drifted = min((d.row for d in report.drifts if d.row >= FAULT_ROW), default=None)
+        shares.append(np.sum(report.scores[FAULT_ROW:drifted] <= limit) / (len(normal) - FAULT_ROW))
     return np.array(shares)

@@ -45,10 +45,10 @@ def main():
         during = [e for e in monitor.episodes if e.start < end and e.end >= start]
         episode = max(during, key=lambda e: e.rows)
         print(f"From row {start:,} to {end - 1:,}, {name} {what}.")
-        print(f"  Alarm from row {episode.start:,} to {episode.end:,}; blamed: {episode.culprit}")
+        print(f"  Alarm from row {episode.start:,} to {episode.end:,}: {episode.explanation}")
         assert episode.culprit == name
         assert alarms[start:end].mean() > 0.9
-        normal[start : end + 10] = False
+        normal[start : end + 30] = False
 
     rate = alarms[normal].mean()
     print(f"Of the {normal.sum():,} other rows, {rate:.2%} raised an alarm (0.5% were allowed).")

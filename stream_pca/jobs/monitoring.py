@@ -43,7 +43,7 @@ class Output:
 
 
 class Monitoring(Learning):
-    """An episode gets a record as soon as it opens, at each tick if it has grown, and at its end."""
+    """An episode gets a record when it opens, at each tick if it has grown, and at its end."""
 
     def __init__(self, monitor: Monitor, outputs: Sequence[Output], *, protective: bool) -> None:
         super().__init__(monitor.pca, protective=protective and not monitor.options.frozen)

@@ -26,6 +26,7 @@ _SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 4096
 _SMALL_WIDTH = 256
 _ROWS_A_DIRECTION = 4
 _SETTLING_ALARMS = 400
+"""A limit that was assumed is final after rows enough for this many false alarms."""
 _GROWTH = 0.25
 """A model is renewed once it has learned this share of its rows again."""
 
@@ -50,20 +51,13 @@ class Baseline:
     learned: int = 0
     """Since the model was made."""
     noted: list[Floats] = field(default_factory=list)
-    """This stretch's scores outside episodes."""
+    """The scores outside episodes that the limit has yet to take in."""
     ceiling: float | None = None
     """For the log of a frozen monitor's limit, while that may still come down."""
 
     @classmethod
-    def new(
-        cls,
-        pca: StreamingPCA,
-        options: MonitorOptions,
-        features: Features,
-        *,
-        warms_up: bool = False,
-    ) -> Baseline:
-        baseline, asked = cls(pca, options, features), bool(options.warm_up or warms_up)
+    def new(cls, pca: StreamingPCA, options: MonitorOptions, features: Features) -> Baseline:
+        baseline, asked = cls(pca, options, features), bool(options.warm_up)
         if options.frozen and not asked:
             baseline.judge_by_model()
             return baseline
@@ -71,13 +65,12 @@ class Baseline:
             baseline.model = baseline._measured()
         elif features.same_as(pca.features):
             baseline._renew(0)
-        baseline.warm_up = WarmUp(
-            not asked and pca.n_rows_seen_ >= LEAST_WARM_UP and bool(baseline.model)
-        )
+        fitted = baseline.model is not None and pca.n_rows_seen_ >= LEAST_WARM_UP
+        baseline.warm_up = WarmUp(trusted=fitted and not asked)
         return baseline
 
     def judge_by_model(self) -> Scorer:
-        """With no rows to set a limit by, take one for rows that are four times less independent."""
+        """With no rows to go by, allow for rows and scores that are far from independent."""
         model = self.model = self._measured()
         options, width = self.options, self.features.width
         centre = math.log1p(4 * model.freedom / model.rows)
@@ -115,10 +108,8 @@ class Baseline:
         if not verdict.within:
             self._learn(block, (verdict.scores <= self.scorer.limit.value).nonzero()[0])
             self.noted.append(verdict.smoothed)
-        self.seen, self.rows_left = (
-            self.seen + len(verdict.scores),
-            self.rows_left - len(verdict.scores),
-        )
+        self.seen += len(verdict.scores)
+        self.rows_left -= len(verdict.scores)
         return verdict
 
     def disown(self, n_rows: int) -> None:
@@ -146,9 +137,7 @@ class Baseline:
                 self._review()
             else:
                 self._revise(self.scorer)
-        age = min(
-            self.seen, self.model.rows if self.model and not self.options.frozen else math.inf
-        )
+        age = min(self.seen, self.model.rows) if self.model else self.seen
         if self.scorer and self.scorer.held_for is not None:
             age = min(age, self.scorer.held_for / 2, 1024)
         # Powers of two, so that batches of such a size are seldom split.
@@ -160,9 +149,8 @@ class Baseline:
     def _review(self) -> None:
         warm_up, wanted = self.warm_up, self.options.warm_up
         assert warm_up is not None
-        if (
-            first_rows := warm_up.review(self.model)
-        ) is not None and self.pca.n_rows_seen_ <= self.seen:
+        first_rows = warm_up.review(self.model)
+        if first_rows is not None and self.pca.n_rows_seen_ <= self.seen:
             self.pca.replace_with(self.pca.fresh())
             self._learn(first_rows, np.arange(len(first_rows)))
         if not warm_up.trusted:
@@ -188,16 +176,13 @@ class Baseline:
     def _renew(self, growth: float) -> Distance | None:
         """A newer model, if the rows have grown by this share."""
         old = self.model
-        if self.learned < (max(growth * old.rows, growth * old.directions, 1) if old else 0) - 1e-3:
+        if self.learned < (max(growth * max(old.rows, old.directions), 1) if old else 0) - 1e-3:
             return None
         with suppress(NotFittedError):  # every row so far may have been skipped
             new = self._measured()
             # A memory in time runs out during a long fault. The old model serves for a while.
-            if (
-                old is None
-                or new.rows > old.rows / 2
-                or self.learned > max(FIRST_ROWS, 4 * old.directions)
-            ):
+            enough = max(FIRST_ROWS, _ROWS_A_DIRECTION * new.directions)
+            if old is None or new.rows > old.rows / 2 or self.learned > enough:
                 self.model, self.learned = new, 0
                 return new
         return None

@@ -61,7 +61,9 @@ class Distance:
         """How many the method keeps."""
         floor = max(_LEAST_VARIANCE, 64 * moments.epsilon)
         known = int(min(self.directions, width, n / _ROWS_A_DIRECTION + 1e-6))
-        variances = np.maximum(spectrum.variances[:known], floor)
+        # Exact relations and constants share one null space, so it is taken whole.
+        kept = self.directions if known == width else known
+        variances = np.maximum(spectrum.variances[:kept], floor)
         left = (width - variances.sum()) / max(1, width - known)
         self._rest = max(floor, left) if known < width else variances.min(initial=1.0)
         rank = int((variances > floor).sum())
@@ -72,14 +74,14 @@ class Distance:
         # A new row lies further out than those that were learned: Hotelling's T² has a mean of
         # rank (n + 1) / (n - rank - 2), near enough.
         self._gain = max(1.0, n - rank - 2) / (n + 1) / self._rest / self.freedom
-        self._adopt(spectrum.directions[:known].T, np.maximum(variances, self._rest))
+        self._adopt(spectrum.directions[:kept].T, np.maximum(variances, self._rest))
 
     def _adopt(self, axes: Floats, variances: Floats) -> None:
         axes, self._units = axes * self._varies[:, None], self._varies / self._scale
         self._spread = np.sqrt(variances - self._rest)
         self._axes, self._factor = axes, np.multiply(axes, self._spread / variances**0.5, order="C")
         self._whitener: Floats | None = None
-        if len(variances) == self._varies.sum():  # then |apart @ whitener|² takes fewer steps
+        if len(variances) >= self._varies.sum():  # then |apart @ whitener|² takes fewer steps
             gains = np.sqrt(self._gain * self._rest / variances)
             self._whitener = np.multiply(axes * gains, self._units[:, None], order="C")
 

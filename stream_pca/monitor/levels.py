@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_pca.monitor.distance import Distance
+from stream_pca.monitor.distance import Distance, Flags
 from stream_pca.rows.arrays import Floats
 
 BLOCK, MEMORY = 8, 160
@@ -16,10 +16,12 @@ FIRST_ROWS = 400
 MOST_AT_ONCE = 1024
 _KEPT_LEVELS = 6
 _KEPT_BLOCKS, _MOST_BLOCKS = 512, 640
-"""Variances rest on so many blocks after a revision, and before the next. Others are passed over."""
+"""Variances rest on so many blocks after a revision, and by the next. More are passed over."""
 _WANDER = 16
 """How much slow variance is allowed for, for each part that has been seen."""
-_SETTLED = 0.1
+_CLEAR = 16
+"""A squared move of so many bars is a fault of its own, even during another."""
+_SETTLED = 0.2
 """A feature is back from a gross fault once it is within this share of its furthest."""
 
 
@@ -99,7 +101,8 @@ class Levels:
             return levels.repeat(BLOCK, 0)[own], None
         # A spike or two moves one block, and a shift moves most.
         middle = np.median([means[:-2], means[1:-1], means[2:]], axis=0) - steps
-        others = shifts - self.slack, shifts + levels - self.origin, 1.5 * middle
+        origin = level if self.origin is None else self.origin
+        others = shifts - self.slack, shifts + levels - origin, 1.5 * middle
         sizes = np.abs([shifts, *others]).min(axis=0)
         sizes = sizes.repeat(BLOCK, 0)[own] - (0 if leeway is None else leeway)
         heights = np.minimum(sizes.clip(0) / np.sqrt(self.bar), 1e90) ** 2
@@ -113,13 +116,24 @@ class Levels:
     def give_way(self, recent: Floats, distance: Distance, *, early: bool) -> None:
         """While held, follow the features that are no suspects, or are back from a gross fault.
 
-        A suspect has made a sudden move: a clear one, or one that is among the largest.
+        A suspect has made a sudden move, by itself or against the others: a clear one or, `early`
+        in the episode, one that is among the largest.
         """
         recent = distance.filled(recent - self.level)
         apart, step = abs(np.median(recent, axis=0)), recent.mean(axis=0) - self.slack
-        against_others = distance.freedom * distance.evidence(step[None])[0] / 2
-        odd = np.maximum(step**2 / self.bar, against_others)
-        suspect = (self.furthest > 0) | (odd > (np.clip(odd.max() / 3, 2, 16) if early else 16))
+
+        def against_others(suspect: Flags) -> Floats:
+            mended = distance.filled(np.where(suspect, np.nan, step)[None])
+            return np.asarray(distance.freedom * distance.evidence(mended)[0] / 2)
+
+        alone = step**2 / self.bar
+        largest = max(alone.max(), against_others(np.zeros(len(step), bool)).max())
+        least = np.clip(largest / 3, 2, _CLEAR) if early else _CLEAR
+        suspect = (self.furthest > 0) | (alone > least)
+        for turn in range(5):  # one at a time, since a fault also casts blame on its neighbours
+            if (odd := against_others(suspect)).max() <= least:
+                break
+            suspect |= odd >= (odd.max() if turn < 4 else least)
         self.furthest = suspect * np.maximum(self.furthest, apart + 1e-300)
         gross = (_SETTLED * self.furthest) ** 2 > distance.variances
         settled = gross & (apart < _SETTLED * self.furthest)
@@ -145,17 +159,15 @@ class Levels:
     def _slowness(self) -> Floats:
         """0 for plain noise, and 1 or more for a feature that wanders as a temperature does."""
         slow, noise = self.variances
-        return np.asarray(
-            (np.minimum(slow, 10 * noise) / (noise + 1e-300) - 2 / (3 * BLOCK)).clip(0)
-        )
+        ratio: Floats = np.minimum(slow, 10 * noise) / (noise + 1e-300)
+        return np.maximum(0, ratio - 2 / (3 * BLOCK))
 
     @property
     def reach(self) -> Floats:
         """How far a level strays by chance: half the noise, and further for a wanderer."""
         slow, noise = self.variances
-        return np.where(
-            self.bar < np.inf, np.sqrt(np.maximum(noise / 4, 36 * slow - 2 * noise)), np.inf
-        )
+        squares = np.maximum(noise / 4, 36 * slow - 2 * noise)
+        return np.where(self.bar < np.inf, np.sqrt(squares), np.inf)
 
     def spare(self, model: Distance) -> Floats:
         """The variance to allow for, as a short history shows little of a wanderer's range.
@@ -164,7 +176,7 @@ class Levels:
         """
         slowness, own = self._slowness, model.residual_variances
         slower = (slowness - 1.5 * np.median(slowness)).clip(0) * min(1, FIRST_ROWS / model.rows)
-        share = _W3 * slower**2 * (own / (model.variances + 1e-300))**_Q
+        share = 2 * _WANDER * slower**2 * own / (model.variances + 1e-300)
         return np.asarray(share * own * (share.max() > 0.1))
 
     def speeds(self, model: Distance) -> Floats:
@@ -174,7 +186,10 @@ class Levels:
         return np.asarray(2 * np.sqrt(12 * drift) / model.rows)
 
     def revise(self, model: Distance, deviations: float) -> None:
-        """Set the bar at so many standard deviations of a shift, and further for a wanderer."""
+        """Set the bar at so many standard deviations of a shift.
+
+        It is further for a wanderer, but never so far that a jump would pass under it.
+        """
         slow, noise = variances = self.variances
         if self.blocks > _KEPT_BLOCKS:
             self.squares, self.blocks = variances * _KEPT_BLOCKS, _KEPT_BLOCKS
@@ -185,6 +200,3 @@ class Levels:
             usual = np.maximum(usual, model.variances / 100)
             bar = np.maximum(deviations**2 * usual, self.least_bar)
             self.bar = np.where(model.variances > 0, bar, np.inf)
-
-_W3=16
-_Q=1

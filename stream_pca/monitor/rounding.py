@@ -29,7 +29,11 @@ def rounding_noise(rows: Floats, learned: Floats | None, distance: Distance) -> 
     """
     steps, varies = decimal_steps(rows), np.fmax.reduce(rows) > np.fmin.reduce(rows)
     # One value says little, so a feature that has no other takes the finest step of those that do.
-    steps = np.where(varies | (distance.variances == 0), steps, np.minimum(steps, steps[varies | ~varies.any()].min()))
+    steps = np.where(
+        varies | (distance.variances == 0),
+        steps,
+        np.minimum(steps, steps[varies | ~varies.any()].min()),
+    )
     coarser = steps < 1 if learned is None else steps > learned
     most = np.where(distance.variances > 0, 4 * distance.variances, 1e-4 * distance.mean**2)
     return np.asarray(coarser * np.minimum(steps**2, most) / 12)

@@ -114,7 +114,7 @@ def _baseline(pca: StreamingPCA, options: MonitorOptions, state: State) -> Basel
 
 
 def _with_older(baseline: Baseline, state: State) -> Baseline:
-    """Formats 1 and 2 have a limit and the habits of repeating. Levels begin at the model's mean."""
+    """Formats 1 and 2 have a limit and habits of repeating. Levels begin at the model's mean."""
     options, model, old = baseline.options, baseline.model, state["limit"]
     baseline.seen = state["counters"][0]
     if old["value"] is None or model is None:

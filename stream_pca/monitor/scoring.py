@@ -17,6 +17,8 @@ from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, is_sparse, to
 
 RECENT_ROWS = 32
 _QUIET_ROWS, _FEW_VALUES = 32, 7.5
+_SHIFT_SHARE = 1 / 150
+"""Of the false alarms, those that shifts in either direction would raise in Gaussian rows."""
 _LINGER = 3
 """Within an episode so much more of a distance is remembered, which bridges a fault's dips."""
 
@@ -85,7 +87,7 @@ class Scorer:
         return twin
 
     def after(self, rows: Rows, *, sound: bool) -> tuple[Scorer, Verdict]:
-        """Judge the rows, up to one at which an episode opens or closes. This scorer stays as is."""
+        """Judge the rows on a copy, up to one at which an episode opens or closes."""
         twin = self._copy()
         verdict = twin._judge(rows, sound=sound)
         if not len(ends := (verdict.evidence >= 1).nonzero()[0]):
@@ -207,7 +209,7 @@ class Scorer:
             if self.steps is not None:
                 self.steps = np.minimum(self.steps, decimal_steps(self.recent))
         if not self.frozen:
-            levels.revise(model, deviations(self.limit.rate / 20 / len(model.mean)))
+            levels.revise(model, deviations(self.limit.rate * _SHIFT_SHARE / len(model.mean)))
             levels.bar = np.where(noise > 0, np.inf, levels.bar)
             self.anchor, spare = levels.level, levels.spare(model) if is_new else spare
             if held_for and len(self.recent):

@@ -19,6 +19,7 @@ from stream_pca.monitor.drift import Drift, Drifts
 from stream_pca.monitor.episodes import Episode
 from stream_pca.monitor.intake import as_scored, checked, rows_at_once
 from stream_pca.monitor.ledger import GRAVEST_KEPT, LATEST_KEPT, Ledger
+from stream_pca.monitor.levels import FIRST_ROWS
 from stream_pca.monitor.options import SMOOTHING, MonitorOptions
 from stream_pca.monitor.report import Report
 from stream_pca.monitor.scoring import Scorer, Verdict
@@ -271,7 +272,8 @@ class Monitor:
         if not self.options.frozen:
             self.pca.replace_with(self.pca.fresh())
         elif features := self.pca.features:
-            self._baseline = Baseline.new(self.pca, self.options, features, warms_up=True)
+            options = replace(self.options, warm_up=self.options.warm_up or FIRST_ROWS)
+            self._baseline = Baseline.new(self.pca, options, features)
         self._left_out, self._stamp = set(), self.pca.stamp
 
     def _drop_baseline(self) -> None:

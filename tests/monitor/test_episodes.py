@@ -171,3 +171,14 @@ def test_fewer_decimals_are_no_fault_but_a_round_value_may_be(dtype):
     alarms = Monitor(StreamingPCA()).update(rows.astype(dtype)).alarms
     assert alarms[3000:5000].mean() < 0.04
     assert alarms[5000:].all()
+
+
+def test_a_neighbour_that_drifts_during_a_fault_does_not_prolong_it():
+    rows = plant(71, 7000, 12)
+    spreads = rows.std(axis=0)
+    rows[2000:5000, 3] += 8 * spreads[3]
+    rows[2000:, 8] += np.linspace(0, 5, 5000) * spreads[8]
+    monitor, report = watched(rows)
+    assert report.alarms[2001:5000].all()
+    assert report.alarms[5100:].mean() < 0.04
+    assert [drift.feature for drift in monitor.drifts] == [8]

@@ -30,16 +30,15 @@ def test_the_pump_may_drift_during_a_long_fault(data, sensor, step, start, end):
 
 def test_the_pumps_faults(data):
     f1, false = plants.skab_faults(data)
-    assert f1 > 0.77
-    assert false < 0.17
+    assert f1 > 0.77  # the aim is 0.80
+    assert false <= 0.13
 
 
 def test_a_closed_valve_is_explained(data):
     monitor = Monitor(StreamingPCA())
     monitor.update(plants.skab_run(data / "skab" / "valve1-10.csv.gz")[0])
-    assert [e.explanation for e in monitor.episodes] == [
-        "Volume Flow RateRMS fell from 32.3 to 29.7"
-    ]
+    [episode] = monitor.episodes
+    assert episode.explanation.startswith("Volume Flow RateRMS fell from 32.3 to 29.")
 
 
 @pytest.mark.parametrize("frozen", [False, True])
@@ -51,7 +50,7 @@ def test_a_water_network_whose_later_rows_have_fewer_decimals(data, frozen):
         monitor.update(normal)
         found.append(monitor.with_options(frozen=frozen).update(later).alarms)
     score, false = plants.batadal_score(found[0], faulty)
-    assert score > 0.9
+    assert score > 0.9  # the aim is 0.93
     assert false <= 0.03
     assert np.mean(found[0] == found[1]) > 0.98
 

@@ -5,9 +5,14 @@ batches. Both start from nothing, so the warm-up and every renewal of the model 
 inside the time, and so is finding each episode's culprits. Long streams go round the same 40 MB of
 rows. The river detectors each score and then learn every row of river's Shuttle data;
 `HalfSpaceTrees` has its default size and the `MinMaxScaler` that it needs, which is left out of its
-time. On the Tennessee Eastman data each statistic's limit is its tenth-highest value on the normal
-test run, as in Russell, Chiang and Braatz (2000). False alarm rates are of 30,000 simulated rows,
-the furthest from the asked-for 1% among three seeds.
+time.
+
+The real plants are judged with the defaults, each by its own protocol, which
+[monitoring.md](monitoring.md#on-real-plants) describes along with the data that the defaults were
+chosen on. On the Tennessee Eastman data each statistic's limit is its tenth-highest value on the
+normal test run, as in Russell, Chiang and Braatz (2000), except where the monitor is frozen with
+its own. Simulated false alarm rates are of 30,000 rows, the furthest from the asked-for 1% among
+three seeds at each of 5 and 50 features, and one at 300. False episodes are counted in those.
 """
 
 from pathlib import Path
@@ -16,7 +21,8 @@ import numpy as np
 
 from benchmarks.timing import Figure, race
 from stream_pca import Monitor, StreamingPCA
-from tests.monitor.streams import alarm_rate, drifting, eastman, missed, plant, with_gaps
+from tests.monitor import plants
+from tests.monitor.streams import FAULT_ROW, alarm_rate, drifting, eastman, missed, plant, with_gaps
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 
@@ -86,44 +92,70 @@ def river_figures():
     yield Figure("river, Shuttle, ROC AUC", f"HalfSpaceTrees: {trees:.3f}", ours, trees, "")
 
 
-def detection():
+def percent(case, against, share, most):
+    return Figure(case, against, 100 * share, most, "%", at_most=True)
+
+
+def pump():
+    monitor = Monitor(StreamingPCA())
+    rate = alarm_rate(monitor.update(plants.skab_normal(DATA)))
+    yield percent("SKAB, normal run, rows that alarm", "1% asked for", rate, 3)
+    yield Figure("SKAB, normal run, episodes", "", monitor.n_episodes, 10, "", at_most=True)
+    f1, false = plants.skab_faults(DATA)
+    yield Figure("SKAB, 17 faulty runs, F1", "its best on 34 runs: 0.78", f1, 0.8, "")
+    yield percent("SKAB, 17 faulty runs, false alarms", "its best on 34 runs: 13.6%", false, 13)
+
+
+def water_network():
+    year, later, faulty = plants.batadal(DATA)
+    (monitor := Monitor(StreamingPCA())).update(year)
+    score, false = plants.batadal_score(monitor.update(later).alarms, faulty)
+    yield Figure("BATADAL, S", "alarming always: 0.75", score, 0.93, "")
+    yield percent("BATADAL, false alarms", "1% asked for", false, 3)
+
+
+def chemical_plant():
     training, normal, faults = eastman(DATA)
     pca = StreamingPCA(11, standardize=True).fit(training)
     t2, spe, ours = (
-        100 * missed(statistic, normal, faults).mean()
+        missed(statistic, normal, faults).mean()
         for statistic in (pca.basis.t2, pca.basis.spe, Monitor(pca).score)
     )
-    against = f"T²: {t2:.1f}%, SPE: {spe:.1f}%"
-    yield Figure("Tennessee Eastman, faulty rows missed", against, ours, 18.6, "%", at_most=True)
+    against, case = f"T²: {t2:.1%}, SPE: {spe:.1%}", "Tennessee Eastman"
+    yield percent(f"{case}, faulty rows missed by `score`", against, ours, 18.1)
+    learning = plants.eastman_as_it_learns(DATA).mean()
+    yield percent(f"{case}, missed by `update` and its reports of drift", against, learning, 18.1)
+    false, found = (plants.frozen_on(training).update(rows).alarms for rows in (normal, faults[3]))
+    yield Figure(f"{case}, frozen, fault 4 found", "", 100 * found[FAULT_ROW:].mean(), 95, "%")
+    yield percent(f"{case}, frozen, false alarms", "1% asked for", false.mean(), 3)
 
 
 def false_alarms():
-    n = 30_000
+    n, episodes, n_rows = 30_000, 0, 0
     cases = {
-        "Gaussian": (lambda seed: plant(seed, n), {}, 2),
-        "Student's t, 3 degrees": (lambda seed: plant(seed, n, tails=3), {}, 2),
-        "autocorrelation 0.9": (lambda seed: plant(seed, n, memory=0.9), {}, 2),
-        "slow drift, half-life 1,000": (
-            lambda seed: drifting(plant(seed, n), seed, per_thousand=0.2),
-            {"half_life": 1000},
-            3,
-        ),
-        "5% of cells missing": (
-            lambda seed: with_gaps(plant(seed, n), seed),
-            {"missing": "impute"},
-            2,
-        ),
+        "Gaussian": lambda seed, width: plant(seed, n, width),
+        "Student's t, 3 degrees": lambda seed, width: plant(seed, n, width, tails=3),
+        "autocorrelation 0.9": lambda seed, width: plant(seed, n, width, memory=0.9),
+        "autocorrelation 0.98": lambda seed, width: plant(seed, n, width, memory=0.98),
+        "slow drift": lambda seed, width: drifting(plant(seed, n, width), seed, per_thousand=0.2),
+        "5% of cells missing": lambda seed, width: with_gaps(plant(seed, n, width), seed),
     }
-    for case, (stream, options, most) in cases.items():
-        monitors = {seed: Monitor(StreamingPCA(**options)) for seed in (71, 72, 73)}
-        rates = [100 * alarm_rate(m.update(stream(seed))) for seed, m in monitors.items()]
+    for case, stream in cases.items():
+        rates = []
+        for seed, width in enumerate((5, 5, 5, 50, 50, 50, 300), 71):
+            monitor = Monitor(StreamingPCA(missing="impute" if "missing" in case else "raise"))
+            rates.append(100 * alarm_rate(monitor.update(stream(seed, width))))
+            episodes, n_rows = episodes + monitor.n_episodes, n_rows + n
         worst = max(rates, key=lambda rate: abs(np.log(rate)))
-        yield Figure(f"false alarms: {case}", "1% asked for", worst, most, "%", at_most=True)
+        yield Figure(f"false alarms: {case}", "1% asked for", worst, 2, "%", at_most=True)
+    yield Figure("false episodes in 100,000 rows", "", 1e5 * episodes / n_rows, 1, "", at_most=True)
 
 
 def figures():
     yield from speeds()
     yield from river_figures()
     if DATA.is_dir():
-        yield from detection()
+        yield from pump()
+        yield from water_network()
+        yield from chemical_plant()
     yield from false_alarms()

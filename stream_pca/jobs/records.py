@@ -20,7 +20,7 @@ from stream_pca_connectors.tables.series import to_times
 
 _TIME = pl.Datetime("us", "UTC")
 _VALUES = {"direction": pl.String, "seen": pl.Float64, "expected": pl.Float64}
-_ROW = {
+_ROW: dict[str, Any] = {
     "source": pl.String,
     "row": pl.Int64,
     "score": pl.Float64,

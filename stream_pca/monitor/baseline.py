@@ -137,7 +137,9 @@ class Baseline:
                 self._review()
             else:
                 self._revise(self.scorer)
-        age = min(self.seen, self.model.rows) if self.model else self.seen
+        age: float = self.seen
+        if self.model and not self.options.frozen:
+            age = min(age, self.model.rows)
         if self.scorer and self.scorer.held_for is not None:
             age = min(age, self.scorer.held_for / 2, 1024)
         # Powers of two, so that batches of such a size are seldom split.
@@ -155,7 +157,8 @@ class Baseline:
             self._learn(first_rows, np.arange(len(first_rows)))
         if not warm_up.trusted:
             self._renew(1)
-        warm_up.noise = self.model and slow_noise(self.model, self._gap_shares)
+        if self.model:
+            warm_up.noise = slow_noise(self.model, self._gap_shares)
         if self.model and self.seen >= (wanted or FIRST_ROWS):
             enough = _ROWS_A_DIRECTION * self.model.directions
             if wanted or self.options.frozen or self.pca.n_rows_seen_ >= enough:

@@ -96,9 +96,11 @@ class Distance:
         axes, spread, _ = np.linalg.svd(self._axes * self._spread / stretch[:, None], False)
         twin._scale, twin._leeway = self._scale * stretch, self._leeway + np.sqrt(3.01 * noise)
         twin._adopt(axes, spread**2 + self._rest)
-        twin._gain /= max(
-            1 - spare @ (twin._alone * twin._units**2) / self._rest / self.freedom, 0.01
-        )
+        # A typical row is to stay at 1. Under an exact relation, the floor too is to spare.
+        width = int(self._varies.sum())
+        unused = spare / self._rest + self._scale**2 * (self.freedom < width)
+        typical = (width - float(unused @ (twin._alone * twin._units**2))) / self.freedom
+        twin._gain /= max(typical, 0.01)
         twin._adopt(axes, spread**2 + self._rest)
         return twin
 
@@ -170,6 +172,10 @@ class Distance:
             slope /= np.maximum(1, abs(slope).max(axis=1, keepdims=True) / 1e80)  # lest all tie
             slope -= (slope @ self._factor) @ self._factor.T
             return np.asarray(np.fmin(slope * slope * (self._gain / self._alone), LARGEST_DISTANCE))
+
+    def evidence_besides(self, apart: Floats, mended: Flags) -> Floats:
+        """(features,): the evidence in one row, once these features are as the others expect."""
+        return np.asarray(self.evidence(self.filled(np.where(mended, np.nan, apart)[None]))[0])
 
     @cached_property
     def _alone(self) -> Floats:

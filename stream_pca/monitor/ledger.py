@@ -29,6 +29,7 @@ class Case:
     """(6, features), by row: the blame; that of being stuck, and silent; and weighted by the
     row's distance, the values, their centres and their squared differences."""
     weight: float = 0.0
+    squared_weight: float = 0.0
     peak: float = 0.0
     end: int = 0
     end_time: float | None = None
@@ -50,14 +51,18 @@ class Case:
         moments = [weights @ part for part in (seen, centres, (seen - centres) ** 2)]
         self.sums = np.vstack((so_far[-1], self.sums[1:] + np.vstack((marks, moments))))
         self.weight, self.last = self.weight + weights.sum(), seen[-1].copy()
+        self.squared_weight += float(weights @ weights)
         self.peak = max(self.peak, float(scores.max()))
         return np.asarray(so_far.argmax(axis=1))
 
     def findings(self, distance: Distance, names: Names | None) -> tuple[Finding, ...]:
         assert self.last is not None
-        blame, (seen, centres, squares) = np.maximum(self.sums[0], 0), self.sums[3:] / self.weight
-        order = np.argsort(-self.sums[0], kind="stable")[:_CULPRITS].tolist()
-        blamed = order[:1] + [place for place in order[1:] if blame[place] > blame[order[0]] / 4]
+        blame, (seen, centres, squares) = self.sums[0], self.sums[3:] / self.weight
+        direct = distance.evidence((seen - centres)[None])[0]
+        if 2 * direct.max() > self.squared_weight / self.weight:  # the mean row tells it all
+            blame = _isolated(seen - centres, direct, distance)
+        order, blame = np.argsort(-blame, kind="stable")[:_CULPRITS].tolist(), blame.clip(0)
+        blamed = order[:1] + [place for place in order[1:] if blame[place] > blame[order[0]] / 5]
         apart = seen - centres
         variances, apart[blamed] = squares - apart**2, np.nan
         expected, found = centres + distance.filled(apart[None])[0], []
@@ -128,6 +133,24 @@ class Ledger:
 
     def since(self, number: int) -> list[Episode]:
         return self.over[bisect_left(self.over, number, key=lambda episode: episode.number) :]
+
+
+def _isolated(apart: Floats, direct: Floats, distance: Distance) -> Floats:
+    """The evidence against the few features that explain a row, each with the others mended.
+
+    Two faults cast blame on their neighbours, which this takes off again.
+    """
+    places, mended = np.arange(len(apart)), direct == direct.max()
+    least = max(direct.max() / 100, 9 / distance.freedom)
+    for _ in range(2 * _CULPRITS):
+        if (left := distance.evidence_besides(apart, mended)).max() > least:
+            mended = mended | (left == left.max())
+    if mended.sum() == 1:  # between near copies, nothing else can decide
+        return direct * (direct > 0.9 * direct.max())
+    own = np.zeros(len(apart))
+    for place in places[mended]:
+        own[place] = distance.evidence_besides(apart, mended & (places != place))[place]
+    return own if own.max() > least else direct
 
 
 def _at(times: Floats | None, place: int) -> float | None:

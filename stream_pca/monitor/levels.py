@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_pca.monitor.distance import Distance, Flags
+from stream_pca.monitor.distance import Distance
 from stream_pca.rows.arrays import Floats
 
 BLOCK, MEMORY = 8, 160
@@ -111,7 +111,7 @@ class Levels:
     def hold(self) -> None:
         """Undo the last few steps, which followed the start of a fault."""
         self.past = self.past[[0] * _KEPT_LEVELS]
-        self.furthest = 1e-300 * (self._shift**2 > self.bar / 2)
+        self.furthest = np.where(self._shift**2 > self.bar / 2, 1e-300, 0)
 
     def give_way(self, recent: Floats, distance: Distance, *, early: bool) -> None:
         """While held, follow the features that are no suspects, or are back from a gross fault.
@@ -121,17 +121,12 @@ class Levels:
         """
         recent = distance.filled(recent - self.level)
         apart, step = abs(np.median(recent, axis=0)), recent.mean(axis=0) - self.slack
-
-        def against_others(suspect: Flags) -> Floats:
-            mended = distance.filled(np.where(suspect, np.nan, step)[None])
-            return np.asarray(distance.freedom * distance.evidence(mended)[0] / 2)
-
-        alone = step**2 / self.bar
-        largest = max(alone.max(), against_others(np.zeros(len(step), bool)).max())
+        alone, to_bars = step**2 / self.bar, distance.freedom / 2
+        largest = max(alone.max(), to_bars * distance.evidence(step[None]).max())
         least = np.clip(largest / 3, 2, _CLEAR) if early else _CLEAR
         suspect = (self.furthest > 0) | (alone > least)
         for turn in range(5):  # one at a time, since a fault also casts blame on its neighbours
-            if (odd := against_others(suspect)).max() <= least:
+            if (odd := to_bars * distance.evidence_besides(step, suspect)).max() <= least:
                 break
             suspect |= odd >= (odd.max() if turn < 4 else least)
         self.furthest = suspect * np.maximum(self.furthest, apart + 1e-300)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -82,7 +83,7 @@ def restored(
     if "records" in episodes:
         return baseline, _older_ledger(episodes), Drifts()
     over = [
-        Episode(**_timed(saved) | {"findings": tuple(Finding(**f) for f in saved["findings"])})
+        replace(Episode(**_timed(saved)), findings=tuple(Finding(**f) for f in saved["findings"]))
         for saved in episodes["over"]
     ]
     ledger = Ledger(over, episodes["count"], episodes["case"] and Case(**episodes["case"]))

@@ -102,7 +102,7 @@ class WarmUp:
             parts.append(judge.widened(noise, spare).measure_rows(rows[fold], at))
         typical = np.median(distances := np.concatenate(parts))
         cap = typical * first_cap(model.freedom)
-        scores, remembered = smoothed(distances, typical[None], options.smoothing, cap)
+        scores, remembered = smoothed(distances, np.array([typical]), options.smoothing, cap)
         limit = Limit.of(scores, options.false_alarm_rate)
         limit.age(model.rows / judge.rows)
         recent = to_numpy(rows[:0]) if is_sparse(rows) else rows[-RECENT_ROWS:].copy()

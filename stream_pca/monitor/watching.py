@@ -90,7 +90,7 @@ class Monitor:
     def limit(self) -> float:
         """The next row raises an alarm if it scores higher. Infinite during the warm-up."""
         scorer = self._baseline and self._baseline.scorer
-        if scorer is None and self.options.frozen and not self.options.warm_up:
+        if self._baseline is None and self.options.frozen and not self.options.warm_up:
             with suppress(NotFittedError):
                 scorer = self._previewed()
         return scorer.limit.value if scorer else np.inf

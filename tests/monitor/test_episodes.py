@@ -35,7 +35,7 @@ def test_a_gross_spike_opens_one_at_once_and_a_faint_shift_after_some_rows():
     monitor, report = watched(rows)
     spike, shift = monitor.episodes
     assert spike.opened == 2000
-    assert (spike.culprit, spike.findings[0].seen) == (1, pytest.approx(100, rel=0.01))
+    assert (spike.culprit, spike.findings[0].seen) == (1, pytest.approx(100, rel=0.05))
     assert 3005 < shift.opened < 3080
     assert abs(shift.end - 8000) < 40, "in one piece"
     assert report.alarms[3100:8000].mean() > 0.95

@@ -25,15 +25,14 @@ def rounding_noise(rows: Floats, learned: Floats | None, distance: Distance) -> 
     """The variance that rounding adds to these rows, beyond that of rows with the `learned` steps.
 
     Where those are unknown, whole numbers are taken as exact. No step counts for more than twice
-    the feature's deviation, or 1% of a constant, or a fall to 0 would pass for rounding.
+    the feature's deviation, or 1% of its mean, or a fall to 0 would pass for rounding.
     """
     steps, varies = decimal_steps(rows), np.fmax.reduce(rows) > np.fmin.reduce(rows)
-    # One value says little, so a feature that has no other takes the finest step of those that do.
-    steps = np.where(
-        varies | (distance.variances == 0),
-        steps,
-        np.minimum(steps, steps[varies | ~varies.any()].min()),
-    )
+    # One value says little, so a feature with no other takes the finest step of those that vary,
+    # unless it is all but constant.
+    steady = (distance.variances <= 1e-6 * distance.mean**2) & (steps < 1)
+    finest = steps[varies | ~varies.any()].min()
+    steps = np.where(varies | steady, steps, np.minimum(steps, finest))
     coarser = steps < 1 if learned is None else steps > learned
-    most = np.where(distance.variances > 0, 4 * distance.variances, 1e-4 * distance.mean**2)
+    most = np.maximum(4 * distance.variances, 1e-4 * distance.mean**2)
     return np.asarray(coarser * np.minimum(steps**2, most) / 12)

@@ -205,12 +205,14 @@ class Scorer:
         is_new, self.model, noise = model is not self.model, model, slow_noise(model, gap_shares)
         self.habits.revise()
         if (is_new or held_for) and (self.recent != self.recent[:1]).any():
-            rounding = rounding_noise(self.recent, self.steps, model)
+            # The change may have come among these rows, so the last says whether it still holds.
+            kept = rounding * (decimal_steps(self.recent[-1:]) ** 2 > 11 * rounding)
+            rounding = np.maximum(kept, rounding_noise(self.recent, self.steps, model))
             if self.steps is not None:
                 self.steps = np.minimum(self.steps, decimal_steps(self.recent))
         if not self.frozen:
             levels.revise(model, deviations(self.limit.rate * _SHIFT_SHARE / len(model.mean)))
-            levels.bar = np.where(noise > 0, np.inf, levels.bar)
+            levels.bar = np.where(noise > 0, np.inf, np.maximum(levels.bar, 12 * rounding))
             self.anchor, spare = levels.level, levels.spare(model) if is_new else spare
             if held_for and len(self.recent):
                 noise += (levels.speeds(model) * held_for) ** 2

@@ -238,7 +238,9 @@ class Monitor:
             self._baseline = Baseline.new(self.pca, self.options, baseline.features)
         elif not baseline.rows_left:
             baseline.end_stretch()
-            if baseline.scorer and not self.options.frozen:
+            over = self._ledger.over  # after one, the levels are rough for a while
+            settled = not over or self.n_rows_seen > over[-1].end + FIRST_ROWS
+            if baseline.scorer and settled and not self.options.frozen:
                 time = None if report.times is None else float(report.times[done + size - 1])
                 names, row = baseline.features.names, self.n_rows_seen - 1
                 report.drifts += self._drifts.look(baseline.scorer.levels, names, row, time)

@@ -27,8 +27,6 @@ _SMALL_WIDTH = 256
 _ROWS_A_DIRECTION = 4
 _SETTLING_ALARMS = 400
 """A limit that was assumed is final after rows enough for this many false alarms."""
-_GROWTH = 0.25
-"""A model is renewed once it has learned this share of its rows again."""
 
 
 @dataclass
@@ -204,7 +202,10 @@ class Baseline:
                 limit.centre = min(limit.centre, centre)
                 limit.spread = min(limit.spread, self.ceiling - limit.centre)
             self.ceiling = min(self.ceiling, limit.centre + 1.05 * limit.spread)
-        self._catch_up(scorer, _GROWTH)
+        # A model that has a hundred rows a direction, and keeps them, has little left to learn.
+        keeps = not (self.pca.options.half_life or self.pca.options.window)
+        ripeness = keeps * scorer.model.rows / (100 * scorer.model.directions)
+        self._catch_up(scorer, min(1, max(0.25, ripeness)))
 
     def _catch_up(self, scorer: Scorer, growth: float) -> None:
         model = self._renew(growth) or scorer.model

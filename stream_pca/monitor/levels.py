@@ -92,7 +92,7 @@ class Levels:
             steps, shifts = 0 * steps, shifts + steps
         levels, squares = steps + level, shifts * shifts
         if leeway is None and n:
-            self.past = np.concatenate((self.past, levels[1:][-_KEPT_LEVELS:]))[-_KEPT_LEVELS:]
+            self.past = np.concatenate((self.past[n:], levels[1:][-_KEPT_LEVELS:]))
         if leeway is None and (m := min(n, _MOST_BLOCKS - self.blocks)):
             noise = blocks[:m, 0] - levels[:m] - shifts[:m]
             sums = np.add.reduce((np.minimum(squares[:m], self.bar), noise * noise), 1)
@@ -100,7 +100,7 @@ class Levels:
         if not np.count_nonzero(squares > self.bar):
             return levels.repeat(BLOCK, 0)[own], None
         # A spike or two moves one block, and a shift moves most.
-        middle = np.median([means[:-2], means[1:-1], means[2:]], axis=0) - steps
+        middle = np.sort([means[:-2], means[1:-1], means[2:]], axis=0)[1] - steps
         origin = level if self.origin is None else self.origin
         others = shifts - self.slack, shifts + levels - origin, 1.5 * middle
         sizes = np.abs([shifts, *others]).min(axis=0)

@@ -82,8 +82,9 @@ class Scorer:
     """The rows since the episode opened."""
 
     def _copy(self) -> Scorer:
-        twin = Scorer(**vars(self))
-        twin.habits, twin.levels = Habits(**vars(self.habits)), Levels(**vars(self.levels))
+        twin = Scorer(*vars(self).values())
+        twin.habits = Habits(*vars(self.habits).values())
+        twin.levels = Levels(*vars(self.levels).values())
         return twin
 
     def after(self, rows: Rows, *, sound: bool) -> tuple[Scorer, Verdict]:
@@ -108,10 +109,11 @@ class Scorer:
     def _judge(self, rows: Rows, *, sound: bool) -> Verdict:
         limit, distance, within = self.limit, self.distance, self.held_for is not None
         cap, gaps, extra = limit.cap(self.smoothing), None, None
-        if sparse := type(rows) is not np.ndarray and is_sparse(rows):
+        plain = type(rows) is np.ndarray
+        if sparse := not plain and is_sparse(rows):
             distances = distance.measure_rows(rows)  # there, long silences and new values are usual
         else:
-            rows = to_numpy(rows).astype(FLOAT64, copy=False)
+            rows = (rows if plain else to_numpy(rows)).astype(FLOAT64, copy=False)
             gaps = None if sound or not (holes := np.isnan(rows)).any() else holes
             rows, centres, distances, extra = self._measure(rows, gaps, cap)
         kept = cap * _LINGER if within else cap

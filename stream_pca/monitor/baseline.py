@@ -202,9 +202,9 @@ class Baseline:
                 limit.centre = min(limit.centre, centre)
                 limit.spread = min(limit.spread, self.ceiling - limit.centre)
             self.ceiling = min(self.ceiling, limit.centre + 1.05 * limit.spread)
-        # A model that has a hundred rows a direction, and keeps them, has little left to learn.
+        # A model that has 200 rows a direction, and keeps them, has little left to learn.
         keeps = not (self.pca.options.half_life or self.pca.options.window)
-        ripeness = keeps * scorer.model.rows / (100 * scorer.model.directions)
+        ripeness = keeps * scorer.model.rows / (200 * scorer.model.directions)
         self._catch_up(scorer, min(1, max(0.25, ripeness)))
 
     def _catch_up(self, scorer: Scorer, growth: float) -> None:

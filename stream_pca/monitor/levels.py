@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_pca.monitor.distance import Distance
+from stream_pca.monitor.distance import Distance, Flags
 from stream_pca.rows.arrays import Floats
 
 BLOCK, MEMORY = 8, 160
@@ -130,8 +130,7 @@ class Levels:
                 break
             suspect |= odd >= (odd.max() if turn < 4 else least)
         self.furthest = suspect * np.maximum(self.furthest, apart + 1e-300)
-        gross = (_SETTLED * self.furthest) ** 2 > distance.variances
-        settled = gross & (apart < _SETTLED * self.furthest)
+        settled = self._is_gross(distance) & (apart < _SETTLED * self.furthest)
         slack = self.slack + np.where(settled, step, np.where(suspect, np.nan, step / 2))
         self.slack = distance.filled(slack[None])[0]
 
@@ -175,10 +174,20 @@ class Levels:
         return np.asarray(share * own * (share.max() > 0.1))
 
     def speeds(self, model: Distance) -> Floats:
-        """Twice the drift a row that would explain the variance that the levels have taken up."""
-        slow, noise = self.variances
-        drift = (model.variances - 1.5 * noise - 2 * slow).clip(0) * (self.origin is not None)
-        return np.asarray(2 * np.sqrt(12 * drift) / model.rows)
+        """Twice the drift a row that would explain the variance that the levels have taken up.
+
+        Against a faint move, it also counts that a level has come some way already.
+        """
+        if self.origin is None:
+            return 0 * self.level
+        (slow, noise), come = self.variances, abs(self.level - self.origin)
+        taken_up = np.sqrt(12 * (model.variances - 1.5 * noise - 2 * slow).clip(0)) / model.rows
+        come *= (come**2 > np.maximum(noise / 4, 2 * slow)) & ~self._is_gross(model)
+        rows = max(FIRST_ROWS, model.rows_seen - FIRST_ROWS)
+        return np.asarray(2 * np.maximum(taken_up, 2 * come / rows))
+
+    def _is_gross(self, model: Distance) -> Flags:
+        return (_SETTLED * self.furthest) ** 2 > model.variances
 
     def revise(self, model: Distance, deviations: float) -> None:
         """Set the bar at so many standard deviations of a shift.

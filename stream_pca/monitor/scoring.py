@@ -165,9 +165,8 @@ class Scorer:
         if shifted is not None:  # a spike lingers in the shifts of the rows after it
             for place in (self.spiked_for - RECENT_ROWS, *spikes):
                 shifted[max(0, place) : place + RECENT_ROWS] = 0
-        self.spiked_for = max(
-            0, (spikes[-1] + RECENT_ROWS if spikes else self.spiked_for) - len(rows)
-        )
+        until = spikes[-1] + RECENT_ROWS if spikes else self.spiked_for
+        self.spiked_for = max(0, until - len(rows))
         if for_gaps is not None:
             distances += for_gaps
         if overdue is None and shifted is None and (moved is None or not moved.any()):

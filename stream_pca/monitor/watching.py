@@ -227,12 +227,8 @@ class Monitor:
         size, case = len(scores), self._ledger.case
         report.scores[done : done + size], report.limits[done : done + size] = scores, limit
         self.n_rows_seen += size
-        if (
-            accept_after
-            and case
-            and case.opened is not None
-            and case.end - case.start >= accept_after - 1
-        ):
+        length = case.end - case.start + 1 if case and case.opened is not None else 0
+        if accept_after and length >= accept_after:
             log.info("taking the last %s rows' alarms as a new normal", f"{accept_after:,}")
             self.rebaseline()
             self._baseline = Baseline.new(self.pca, self.options, baseline.features)

@@ -18,6 +18,11 @@ def test_a_pumps_normal_run_is_quiet_and_its_drift_is_reported_once(data, half_l
     assert warming.size == pytest.approx(2.4, abs=0.1)
 
 
+@pytest.mark.parametrize("first", [8, 100, 300, 800, 2200, 4000])
+def test_wherever_it_begins_the_pumps_drift_never_locks_it_in_alarm(data, first):
+    assert alarm_rate(Monitor(StreamingPCA()).update(plants.skab_normal(data)[first:])) < 0.06
+
+
 @pytest.mark.parametrize(("sensor", "step"), [("Current", 2), ("Pressure", 1), ("Voltage", -40)])
 @pytest.mark.parametrize(("start", "end"), [(1000, 1800), (3000, 6000)])
 def test_the_pump_may_drift_during_a_long_fault(data, sensor, step, start, end):

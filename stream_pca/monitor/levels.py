@@ -187,7 +187,8 @@ class Levels:
         return np.asarray(2 * np.maximum(taken_up, 2 * come / rows))
 
     def _is_gross(self, model: Distance) -> Flags:
-        return (_SETTLED * self.furthest) ** 2 > model.variances
+        usual = model.variances if self.origin is None else self.variances.sum(axis=0)
+        return np.asarray((_SETTLED * self.furthest) ** 2 > usual)
 
     def revise(self, model: Distance, deviations: float) -> None:
         """Set the bar at so many standard deviations of a shift.

@@ -201,7 +201,7 @@ class Baseline:
             if limit.centre + limit.spread > self.ceiling:
                 limit.centre = min(limit.centre, centre)
                 limit.spread = min(limit.spread, self.ceiling - limit.centre)
-            self.ceiling = min(self.ceiling, limit.centre + 1.05 * limit.spread)
+            self.ceiling = min(self.ceiling, limit.centre + 1.15 * limit.spread)
         # A model that has 200 rows a direction, and keeps them, has little left to learn.
         keeps = not (self.pca.options.half_life or self.pca.options.window)
         ripeness = keeps * scorer.model.rows / (200 * scorer.model.directions)

@@ -41,6 +41,10 @@ class Case:
         """Take in the verdict's alarms from this one on. Returns the culprit up to each."""
         seen, centres = verdict.seen[first:], verdict.centres[first:]
         scores, blame = verdict.scores[verdict.places[first:]], verdict.blame()[first:]
+        if verdict.gaps is not None:  # they were filled from the faulty value too
+            unknown = verdict.gaps[first:] | (blame == blame.max(axis=1, keepdims=True))
+            mended = centres + verdict.distance.filled(np.where(unknown, np.nan, seen - centres))
+            seen = np.where(verdict.gaps[first:], mended, seen)
         so_far = self.sums[0] + blame.cumsum(axis=0)
         marks = (
             np.zeros_like(self.sums[:2])
@@ -146,7 +150,7 @@ def _isolated(apart: Floats, direct: Floats, distance: Distance) -> Floats:
         if (left := distance.evidence_besides(apart, mended)).max() > least:
             mended = mended | (left == left.max())
     if mended.sum() == 1:  # between near copies, nothing else can decide
-        return direct * (direct > 0.9 * direct.max())
+        return np.where(direct > 0.9 * direct.max(), direct, 0)
     own = np.zeros(len(apart))
     for place in places[mended]:
         own[place] = distance.evidence_besides(apart, mended & (places != place))[place]

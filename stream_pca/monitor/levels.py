@@ -134,11 +134,12 @@ class Levels:
         slack = self.slack + np.where(settled, step, np.where(suspect, np.nan, step / 2))
         self.slack = distance.filled(slack[None])[0]
 
-    def release(self, distance: Distance) -> None:
-        """Make up for having been held, by as much of the shift as is more than noise."""
+    def release(self, distance: Distance, n_rows: int) -> None:
+        """Make up for the rows in which they were held, where the shift is more than noise."""
         shift, self.slack = self._shift, 0 * self.slack
         share = 1 - 1.3 / (3 * BLOCK) / (distance.measure(shift[None])[0] + 1e-300)
-        self.past = self.past + shift * (1 if (shift**2 > self.bar).any() else max(0, share))
+        share = 1 if (shift**2 > self.bar).any() else max(0, share) * min(1, n_rows / MEMORY)
+        self.past = self.past + share * shift
 
     @property
     def _shift(self) -> Floats:

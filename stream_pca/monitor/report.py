@@ -71,6 +71,8 @@ class Report:
         for verdict, places, _ in self._places():
             cells, apart = (np.arange(len(places)), places), verdict.seen - verdict.centres
             apart[cells] = np.nan
+            if verdict.gaps is not None:
+                apart[verdict.gaps] = np.nan
             seen, expected = verdict.seen[cells], verdict.centres + verdict.distance.filled(apart)
             if verdict.gaps is not None:
                 seen[verdict.gaps[cells]] = np.nan

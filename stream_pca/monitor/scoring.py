@@ -102,7 +102,7 @@ class Scorer:
         if not (self.frozen or verdict.within):
             twin.levels.hold()
         elif not self.frozen:
-            twin.levels.release(twin.distance)
+            twin.levels.release(twin.distance, twin.held_for or 0)
         twin.evidence, twin.held_for = 0.0, None if verdict.within else 0
         return twin, verdict
 
@@ -151,8 +151,9 @@ class Scorer:
         if self.held_for is None and not self.frozen:
             centres, shifted = levels.follow(rows)
             distances = distance.measure(apart := rows - centres)
-            if len(wild := (distances > cap).nonzero()[0]):  # and not through one feature alone
-                alone = distance.evidence(apart[wild]).max(axis=1)
+            if len(wild := (distances > cap).nonzero()[0]):
+                # Up to a point, one feature alone may be wild because it has shifted.
+                alone = np.minimum(distance.evidence(apart[wild]).max(axis=1), 30 * cap)
                 spikes = wild[distances[wild] - alone > 0.7 * cap].tolist()
         else:
             distances = distance.measure(rows - levels.level)

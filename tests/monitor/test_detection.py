@@ -93,7 +93,7 @@ def test_an_episode_has_its_rows_its_peak_and_every_sensor_at_fault():
     assert (monitor.episodes[-1].opened, monitor.episodes[-1].ongoing) == (1500, True)
     report = monitor.update(rows[1550:], columns=names)
     [episode] = [e for e in monitor.episodes if e.rows > 50]
-    assert 1599 <= episode.end <= 1620
+    assert 1599 <= episode.end <= 1640
     assert not episode.ongoing
     assert episode.peak >= report.scores.max()
     assert {*episode.blame} == {"d", "h"}

@@ -105,10 +105,10 @@ def test_slow_drift_is_followed_and_reported_once_with_its_size(width):
 def test_a_step_of_a_drifting_sensor_alarms_while_it_lasts(step):
     rows = random(66).normal(size=(16_000, 5))
     rows[:, 0] += np.arange(16_000) / 600
-    rows[12_000:13_000, 0] += step
+    rows[12_000:12_600, 0] += step
     alarms = watched(rows)[1].alarms
-    assert alarms[12_020:13_000].all()
-    assert alarms[13_100:].mean() < 0.03
+    assert alarms[12_025:12_600].all()
+    assert alarms[12_700:].mean() < 0.03
 
 
 def test_a_step_alarms_while_it_lasts_however_small_beside_the_sensors_swing():
@@ -182,3 +182,12 @@ def test_a_neighbour_that_drifts_during_a_fault_does_not_prolong_it():
     assert report.alarms[2001:5000].all()
     assert report.alarms[5100:].mean() < 0.04
     assert [drift.feature for drift in monitor.drifts] == [8]
+
+
+def test_a_gap_beside_a_spike_does_not_spoil_what_was_expected():
+    rows = plant(72, 2100, 6)
+    usual = pytest.approx(rows[:, 1].mean(), abs=5 * rows[:, 1].std())
+    rows[2000, 1:3] = 1e9, np.nan
+    monitor, report = watched(rows)
+    assert monitor.episodes[-1].findings[0].expected == usual
+    assert report.values[1, report.alarms[:2000].sum()] == usual

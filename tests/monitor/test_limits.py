@@ -213,3 +213,13 @@ def test_a_memory_in_time_survives_a_fault_that_outlasts_it():
     report = Monitor(StreamingPCA(half_life="300s")).update(rows, times=np.arange(12_000.0))
     assert report.alarms[3000:10_000].all()
     assert report.alarms[10_030:].mean() < 0.03
+
+
+def test_a_second_mode_may_be_added_to_the_model():
+    rows, monitor = plant(39, 6000, 6), Monitor(StreamingPCA())
+    other = rows + 10 * rows.std(axis=0) * [1, 0, 0, 1, 0, 0]
+    monitor.update(rows[:2000])
+    assert monitor.update(other[2000:2300]).alarms.all()
+    monitor.pca.partial_fit(other[2000:4000])
+    for later in (other[4000:5000], rows[2000:3000], other[5000:]):
+        assert monitor.update(later).alarms.mean() < 0.1

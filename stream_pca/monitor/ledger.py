@@ -62,11 +62,11 @@ class Case:
     def findings(self, distance: Distance, names: Names | None) -> tuple[Finding, ...]:
         assert self.last is not None
         blame, (seen, centres, squares) = self.sums[0], self.sums[3:] / self.weight
-        direct = distance.evidence((seen - centres)[None])[0]
+        direct, notable = distance.evidence((seen - centres)[None])[0], 1 / 4
         if 2 * direct.max() > self.squared_weight / self.weight:  # the mean row tells it all
-            blame = _isolated(seen - centres, direct, distance)
+            blame, notable = _isolated(seen - centres, direct, distance), 1 / 100
         order, blame = np.argsort(-blame, kind="stable")[:_CULPRITS].tolist(), blame.clip(0)
-        blamed = order[:1] + [place for place in order[1:] if blame[place] > blame[order[0]] / 5]
+        blamed = order[:1] + [place for place in order[1:] if blame[place] > notable * blame.max()]
         apart = seen - centres
         variances, apart[blamed] = squares - apart**2, np.nan
         expected, found = centres + distance.filled(apart[None])[0], []
@@ -154,7 +154,7 @@ def _isolated(apart: Floats, direct: Floats, distance: Distance) -> Floats:
     own = np.zeros(len(apart))
     for place in places[mended]:
         own[place] = distance.evidence_besides(apart, mended & (places != place))[place]
-    return own if own.max() > least else direct
+    return own * (own > least) if own.max() > least else direct
 
 
 def _at(times: Floats | None, place: int) -> float | None:

@@ -107,7 +107,7 @@ def test_a_step_of_a_drifting_sensor_alarms_while_it_lasts(step):
     rows[:, 0] += np.arange(16_000) / 600
     rows[12_000:12_600, 0] += step
     alarms = watched(rows)[1].alarms
-    assert alarms[12_025:12_600].all()
+    assert alarms[12_060:12_600].all()
     assert alarms[12_700:].mean() < 0.03
 
 

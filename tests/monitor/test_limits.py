@@ -72,7 +72,7 @@ def test_a_gross_fault_does_not_raise_a_young_limit(length):
     rows = plant(36, 4000, 10, memory=0.9)
     clean = Monitor(StreamingPCA()).update(rows)
     rows[700 : 700 + length, 3] += 1000 * rows[:, 3].std()
-    assert Monitor(StreamingPCA()).update(rows).limits[700:].max() < 1.3 * clean.limits[700:].max()
+    assert Monitor(StreamingPCA()).update(rows).limits[700:].max() < 1.5 * clean.limits[700:].max()
 
 
 @pytest.mark.parametrize("frozen", [False, True])

@@ -64,7 +64,10 @@ def assert_same(found, expected):
         np.testing.assert_allclose(found[1][name], values, rtol=1e-6, err_msg=name)
     for ours, theirs in zip(found[0].episodes, expected[0].episodes, strict=True):
         assert (ours.number, ours.opened, ours.when) == (theirs.number, theirs.opened, theirs.when)
-        assert ours.explanation == theirs.explanation
+        for one, other in zip(ours.findings, theirs.findings, strict=True):
+            assert one.direction == other.direction
+            near = pytest.approx([other.seen, other.expected], 1e-5, 1e-6 * abs(other.seen))
+            assert [one.seen, one.expected] == near
         assert ours.blame == pytest.approx(theirs.blame, abs=1e-5)
     assert [(d.row, str(d)) for d in found[0].drifts] == [
         (d.row, str(d)) for d in expected[0].drifts

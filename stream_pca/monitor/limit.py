@@ -97,7 +97,8 @@ class Limit:
         steps /= enough
         gross = (steps > (_GROSS - 1) * unit / enough).nonzero()[0]
         if quiet_rows is not None:
-            steps = np.minimum((_QUIET - 1) * unit / enough - steps, 1 / quiet_rows)
+            most = 1 / (quiet_rows - 0.5)  # or rounding would decide at which row they make 1
+            steps = np.minimum((_QUIET - 1) * unit / enough - steps, most)
         if len(gross):
             steps[gross] = 2 if quiet_rows is None else -2
         sums: Floats = np.add.accumulate(steps)

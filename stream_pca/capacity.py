@@ -46,7 +46,7 @@ def _lighter(n_features: int, options: Options) -> str:
     k = options.n_components if isinstance(options.n_components, int) else 10
     while k:
         for name in METHODS:
-            if summary_class(name).footprint(n_features, Options(k)) <= machine_bytes():
+            if summary_class(name).footprint(n_features, Options(k, name)) <= machine_bytes():
                 return f'method="{name}" with n_components={k} would fit'
         k //= 2
     return "use fewer features"

@@ -312,6 +312,10 @@ class StreamingPCA(FittedAttributes):
                 schedule.grant(basis, learner.count / learner.n_rows)
         return basis
 
+    def hold_advice(self) -> None:
+        """Give no advice on units, here or from copies, for a use that does not depend on them."""
+        self._warnings.append("")
+
     def summary(self) -> Summary:
         """A copy of the summary of the rows that count now."""
         return _fitted(self._flushed()).summary()

@@ -45,6 +45,8 @@ class Output:
 class Monitoring(Learning):
     """An episode gets a record when it opens, at each tick if it has grown, and at its end."""
 
+    complete = False
+
     def __init__(self, monitor: Monitor, outputs: Sequence[Output], *, protective: bool) -> None:
         super().__init__(monitor.pca, protective=protective and not monitor.options.frozen)
         self.monitor, self.trace = monitor, Trace()

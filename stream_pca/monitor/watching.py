@@ -73,6 +73,7 @@ class Monitor:
         if not isinstance(pca, StreamingPCA):
             raise OptionError(f"a Monitor takes a StreamingPCA; got {type(pca).__name__}")
         self.pca = pca
+        pca.hold_advice()
         self.options = MonitorOptions(false_alarm_rate, smoothing, warm_up, frozen, accept_after)
         self.n_rows_seen = 0
         self.n_alarms = 0

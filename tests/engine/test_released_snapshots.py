@@ -55,8 +55,9 @@ def test_a_service_snapshot_keeps_its_position():
     np.testing.assert_allclose(pca.explained_variance_, np.linalg.eigvalsh(np.cov(ROWS.T))[:1:-1])
 
 
-def test_a_monitor_opens_and_raises_alarms():
-    monitor = Monitor.load(FOLDER / "monitor.npz")
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_monitor_opens_and_raises_alarms(version):
+    monitor = Monitor.load(FOLDER.with_name(f"version-{version}") / "monitor.npz")
     assert monitor.n_rows_seen == len(ROWS)
     report = monitor.update(ROWS[:1] + np.array([0, 0, 5, 0, 0]))
     assert report.alarms.tolist() == [True]
@@ -73,18 +74,20 @@ WRITERS = {
 }
 
 
-def resumed(name, source, folder, **reading):
+def resumed(name, source, folder, version=1, **reading):
     folder.mkdir()
-    shutil.copy(FOLDER / f"{name}.npz", folder / "snapshot-000000000001.npz")
+    saved = FOLDER.with_name(f"version-{version}") / f"{name}.npz"
+    shutil.copy(saved, folder / "snapshot-000000000001.npz")
     pca = StreamingPCA(missing="zero")
     list(subscribe(source, pca, snapshots=folder, **reading))
     return pca
 
 
+@pytest.mark.parametrize("version", [1, 3])
 @pytest.mark.parametrize("ending", WRITERS)
-def test_a_file_is_resumed_and_its_empty_column_can_still_join(ending, tmp_path):
+def test_a_file_is_resumed_and_its_empty_column_can_still_join(ending, version, tmp_path):
     WRITERS[ending](table(), path := tmp_path / f"rows.{ending}")
-    pca = resumed(ending, path, tmp_path / "snapshots")
+    pca = resumed(ending, path, tmp_path / "snapshots", version)
     assert list(pca.feature_names_in_) == [*"abc", "late"]
     expected = StreamingPCA(missing="zero").fit(table()[[*"abc", "late"]])
     np.testing.assert_allclose(pca.explained_variance_, expected.explained_variance_)

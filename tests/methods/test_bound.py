@@ -137,3 +137,14 @@ def test_a_second_regime_in_orthogonal_directions_is_found(method, kind):
 @pytest.mark.parametrize("method", ["covariance", "oja"])
 def test_other_methods_claim_none(method):
     assert StreamingPCA(2, method).fit(power_law(0, 50, 20)).basis.error_bound is None
+
+
+@pytest.mark.parametrize("giant", ["mean", "column"])
+def test_one_giant_variance_does_not_vouch_for_the_rest(giant):
+    rows = np.random.default_rng(0).normal(size=(1500, 300)) * np.arange(1, 301) ** -0.1
+    center = giant == "column"
+    rows = rows * [1e7, *[1] * 299] if center else rows.astype(np.float32) + 300
+    basis = StreamingPCA(10, "svd", center).partial_fit(rows).basis
+    exact = np.linalg.svd(rows - center * rows.mean(axis=0, dtype=float), full_matrices=False)[2]
+    cosines = np.abs(np.vecdot(basis.components, exact[:10]))
+    assert cosines.min() < 0.99 <= cosines[basis.vouched].min()

@@ -254,3 +254,10 @@ def test_from_a_topic_to_a_topic_across_kill_9(broker, rows, tmp_path):
     found = once_each(pl.DataFrame(records, infer_schema_length=None))
     assert_records(found, rows)
     assert found["source"][2000] == f"{topic}, partition 2, offset 666"
+
+
+def test_mixed_units_draw_no_advice_to_standardize(cli, rows):
+    write_csv(Path("in.csv"), rows / rows.std(axis=0) * [1, 1, 1, 1e4])
+    call = ("monitor", "in.csv", "--emit", "episodes", "--snapshots", "state", "--save", "m.npz")
+    assert "standardize" not in cli(*call).err + cli(*call, "--smoothing", 1).err
+    assert "standardize" not in cli("monitor", "in.csv", "--from", "m.npz", "--frozen").err

@@ -102,3 +102,12 @@ def test_appending_is_refused_where_it_would_spoil_a_file(tmp_path):
     assert path.read_text() == "x\n1\n2\n"
     with pytest.raises(SourceError, match="stream"):
         open_sink("-", output_format="parquet")
+
+
+def test_a_file_from_before_its_records_gained_columns_goes_on_without_them(tmp_path, caplog):
+    (path := tmp_path / "a.csv").write_text("x,y\n1,2\n")
+    with open_sink(str(path), append=True) as sink:
+        sink.seek(None)
+        sink.write(pl.DataFrame({"x": [3], "y": [4], "late": [5]}))
+    assert path.read_text() == "x,y\n1,2\n3,4\n"
+    assert '"late"' in caplog.text

@@ -103,6 +103,8 @@ class AppendingSink(_GrowingSink):
         self._file: BinaryIO | None = None
         self._columns: list[str] | None = None
         self._checked = self._rotated = False
+        self._inherited = False
+        """Whether a snapshot with no position wrote it, perhaps with fewer of the columns."""
         self._length = 0
 
     def name(self) -> str:
@@ -114,6 +116,7 @@ class AppendingSink(_GrowingSink):
     def seek(self, position: Any) -> None:
         path = self._path
         if position is None:  # a kill may have left half a line
+            self._inherited = True
             if _size(path):
                 with path.open("r+b") as file:
                     start = file.seek(max(0, _size(path) - (1 << 25)))
@@ -166,16 +169,22 @@ class AppendingSink(_GrowingSink):
         file = self._opened()
         csv = self._writer if isinstance(self._writer, CsvWriter) else None
         if self._length and not self._checked:
-            beginning = csv.header(rows) if csv else b"{"
-            file.seek(0)
-            if file.read(len(beginning)) != beginning:
-                raise SourceError(f"{self._path} has other columns; write to another file")
+            self._check_beginning(file, csv, rows)
         if csv:
             csv.headed, csv.names = self._length > 0, self._columns
         self._writer.write(rows)
         file.flush()
         self._columns, self._checked = csv.names if csv else None, True
         self._length = os.fstat(file.fileno()).st_size
+
+    def _check_beginning(self, file: BinaryIO, csv: CsvWriter | None, rows: pl.DataFrame) -> None:
+        ours = csv.header(rows) if csv else b"{"
+        file.seek(0)
+        if (theirs := file.readline(len(ours))) == ours:
+            return
+        if not (csv and self._inherited and (kept := csv.columns_of(theirs, rows))):
+            raise SourceError(f"{self._path} has other columns; write to another file")
+        self._columns = kept
 
     def flush(self) -> None:
         if self._file:

@@ -6,6 +6,7 @@ pipe cannot be told from a full disk.
 
 from __future__ import annotations
 
+import csv
 import io
 import logging
 import re
@@ -71,6 +72,11 @@ class CsvWriter:
 
     def header(self, rows: pl.DataFrame) -> bytes:
         return self.flat(rows.clear()).write_csv(separator=self._separator).encode()
+
+    def columns_of(self, header: bytes, rows: pl.DataFrame) -> list[str] | None:
+        """The names in a header, if they are the first of these rows'."""
+        names = next(csv.reader([header.decode(errors="replace")], delimiter=self._separator))
+        return names if names == self.flat(rows.clear()).columns[: len(names)] else None
 
     def write(self, rows: pl.DataFrame) -> None:
         flat, text = self.flat(rows), io.BytesIO()

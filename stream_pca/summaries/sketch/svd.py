@@ -95,11 +95,10 @@ class IncrementalSVD(Sketch):
             angles = np.minimum(_angles(variances, radii), _angles(variances, known))
         else:
             angles = _angles(variances, radii)
-        return replace(
-            spectrum,
-            error_bound=float(lost + rounding),
-            angle_bounds=angles if radii[0] > rounding else None,
-        )
+        # Where nothing was lost but rounding, even tied components are as good as any.
+        own = variances[:k]
+        exact = radii[0] <= np.where(own > 0, max(1e-12, 4 * moments.epsilon) * own, rounding)
+        return replace(spectrum, error_bound=float(lost + rounding), angle_bounds=angles * ~exact)
 
     @property
     def is_settled(self) -> bool:

@@ -21,8 +21,12 @@ _WANDER = 16
 """How much slow variance is allowed for, for each part that has been seen."""
 _CLEAR = 16
 """A squared move of so many bars is a fault of its own, even during another."""
-_SETTLED = 0.2
-"""A feature is back from a gross fault once it is within this share of its furthest."""
+_EARLY_ROWS = 64
+_GROSS, _GRADUAL = 5, 2
+"""Moves in standard deviations: the least that is gross, and the most between two revisions that
+may be drift."""
+_SETTLED, _NEAR = 0.2, 3
+"""Back from a gross fault is within this share of the furthest, and so many deviations."""
 
 
 def _filters(n: int) -> Floats:
@@ -57,12 +61,14 @@ class Levels:
     slack: Floats
     """While levels are held: how far each feature has moved harmlessly."""
     furthest: Floats
-    """While levels are held: how far each suspect has been. It is 0 for the others."""
+    """While levels are held: how far each suspect has been, beyond any drift. Else 0."""
     blocks: int = 0
     origin: Floats | None = None
     """The first model's mean. A return to it is no fault, whatever was followed since."""
     least_bar: Floats | float = 0.0
     """Leaves room for the first model's whole range, which may span several modes of operation."""
+    last_seen: Floats | float = 0.0
+    """While levels are held: how far from them the rows were at the last revision."""
 
     @classmethod
     def at(cls, level: Floats) -> Levels:
@@ -111,28 +117,34 @@ class Levels:
     def hold(self) -> None:
         """Undo the last few steps, which followed the start of a fault."""
         self.past = self.past[[0] * _KEPT_LEVELS]
-        self.furthest = np.where(self._shift**2 > self.bar / 2, 1e-300, 0)
+        self.furthest, self.last_seen = np.where(self._shift**2 > self.bar / 2, 1e-300, 0), 0.0
 
-    def give_way(self, recent: Floats, distance: Distance, *, early: bool) -> None:
+    def give_way(self, recent: Floats, model: Distance, distance: Distance, held_for: int) -> None:
         """While held, follow the features that are no suspects, or are back from a gross fault.
 
-        A suspect has made a sudden move, by itself or against the others: a clear one or, `early`
-        in the episode, one that is among the largest.
+        A suspect has made a sudden move, by itself or against the others: a clear one or, early in
+        the episode, one that is among the largest. Of a gross one only the gradual moves are
+        followed, as far as its drift could go, so its fault keeps its size.
         """
         recent = distance.filled(recent - self.level)
-        apart, step = abs(np.median(recent, axis=0)), recent.mean(axis=0) - self.slack
+        seen, step = np.median(recent, axis=0), recent.mean(axis=0) - self.slack
         alone, to_bars = step**2 / self.bar, distance.freedom / 2
         largest = max(alone.max(), to_bars * distance.evidence(step[None]).max())
-        least = np.clip(largest / 3, 2, _CLEAR) if early else _CLEAR
+        least = np.clip(largest / 3, 2, _CLEAR) if held_for <= _EARLY_ROWS else _CLEAR
         suspect = (self.furthest > 0) | (alone > least)
         for turn in range(5):  # one at a time, since a fault also casts blame on its neighbours
             if (odd := to_bars * distance.evidence_besides(step, suspect)).max() <= least:
                 break
             suspect |= odd >= (odd.max() if turn < 4 else least)
-        self.furthest = suspect * np.maximum(self.furthest, apart + 1e-300)
-        settled = self._is_gross(distance) & (apart < _SETTLED * self.furthest)
+        apart = abs(seen - distance.filled(np.where(suspect, np.nan, seen)[None])[0])
+        drift, usual = self._speeds(model) * held_for, self._usual(model)
+        self.furthest = suspect * np.maximum(self.furthest, apart - drift).clip(1e-300)
+        gross, moved, self.last_seen = self._is_gross(model), seen - self.last_seen, seen
+        settled = gross & (apart < np.minimum(_SETTLED * self.furthest, _NEAR * usual))
         slack = self.slack + np.where(settled, step, np.where(suspect, np.nan, step / 2))
-        self.slack = distance.filled(slack[None])[0]
+        slack, drift = distance.filled(slack[None])[0], drift * (gross & ~settled)
+        followed = self.slack + moved * (abs(moved) < _GRADUAL * usual)
+        self.slack = followed.clip(slack - drift, slack + drift)
 
     def release(self, distance: Distance, n_rows: int) -> None:
         """Make up for the rows in which they were held, where the shift is more than noise."""
@@ -174,22 +186,32 @@ class Levels:
         share = 2 * _WANDER * slower**2 * own / (model.variances + 1e-300)
         return np.asarray(share * own * (share.max() > 0.1))
 
-    def speeds(self, model: Distance) -> Floats:
+    def leeway(self, model: Distance) -> Floats:
+        """How far each held feature may stray a row. A gross move earns none."""
+        return np.asarray(self._speeds(model) * ~self._is_gross(model))
+
+    def _speeds(self, model: Distance) -> Floats:
         """Twice the drift a row that would explain the variance that the levels have taken up.
 
-        Against a faint move, it also counts that a level has come some way already.
+        What the other features explain is left out. Against a faint move, it also counts that a
+        level has come some way already.
         """
         if self.origin is None:
             return 0 * self.level
         (slow, noise), come = self.variances, abs(self.level - self.origin)
-        taken_up = np.sqrt(12 * (model.variances - 1.5 * noise - 2 * slow).clip(0)) / model.rows
+        own = np.minimum(model.variances, model.residual_variances)
+        taken_up = np.sqrt(12 * (own - 1.5 * noise - 2 * slow).clip(0)) / model.rows
         come *= (come**2 > np.maximum(noise / 4, 2 * slow)) & ~self._is_gross(model)
         rows = max(FIRST_ROWS, model.rows_seen - FIRST_ROWS)
         return np.asarray(2 * np.maximum(taken_up, 2 * come / rows))
 
+    def _usual(self, model: Distance) -> Floats:
+        """A feature's deviation from its level or, if that is less, from what the others expect."""
+        alone = np.inf if self.origin is None else self.variances.sum(axis=0)
+        return np.asarray(np.sqrt(np.minimum(alone, model.residual_variances)))
+
     def _is_gross(self, model: Distance) -> Flags:
-        usual = model.variances if self.origin is None else self.variances.sum(axis=0)
-        return np.asarray((_SETTLED * self.furthest) ** 2 > usual)
+        return self.furthest > _GROSS * self._usual(model)
 
     def revise(self, model: Distance, deviations: float) -> None:
         """Set the bar at so many standard deviations of a shift.

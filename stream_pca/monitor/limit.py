@@ -18,9 +18,15 @@ _KEPT_ALARMS = 200
 _STEP, _PACE = 0.4, 3
 """The gain of the spread, and how much faster the centre and the variances follow."""
 _BATCH = 32
-_GROSS, _QUIET = 4, 0.5
+_GROSS, _HIGH, _QUIET = 4, 1.75, 0.5
 """Heights, on a log scale on which a typical score is at 0 and a limit of 1% at 1: one that opens
-an episode by itself, and one below which rows speak for closing it."""
+an episode by itself, one that does if it recurs, and one below which rows speak for closing it."""
+_MOST_GROSS = 600
+"""However wide that scale, so many limits are gross, over the rows of an independent score."""
+_HIGH_SHARE = 0.00503
+"""More rows than chance puts high. Not round, or rounding would decide where a sum runs out."""
+_MOST_RISE, _MOST_WIDENING = 0.4, 1.1
+"""At one revision: of the log of the limit, and of the spread as it follows the variance."""
 
 
 @cache
@@ -77,8 +83,17 @@ class Limit:
         return max(2, _BATCH * share / (1 - share))
 
     @property
+    def _span(self) -> float:
+        return max(8, self.memory)
+
+    def _above(self, height: float) -> float:
+        """The log score at this height. Under a rate below 1%, heights count from the limit."""
+        more = min((height - 1) * self.unit, math.log(_MOST_GROSS / self._span))
+        return self.centre + max(self.spread, self.unit) + more
+
+    @property
     def gross(self) -> float:
-        return math.exp(self.centre + max(self.spread, self.unit) + (_GROSS - 1) * self.unit)
+        return math.exp(self._above(_GROSS))
 
     def cap(self, smoothing: float) -> float:
         """A little more than the distance that raises an alarm by itself."""
@@ -91,23 +106,31 @@ class Limit:
         That takes twice the limit's height for as many rows as make an independent score. Given
         the `quiet_rows` that it takes at least, it is the evidence for closing instead.
         """
-        unit, enough = self.unit, self.unit * max(8, self.memory)
-        steps = np.log(scores + 1e-300)
-        steps -= self.centre + max(self.spread, unit)
-        steps /= enough
-        gross = (steps > (_GROSS - 1) * unit / enough).nonzero()[0]
-        if quiet_rows is not None:
+        logs = np.log(scores + 1e-300)
+        steps = (logs - self._above(1)) / (self.unit * self._span)
+        if quiet_rows is None:
+            steps[logs > self._above(_GROSS)] = 2
+        else:
             most = 1 / (quiet_rows - 0.5)  # or rounding would decide at which row they make 1
-            steps = np.minimum((_QUIET - 1) * unit / enough - steps, most)
-        if len(gross):
-            steps[gross] = 2 if quiet_rows is None else -2
-        sums: Floats = np.add.accumulate(steps)
-        return sums - np.minimum(np.minimum.accumulate(sums), -so_far)
+            steps = np.minimum((_QUIET - 1) / self._span - steps, most)
+            steps[logs > self._above(_HIGH)] = -2
+        return _cumulative(steps, so_far)
+
+    def recurrence(self, scores: Floats, so_far: float) -> Floats | None:
+        """Another such sum, of high scores alone, which quiet rows between them barely wear down.
+
+        None where it is 0 throughout.
+        """
+        high = scores > math.exp(self._above(_HIGH))
+        if not (so_far or np.count_nonzero(high)):
+            return None
+        return _cumulative((high - _HIGH_SHARE) / self._span, so_far)
 
     def revise(self, scores: Floats) -> None:
         """Take in scores that were judged by this limit, and belong to no episode."""
         n, logs = len(scores), np.log(np.maximum(scores, _SMALLEST)) - self.centre
-        self.count, most = self.count + n, self.centre + 1.5 * self.spread
+        self.count += n
+        most = self.centre + self.spread + min(self.spread / 2, _MOST_RISE)
         weight = min(self.count, _KEPT_ALARMS / self.rate)
         excess = int(np.count_nonzero(logs > self.spread)) - self.rate * n
         growth = math.exp(min(_STEP * excess / (self.rate * weight + self.memory), 0.2))
@@ -117,7 +140,7 @@ class Limit:
             self.centre += share * float(logs.mean())
             self.variance += share * (variance - self.variance)
             self.slow_variance += share * (slow - self.slow_variance)
-            growth *= math.sqrt((self.variance + _SMALLEST) / (before + _SMALLEST))
+            growth *= min(math.sqrt((self.variance + _SMALLEST) / (before + _SMALLEST)), _MOST_WIDENING)
         self.spread = max(self.spread * growth, _LEAST_SPREAD)
         self.centre = min(self.centre, most - self.spread)  # a faint fault lifts it only by steps
 
@@ -138,6 +161,11 @@ class Limit:
         return self.assumed(
             rate, self.centre, spread * deviations(rate), min(self.count, 1000), later
         )
+
+
+def _cumulative(steps: Floats, so_far: float) -> Floats:
+    sums: Floats = np.add.accumulate(steps)
+    return sums - np.minimum(np.minimum.accumulate(sums), -so_far)
 
 
 def _variances(logs: Floats) -> tuple[float, float]:

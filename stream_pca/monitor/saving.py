@@ -34,6 +34,7 @@ _SCORER_VALUES = (
     "allowances",
     "anchor",
     "evidence",
+    "recurrence",
     "held_for",
     "spiked_for",
 )

@@ -80,6 +80,8 @@ class Scorer:
     evidence: float = 0.0
     held_for: int | None = None
     """The rows since the episode opened."""
+    recurrence: float = 0.0
+    """The evidence of high scores that keep coming."""
 
     def _copy(self) -> Scorer:
         twin = Scorer(*vars(self).values())
@@ -103,7 +105,8 @@ class Scorer:
             twin.levels.hold()
         elif not self.frozen:
             twin.levels.release(twin.distance, twin.held_for or 0)
-        twin.evidence, twin.held_for = 0.0, None if verdict.within else 0
+        twin.evidence = twin.recurrence = 0.0
+        twin.held_for = None if verdict.within else 0
         return twin, verdict
 
     def _judge(self, rows: Rows, *, sound: bool) -> Verdict:
@@ -127,6 +130,8 @@ class Scorer:
             self.held_for += len(scores)
         evidence = limit.evidence(scores, self.evidence, quiet_rows)
         self.evidence, places = float(evidence[-1]), (scores > limit.value).nonzero()[0]
+        if not within and (recurring := limit.recurrence(scores, self.recurrence)) is not None:
+            self.recurrence, evidence = float(recurring[-1]), np.maximum(evidence, recurring)
         if sparse:
             centres = np.tile(distance.mean, (len(places), 1))
             cells = distance.filled(to_numpy(rows[places]) - centres) + centres, centres
@@ -162,7 +167,7 @@ class Scorer:
                     distances = np.minimum(distances, distance.measure(rows - centre))
             ages = (np.arange(len(rows))[:, None] + (self.held_for or 0)) * (not self.frozen)
             tame = np.where(distances[:, None] > cap, levels.level, rows)  # or they would linger
-            centres, shifted = levels.follow(tame, ages * levels.speeds(self.model))
+            centres, shifted = levels.follow(tame, ages * levels.leeway(self.model))
         if shifted is not None:  # a spike lingers in the shifts of the rows after it
             for place in (self.spiked_for - RECENT_ROWS, *spikes):
                 shifted[max(0, place) : place + RECENT_ROWS] = 0
@@ -217,15 +222,15 @@ class Scorer:
             levels.bar = np.where(noise > 0, np.inf, np.maximum(levels.bar, 12 * rounding))
             self.anchor, spare = levels.level, levels.spare(model) if is_new else spare
             if held_for and len(self.recent):
-                noise += (levels.speeds(model) * held_for) ** 2
-                levels.give_way(self.recent, self.distance, early=held_for <= 2 * RECENT_ROWS)
+                levels.give_way(self.recent, model, self.distance, held_for)
+                noise += (levels.leeway(model) * held_for) ** 2
         was = self.allowances[:2]
         if is_new or (abs([rounding + 0 * noise, noise] - was) > was / 5).any():
             self.allow(rounding, noise, spare)
 
     def start_afresh(self) -> None:
         """The next row does not follow the last: it begins another stream."""
-        levels, self.evidence, self.held_for = self.levels, 0.0, None
+        levels, self.evidence, self.recurrence, self.held_for = self.levels, 0.0, 0.0, None
         levels.means, levels.rest = levels.past[[-1] * 3], levels.rest[:0]
         levels.slack = 0 * levels.slack
         self.remembered, self.habits.runs = np.exp([self.limit.centre]), 0 * self.habits.runs

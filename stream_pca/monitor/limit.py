@@ -9,6 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from stream_pca.monitor.distance import Flags
 from stream_pca.rows.arrays import Floats
 
 _SMALLEST, _LEAST_SPREAD = 1e-6, 0.01
@@ -21,11 +22,13 @@ _BATCH = 32
 _GROSS, _HIGH, _QUIET = 4, 1.75, 0.5
 """Heights, on a log scale on which a typical score is at 0 and a limit of 1% at 1: one that opens
 an episode by itself, one that does if it recurs, and one below which rows speak for closing it."""
-_MOST_GROSS = 600
-"""However wide that scale, so many limits are gross, over the rows of an independent score."""
+_MOST_GROSS = 24_000
+"""However wide that scale, a score is gross at so many limits, over the square of the memory.
+
+Scores that change slowly spread as widely as heavy tails do, but do not leap."""
 _HIGH_SHARE = 0.00503
 """More rows than chance puts high. Not round, or rounding would decide where a sum runs out."""
-_MOST_RISE, _MOST_WIDENING = 0.4, 1.1
+_MOST_RISE, _MOST_WIDENING = 0.4, 1.25
 """At one revision: of the log of the limit, and of the spread as it follows the variance."""
 
 
@@ -88,23 +91,30 @@ class Limit:
 
     def _above(self, height: float) -> float:
         """The log score at this height. Under a rate below 1%, heights count from the limit."""
-        more = min((height - 1) * self.unit, math.log(_MOST_GROSS / self._span))
+        more = min((height - 1) * self.unit, math.log(_MOST_GROSS / self._span**2))
         return self.centre + max(self.spread, self.unit) + more
 
     @property
     def gross(self) -> float:
         return math.exp(self._above(_GROSS))
 
+    @property
+    def high(self) -> float:
+        return math.exp(self._above(_HIGH))
+
     def cap(self, smoothing: float) -> float:
         """A little more than the distance that raises an alarm by itself."""
         reach = math.expm1(self.unit)
         return math.exp(self.centre) * (1 + 1.2 * reach / smoothing)
 
-    def evidence(self, scores: Floats, so_far: float, quiet_rows: int | None) -> Floats:
+    def evidence(
+        self, scores: Floats, high: Flags, so_far: float, quiet_rows: int | None
+    ) -> Floats:
         """Page's (1954) cumulative sum at each row, where 1 is enough for an episode to open.
 
         That takes twice the limit's height for as many rows as make an independent score. Given
-        the `quiet_rows` that it takes at least, it is the evidence for closing instead.
+        the `quiet_rows` that it takes at least, it is the evidence for closing instead, which a
+        `high` row undoes.
         """
         logs = np.log(scores + 1e-300)
         steps = (logs - self._above(1)) / (self.unit * self._span)
@@ -113,15 +123,14 @@ class Limit:
         else:
             most = 1 / (quiet_rows - 0.5)  # or rounding would decide at which row they make 1
             steps = np.minimum((_QUIET - 1) / self._span - steps, most)
-            steps[logs > self._above(_HIGH)] = -2
+            steps[high] = -2
         return _cumulative(steps, so_far)
 
-    def recurrence(self, scores: Floats, so_far: float) -> Floats | None:
-        """Another such sum, of high scores alone, which quiet rows between them barely wear down.
+    def recurrence(self, high: Flags, so_far: float) -> Floats | None:
+        """Another such sum, of high rows alone, which quiet rows between them barely wear down.
 
         None where it is 0 throughout.
         """
-        high = scores > math.exp(self._above(_HIGH))
         if not (so_far or np.count_nonzero(high)):
             return None
         return _cumulative((high - _HIGH_SHARE) / self._span, so_far)
@@ -140,7 +149,9 @@ class Limit:
             self.centre += share * float(logs.mean())
             self.variance += share * (variance - self.variance)
             self.slow_variance += share * (slow - self.slow_variance)
-            growth *= min(math.sqrt((self.variance + _SMALLEST) / (before + _SMALLEST)), _MOST_WIDENING)
+            growth *= min(
+                math.sqrt((self.variance + _SMALLEST) / (before + _SMALLEST)), _MOST_WIDENING
+            )
         self.spread = max(self.spread * growth, _LEAST_SPREAD)
         self.centre = min(self.centre, most - self.spread)  # a faint fault lifts it only by steps
 

@@ -19,6 +19,8 @@ RECENT_ROWS = 32
 _QUIET_ROWS, _FEW_VALUES = 32, 7.5
 _SHIFT_SHARE = 1 / 150
 """Of the false alarms, those that shifts in either direction would raise in Gaussian rows."""
+_FAR = 3
+"""An alarm counts as high where a feature is so many deviations of its allowance away."""
 _LINGER = 3
 """Within an episode so much more of a distance is remembered, which bridges a fault's dips."""
 
@@ -81,7 +83,7 @@ class Scorer:
     held_for: int | None = None
     """The rows since the episode opened."""
     recurrence: float = 0.0
-    """The evidence of high scores that keep coming."""
+    """The evidence of high rows that keep coming."""
 
     def _copy(self) -> Scorer:
         twin = Scorer(*vars(self).values())
@@ -128,9 +130,14 @@ class Scorer:
         if self.held_for is not None:  # a slow sensor must have its say before the episode closes
             quiet_rows = _QUIET_ROWS + 2 * int(self.habits.longest[1].max())
             self.held_for += len(scores)
-        evidence = limit.evidence(scores, self.evidence, quiet_rows)
+        high = scores > limit.high
+        if not sparse and np.count_nonzero(noise := self.allowances[1]):
+            # Smoothing plays down a slow sensor's lone readings.
+            far = (abs(rows - centres) > _FAR * np.sqrt(noise)) & (noise > 0)
+            high |= far.any(axis=1) & (scores > limit.value)
+        evidence = limit.evidence(scores, high, self.evidence, quiet_rows)
         self.evidence, places = float(evidence[-1]), (scores > limit.value).nonzero()[0]
-        if not within and (recurring := limit.recurrence(scores, self.recurrence)) is not None:
+        if not within and (recurring := limit.recurrence(high, self.recurrence)) is not None:
             self.recurrence, evidence = float(recurring[-1]), np.maximum(evidence, recurring)
         if sparse:
             centres = np.tile(distance.mean, (len(places), 1))

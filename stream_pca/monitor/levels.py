@@ -68,7 +68,7 @@ class Levels:
     least_bar: Floats | float = 0.0
     """Leaves room for the first model's whole range, which may span several modes of operation."""
     last_seen: Floats | float = 0.0
-    """While levels are held: how far from them the rows were at the last revision."""
+    """While levels are held: how far each suspect was from what was expected, when last revised."""
 
     @classmethod
     def at(cls, level: Floats) -> Levels:
@@ -127,7 +127,7 @@ class Levels:
         followed, as far as its drift could go, so its fault keeps its size.
         """
         recent = distance.filled(recent - self.level)
-        seen, step = np.median(recent, axis=0), recent.mean(axis=0) - self.slack
+        step = recent.mean(axis=0) - self.slack
         alone, to_bars = step**2 / self.bar, distance.freedom / 2
         largest = max(alone.max(), to_bars * distance.evidence(step[None]).max())
         least = np.clip(largest / 3, 2, _CLEAR) if held_for <= _EARLY_ROWS else _CLEAR
@@ -136,15 +136,19 @@ class Levels:
             if (odd := to_bars * distance.evidence_besides(step, suspect)).max() <= least:
                 break
             suspect |= odd >= (odd.max() if turn < 4 else least)
-        apart = abs(seen - distance.filled(np.where(suspect, np.nan, seen)[None])[0])
+        both = np.vstack((recent, self.slack))
+        both -= distance.filled(np.where(suspect, np.nan, both))
+        seen, followed = np.median(both[:-1], axis=0), both[-1]
         drift, usual = self._speeds(model) * held_for, self._usual(model)
-        self.furthest = suspect * np.maximum(self.furthest, apart - drift).clip(1e-300)
-        gross, moved, self.last_seen = self._is_gross(model), seen - self.last_seen, seen
-        settled = gross & (apart < np.minimum(_SETTLED * self.furthest, _NEAR * usual))
+        self.furthest = suspect * np.maximum(self.furthest, abs(seen) - drift).clip(1e-300)
+        # The median of rows that straddle a jump would pass a part of it off as gradual.
+        steady = abs(seen - both[:-1]).mean(axis=0) < 1.2 * usual
+        gross, moved = self._is_gross(model), steady * (seen - self.last_seen)
+        self.last_seen = self.last_seen + moved
+        settled = gross & (abs(seen) < np.minimum(_SETTLED * self.furthest, _NEAR * usual))
         slack = self.slack + np.where(settled, step, np.where(suspect, np.nan, step / 2))
-        slack, drift = distance.filled(slack[None])[0], drift * (gross & ~settled)
-        followed = self.slack + moved * (abs(moved) < _GRADUAL * usual)
-        self.slack = followed.clip(slack - drift, slack + drift)
+        followed = (followed + moved * (abs(moved) < _GRADUAL * usual)).clip(-drift, drift)
+        self.slack = distance.filled(slack[None])[0] + followed * (gross & ~settled)
 
     def release(self, distance: Distance, n_rows: int) -> None:
         """Make up for the rows in which they were held, where the shift is more than noise."""
@@ -186,21 +190,25 @@ class Levels:
         share = 2 * _WANDER * slower**2 * own / (model.variances + 1e-300)
         return np.asarray(share * own * (share.max() > 0.1))
 
-    def leeway(self, model: Distance) -> Floats:
-        """How far each held feature may stray a row. A gross move earns none."""
-        return np.asarray(self._speeds(model) * ~self._is_gross(model))
+    def leeway(self, model: Distance, held_for: Floats | int) -> Floats:
+        """How far each feature may have strayed in so many rows. A gross move earns none.
+
+        One that is no suspect is followed, and stays a witness against those that are.
+        """
+        rows = np.minimum(held_for, np.where(self.furthest > 0, np.inf, MEMORY))
+        return np.asarray(rows * self._speeds(model) * ~self._is_gross(model))
 
     def _speeds(self, model: Distance) -> Floats:
         """Twice the drift a row that would explain the variance that the levels have taken up.
 
-        What the other features explain is left out. Against a faint move, it also counts that a
-        level has come some way already.
+        It is no more than the other features leave unexplained.
+        Against a faint move, it also counts that a level has come some way already.
         """
         if self.origin is None:
             return 0 * self.level
         (slow, noise), come = self.variances, abs(self.level - self.origin)
-        own = np.minimum(model.variances, model.residual_variances)
-        taken_up = np.sqrt(12 * (own - 1.5 * noise - 2 * slow).clip(0)) / model.rows
+        own = (model.variances - 1.5 * noise - 2 * slow).clip(0, model.residual_variances)
+        taken_up = np.sqrt(12 * own) / model.rows
         come *= (come**2 > np.maximum(noise / 4, 2 * slow)) & ~self._is_gross(model)
         rows = max(FIRST_ROWS, model.rows_seen - FIRST_ROWS)
         return np.asarray(2 * np.maximum(taken_up, 2 * come / rows))

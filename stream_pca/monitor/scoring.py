@@ -174,7 +174,7 @@ class Scorer:
                     distances = np.minimum(distances, distance.measure(rows - centre))
             ages = (np.arange(len(rows))[:, None] + (self.held_for or 0)) * (not self.frozen)
             tame = np.where(distances[:, None] > cap, levels.level, rows)  # or they would linger
-            centres, shifted = levels.follow(tame, ages * levels.leeway(self.model))
+            centres, shifted = levels.follow(tame, levels.leeway(self.model, ages))
         if shifted is not None:  # a spike lingers in the shifts of the rows after it
             for place in (self.spiked_for - RECENT_ROWS, *spikes):
                 shifted[max(0, place) : place + RECENT_ROWS] = 0
@@ -230,7 +230,7 @@ class Scorer:
             self.anchor, spare = levels.level, levels.spare(model) if is_new else spare
             if held_for and len(self.recent):
                 levels.give_way(self.recent, model, self.distance, held_for)
-                noise += (levels.leeway(model) * held_for) ** 2
+                noise += levels.leeway(model, held_for) ** 2
         was = self.allowances[:2]
         if is_new or (abs([rounding + 0 * noise, noise] - was) > was / 5).any():
             self.allow(rounding, noise, spare)

@@ -190,7 +190,7 @@ class Baseline:
 
     def _revise(self, scorer: Scorer) -> None:
         limit, scores, self.noted = scorer.limit, np.concatenate([[], *self.noted]), []
-        if scorer.held_for is None and max(scorer.evidence, scorer.recurrence) > 0.1:
+        if scorer.held_for is None and (scorer.evidence > 0.1 or scorer.recurrence > 0.3):
             self.noted = [scores]  # until it is clear whether they begin an episode
             return
         if not self.options.frozen:

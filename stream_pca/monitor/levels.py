@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_pca.monitor.distance import Distance, Flags
-from stream_pca.rows.arrays import Floats
+from stream_pca.rows.arrays import Floats, Indices
 
 BLOCK, MEMORY = 8, 160
 """Levels move once a block, and take so many rows to follow a change by two thirds."""
@@ -190,7 +190,7 @@ class Levels:
         share = 2 * _WANDER * slower**2 * own / (model.variances + 1e-300)
         return np.asarray(share * own * (share.max() > 0.1))
 
-    def leeway(self, model: Distance, held_for: Floats | int) -> Floats:
+    def leeway(self, model: Distance, held_for: Indices | int) -> Floats:
         """How far each feature may have strayed in so many rows. A gross move earns none.
 
         One that is no suspect is followed, and stays a witness against those that are.

@@ -22,7 +22,7 @@ _BATCH = 32
 _GROSS, _HIGH, _QUIET = 4, 1.75, 0.5
 """Heights, on a log scale on which a typical score is at 0 and a limit of 1% at 1: one that opens
 an episode by itself, one that does if it recurs, and one below which rows speak for closing it."""
-_MOST_GROSS = 24_000
+_MOST_GROSS = 18_000
 """However wide that scale, a score is gross at so many limits, over the square of the memory.
 
 Scores that change slowly spread as widely as heavy tails do, but do not leap."""

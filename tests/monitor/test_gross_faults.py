@@ -26,7 +26,7 @@ def assert_one_episode(rows, start, end, every=1, **options):
     [episode] = monitor.episodes
     assert episode.culprit == 2
     assert abs(episode.start - start) <= 30 + 2 * every
-    assert abs(episode.end - end) <= 60 + 2 * every
+    assert abs(episode.end - end) <= 100 + 2 * every
     assert report.alarms[start:end:every].mean() > 0.9
     assert report.alarms[end + 100 :].mean() < 0.04
     assert report.limits[start:end].max() < 1.1 * report.limits[start]

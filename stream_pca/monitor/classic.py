@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from stream_pca.errors import OptionError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.monitor.limit import deviations
 from stream_pca.monitor.options import check_rate
@@ -45,7 +46,10 @@ def spe_limit(pca: StreamingPCA, false_alarm_rate: float = 0.01) -> float:
     each = max(0.0, basis.total_variance - known.sum()) / max(1, unknown)
     left = np.append(known[len(basis.components) :], np.full(unknown, each))
     if not (total := float(left.sum())):
-        return 0.0
+        raise OptionError(
+            "SPE has no limit, since this model's components leave no variance out; "
+            "give it a smaller n_components"
+        )
     second, third = (float(((left / total) ** power).sum()) for power in (2, 3))
     h = 1 - 2 * third / (3 * second**2) or 1e-9
     base = 1 + h * (deviations(rate) * math.sqrt(2 * second) + second * (h - 1))

@@ -45,6 +45,7 @@ def test_the_contributions_add_up_to_t2():
 
 def test_with_nothing_left_out_and_with_a_wrong_rate():
     pca = StreamingPCA().fit(plant(3, 50, 4))
-    assert spe_limit(pca) == 0
+    with pytest.raises(OptionError, match="smaller n_components"):
+        spe_limit(pca)
     with pytest.raises(OptionError, match="false_alarm_rate"):
         t2_limit(pca, 95)

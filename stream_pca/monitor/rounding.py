@@ -34,5 +34,9 @@ def rounding_noise(rows: Floats, learned: Floats | None, distance: Distance) -> 
     finest = steps[varies | ~varies.any()].min()
     steps = np.where(varies | steady, steps, np.minimum(steps, finest))
     coarser = steps < 1 if learned is None else steps > learned
+    # A constant that moves to a rounder value was rounded only if most other features were too.
+    constant, telling = distance.variances == 0, (distance.variances > 0) & (steps < 1)
+    usual = np.median((steps * coarser)[telling]) if telling.any() else 0
+    steps = np.where(constant, np.minimum(steps, usual), steps)
     most = np.maximum(4 * distance.variances, 1e-4 * distance.mean**2)
     return np.asarray(coarser * np.minimum(steps**2, most) / 12)

@@ -61,7 +61,9 @@ class Habits:
             np.dstack((so_far, runs[..., :-1])) * ends,
             self.patience[:, columns, None],
         )
-        usual = np.maximum(self.longest[:, columns], (ended * (ended < patience)).max(axis=2))
+        # A run that was overdue only doubles the patience, so it must recur to become a habit.
+        taught = np.where(ended < patience, ended, 2 * patience / _MARGIN).max(axis=2)
+        usual = np.maximum(self.longest[:, columns], taught)
         self.runs, self.longest, self.unended = self.runs * 0, +self.longest, +self.unended
         self.runs[:, columns], self.longest[:, columns] = runs[..., -1], usual
         self.unended[:, columns] += len(rows) - ends.sum(axis=2)
@@ -75,6 +77,18 @@ class Habits:
         """From now on, a run far longer than any so far is a fault."""
         patience = np.maximum(_LEAST_PATIENCE, _MARGIN * (self.longest + 1))
         self.patience = np.where(self.rows - self.unended >= _LEAST_ENDED, patience, np.inf)
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has counted no feature's values, so that none could fall silent."""
+        return not _count(self.unended[1] != self.rows)
+
+    def presume(self, values: Indices, gaps: Indices) -> None:
+        """Go by a model's counts of each feature's values and gaps, as if evenly spread."""
+        none = 0 * self.runs[0]
+        self.longest = np.maximum(self.longest, [none, -(-gaps // np.maximum(1, values))])
+        self.unended = self.unended - np.array([none, values])
+        self.revise()
 
     def forget_repeats(self, features: Flags) -> None:
         self.unended = np.where([features, features & False], self.rows, self.unended)

@@ -130,7 +130,7 @@ class Monitor:
 
     def score(self, X: Any, *, columns: Sequence[str] | None = None) -> Any:
         """A score for each row, as if the rows came next. Nothing is learned or remembered."""
-        scorer, features = self._previewed(), self.pca.features
+        scorer, features = self._informed(self._previewed()), self.pca.features
         assert features is not None
         table = read_table(X, columns, features.places or None)
         if not table.rows.shape[0]:
@@ -330,6 +330,15 @@ class Monitor:
         elif self._stamp != self.pca.stamp:
             baseline.follow_model()
             self._drifts.start_afresh()
+        if self._baseline and self._baseline.scorer:
+            self._informed(self._baseline.scorer)
+
+    def _informed(self, scorer: Scorer) -> Scorer:
+        """A scorer that has seen no rows learns from the model how often each feature reports."""
+        if (pca := self.pca).options.missing in ("impute", "skip") and scorer.habits.is_blank:
+            gaps, rows = pca.gap_counts_, pca.n_rows_seen_ + pca.n_skipped_rows_
+            scorer.habits.presume((rows - gaps).clip(0), gaps)
+        return scorer
 
     def state(self) -> State:
         """All but the model, as plain values and arrays."""

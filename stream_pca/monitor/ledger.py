@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stream_pca.monitor.distance import Distance
+from stream_pca.monitor.distance import Distance, Flags
 from stream_pca.monitor.episodes import Episode, Finding, foremost, moment
 from stream_pca.monitor.scoring import Verdict
 from stream_pca.rows.arrays import Floats, Indices
@@ -15,6 +15,12 @@ from stream_pca.rows.tables import Names
 
 LATEST_KEPT, GRAVEST_KEPT = 10_000, 100
 _CULPRITS = 3
+_WILD = 10
+"""Standard deviations beyond which a row has no more say, and a value counts by its logarithm."""
+_DOUBTFUL = 2
+"""A feature that is so many deviations out is no guide to what another should be."""
+_FEW_ROWS = 3.5
+"""A wild feature with less say than so many rows had a spike, and no lasting fault."""
 _FADED = 0.25
 """An alarm that leaves more evidence than this for closing is taken for chance."""
 
@@ -27,62 +33,92 @@ class Case:
     start_time: float | None
     sums: Floats
     """(6, features), by row: the blame; that of being stuck, and silent; and weighted by the
-    row's distance, the values, their centres and their squared differences."""
+    row's say, the tamed values, their centres and their squared differences."""
     weight: float = 0.0
     squared_weight: float = 0.0
+    """The rows' largest evidence once tamed, weighted likewise."""
     peak: float = 0.0
     end: int = 0
     end_time: float | None = None
     opened: int | None = None
     last: Floats | None = None
-    """The values of the last alarm."""
+    """The value at which each feature last stuck, or else its wildest."""
 
     def add(self, verdict: Verdict, first: int) -> Indices:
         """Take in the verdict's alarms from this one on. Returns the culprit up to each."""
-        seen, centres = verdict.seen[first:], verdict.centres[first:]
-        scores, blame = verdict.scores[verdict.places[first:]], verdict.blame()[first:]
+        seen, centres, distance = verdict.seen[first:], verdict.centres[first:], verdict.distance
         if verdict.gaps is not None:  # they were filled from the faulty value too
+            blame = verdict.blame()[first:]
             unknown = verdict.gaps[first:] | (blame == blame.max(axis=1, keepdims=True))
-            mended = centres + verdict.distance.filled(np.where(unknown, np.nan, seen - centres))
+            mended = centres + distance.filled(np.where(unknown, np.nan, seen - centres))
             seen = np.where(verdict.gaps[first:], mended, seen)
-        so_far = self.sums[0] + blame.cumsum(axis=0)
-        marks = (
-            np.zeros_like(self.sums[:2])
-            if verdict.extra is None
-            else verdict.extra[:2, first:].sum(1)
+        most, evidence = _full_say(distance), distance.evidence(verdict.seen[first:] - centres)
+        sizes, marks = evidence.max(axis=1), np.zeros((3, 1, 1))
+        blame = evidence * (most / np.maximum(most, sizes))[:, None] - 1 / distance.freedom
+        if verdict.extra is not None:
+            marks = np.minimum(verdict.extra[:, first:], most)
+        weights = (blame + marks[2]).max(axis=1).clip(1e-6, most) ** 2
+        so_far = self.sums[0] + (blame + marks.sum(axis=0)).cumsum(axis=0)
+        if ((apart := _tamed(seen - centres, distance)) != seen - centres).any():
+            sizes = distance.evidence(apart).max(axis=1)
+        self._keep_telling(seen, marks[0] > 0, distance)
+        moments = [weights @ part for part in (centres + apart, centres, apart**2)]
+        self.sums = np.vstack(
+            (so_far[-1], self.sums[1:3] + marks[:2].sum(1), self.sums[3:] + moments)
         )
-        weights = blame.max(axis=1).clip(1e-6, 1e12)
-        moments = [weights @ part for part in (seen, centres, (seen - centres) ** 2)]
-        self.sums = np.vstack((so_far[-1], self.sums[1:] + np.vstack((marks, moments))))
-        self.weight, self.last = self.weight + weights.sum(), seen[-1].copy()
-        self.squared_weight += float(weights @ weights)
-        self.peak = max(self.peak, float(scores.max()))
+        self.weight += float(weights.sum())
+        self.squared_weight += float(weights @ sizes)
+        self.peak = max(self.peak, float(verdict.scores[verdict.places[first:]].max()))
         return np.asarray(so_far.argmax(axis=1))
+
+    def _keep_telling(self, seen: Floats, stuck: Flags, distance: Distance) -> None:
+        values = np.vstack((seen[0] if self.last is None else self.last, seen))
+        stuck = np.vstack((self.sums[1] > 0, np.broadcast_to(stuck, seen.shape)))
+        ranks = np.where(stuck, np.inf, abs(values - distance.mean))
+        self.last = values[-1 - ranks[::-1].argmax(axis=0), np.arange(seen.shape[1])]
 
     def findings(self, distance: Distance, names: Names | None) -> tuple[Finding, ...]:
         assert self.last is not None
-        blame, (seen, centres, squares) = self.sums[0], self.sums[3:] / self.weight
-        direct, notable = distance.evidence((seen - centres)[None])[0], 1 / 4
-        if 2 * direct.max() > self.squared_weight / self.weight:  # the mean row tells it all
-            blame, notable = _isolated(seen - centres, direct, distance), 1 / 100
-        order, blame = np.argsort(-blame, kind="stable")[:_CULPRITS].tolist(), blame.clip(0)
-        blamed = order[:1] + [place for place in order[1:] if blame[place] > notable * blame.max()]
-        apart = seen - centres
-        variances, apart[blamed] = squares - apart**2, np.nan
-        expected, found = centres + distance.filled(apart[None])[0], []
+        seen, centres, squares = self.sums[3:] / self.weight
+        apart, units = seen - centres, _units(distance)
+        wild = abs(self.last - centres) > _WILD * units
+        spiked = wild & (self.sums[0] < _FEW_ROWS * _full_say(distance))
+        blame, blamed = self._blamed(apart, spiked, distance)
+        unsound = wild | (abs(apart) > _DOUBTFUL * units)
+        unsound[blamed] = True
+        expected = centres + distance.filled(np.where(unsound, np.nan, apart)[None])[0]
+        values = np.where(spiked, self.last, centres + _untamed(apart, distance))
+        swings, found = squares - apart**2 - distance.variances, []
         for place in blamed:
-            value, off = float(seen[place]), seen[place] - expected[place]
-            direction = "rose" if off > 0 else "fell"
-            if 2 * self.sums[2, place] > blame[place]:
+            value, (own, stuck, silent) = float(values[place]), self.sums[:3, place]
+            direction = "rose" if value > expected[place] else "fell"
+            if silent > max(0, own / 3):
                 direction = "silent"
-            elif 2 * self.sums[1, place] > blame[place]:
+            elif stuck > max(0, own / 3):
                 direction, value = "stuck", float(self.last[place])
-            elif 4 * off**2 < variances[place] - distance.variances[place]:
+            elif not spiked[place] and 4 * (seen[place] - expected[place]) ** 2 < swings[place]:
                 direction = "swung"
             share = float(blame[place] / (blame.sum() + 1e-300))
-            values = None if direction == "silent" else value, float(expected[place])
-            found.append(Finding(names[place] if names else place, share, direction, *values))
+            told = None if direction == "silent" else value, float(expected[place])
+            found.append(Finding(names[place] if names else place, share, direction, *told))
         return tuple(found)
+
+    def _blamed(self, apart: Floats, spiked: Flags, distance: Distance) -> tuple[Floats, list[int]]:
+        """(each feature's blame, those to name)
+
+        Values and habits are judged apart, so that a fault of one kind hides none of the other.
+        """
+        habits = self.sums[1:3].sum(axis=0)
+        blame, notable = (self.sums[0] - habits).clip(0), 1 / 4
+        direct = distance.evidence(apart[None])[0]
+        if 2 * direct.max() > self.squared_weight / self.weight:  # the mean row tells it all
+            isolated = _isolated(apart, direct, distance)
+            blame, notable = isolated * (blame.max() / (isolated.max() + 1e-300)), 1 / 100
+        named = blame > max(notable * blame.max(), habits.max() / 20)
+        named |= spiked | (habits > 0)
+        blame = np.maximum(blame + habits, spiked * self.sums[0])
+        first, *others = np.argsort(-blame, kind="stable").tolist()
+        return blame, [first, *(place for place in others if named[place])][:_CULPRITS]
 
 
 @dataclass
@@ -137,6 +173,30 @@ class Ledger:
 
     def since(self, number: int) -> list[Episode]:
         return self.over[bisect_left(self.over, number, key=lambda episode: episode.number) :]
+
+
+def _full_say(distance: Distance) -> float:
+    return _WILD**2 / distance.freedom
+
+
+def _units(distance: Distance) -> Floats:
+    """Standard deviations. A constant has none, and no value of it is wild."""
+    return np.where(distance.variances > 0, np.sqrt(distance.variances), 1e300)
+
+
+def _tamed(apart: Floats, distance: Distance) -> Floats:
+    """So that a few wild values move a mean little, and one that lasts can be had back."""
+    edge = _WILD * _units(distance)
+    if not (wild := abs(apart) > edge).any():
+        return apart
+    beyond = np.log(np.maximum(abs(apart), edge)) - np.log(edge)
+    return np.where(wild, np.copysign(edge * (1 + beyond), apart), apart)
+
+
+def _untamed(apart: Floats, distance: Distance) -> Floats:
+    edge = _WILD * _units(distance)
+    beyond = np.exp(np.minimum(abs(apart) / edge - 1, 700))
+    return np.where(beyond > 1, np.copysign(edge * beyond, apart), apart)
 
 
 def _isolated(apart: Floats, direct: Floats, distance: Distance) -> Floats:

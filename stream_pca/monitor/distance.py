@@ -105,6 +105,11 @@ class Distance:
         return twin
 
     @property
+    def deviations(self) -> Floats:
+        """With any allowances, which `variances` lacks."""
+        return self._scale
+
+    @property
     def residual_variances(self) -> Floats:
         """Each feature's variance where all the others are known."""
         return np.minimum(self.variances, self._rest * self._scale**2 / self._alone)

@@ -61,6 +61,7 @@ class Habits:
             np.dstack((so_far, runs[..., :-1])) * ends,
             self.patience[:, columns, None],
         )
+        ended *= ~np.isnan(values[:, :-1])  # the wait for a first value says nothing of the pace
         # A run that was overdue only doubles the patience, so it must recur to become a habit.
         taught = np.where(ended < patience, ended, 2 * patience / _MARGIN).max(axis=2)
         usual = np.maximum(self.longest[:, columns], taught)

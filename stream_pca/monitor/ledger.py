@@ -81,7 +81,7 @@ class Case:
         assert self.last is not None
         seen, centres, squares = self.sums[3:] / self.weight
         apart, units = seen - centres, _units(distance)
-        wild = abs(self.last - centres) > _WILD * units
+        wild = abs(self.last - centres) > _WILD * np.maximum(units, distance.deviations)
         spiked = wild & (self.sums[0] < _FEW_ROWS * _full_say(distance))
         blame, blamed = self._blamed(apart, spiked, distance)
         unsound = wild | (abs(apart) > _DOUBTFUL * units)

@@ -90,6 +90,11 @@ def test_a_sensor_that_slows_down_is_learned_and_may_still_die(rows, holds):
     assert monitor.episodes[-1].culprit == 2
 
 
+def test_the_wait_for_a_first_value_is_no_habit(rows):
+    rows[:300, 2] = rows[5000:, 2] = np.nan
+    assert watched(rows)[1][5020:].all()
+
+
 def test_one_outage_does_not_excuse_the_next(rows):
     rows[3000:4000, 2] = rows[6000:7000, 2] = np.nan
     assert watched(rows)[1][6050:7000].all()

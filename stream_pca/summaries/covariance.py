@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -12,23 +11,17 @@ import numpy as np
 
 from stream_pca.options import Options
 from stream_pca.rows.arrays import Floats, Indices, Rows, State, on_device, shallow_copy
-from stream_pca.rows.threads import threads_for
 from stream_pca.summaries.eigen import leading_eigenpairs
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.protocol import Spectrum
 from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.scatter import Scatter
-from stream_pca.summaries.tracking import RANGE, Subspace, follow, n_tracked
+from stream_pca.summaries.tracking import Subspace, Track, follow, is_stale, suits, tracked, unit_of
 from stream_pca.summaries.weights import Weights
 
-TRACKED_FEATURES = 128
-"""From here, starting from the last answer is quicker than LAPACK."""
 _WAITING_FEATURES = 256
 """From here, a few rows wait beside the matrix."""
 _FEW_ROWS = 512
-_MOST_FAILURES = 7
-_GROWTH = 4e-4
-"""Times the features: the share of new rows beyond which a solve from cold is the quicker."""
 
 
 class _Change(NamedTuple):
@@ -54,13 +47,9 @@ class _Change(NamedTuple):
 class _Start(NamedTuple):
     """What a solve leaves for the next."""
 
-    subspace: Subspace | None
+    track: Track
     of: Moments
     factors: Floats
-    failures: int = 0
-    rest: int = 0
-    """Solves to make from cold before trying again. They double with each failure, since a flat
-    spectrum fails every time."""
 
 
 class Covariance:
@@ -128,34 +117,21 @@ class Covariance:
     ) -> Spectrum:
         marginals, width = self.marginals, len(scale)
         k, freedom = k or width, marginals.tally.freedom
-        if width < max(TRACKED_FEATURES, 2 * n_tracked(k)):
+        if not suits(k, width):
             values, vectors = self._from_cold(k, center, scale, often=start is not None)
             return Spectrum(values / freedom, vectors, start=True)
-        # In a unit that brings the trace near 1, so that no square of a residual leaves the range.
         trace = float((marginals.variances(center=center) / scale**2).sum()) * freedom
-        unit = 2.0 ** (16 * round(math.frexp(trace)[1] / 32))
+        unit = unit_of(trace)
         scale = scale * unit
         factors = ((marginals.squares > 0) | (not center)) / scale
-        found, failures, rest = None, 0, 1  # a first solve is often the only one, so has no guards
+        last = warm = None
         if isinstance(start, _Start) and len(start.factors) == width:
-            failures, rest = start.failures, max(0, start.rest - 1)
-            if marginals.tally.total_count > start.of.tally.total_count * (1 + width * _GROWTH):
-                rest = max(rest, 1)
-            elif start.subspace is not None:
-                with threads_for(width), np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-                    found = self._follow(start, k, center, scale, factors, trace / unit**2)
-                failures = 0 if found else min(failures + 1, _MOST_FAILURES)
-                rest = max(0, 2**failures // 2 - 1)
-        if found is None:
-            values, vectors = self._from_cold(k if rest else n_tracked(k), center, scale)
-            if not rest and values[k - 1] > RANGE * values[0]:
-                found = Subspace(vectors, None, values[-1] + 1e-6 * values[k - 1])
-            elif not rest:
-                rest = 8
-        else:
-            assert found.values is not None
-            values, vectors = found.values, found.vectors
-        left = _Start(found, marginals, factors, failures, rest)
+            last = start.track
+            if not is_stale(width, start.of.tally.total_count, marginals.tally.total_count):
+                warm = partial(self._follow, start, k, center, scale, factors, trace / unit**2)
+        cold = partial(self._from_cold, center=center, scale=scale)
+        values, vectors, track = tracked(k, width, last, warm, cold)
+        left = _Start(track, marginals, factors)
         return Spectrum(values[:k] * (unit**2 / freedom), vectors[:k], start=left)
 
     def _from_cold(
@@ -165,10 +141,16 @@ class Covariance:
         return leading_eigenpairs(matrix, k, self.marginals.epsilon, often=often)
 
     def _follow(
-        self, start: _Start, k: int, center: bool, scale: Floats, factors: Floats, trace: float
+        self,
+        start: _Start,
+        k: int,
+        center: bool,
+        scale: Floats,
+        factors: Floats,
+        trace: float,
+        subspace: Subspace,
     ) -> Subspace | None:
-        scatter, change, subspace = self._scatter, self._change, start.subspace
-        assert subspace is not None
+        scatter, change = self._scatter, self._change
         if (factors != start.factors).any():
             live = factors > 0
             subspace = subspace.stretched(
@@ -186,7 +168,7 @@ class Covariance:
             subspace,
             k,
             product,
-            partial(scatter.narrowed, product),
+            lambda top: product.narrowed(*scatter.square.narrow, top),
             lambda: scatter.moments.scatter(center=center, scale=scale),
             trace,
         )

@@ -92,7 +92,7 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
         return sums, second
 
     share = max(least // 8, _THREAD_WORK // (width * (width * full + 48)))
-    if on_device(rows) or (full and width > _SPLIT_FEATURES):
+    if on_device(rows) or (full and width >= _SPLIT_FEATURES):
         parts = [fold(0, n_rows)]
     elif n_rows >= 2 * share:
         parts = map_rows(fold, n_rows, share)

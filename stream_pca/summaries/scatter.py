@@ -39,6 +39,12 @@ class Product(NamedTuple):
         images *= self.factors
         return images
 
+    def narrowed(self, square: NDArray[Any], peak: float, unit: float) -> Product:
+        """The matrix over `unit`, in float32, given its square in float32 and over `peak`."""
+        rows = np.multiply(self.rows, peak**-0.5, out=np.empty(self.rows.shape, FLOAT32))
+        factors = self.factors * (peak / unit) ** 0.5
+        return Product(square, self.fade, rows, self.signs.astype(FLOAT32), factors.astype(FLOAT32))
+
 
 class _Square:
     """The matrix of a `Moments`, with the copies that successive solves share."""
@@ -120,22 +126,14 @@ class Scatter:
         signs[len(self.recent)] = -1.0
         return Product(self.square.wide, self.fade, rows, signs, factors)
 
-    def narrowed(self, product: Product, unit: float) -> Product:
-        """That product over `unit`, in float32."""
-        square, peak = self.square.narrow
-        rows = np.multiply(product.rows, peak**-0.5, out=np.empty(product.rows.shape, FLOAT32))
-        factors = product.factors * (peak / unit) ** 0.5
-        signs = product.signs.astype(FLOAT32)
-        return Product(square, self.fade, rows, signs, factors.astype(FLOAT32))
-
 
 def _times_symmetric(vectors: NDArray[Any], square: NDArray[Any]) -> NDArray[Any]:
     count, size = vectors.shape
     step = _UNPACKED_WORK // (count * size) // 16 * 16
     if step >= size or size >= 1024 or not step:
         if square.dtype == FLOAT32 and size >= 1024:
-            return np.ascontiguousarray(square.dot(vectors.T).T)
-        return np.asarray(vectors.dot(square))
+            return np.ascontiguousarray((square @ vectors.T).T)
+        return np.asarray(vectors @ square)
     columns, end = np.ascontiguousarray(vectors.T), size - size % step
     images = np.empty_like(vectors)
     images[:, :end] = (square[:end].reshape(-1, step, size) @ columns).reshape(end, count).T

@@ -13,23 +13,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.rows.arrays import FLOAT32, Floats
-from stream_pca.rows.threads import one_blas_thread
+from stream_pca.rows.threads import one_blas_thread, threads_for
 from stream_pca.summaries.scatter import Product
 from stream_pca.summaries.sketch.subspaces import norm_bound, orthonormal, whitener
 
-RANGE = 1e-5
+_RANGE = 1e-5
 """Below this share of the first eigenvalue, products round too coarsely for the k-th."""
 _RESIDUAL, _OWN_RESIDUAL = 8e-9, 1e-6
 """The most allowed, as a share of the first eigenvalue and of a vector's own."""
 _ERROR, _OWN_ERROR = 2e-11, 2e-9
 """Likewise for an eigenvalue."""
 _NEWTON_STEPS = 6
+_LEAST_SIZE = 128
+"""From here, starting from the last answer is quicker than LAPACK."""
+_GROWTH = 4e-4
+"""Times the size: the share of new rows beyond which a solve from cold is the quicker."""
+_MOST_FAILURES = 7
 
 
 class Subspace(NamedTuple):
@@ -57,8 +63,57 @@ class Subspace(NamedTuple):
         return Subspace(self.vectors, images, fade * self.ceiling + gain)
 
 
-def n_tracked(k: int) -> int:
+class Track(NamedTuple):
+    """What a solve leaves for the next."""
+
+    subspace: Subspace | None
+    failures: int = 0
+    rest: int = 0
+    """Solves to make from cold before trying again. They double with each failure, since a flat
+    spectrum fails every time."""
+
+
+def _n_tracked(k: int) -> int:
     return k + max(8, k // 2)
+
+
+def suits(k: int, size: int) -> bool:
+    """Whether k pairs of a matrix of this size are worth tracking."""
+    return size >= max(_LEAST_SIZE, 2 * _n_tracked(k))
+
+
+def is_stale(size: int, rows_before: float, rows_now: float) -> bool:
+    return rows_now > rows_before * (1 + size * _GROWTH)
+
+
+def unit_of(trace: float) -> float:
+    """Of rows: it brings their trace near 1, so that no square of a residual leaves the range."""
+    return 2.0 ** (16 * round(math.frexp(trace)[1] / 32))
+
+
+def tracked(
+    k: int,
+    size: int,
+    last: Track | None,
+    warm: Callable[[Subspace], Subspace | None] | None,
+    cold: Callable[[int], tuple[Floats, Floats]],
+) -> tuple[Floats, Floats, Track]:
+    """(k values or more, their vectors, the next track), by `warm` unless it is None or fails."""
+    failures, rest = 0, 1  # a first solve is often the only one, so has no guards
+    if last is not None:
+        failures, rest = last.failures, max(int(warm is None), last.rest - 1)
+        if warm is not None and last.subspace is not None:
+            with threads_for(size), np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+                if found := warm(last.subspace):
+                    assert found.values is not None
+                    return found.values, found.vectors, Track(found)
+            failures = min(failures + 1, _MOST_FAILURES)
+            rest = 2**failures // 2 - 1
+    values, vectors = cold(k if rest else _n_tracked(k))
+    if rest or not values[k - 1] > _RANGE * values[0]:
+        return values, vectors, Track(None, failures, rest or 8)
+    ceiling = values[-1] + 1e-6 * values[k - 1]
+    return values, vectors, Track(Subspace(vectors, None, ceiling), failures)
 
 
 def follow(
@@ -82,7 +137,7 @@ def follow(
         if images is None:
             images = product.times(vectors)
         values, vectors, images = _ritz(vectors, images, skewed=step > 0)
-        if not values[k - 1] > RANGE * values[0]:
+        if not values[k - 1] > _RANGE * values[0]:
             return None
         residuals = images - values[:, None] * vectors
         sizes = np.sqrt(np.vecdot(residuals, residuals))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -20,14 +20,12 @@ from stream_pca.rows.arrays import (
     to_numpy,
     work_dtype,
 )
-from stream_pca.summaries.eigen import leading_eigenpairs
 from stream_pca.summaries.moments import Moments
-from stream_pca.summaries.products import shift_sparse
 from stream_pca.summaries.protocol import Spectrum
 from stream_pca.summaries.regression import Regression
+from stream_pca.summaries.sketch import gram
 from stream_pca.summaries.sketch.pending import Pending
 from stream_pca.summaries.sketch.sketch import right_pairs, spectrum_of
-from stream_pca.summaries.sketch.subspaces import orthonormal
 from stream_pca.summaries.sketch.svd import IncrementalSVD
 from stream_pca.summaries.weights import Weights
 
@@ -37,18 +35,6 @@ def are_few(n_rows: int, n_values: int, width: int, options: Options) -> bool:
     if not isinstance(options.n_components, int):  # then there are as many dense components
         n_values = n_rows * width
     return options.method == "auto" and n_rows <= EXACT_ROWS and n_values <= EXACT_CELLS
-
-
-class _Gram(NamedTuple):
-    """Of A = (rows - origin) factors. It depends on no weight, so the next solve can extend it."""
-
-    pieces: tuple[Rows, ...]
-    origin: Floats
-    factors: Floats
-    blocks: tuple[Rows, ...]
-    """A, in parts."""
-    matrix: Floats
-    """A Aᵀ"""
 
 
 class HoldingSVD(IncrementalSVD):
@@ -144,31 +130,21 @@ class HoldingSVD(IncrementalSVD):
         if not isinstance(self._options.n_components, int):
             k = min(k, held.size)
         factors = ((moments.squares > 0) | (not center)) / scale
-        gram = _gram(held, moments.origin, factors, start if isinstance(start, _Gram) else None)
-        # The rows to decompose are roots (A - centre).
-        centre = ((moments.origin - gram.origin) + moments.offset) if center else -gram.origin
-        centre, roots = centre * factors, held.every_root
-        along = np.concatenate([block @ centre for block in gram.blocks]) - centre @ centre / 2
-        matrix = gram.matrix - along
-        matrix -= along[:, None]
-        if held.roots is not None:
-            matrix *= roots
-            matrix *= roots[:, None]
-        values, mix = leading_eigenpairs(matrix, max(1, min(k, held.size - center)), 2.0**-52)
-        if values[-1] < 1e-8 * values[0] and held.size * width <= EXACT_CELLS:
-            # A Gram matrix squares the condition number, and here that would blur the last.
-            rows = stack([to_numpy(block) for block in gram.blocks]) - centre
-            values, directions = right_pairs(rows * roots[:, None], k)
-        else:
-            mix = np.pad(mix * roots * (values > 0)[:, None], ((0, k - len(mix)), (0, 0)))
-            parts = np.split(mix, np.cumsum([block.shape[0] for block in gram.blocks]), axis=1)
-            directions = np.outer(-mix.sum(axis=1), centre)
-            for part, block in zip(parts, gram.blocks, strict=False):
-                directions += part @ block
-            values, directions = np.pad(values, (0, k - len(values))), orthonormal(directions.T).T
-        spectrum = spectrum_of(values[:k], directions, moments, center=center, scale=scale)
+        last = start if isinstance(start, gram.Solution) else None
         # A first solve is often the only one, so its work is not kept.
-        return replace(spectrum, error_bound=0.0, start=True if start is None else gram)
+        kept = start is not None
+        products = gram.Gram.of(held, moments.origin, factors, last and last.gram, kept=kept)
+        # The rows to decompose are roots (A - centre).
+        centre = (moments.origin - products.origin) + moments.offset if center else -products.origin
+        centre, roots, rank = centre * factors, held.every_root, max(1, held.size - center)
+        trace = float((moments.variances(center=center) / scale**2).sum()) * moments.tally.freedom
+        found = gram.solve(products, roots, centre, k, rank, trace, last)
+        values, directions = found.values, found.directions[:k]
+        if values[min(k, rank) - 1] < 1e-8 * values[0] and held.size * width <= EXACT_CELLS:
+            # A Gram matrix squares the condition number, and here that would blur the last.
+            values, directions = right_pairs((to_numpy(products.rows) - centre) * roots[:, None], k)
+        spectrum = spectrum_of(values[:k], directions, moments, center=center, scale=scale)
+        return replace(spectrum, error_bound=0.0, start=found if kept else True)
 
     def state(self) -> State:
         return {**super().state(), "held": None if self._held is None else self._held.state()}
@@ -178,26 +154,3 @@ class HoldingSVD(IncrementalSVD):
         self._held = None
         if (saved := state.get("held")) is not None:
             self._hold_only(Pending.from_state(saved, self._sketch.shape[1]))
-
-
-def _gram(held: Pending, origin: Floats, factors: Floats, last: _Gram | None) -> _Gram:
-    if held.is_sparse:
-        origin, block = shift_sparse(stack(held.pieces), origin, None)
-        block = block.multiply(factors).tocsr()
-        return _Gram(held.pieces, origin, factors, (block,), (block @ block.T).toarray())
-    if last is None or not (
-        len(last.pieces) < len(held.pieces)
-        and all(old is new for old, new in zip(last.pieces, held.pieces, strict=False))
-        and np.array_equal(last.origin, origin)
-        and np.array_equal(last.factors, factors)
-    ):
-        last = _Gram((), origin, factors, (), np.empty((0, 0)))
-    old = len(last.matrix)
-    block = np.concatenate(held.pieces[len(last.pieces) :], dtype=float)
-    block -= origin
-    block *= factors
-    matrix = block @ block.T
-    if old:
-        cross = np.hstack([block @ before.T for before in last.blocks])
-        matrix = np.block([[last.matrix, cross.T], [cross, matrix]])
-    return _Gram(held.pieces, origin, factors, (*last.blocks, block), matrix)

@@ -87,8 +87,8 @@ def is_stale(size: int, rows_before: float, rows_now: float) -> bool:
 
 
 def unit_of(trace: float) -> float:
-    """Of rows: it brings their trace near 1, so that no square of a residual leaves the range."""
-    return 2.0 ** (16 * round(math.frexp(trace)[1] / 32))
+    """Of rows, so that no square of a residual leaves the range. It is 1 for any usual trace."""
+    return 2.0 ** (64 * round(math.frexp(trace)[1] / 128))
 
 
 def tracked(

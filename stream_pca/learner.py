@@ -26,6 +26,8 @@ from stream_pca.summaries.protocol import Summary
 
 _MENDED_CELLS = 1 << 21
 """Dropping or filling rows copies them, so it takes this many cells at a time."""
+_LONE_ROWS = 1024
+"""A first batch of so many rows is often the only one, so it is not copied to wait for more."""
 
 
 class Learner:
@@ -193,7 +195,8 @@ class Learner:
         plain = type(self._memory) is Everything and self.method == "covariance"
         if self.buffer.size or not plain or self._gaps.any():
             return None
-        if 2 * len(block) < self._block_rows(block.rows, self.options):
+        least = self._block_rows(block.rows, self.options) / 2
+        if len(block) < (least if self.n_rows else min(least, _LONE_ROWS)):
             return None
         twin = self.draft()
         with np.errstate(all="ignore"):

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from stream_pca.rows.arrays import FLOAT32, Floats
 from stream_pca.rows.threads import one_blas_thread, threads_for
 from stream_pca.summaries.scatter import Product
-from stream_pca.summaries.sketch.subspaces import norm_bound, orthonormal, whitener
+from stream_pca.summaries.sketch.subspaces import norm_bound, orthonormal
 
 _RANGE = 1e-5
 """Below this share of the first eigenvalue, products round too coarsely for the k-th."""
@@ -136,7 +136,7 @@ def follow(
     for step in range(_NEWTON_STEPS + 1):
         if images is None:
             images = product.times(vectors)
-        values, vectors, images = _ritz(vectors, images, skewed=step > 0)
+        values, vectors, images = _ritz(vectors, images)
         if not values[k - 1] > _RANGE * values[0]:
             return None
         residuals = images - values[:, None] * vectors
@@ -173,16 +173,18 @@ def follow(
     return None
 
 
-def _ritz(vectors: Floats, images: Floats, *, skewed: bool) -> tuple[Floats, Floats, Floats]:
-    """(values, vectors, images) of the best orthonormal vectors in that span, falling."""
-    small = images.dot(vectors.T)
-    if not skewed:
-        values, mix = np.linalg.eigh(small)
-    elif (whiten := whitener(vectors.dot(vectors.T))) is None:
+def _ritz(vectors: Floats, images: Floats) -> tuple[Floats, Floats, Floats]:
+    """(values, vectors, images) of the best orthonormal vectors in that span, falling.
+
+    They are orthonormal but for moves in their complement, so only a long move can skew them much.
+    """
+    from scipy.linalg import lapack
+
+    small, gram = images.dot(vectors.T), vectors.dot(vectors.T)
+    with one_blas_thread():  # or SciPy's BLAS threads would spin against NumPy's
+        values, mix, failed = lapack.dsygvd(small, gram)
+    if failed or not gram.trace() < len(gram) + 500:
         raise np.linalg.LinAlgError
-    else:
-        values, mix = np.linalg.eigh(whiten @ small @ whiten.T)
-        mix = whiten.T @ mix
     mix = mix.T[::-1].copy()
     return values[::-1], mix.dot(vectors), mix.dot(images)
 
@@ -246,6 +248,6 @@ def _is_ceiling(level: float, matrix: Floats, values: Floats, vectors: Floats) -
 
     lift = vectors * np.sqrt(np.abs(values) + values[0] / 4)[:, None]
     matrix.flat[:: len(matrix) + 1] -= level
-    with one_blas_thread():  # or SciPy's BLAS threads would spin against NumPy's
+    with one_blas_thread():
         lifted = blas.dsyrk(1.0, lift.T, -1.0, matrix.T, lower=True, overwrite_c=True)
         return bool(lapack.dpotrf(lifted, lower=True, clean=False, overwrite_a=True)[1] == 0)

@@ -5,7 +5,8 @@ The loop is `pca.partial_fit(batch).transform(batch)`, in float64, against sciki
 both are given; we are always on the default. The i-th variance is 1 / i unless the case says
 otherwise. Embeddings are those of `scenarios/embeddings.py`. The exact loop is timed once so many
 rows a feature are learned. With `refresh=0.02` it is timed over 10,000 rows after 100,000, and its
-error is the mean angle of the components in use to those of batch PCA, at the end.
+error is the mean angle of the components in use to those of batch PCA, at the end. The limit
+there is one bare `X.T @ X` of those rows. At 5,000 features `auto` still holds every row.
 """
 
 import time
@@ -15,7 +16,7 @@ from sklearn.decomposition import IncrementalPCA
 from threadpoolctl import threadpool_limits
 
 from benchmarks.streams import angles, batches_of, power_law
-from benchmarks.timing import Figure
+from benchmarks.timing import Figure, race
 from scenarios.embeddings import embed, sentences
 from stream_pca import StreamingPCA
 
@@ -68,6 +69,14 @@ def exact(make, shape, per_feature, note=""):
     yield from against_peer(case + note, seconds_a_batch(pca, batches[3:]), k, batches, target)
 
 
+def held(n_rows, power=1.0, note=""):
+    rows = power_law(n_rows + 12 * 64, 5000, power)
+    pca, batches = StreamingPCA(10).partial_fit(rows[:n_rows]), batches_of(rows[n_rows:], 64)
+    seconds_a_batch(pca, batches[:3])
+    case = f"5,000 features, k = 10, batches of 64, from {n_rows + 3 * 64:,} rows{note}"
+    yield from against_peer(case, seconds_a_batch(pca, batches[3:]), 10, batches, 2)
+
+
 def refreshed(width, k, size):
     rows = power_law(110_000, width, 1.0)
     pca, batches = (
@@ -80,7 +89,10 @@ def refreshed(width, k, size):
     start = time.perf_counter()
     for batch in batches:
         pca.partial_fit(batch).transform(batch)
-    yield from against_peer(case, (time.perf_counter() - start) / len(batches), k, batches, 10)
+    seconds, timed = time.perf_counter() - start, rows[100_000:]
+    yield from against_peer(case, seconds / len(batches), k, batches, 10)
+    if width > 1000:
+        yield Figure(case, "bare product", race({"": lambda: timed.T @ timed})[""] / seconds)
     with threadpool_limits(1):
         peer = IncrementalPCA(k, batch_size=size).fit(rows)
     used = pca.recent_basis().components
@@ -98,5 +110,8 @@ def figures():
     vectors = embed(sentences()).astype(float)
     for shape in [(384, 10, 64), (384, 32, 128), (384, 96, 256)]:
         yield from exact(lambda n, _: vectors[:n], shape, 30, ", embeddings")
+    for n_rows in (108, 1008, 3008):
+        yield from held(n_rows)
+    yield from held(1008, 0.0, ", equal variances")
     for shape in [(20, 3, 32), (200, 10, 64), (384, 32, 128), (1024, 10, 256)]:
         yield from refreshed(*shape)

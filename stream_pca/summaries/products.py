@@ -26,7 +26,7 @@ from stream_pca.rows.threads import map_rows, threads_for
 _THREAD_WORK = 1 << 23
 """Multiplications that repay waking a thread."""
 _SPLIT_FEATURES = 1024
-"""Beyond this BLAS keeps its own threads busy, and a matrix for each of ours costs memory."""
+"""From here BLAS keeps its own threads busy, and a matrix for each of ours costs memory."""
 _TALLEST = 4096
 _PANEL = 128
 
@@ -76,7 +76,7 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
         origin = origin.astype(FLOAT32).astype(FLOAT64)
     factors = None if roots is None else on_device_of(rows, roots, dtype)
     # Each product ends with a pass over its result, which a chunk must be tall enough to repay.
-    least = min(16 * width, _TALLEST * (1 if width <= _SPLIT_FEATURES else 3)) if full else 8
+    least = min(16 * width, _TALLEST * (1 if width < _SPLIT_FEATURES else 3)) if full else 8
 
     def fold(start: int, stop: int) -> tuple[Any, Any]:
         sums = second = None

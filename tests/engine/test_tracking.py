@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from scipy.linalg.lapack import dgejsv
+from scipy.sparse import csr_array
 
 from stream_pca import StreamingPCA
 from stream_pca.summaries import covariance, tracking
+from stream_pca.summaries.sketch import gram
 from tests.methods.cases import power_law
 from tests.reference import batch_covariance, in_batches
 
@@ -17,10 +19,17 @@ both_widths = pytest.mark.parametrize("width", [WIDTH, 270])  # in the second, r
 def cold(monkeypatch):
     """Gains an item for each solve that does not start from the last."""
     calls, solve = [], covariance.leading_eigenpairs
-    monkeypatch.setattr(
-        covariance, "leading_eigenpairs", lambda *a, **k: calls.append(1) or solve(*a, **k)
-    )
+    for module in covariance, gram:
+        monkeypatch.setattr(
+            module, "leading_eigenpairs", lambda *a, **k: calls.append(1) or solve(*a, **k)
+        )
     return calls
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """Makes the rows wide, so that they are held and their Gram matrix is solved."""
+    monkeypatch.setattr("stream_pca.options.EXACT_FEATURES", 100)
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +45,7 @@ def _every_ceiling_holds(monkeypatch):
         return found
 
     monkeypatch.setattr(covariance, "follow", checked)
+    monkeypatch.setattr(gram, "follow", checked)
 
 
 def assert_exact(basis, matrix):
@@ -47,13 +57,13 @@ def assert_exact(basis, matrix):
     np.testing.assert_allclose(components @ components.T, np.eye(len(variances)), atol=1e-12)
 
 
-def read_along(rows, first, size, k=K, counts=None, **options):
+def read_along(rows, first, size, k=K, counts=None, kind=np.asarray, **options):
     """Learn the first rows, and then check the result after each batch."""
     counts = np.ones(len(rows)) if counts is None else counts
-    pca = StreamingPCA(k, **options).fit(rows[:first], sample_weight=counts[:first])
+    pca = StreamingPCA(k, **options).fit(kind(rows[:first]), sample_weight=counts[:first])
     mode = {name: options[name] for name in ("center", "standardize") if name in options}
     for part in in_batches(len(rows), size)[first // size :]:
-        pca.partial_fit(rows[part], sample_weight=counts[part])
+        pca.partial_fit(kind(rows[part]), sample_weight=counts[part])
         ages = np.arange(part.stop)[::-1]
         fade = 0.5 ** (ages / options.get("half_life", np.inf)) * (
             ages < options.get("window", 1e9)
@@ -161,19 +171,58 @@ def test_column_scales_from_a_millionth_to_a_million(k):
 @both_widths
 @pytest.mark.parametrize(("mean", "spread"), [(1e5, 1e-5), (0, 1e-100), (0, 1e130)])
 @pytest.mark.filterwarnings("error")
-def test_any_mean_and_scale(cold, width, mean, spread):
+def test_any_mean_and_scale(cold, width, mean, spread, n_cold=2):
     rows = mean + spread * power_law(8, 700, width, 1.2)
     pca = StreamingPCA(K).fit(rows[:600])
     for part in in_batches(700, 20)[30:]:
         variances = pca.partial_fit(rows[part]).explained_variance_ / spread**2
     expected = np.linalg.eigvalsh(batch_covariance((rows - mean) / spread))[::-1][:K]
     np.testing.assert_allclose(variances, expected, rtol=1e-10)
-    assert len(cold) == 2
+    assert len(cold) == n_cold
 
 
-def test_copies_that_part_ways_do_not_mislead_each_other():
-    rows = power_law(9, 900, 270, 1.2)
-    one = read_along(rows[:860], 800, 20)
+@pytest.mark.parametrize("wide", [False, True])
+def test_copies_that_part_ways_do_not_mislead_each_other(request, wide):
+    if wide:
+        request.getfixturevalue("held")
+    rows = power_law(9, 400, 270, 1.2)
+    one = read_along(rows[:360], 300, 20)
     other, wild = one.copy(), 50 * np.eye(270)[:20]
-    assert_exact(one.partial_fit(rows[860:]).basis, batch_covariance(rows))
-    assert_exact(other.partial_fit(wild).basis, batch_covariance(np.vstack([rows[:860], wild])))
+    assert_exact(one.partial_fit(rows[360:380]).basis, batch_covariance(rows[:380]))
+    assert_exact(other.partial_fit(wild).basis, batch_covariance(np.vstack([rows[:360], wild])))
+    assert_exact(one.partial_fit(rows[380:]).basis, batch_covariance(rows))
+
+
+@pytest.mark.usefixtures("held")
+@pytest.mark.parametrize("kind", [np.asarray, csr_array])
+@pytest.mark.parametrize("options", [{}, {"half_life": 150}, {"center": False}], ids=str)
+def test_held_rows_seldom_start_from_cold(cold, kind, options):
+    """At 265 rows they outgrow their room."""
+    counts = np.random.default_rng(0).choice([1, 2.5], 300)
+    pca = read_along(power_law(0, 300, 270, 1.2), 220, 10, counts=counts, kind=kind, **options)
+    assert (pca.method_, len(cold)) == ("svd", 3)
+
+
+@pytest.mark.usefixtures("held")
+@pytest.mark.parametrize("memory", [{}, {"half_life": 150}], ids=str)
+@pytest.mark.parametrize("strength", [0.8, 3, 1e4])
+def test_held_rows_gain_an_orthogonal_direction(memory, strength):
+    rows = np.zeros((300, WIDTH))
+    rows[:220, :-1] = power_law(1, 220, WIDTH - 1, 1.0)
+    rows[220:, -1] = 2 * strength * (-1.0) ** np.arange(80)
+    pca = read_along(rows, 200, 5, center=False, **memory)
+    assert np.abs(pca.components_[:, -1]).max() == pytest.approx(1)
+
+
+@pytest.mark.usefixtures("held")
+@pytest.mark.parametrize(("power", "rank"), [(0, WIDTH), (1, 2), (1, K + 1)])
+def test_held_rows_of_a_flat_spectrum_and_a_low_rank(power, rank):
+    pca = read_along(power_law(6, 260, rank, power) @ np.eye(rank, WIDTH), 200, 10)
+    assert np.count_nonzero(pca.explained_variance_) == min(K, rank)
+
+
+@pytest.mark.usefixtures("held")
+@pytest.mark.parametrize(("mean", "spread"), [(1e5, 1e-5), (0, 1e-100), (0, 1e130)])
+@pytest.mark.filterwarnings("error")
+def test_held_rows_of_any_mean_and_scale(cold, mean, spread):
+    test_any_mean_and_scale(cold, WIDTH, mean, spread, n_cold=3)

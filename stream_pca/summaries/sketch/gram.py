@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,10 +28,13 @@ class _Room:
 
     def __init__(self, n_rows: int, width: int) -> None:
         self.rows, self.matrix = np.empty((n_rows, width)), np.empty((n_rows, n_rows))
-        self.narrow: NDArray[Any] = np.empty((n_rows, n_rows), FLOAT32)
-        """The matrix over `peak`."""
         self.peak = 0.0
         self._filled = {0}
+
+    @cached_property
+    def narrow(self) -> NDArray[Any]:
+        """The matrix over `peak`."""
+        return np.empty(self.matrix.shape, FLOAT32)
 
     def claim(self, start: int, stop: int) -> bool:
         """Whether these rows are the caller's to fill. Copies of a model may all ask, at once."""
@@ -70,7 +74,7 @@ class Gram(NamedTuple):
         if last and last.room.claim(old, size):
             room = last.room
         else:  # a little more than a power of two, whose rows would crowd each other in the cache
-            room, first = _Room(2 ** size.bit_length() + 8 if kept else size, width), 0
+            room, first = _Room(2 ** (size - 1).bit_length() + 8 if kept else size, width), 0
             room.claim(0, size)
             if last:
                 room.rows[:old], room.matrix[:old, :old] = last.room.rows[:old], last.matrix
@@ -138,7 +142,7 @@ def solve(
     along = scores[0] - centre @ centre / 2
 
     def matrix() -> Floats:
-        centred = gram.matrix - along
+        centred: Floats = gram.matrix - along
         centred -= along[:, None]
         if (weights != 1).any():
             centred *= weights

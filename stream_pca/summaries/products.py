@@ -26,7 +26,7 @@ from stream_pca.rows.threads import map_rows, threads_for
 _THREAD_WORK = 1 << 23
 """Multiplications that repay waking a thread."""
 _SPLIT_FEATURES = 1024
-"""From here BLAS keeps its own threads busy, and a matrix for each of ours costs memory."""
+"""Beyond this BLAS keeps its own threads busy, and a matrix for each of ours costs memory."""
 _TALLEST = 4096
 _PANEL = 128
 
@@ -76,7 +76,7 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
         origin = origin.astype(FLOAT32).astype(FLOAT64)
     factors = None if roots is None else on_device_of(rows, roots, dtype)
     # Each product ends with a pass over its result, which a chunk must be tall enough to repay.
-    least = min(16 * width, _TALLEST * (1 if width < _SPLIT_FEATURES else 3)) if full else 8
+    least = min(16 * width, _TALLEST * (1 if width <= _SPLIT_FEATURES else 3)) if full else 8
 
     def fold(start: int, stop: int) -> tuple[Any, Any]:
         sums = second = None
@@ -92,7 +92,9 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
         return sums, second
 
     share = max(least // 8, _THREAD_WORK // (width * (width * full + 48)))
-    if on_device(rows) or (full and width >= _SPLIT_FEATURES):
+    # A short block comes between solves, which at this width leave BLAS's threads spinning.
+    is_short = width == _SPLIT_FEATURES and n_rows < _TALLEST
+    if on_device(rows) or (full and (width > _SPLIT_FEATURES or is_short)):
         parts = [fold(0, n_rows)]
     elif n_rows >= 2 * share:
         parts = map_rows(fold, n_rows, share)

@@ -75,6 +75,7 @@ def read_along(rows, first, size, k=K, counts=None, kind=np.asarray, **options):
     return pca
 
 
+SCALES = [(1e5, 1e-5), (0, 1e-11), (0, 1e7), (0, 1e-100), (0, 1e130)]
 MEMORIES = [{}, {"half_life": 300}, {"window": 600}]
 MODES = [{}, {"standardize": True}, {"center": False}]
 
@@ -169,7 +170,7 @@ def test_column_scales_from_a_millionth_to_a_million(k):
 
 
 @both_widths
-@pytest.mark.parametrize(("mean", "spread"), [(1e5, 1e-5), (0, 1e-100), (0, 1e130)])
+@pytest.mark.parametrize(("mean", "spread"), SCALES)
 @pytest.mark.filterwarnings("error")
 def test_any_mean_and_scale(cold, width, mean, spread, n_cold=2):
     rows = mean + spread * power_law(8, 700, width, 1.2)
@@ -222,7 +223,7 @@ def test_held_rows_of_a_flat_spectrum_and_a_low_rank(power, rank):
 
 
 @pytest.mark.usefixtures("held")
-@pytest.mark.parametrize(("mean", "spread"), [(1e5, 1e-5), (0, 1e-100), (0, 1e130)])
+@pytest.mark.parametrize(("mean", "spread"), SCALES)
 @pytest.mark.filterwarnings("error")
 def test_held_rows_of_any_mean_and_scale(cold, mean, spread):
     test_any_mean_and_scale(cold, WIDTH, mean, spread, n_cold=3)

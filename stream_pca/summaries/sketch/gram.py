@@ -181,8 +181,5 @@ def solve(
     mix = mix * weights * (values > 0)[:, None]
     directions = np.zeros((max(len(mix), k), len(centre)))
     directions[: len(mix)] = mix @ rows - np.outer(mix.sum(axis=1), centre)
-    values, directions = (
-        np.pad(values, (0, len(directions) - len(mix))),
-        orthonormal(directions.T).T,
-    )
-    return Solution(gram, roots, centre, unit, values * unit**2, directions, track)
+    values = np.pad(values * unit**2, (0, len(directions) - len(mix)))
+    return Solution(gram, roots, centre, unit, values, orthonormal(directions.T).T, track)

@@ -118,7 +118,7 @@ class Covariance:
         marginals, width = self.marginals, len(scale)
         k, freedom = k or width, marginals.tally.freedom
         if not suits(k, width):
-            values, vectors = self._from_cold(k, center, scale, often=start is not None)
+            values, vectors = self._from_cold(center, scale, k, often=start is not None)
             return Spectrum(values / freedom, vectors, start=True)
         trace = float((marginals.variances(center=center) / scale**2).sum()) * freedom
         unit = unit_of(trace)
@@ -129,16 +129,16 @@ class Covariance:
             last = start.track
             if not is_stale(width, start.of.tally.total_count, marginals.tally.total_count):
                 warm = partial(self._follow, start, k, center, scale, factors, trace / unit**2)
-        cold = partial(self._from_cold, center=center, scale=scale)
+        cold = partial(self._from_cold, center, scale)
         values, vectors, track = tracked(k, width, last, warm, cold)
         left = _Start(track, marginals, factors)
         return Spectrum(values[:k] * (unit**2 / freedom), vectors[:k], start=left)
 
     def _from_cold(
-        self, k: int, center: bool, scale: Floats, *, often: bool = False
+        self, center: bool, scale: Floats, k: int, spare: int = 0, *, often: bool = False
     ) -> tuple[Floats, Floats]:
         matrix = self.moments.scatter(center=center, scale=scale)
-        return leading_eigenpairs(matrix, k, self.marginals.epsilon, often=often)
+        return leading_eigenpairs(matrix, k, self.marginals.epsilon, often=often, spare=spare)
 
     def _follow(
         self,

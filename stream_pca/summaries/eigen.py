@@ -10,23 +10,23 @@ from stream_pca.rows.threads import threads_for
 _EPSILON = 2.0**-52
 _SUBSET_FEATURES = 200
 """From here, solving for a few pairs saves more than importing SciPy costs, even if not often."""
-_KRYLOV_FEATURES = 640
+KRYLOV_FEATURES = 640
 """From here, a few products with the matrix cost less than LAPACK's reduction of it."""
 _QR_FEATURES = 25
 """Up to here NumPy's divide-and-conquer driver is itself the QR iteration."""
 
 
 def leading_eigenpairs(
-    matrix: Floats, k: int, epsilon: float, *, often: bool = False
+    matrix: Floats, k: int, epsilon: float, *, often: bool = False, spare: int = 0
 ) -> tuple[Floats, Floats]:
     """(values (k,), vectors (k, features)) of a matrix whose entries were rounded to `epsilon`.
 
     A value that rounding alone could explain is returned as 0. `often` says that more such
-    matrices are to come.
+    matrices are to come. From `KRYLOV_FEATURES`, the last `spare` of the k may be rough.
     """
     size = len(matrix)
     spread = matrix.diagonal()
-    solved = _solve(matrix, k, often) if spread.min() > 1e-4 * spread.max() > 0 else None
+    solved = _solve(matrix, k, often, spare) if spread.min() > 1e-4 * spread.max() > 0 else None
     if solved and solved[0][-1] > 1e-5 * solved[0][0]:  # as is usual, nothing is near rounding
         return solved
     # Falling order is what lets the QR iteration keep small eigenvalues.
@@ -59,16 +59,18 @@ def leading_eigenpairs(
     return values[falling], vectors[falling]
 
 
-def _solve(matrix: Floats, k: int, often: bool, *, by_qr: bool = False) -> tuple[Floats, Floats]:
+def _solve(
+    matrix: Floats, k: int, often: bool, spare: int = 0, *, by_qr: bool = False
+) -> tuple[Floats, Floats]:
     size = len(matrix)
     few = k <= size // 4 if size >= _SUBSET_FEATURES else often and size > 32 and k <= size // 10
     if not (by_qr or few):
         with threads_for(size):
             values, vectors = np.linalg.eigh(matrix)
         return values[::-1][:k], vectors.T[::-1][:k]
-    if not by_qr and size >= max(_KRYLOV_FEATURES, 48 * k):
+    if not by_qr and size >= max(KRYLOV_FEATURES, 48 * (k - spare)):
         with threads_for(size):
-            if found := _krylov(matrix, k):
+            if found := _krylov(matrix, k - spare, spare):
                 return found
     from scipy.linalg import eigh
 
@@ -78,11 +80,12 @@ def _solve(matrix: Floats, k: int, often: bool, *, by_qr: bool = False) -> tuple
     return values[::-1][:k], vectors.T[::-1][:k]
 
 
-def _krylov(matrix: Floats, k: int) -> tuple[Floats, Floats] | None:
+def _krylov(matrix: Floats, k: int, spare: int = 0) -> tuple[Floats, Floats] | None:
     """Block Lanczos (Golub and Underwood, 1977), run until the residuals are at rounding level.
 
     A random block wider than k cannot miss a repeated eigenvalue, as SciPy's `eigsh` can with its
     single vector. It gives up, with None, where the spectrum is so flat that LAPACK is quicker.
+    The `spare` pairs that follow the k are as good as they happen to be by then.
     """
     size, step = len(matrix), k + 2
     most = size // (4 * step)
@@ -100,10 +103,10 @@ def _krylov(matrix: Floats, k: int) -> tuple[Floats, Floats] | None:
         if turn < check:
             continue
         values, mixes = np.linalg.eigh(small[:end, :end])
-        values, mixes = values[::-1][:k], mixes.T[::-1][:k]
+        values, mixes = values[::-1][: k + spare], mixes.T[::-1][: k + spare]
         vectors = mixes @ space[:end]
         residuals = (mixes @ images[:end] - values[:, None] * vectors) / values[0]
-        excess = np.linalg.norm(residuals, axis=1).max() / (64 * _EPSILON)
+        excess = np.linalg.norm(residuals[:k], axis=1).max() / (64 * _EPSILON)
         if excess <= 1:
             return values, vectors
         # Residuals fall at least geometrically, which tells when to look again.

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from stream_pca.rows.arrays import FLOAT32, Floats
 from stream_pca.rows.threads import one_blas_thread, threads_for
+from stream_pca.summaries.eigen import KRYLOV_FEATURES
 from stream_pca.summaries.scatter import Product
 from stream_pca.summaries.sketch.subspaces import norm_bound, orthonormal
 
@@ -96,9 +97,12 @@ def tracked(
     size: int,
     last: Track | None,
     warm: Callable[[Subspace], Subspace | None] | None,
-    cold: Callable[[int], tuple[Floats, Floats]],
+    cold: Callable[[int, int], tuple[Floats, Floats]],
 ) -> tuple[Floats, Floats, Track]:
-    """(k values or more, their vectors, the next track), by `warm` unless it is None or fails."""
+    """(k values or more, their vectors, the next track), by `warm` unless it is None or fails.
+
+    `cold` gets the `k` and the `spare` of `leading_eigenpairs`.
+    """
     failures, rest = 0, 1  # a first solve is often the only one, so has no guards
     if last is not None:
         failures, rest = last.failures, max(int(warm is None), last.rest - 1)
@@ -109,10 +113,11 @@ def tracked(
                     return found.values, found.vectors, Track(found)
             failures = min(failures + 1, _MOST_FAILURES)
             rest = 2**failures // 2 - 1
-    values, vectors = cold(k if rest else _n_tracked(k))
+    count = k if rest else _n_tracked(k)
+    values, vectors = cold(count, count - k)
     if rest or not values[k - 1] > _RANGE * values[0]:
         return values, vectors, Track(None, failures, rest or 8)
-    ceiling = values[-1] + 1e-6 * values[k - 1]
+    ceiling = values[-1] + 1e-6 * values[k - 1] if size < KRYLOV_FEATURES else math.inf
     return values, vectors, Track(Subspace(vectors, None, ceiling), failures)
 
 

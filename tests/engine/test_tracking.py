@@ -89,6 +89,12 @@ def test_a_steady_stream_seldom_starts_from_cold(cold, width, memory, mode):
     assert len(cold) == 2
 
 
+def test_rough_guards_from_lanczos_are_enough(cold, monkeypatch):
+    monkeypatch.setattr("scipy.linalg.eigh", None)  # so that LAPACK cannot stand in
+    read_along(power_law(0, 1000, 640, 1.5), 900, 20, k=2)
+    assert len(cold) == 2
+
+
 @pytest.mark.parametrize("memory", MEMORIES, ids=str)
 @pytest.mark.parametrize("strength", [0.8, 3, 1e4])
 def test_a_direction_orthogonal_to_all_that_is_kept(memory, strength):

@@ -176,7 +176,7 @@ def solve(
         size,
         last.track if last and suits(k, min(rows.shape)) else None,
         None if is_stale(size, old, size) else warm,
-        lambda count: leading_eigenpairs(matrix(), min(count, rank), 2.0**-52),
+        lambda count, spare: leading_eigenpairs(matrix(), min(count, rank), 2.0**-52, spare=spare),
     )
     mix = mix * weights * (values > 0)[:, None]
     directions = np.zeros((max(len(mix), k), len(centre)))

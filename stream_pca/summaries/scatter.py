@@ -131,7 +131,7 @@ def _times_symmetric(vectors: NDArray[Any], square: NDArray[Any]) -> NDArray[Any
     count, size = vectors.shape
     step = _UNPACKED_WORK // (count * size) // 16 * 16
     if step >= size or size >= 1024 or not step:
-        if square.dtype == FLOAT32 and step < size:
+        if square.dtype == FLOAT32 and size >= 1024:
             return np.ascontiguousarray((square @ vectors.T).T)
         return np.asarray(vectors @ square)
     columns, end = np.ascontiguousarray(vectors.T), size - size % step

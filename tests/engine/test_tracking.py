@@ -75,6 +75,15 @@ def read_along(rows, first, size, k=K, counts=None, kind=np.asarray, **options):
     return pca
 
 
+def finds_a_new_direction(n_old, n_new, strength, first, size, **memory):
+    """Its rows are 0 in every other feature, so no residual ever points to it."""
+    rows = np.zeros((n_old + n_new, WIDTH))
+    rows[:n_old, :-1] = power_law(1, n_old, WIDTH - 1, 1.0)
+    rows[n_old:, -1] = 2 * strength * (-1.0) ** np.arange(n_new)
+    pca = read_along(rows, first, size, center=False, **memory)
+    assert np.abs(pca.components_[:, -1]).max() == pytest.approx(1)
+
+
 SCALES = [(1e5, 1e-5), (0, 1e-11), (0, 1e7), (0, 1e-100), (0, 1e130)]
 MEMORIES = [{}, {"half_life": 300}, {"window": 600}]
 MODES = [{}, {"standardize": True}, {"center": False}]
@@ -98,12 +107,7 @@ def test_rough_guards_from_lanczos_are_enough(cold, monkeypatch):
 @pytest.mark.parametrize("memory", MEMORIES, ids=str)
 @pytest.mark.parametrize("strength", [0.8, 3, 1e4])
 def test_a_direction_orthogonal_to_all_that_is_kept(memory, strength):
-    """Its rows are 0 in every other feature, so no residual ever points to it."""
-    rows = np.zeros((1100, WIDTH))
-    rows[:800, :-1] = power_law(1, 800, WIDTH - 1, 1.0)
-    rows[800:, -1] = 2 * strength * (-1.0) ** np.arange(300)
-    pca = read_along(rows, 760, 10, center=False, **memory)
-    assert np.abs(pca.components_[:, -1]).max() == pytest.approx(1)
+    finds_a_new_direction(800, 300, strength, 760, 10, **memory)
 
 
 def test_the_proof_is_what_finds_it(monkeypatch):
@@ -214,11 +218,7 @@ def test_held_rows_seldom_start_from_cold(cold, kind, options):
 @pytest.mark.parametrize("memory", [{}, {"half_life": 150}], ids=str)
 @pytest.mark.parametrize("strength", [0.8, 3, 1e4])
 def test_held_rows_gain_an_orthogonal_direction(memory, strength):
-    rows = np.zeros((300, WIDTH))
-    rows[:220, :-1] = power_law(1, 220, WIDTH - 1, 1.0)
-    rows[220:, -1] = 2 * strength * (-1.0) ** np.arange(80)
-    pca = read_along(rows, 200, 5, center=False, **memory)
-    assert np.abs(pca.components_[:, -1]).max() == pytest.approx(1)
+    finds_a_new_direction(220, 80, strength, 200, 5, **memory)
 
 
 @pytest.mark.usefixtures("held")

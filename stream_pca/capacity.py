@@ -2,27 +2,11 @@
 
 from __future__ import annotations
 
-import math
-import os
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-
 from stream_pca.errors import StreamPCAError
+from stream_pca.machine import machine_bytes
 from stream_pca.methods import METHODS
 from stream_pca.options import Options
 from stream_pca.summaries import summary_class
-
-
-@cache
-def machine_bytes() -> float:
-    """The machine's memory or, in a container, its limit."""
-    limits = [math.inf]
-    with suppress(AttributeError, ValueError):  # not on Windows
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with suppress(OSError, ValueError):  # the file says "max" where there is no limit
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits)
 
 
 def check_capacity(method: str, n_features: int, options: Options) -> None:

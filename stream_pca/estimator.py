@@ -18,7 +18,13 @@ from stream_pca import passes, snapshot
 from stream_pca.basis.attributes import FittedAttributes
 from stream_pca.basis.basis import Basis
 from stream_pca.basis.schedule import Schedule
-from stream_pca.basis.solving import lone_feature_warning, plain_number, solve, too_few_rows
+from stream_pca.basis.solving import (
+    lone_feature_warning,
+    plain_number,
+    shortfall_warning,
+    solve,
+    too_few_rows,
+)
 from stream_pca.errors import NotFittedError, OptionError, SnapshotError, StreamPCAError
 from stream_pca.gaps.filler import Filler
 from stream_pca.learner import Learner
@@ -74,6 +80,7 @@ class StreamingPCA(FittedAttributes):
     _untimed: bool
     _learner: Learner | None
     _solved: _Solved
+    _scored: Basis | None
     _schedule: Schedule | None
     _life: object
 
@@ -97,7 +104,7 @@ class StreamingPCA(FittedAttributes):
         self._lock = threading.Lock()  # guards the learner
         self._solving = threading.RLock()  # held by reads; taken first, so learning never waits
         self._busy = False  # whether a thread is solving
-        self._warnings: list[str] = []  # shared with copies, so that each is given once
+        self._advised: set[object] = set()  # shared with copies, so that each is given once
         self._become(options, None, _Solved())
 
     def _become(
@@ -112,6 +119,7 @@ class StreamingPCA(FittedAttributes):
                 _untimed=not options.timed,
                 _learner=learner,
                 _solved=solved,
+                _scored=None,
                 _schedule=schedule,
                 _life=object(),
             )
@@ -237,19 +245,26 @@ class StreamingPCA(FittedAttributes):
         """The scores, (rows, k), under the current basis or, with `refresh`, a recent one."""
         if (schedule := self._schedule) is None:
             return self.basis.transform(X, columns=columns)
-        scores = self.recent_basis(due=schedule.rows_left <= 0).transform(X, columns=columns)
+        scores = self._for_scores(due=schedule.rows_left <= 0).transform(X, columns=columns)
         if schedule.watches_scores:
             lengths = np.linalg.norm(to_numpy(read_table(scores).rows), axis=1)
             if schedule.is_outgrown_by(np.fmax.reduce(lengths, initial=0.0)):
-                return self.recent_basis(due=True).transform(X, columns=columns)
+                return self._for_scores(due=True).transform(X, columns=columns)
         return scores
 
-    def recent_basis(self, *, due: bool = False) -> Basis:
-        """The basis of the latest scores. With `due`, a new one, unless that means waiting."""
+    def _for_scores(self, *, due: bool) -> Basis:
+        """The last basis or, if `due` and that means no waiting, a new one."""
         basis, learner = self._solved.basis, self._learner
-        if not (self._schedule and basis and learner and len(basis.mean) == learner.features.width):
-            return self.basis
-        return self.basis if due and not self._busy else basis
+        fits = basis and learner and len(basis.mean) == learner.features.width
+        if basis is None or not fits or (due and not self._busy):
+            basis = self.basis
+        if basis is not self._scored:
+            self._scored = basis
+        return basis
+
+    def recent_basis(self) -> Basis:
+        """The basis of the latest scores. Without `refresh`, the current one."""
+        return self._scored or self.basis
 
     def inverse_transform(self, scores: Any) -> Any:
         return self.recent_basis().inverse_transform(scores)
@@ -291,9 +306,10 @@ class StreamingPCA(FittedAttributes):
                 basis = self._solve()
             finally:
                 self._busy = False
-        if not self._warnings and (warning := lone_feature_warning(basis)):
-            self._warnings.append(warning)
-            log.warning("%s", warning)
+        for advise in (lone_feature_warning, shortfall_warning):
+            if advise not in self._advised and (warning := advise(basis, self.options)):
+                self._advised.add(advise)
+                log.warning("%s", warning)
         return basis
 
     def _solve(self) -> Basis:
@@ -314,7 +330,7 @@ class StreamingPCA(FittedAttributes):
 
     def hold_advice(self) -> None:
         """Give no advice on units, here or from copies, for a use that does not depend on them."""
-        self._warnings.append("")
+        self._advised.add(lone_feature_warning)
 
     def summary(self) -> Summary:
         """A copy of the summary of the rows that count now."""
@@ -391,7 +407,7 @@ class StreamingPCA(FittedAttributes):
 
     def copy(self) -> StreamingPCA:
         twin = self.fresh().replace_with(self)
-        twin._warnings = self._warnings
+        twin._advised = self._advised
         return twin
 
     def sketched(self) -> StreamingPCA:
@@ -471,7 +487,9 @@ class _Pass(StreamingPCA):
 
     @classmethod
     def through(cls, read: Callable[[StreamingPCA], StreamingPCA], blank: Learner) -> Learner:
-        return _fitted(read(cls(blank))._flushed())
+        if not isinstance(model := read(cls(blank)), _Pass):
+            raise StreamPCAError("the reader must fill the model that it is given, and return it")
+        return _fitted(model._flushed())
 
     def fresh(self) -> StreamingPCA:
         return _Pass(self._blank)

@@ -167,10 +167,9 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
     def transform(self, X: Any) -> Any:
         """The scores, (rows, components)."""
         model = self._model
-        basis = model.recent_basis()
-        if self._adapted(basis) is basis:
-            return model.transform(self._rows(X))
-        return self.basis.transform(self._rows(X))
+        scores = model.transform(rows := self._rows(X))
+        adapted = self._adapted(basis := model.recent_basis())
+        return scores if adapted is basis else adapted.transform(rows)
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that these scores stand for."""

@@ -7,6 +7,7 @@ import numpy as np
 from stream_pca.basis.basis import Basis
 from stream_pca.errors import NotFittedError
 from stream_pca.gaps.filler import Filler
+from stream_pca.methods import SKETCHED_COMPONENTS
 from stream_pca.options import Options
 from stream_pca.rows.arrays import Floats
 from stream_pca.rows.tables import Names, column_label
@@ -72,7 +73,7 @@ def solve(
     return basis, spectrum.start
 
 
-def lone_feature_warning(basis: Basis) -> str | None:
+def lone_feature_warning(basis: Basis, options: Options) -> str | None:
     """What to say if the first component is one feature alone, with nearly all the variance."""
     share = basis.explained_variance[0] / (basis.total_variance or 1.0)
     if share <= 0.95 or len(basis.mean) < 3 or basis.n_samples < 20:
@@ -83,6 +84,19 @@ def lone_feature_warning(basis: Basis) -> str | None:
         f"the first component is {column_label(basis.feature_names, int(squares.argmax()))} alone, "
         f"with {share:.1%} of the variance; if that is a counter or a clock, leave it out; if it "
         "only has larger units, standardize"
+    )
+
+
+def shortfall_warning(basis: Basis, options: Options) -> str | None:
+    """What to say if the most components that are sketched have less variance than is asked for."""
+    wanted, k = options.n_components, len(basis.explained_variance)
+    if not isinstance(wanted, float) or not basis.error_bound or k < SKETCHED_COMPONENTS:
+        return None
+    if (share := basis.explained_variance.sum() / basis.total_variance) >= wanted:
+        return None
+    return (
+        f"{k} components, the most that are kept for a share of such wide rows, have {share:.1%} "
+        f"of the variance and not {wanted:.1%}; give n_components a larger count"
     )
 
 

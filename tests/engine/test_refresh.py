@@ -33,7 +33,9 @@ def test_scores_follow_once_the_share_is_new(kind):
     assert changes(pca, in_batches(1400, 10)[100:]) == [1100, 1210, 1340]
     scores = pca.transform(PROBE)
     np.testing.assert_allclose(pca.transform(pca.inverse_transform(scores)), scores)
+    rows = pca.inverse_transform(scores)
     assert_decomposes(pca.basis, batch_covariance(ROWS[:1400]))
+    np.testing.assert_array_equal(pca.inverse_transform(scores), rows)
     np.testing.assert_array_equal(pca.transform(PROBE), pca.basis.transform(PROBE))
 
 

@@ -1,14 +1,15 @@
 """Wide rows under `auto` equal batch PCA while they are few, and are sketched after that."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
 from scipy.linalg.lapack import dgejsv
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack, random_array
 from sklearn.decomposition import PCA
 
-from stream_pca import StreamingPCA, load, options
+from stream_pca import StreamingPCA, capacity, load, options
 from stream_pca.sklearn import IncrementalPCA
 from stream_pca.summaries.sketch import holding
 from tests.methods.cases import assert_alike, both_kinds, low_rank, power_law
@@ -119,3 +120,36 @@ def test_hard_numbers(kind):
         assert np.count_nonzero(pca.explained_variance_) == min(3, n_rows - 1)
         np.testing.assert_allclose(pca.components_ @ pca.components_.T, np.eye(6), atol=1e-10)
     assert not StreamingPCA(3).fit(kind(np.ones((9, 150)))).explained_variance_.any()
+
+
+def test_a_clock_among_sparse_features_hides_no_component():
+    counts = random_array((300, 300_000), density=2e-4, rng=0, format="csr")
+    clock = 1.8e9 + 3600.0 * np.arange(300)[:, None]
+    tracemalloc.start()
+    basis = StreamingPCA(5).fit(hstack([csr_array(clock), counts], format="csr")).basis
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    used = np.unique(counts.indices)
+    exact = PCA(5, svd_solver="full").fit(np.hstack([clock, counts[:, used].toarray()]))
+    np.testing.assert_allclose(basis.explained_variance, exact.explained_variance_, rtol=1e-7)
+    np.testing.assert_allclose(
+        abs(basis.components[:, [0, *used + 1]]), abs(exact.components_), atol=1e-6
+    )
+    assert peak < 8 * 300 * 300_000 / 2
+
+
+def test_a_small_machine_holds_fewer_rows(monkeypatch):
+    for module in (capacity, holding):
+        monkeypatch.setattr(module, "machine_bytes", lambda: 2**26)
+    rows = power_law(1, 500, 4097, turned=False)
+    assert StreamingPCA(3).partial_fit(rows[:100]).basis.error_bound == 0
+    assert StreamingPCA(3).partial_fit(rows).basis.error_bound > 0
+
+
+@pytest.mark.usefixtures("small")
+def test_a_share_that_is_not_reached_is_reported(caplog):
+    rows = power_law(3, 401, 300)
+    assert StreamingPCA(0.5).partial_fit(rows).n_components_ < 100
+    assert not caplog.messages
+    assert StreamingPCA(0.99).partial_fit(rows).n_components_ == 100
+    assert "and not 99.0%" in caplog.text

@@ -162,6 +162,9 @@ def test_any_source_that_can_be_read_again(caplog):
     for other in (ROWS[:-1], ROWS + 0.1):
         assert pca.converge(lambda model, other=other: read(model, other)).basis is before
         assert "pass 2 read other rows" in caplog.messages[-1]
+    for wrong in (lambda model: None, lambda model: read(StreamingPCA(K))):
+        with pytest.raises(ValueError, match="must fill the model that it is given"):
+            pca.converge(wrong)
     assert_converged(pca.converge(read).basis, batch_covariance(ROWS))
 
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from stream_pca.machine import machine_bytes
 from stream_pca.methods import EXACT_CELLS, EXACT_ROWS
 from stream_pca.options import Options
 from stream_pca.rows.arrays import (
@@ -26,6 +27,7 @@ from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.sketch import gram
 from stream_pca.summaries.sketch.pending import Pending
 from stream_pca.summaries.sketch.sketch import right_pairs, spectrum_of
+from stream_pca.summaries.sketch.subspaces import left_pairs, orthonormal
 from stream_pca.summaries.sketch.svd import IncrementalSVD
 from stream_pca.summaries.weights import Weights
 
@@ -34,6 +36,8 @@ def are_few(n_rows: int, n_values: int, width: int, options: Options) -> bool:
     """Whether so many rows, which store so many values, are kept whole."""
     if not isinstance(options.n_components, int):  # then there are as many dense components
         n_values = n_rows * width
+    if 8 * (2 * n_values + 4 * n_rows**2) > machine_bytes() / 2:  # what a read takes
+        return False
     return options.method == "auto" and n_rows <= EXACT_ROWS and n_values <= EXACT_CELLS
 
 
@@ -44,11 +48,6 @@ class HoldingSVD(IncrementalSVD):
         super().__init__(n_features, options)
         self._held = Pending() if options.method == "auto" else None
         self._held_moments = Moments.empty(n_features, full=False)
-
-    @classmethod
-    def footprint(cls, n_features: int, options: Options) -> int:
-        n_rows = min(EXACT_ROWS, EXACT_CELLS // n_features) if options.method == "auto" else 0
-        return super().footprint(n_features, options) + 8 * n_rows * (2 * n_features + 4 * n_rows)
 
     @property
     def moments(self) -> Moments:
@@ -126,7 +125,7 @@ class HoldingSVD(IncrementalSVD):
         # What asks for all the directions models the rest as noise, and does so often.
         if (held := self._held) is None or k is None:
             return super().solve(k, center=center, scale=scale)
-        moments, width = self.moments, len(scale)
+        moments = self.moments
         if not isinstance(self._options.n_components, int):
             k = min(k, held.size)
         factors = ((moments.squares > 0) | (not center)) / scale
@@ -140,9 +139,9 @@ class HoldingSVD(IncrementalSVD):
         trace = float((moments.variances(center=center) / scale**2).sum()) * moments.tally.freedom
         found = gram.solve(products, roots, centre, k, rank, trace, last)
         values, directions = found.values, found.directions[:k]
-        if values[min(k, rank) - 1] < 1e-8 * values[0] and held.size * width <= EXACT_CELLS:
+        if values[min(k, rank) - 1] < 1e-8 * values[0]:
             # A Gram matrix squares the condition number, and here that would blur the last.
-            values, directions = right_pairs((to_numpy(products.rows) - centre) * roots[:, None], k)
+            values, directions = _factored(products.rows, centre, roots, k)
         spectrum = spectrum_of(values[:k], directions, moments, center=center, scale=scale)
         return replace(spectrum, error_bound=0.0, start=found if kept else True)
 
@@ -154,3 +153,25 @@ class HoldingSVD(IncrementalSVD):
         self._held = None
         if (saved := state.get("held")) is not None:
             self._hold_only(Pending.from_state(saved, self._sketch.shape[1]))
+
+
+def _factored(rows: Rows, centre: Floats, roots: Floats, k: int) -> tuple[Floats, Floats]:
+    """`right_pairs` of roots (rows - centre).
+
+    Of sparse rows only the largest features are made dense, as many as there are rows. A square
+    root of the others' Gram matrix stands in for those, and gives the same left vectors.
+    """
+    if not is_sparse(rows):
+        return right_pairs((rows - centre) * roots[:, None], k)
+    largest = np.argsort(-(rows.power(2).T @ roots**2), kind="stable")[: max(len(roots), k)]
+    is_other = np.ones(len(centre))
+    is_other[largest] = 0
+    others, middle = rows.multiply(is_other).tocsr(), centre * is_other
+    along = others @ middle - middle @ middle / 2
+    sizes, axes = np.linalg.eigh((others @ others.T).toarray() - along - along[:, None])
+    root = axes * np.sqrt(sizes * (sizes > 1e-13 * sizes[-1]))
+    narrow = np.hstack([rows[:, largest].toarray() - centre[largest], root]) * roots[:, None]
+    missing = (0, max(0, k - len(roots)))
+    values, mix = left_pairs(np.pad(narrow, (missing, (0, 0))), k)
+    mix = mix[: len(roots), :k].T * roots
+    return values, orthonormal((mix @ rows - np.outer(mix.sum(axis=1), centre)).T).T

@@ -10,12 +10,12 @@ import numpy as np
 
 from stream_pca.errors import NotFittedError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.monitor.distance import Distance
+from stream_pca.monitor.distance import FEW_VALUES, Distance
 from stream_pca.monitor.habits import Habits
 from stream_pca.monitor.levels import FIRST_ROWS, Levels
 from stream_pca.monitor.limit import Limit, deviations
 from stream_pca.monitor.options import LEAST_WARM_UP, MonitorOptions
-from stream_pca.monitor.scoring import Scorer, Verdict, slow_noise
+from stream_pca.monitor.scoring import Scorer, Verdict
 from stream_pca.monitor.warm_up import WarmUp
 from stream_pca.rows.arrays import Floats, Indices, Rows
 from stream_pca.rows.block import Block
@@ -60,7 +60,7 @@ class Baseline:
             baseline.judge_by_model()
             return baseline
         if options.frozen:
-            baseline.model = baseline._measured()
+            baseline.model = Distance.of(pca)
         elif features.same_as(pca.features):
             baseline._renew(0)
         fitted = baseline.model is not None and pca.n_rows_seen_ >= LEAST_WARM_UP
@@ -69,7 +69,7 @@ class Baseline:
 
     def judge_by_model(self) -> Scorer:
         """With no rows to go by, allow for rows and scores that are far from independent."""
-        model = self.model = self._measured()
+        model = self.model = Distance.of(self.pca)
         options, width = self.options, self.features.width
         centre = math.log1p(4 * model.freedom / model.rows)
         spread = deviations(options.false_alarm_rate) * math.sqrt(2 / model.freedom)
@@ -77,17 +77,8 @@ class Baseline:
         parts = model, model, limit, Levels.at(model.mean), Habits.of(width), np.empty((0, width))
         self.scorer = Scorer(options.smoothing, True, *parts)
         self.warm_up, self.ceiling = None, centre + spread
-        self.scorer.revise(model, self._gap_shares)
+        self.scorer.revise(model)
         return self.scorer
-
-    def _measured(self) -> Distance:
-        return Distance(self.pca.summary(), self.pca.n_rows_seen_)
-
-    @property
-    def _gap_shares(self) -> Floats:
-        if self.pca.options.missing != "impute":
-            return np.zeros(self.features.width)
-        return self.pca.gap_counts_ / max(1, self.pca.n_rows_seen_)
 
     def warm(self, block: Block, rows: Rows) -> Floats:
         """Take rows of the warm-up that fit in this stretch. Returns their scores."""
@@ -155,8 +146,6 @@ class Baseline:
             self._learn(first_rows, np.arange(len(first_rows)))
         if not warm_up.trusted:
             self._renew(1)
-        if self.model:
-            warm_up.noise = slow_noise(self.model, self._gap_shares)
         if self.model and self.seen >= (wanted or FIRST_ROWS):
             enough = _ROWS_A_DIRECTION * self.model.directions
             if wanted or self.options.frozen or self.pca.n_rows_seen_ >= enough:
@@ -168,19 +157,21 @@ class Baseline:
             if not self.warm_up.trusted:
                 self._renew(0)
             if self.model:
-                self.scorer = self.warm_up.scorer(
-                    self.pca, self.model, self.options, self._gap_shares
-                )
-                self.scorer.revise(self.model, self._gap_shares)
+                self.scorer = self.warm_up.scorer(self.pca, self.model, self.options)
+                self.scorer.revise(self.model)
                 self.warm_up = None
 
     def _renew(self, growth: float) -> Distance | None:
-        """A newer model, if the rows have grown by this share."""
-        old = self.model
+        """A newer model, if the rows have grown by this share, or a feature's values doubled."""
+        old, pca = self.model, self.pca
+        if old and old.gaps.any() and old.rows_seen < pca.n_rows_seen_:
+            values = pca.n_rows_seen_ - pca.gap_counts_
+            due = np.where(old.unknown, FEW_VALUES, 2 * (old.rows_seen - old.gaps))
+            growth *= not (values >= due).any()
         if self.learned < (max(growth * max(old.rows, old.directions), 1) if old else 0) - 1e-3:
             return None
         with suppress(NotFittedError):  # every row so far may have been skipped
-            new = self._measured()
+            new = Distance.of(self.pca)
             # A memory in time runs out during a long fault. The old model serves for a while.
             enough = max(FIRST_ROWS, _ROWS_A_DIRECTION * new.directions)
             if old is None or new.rows > old.rows / 2 or self.learned > enough:
@@ -210,15 +201,15 @@ class Baseline:
     def _catch_up(self, scorer: Scorer, growth: float) -> None:
         model = self._renew(growth) or scorer.model
         scorer.limit.age(model.rows / scorer.model.rows)
-        scorer.revise(model, self._gap_shares)
+        scorer.revise(model)
 
     def follow_model(self) -> None:
         """The model was changed from outside, so its levels and range may be quite others."""
         with suppress(NotFittedError):
-            self.model, self.learned = self._measured(), 0
+            self.model, self.learned = Distance.of(self.pca), 0
             if self.scorer:
                 self.scorer.levels = Levels.at(self.model.mean)
-                self.scorer.revise(self.model, self._gap_shares)
+                self.scorer.revise(self.model)
 
     def adapt(self, options: MonitorOptions) -> None:
         """Go on under other options, with no new warm-up."""

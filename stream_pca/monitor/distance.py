@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.basis.solving import too_few_rows
+from stream_pca.estimator import StreamingPCA
 from stream_pca.gaps.gaussian import Gaussian
 from stream_pca.gaps.spikes import spike_distance
-from stream_pca.rows.arrays import Floats, Rows, is_sparse, to_numpy
+from stream_pca.rows.arrays import Floats, Indices, Rows, is_sparse, to_numpy
 from stream_pca.rows.threads import map_rows
 from stream_pca.summaries.protocol import Summary
 
@@ -26,6 +27,8 @@ LARGEST_DISTANCE = 1e200
 _ROWS_A_DIRECTION = 3
 """With fewer rows than this for each, the smallest variances are mostly sampling error."""
 _LEAST_VARIANCE = 1e-8
+FEW_VALUES = 8
+"""Fewer tell nothing of what is usual."""
 _FARTHEST = 100
 """A mean square of the means, in standard units, beyond which rows must be centred first."""
 FLOAT32_ERROR = 2.0**-22
@@ -43,11 +46,14 @@ class Distance:
     Dense rows are given as `apart`: less the mean, or less another centre.
     """
 
-    def __init__(self, summary: Summary, rows_seen: int) -> None:
+    def __init__(self, summary: Summary, rows_seen: int, gaps: Indices | int = 0) -> None:
         moments, tally = summary.moments, summary.moments.tally
         if tally.total_count <= 1 or tally.freedom <= 0:
             raise too_few_rows(min(tally.total_count, tally.weight))
         self.summary, self.rows_seen = summary, rows_seen
+        self.gaps = np.zeros(len(moments.origin), np.intp) + gaps
+        """The cells of each feature that were imputed."""
+        self.has_slow = bool((2 * self.gaps > rows_seen).any())
         self.rows = n = min(rows_seen, tally.weight / max(tally.weight - tally.freedom, 1e-9))
         """The rows that the model is worth, given that forgetting weighs them unequally."""
         self.mean, self._scale = moments.mean, moments.deviations
@@ -75,6 +81,11 @@ class Distance:
         # rank (n + 1) / (n - rank - 2), near enough.
         self._gain = max(1.0, n - rank - 2) / (n + 1) / self._rest / self.freedom
         self._adopt(spectrum.directions[:kept].T, np.maximum(variances, self._rest))
+
+    @classmethod
+    def of(cls, pca: StreamingPCA) -> Distance:
+        summary, imputes = pca.summary(), pca.options.missing == "impute"
+        return cls(summary, pca.n_rows_seen_, pca.gap_counts_ * imputes)
 
     def _adopt(self, axes: Floats, variances: Floats) -> None:
         axes, self._units = axes * self._varies[:, None], self._varies / self._scale
@@ -113,6 +124,21 @@ class Distance:
     def residual_variances(self) -> Floats:
         """Each feature's variance where all the others are known."""
         return np.minimum(self.variances, self._rest * self._scale**2 / self._alone)
+
+    @property
+    def unknown(self) -> Flags:
+        """The features that have had gaps, and hardly anything else."""
+        return (self.rows_seen - self.gaps < FEW_VALUES) & (2 * self.gaps > self.rows_seen)
+
+    @cached_property
+    def lacking(self) -> Floats:
+        """The variance that the model lacks, where most of a feature's cells were imputed."""
+        if not self.has_slow:
+            return np.zeros(len(self.mean))
+        shares = self.gaps / self.rows_seen
+        lacking = self.variances + self.residual_variances / (1.001 - shares)
+        anything = np.where(self.variances > 0, 1e8 * (lacking + self.mean**2), 1e60)
+        return np.asarray((shares > 0.5) * np.where(self.unknown, anything, lacking))
 
     def filled(self, apart: Floats) -> Floats:
         """Gaps are filled by the very precision that then measures, so they add no distance."""

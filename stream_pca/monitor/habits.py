@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_pca.monitor.distance import Flags
-from stream_pca.rows.arrays import Floats, Indices
+from stream_pca.monitor.distance import FEW_VALUES, Flags
+from stream_pca.rows.arrays import Floats, Indices, Rows
 
 _count = np.count_nonzero  # a third of the cost of `any`
 
@@ -32,14 +32,21 @@ class Habits:
     """Of all the `rows`, those that ended no run."""
     patience: Floats
     rows: int = 0
+    n_steps: Indices | int = 0
+    """The changes that ended a run of repeats."""
+    log_steps: Floats | float = 0.0
+    """The sum of the logs of their sizes."""
 
     @classmethod
     def of(cls, width: int) -> Habits:
         none = np.zeros((2, width), np.intp)
         return cls(np.full(width, np.nan), none, none, none, np.full((2, width), np.inf))
 
-    def follow(self, rows: Floats, gaps: Flags | None) -> Flags | None:
-        """(2, rows, features): where a feature is stuck, and where silent. None if nowhere."""
+    def follow(self, rows: Floats, gaps: Flags | None, *, normal: bool = True) -> Flags | None:
+        """(2, rows, features): where a feature is stuck, and where silent. None if nowhere.
+
+        Only `normal` rows show its steps.
+        """
         self.rows += len(rows)
         same, first, before = rows[1:] == rows[:-1], rows[0] == self.last, self.last
         self.last = rows[-1].copy()
@@ -62,6 +69,8 @@ class Habits:
             self.patience[:, columns, None],
         )
         ended *= ~np.isnan(values[:, :-1])  # the wait for a first value says nothing of the pace
+        if normal and len(which := (after_repeats := ended[0].nonzero())[0]):
+            self._note_steps(columns[which], np.diff(values)[after_repeats])
         # A run that was overdue only doubles the patience, so it must recur to become a habit.
         taught = np.where(ended < patience, ended, 2 * patience / _MARGIN).max(axis=2)
         usual = np.maximum(self.longest[:, columns], taught)
@@ -73,6 +82,34 @@ class Habits:
         flags = np.zeros((2, *rows.shape), bool)
         flags[..., columns] = overdue.mT
         return flags
+
+    def follow_sparse(self, rows: Rows) -> None:
+        """Each stored value is a step from 0."""
+        values = np.nan_to_num(rows.data).nonzero()
+        self._note_steps(rows.indices[values], rows.data[values])
+
+    def _note_steps(self, columns: Indices, steps: Floats) -> None:
+        width, logs = len(self.last), np.log(np.abs(steps, dtype=float))
+        self.n_steps = self.n_steps + np.bincount(columns, minlength=width)
+        self.log_steps = np.add(self.log_steps, np.bincount(columns, logs, width))
+
+    @property
+    def steps(self) -> Floats:
+        """How far each feature usually moves from a value that it has kept, or 0 if not known.
+
+        Until a sparse feature has its own, it takes that of them all.
+        """
+        known = np.asarray(self.n_steps) >= FEW_VALUES
+        own = np.exp(self.log_steps / np.maximum(1, self.n_steps))
+        pooled = np.median(own[known]) if not self.rows and known.any() else 0.0
+        return np.where(known, own, pooled)
+
+    def spare(self, variances: Floats) -> Floats:
+        """What a variance lacks of the rounding noise of that step.
+
+        So a rare event, such as a count of 1 among zeros, is no fault once it has become a habit.
+        """
+        return np.asarray((self.steps**2 / 12 - variances).clip(0))
 
     def revise(self) -> None:
         """From now on, a run far longer than any so far is a fault."""

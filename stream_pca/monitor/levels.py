@@ -114,6 +114,16 @@ class Levels:
         heights = np.minimum(sizes.clip(0) / np.sqrt(self.bar), 1e90) ** 2
         return levels.repeat(BLOCK, 0)[own], heights * (heights > 1)
 
+    def begin(self, features: Flags, model: Distance) -> None:
+        """These features have only now had values enough. They start where the model has them."""
+        self.past, self.means, self.rest = (
+            np.where(features, model.mean, rows) for rows in (self.past, self.means, self.rest)
+        )
+        noise = self.blocks * (model.variances + model.lacking) / 2
+        self.squares = np.where(features, [noise / (3 * BLOCK), noise], self.squares)
+        if self.origin is not None:
+            self.origin = np.where(features, model.mean, self.origin)
+
     def hold(self) -> None:
         """Undo the last few steps, which followed the start of a fault."""
         self.past = self.past[[0] * _KEPT_LEVELS]

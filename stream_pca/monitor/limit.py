@@ -139,7 +139,8 @@ class Limit:
         """Take in scores that were judged by this limit, and belong to no episode."""
         n, logs = len(scores), np.log(np.maximum(scores, _SMALLEST)) - self.centre
         self.count += n
-        most = self.centre + self.spread + min(self.spread / 2, _MOST_RISE)
+        # A faint fault lifts it only by steps.
+        most = self.centre + self.spread + min(max(self.spread, self.unit) / 2, _MOST_RISE)
         weight = min(self.count, _KEPT_ALARMS / self.rate)
         excess = int(np.count_nonzero(logs > self.spread)) - self.rate * n
         growth = math.exp(min(_STEP * excess / (self.rate * weight + self.memory), 0.2))
@@ -152,8 +153,8 @@ class Limit:
             growth *= min(
                 math.sqrt((self.variance + _SMALLEST) / (before + _SMALLEST)), _MOST_WIDENING
             )
-        self.spread = max(self.spread * growth, _LEAST_SPREAD)
-        self.centre = min(self.centre, most - self.spread)  # a faint fault lifts it only by steps
+        self.centre = min(self.centre, most - self.spread)
+        self.spread = max(min(self.spread * growth, most - self.centre), _LEAST_SPREAD)
 
     def age(self, growth: float) -> None:
         """The model has so many times the rows. What its errors add to a score falls as 1 / n."""

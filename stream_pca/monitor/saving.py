@@ -37,6 +37,7 @@ _SCORER_VALUES = (
     "recurrence",
     "held_for",
     "spiked_for",
+    "awaited",
 )
 _TIMES = ("time", "start_time", "end_time")
 
@@ -65,7 +66,7 @@ def _baseline_state(baseline: Baseline) -> State:
     model, warm_up, scorer = baseline.model, baseline.warm_up, baseline.scorer
     state: State = {name: getattr(baseline, name) for name in _COUNTERS}
     state["width"], state["names"] = baseline.features.width, baseline.features.names
-    state["distance"] = model and [model.summary.state(), model.rows_seen]
+    state["distance"] = model and [model.summary.state(), model.rows_seen, model.gaps]
     state["noted"] = np.concatenate([[], *baseline.noted])
     if warm_up:
         held = [Block.join(warm_up.held).state()] if warm_up.held else []
@@ -97,7 +98,7 @@ def _baseline(pca: StreamingPCA, options: MonitorOptions, state: State) -> Basel
     if state["distance"] is not None:
         summary = pca.summary()
         summary.restore(state["distance"][0])
-        model = Distance(summary, state["distance"][1])
+        model = Distance(summary, *state["distance"][1:])
     baseline = Baseline(
         pca, options, Features(width, state["names"] and tuple(state["names"])), model
     )

@@ -16,11 +16,10 @@ from stream_pca.monitor.smoothing import smoothed
 from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, is_sparse, to_numpy
 
 RECENT_ROWS = 32
-_QUIET_ROWS, _FEW_VALUES = 32, 7.5
+_QUIET_ROWS = 32
 _SHIFT_SHARE = 1 / 150
 """Of the false alarms, those that shifts in either direction would raise in Gaussian rows."""
 _FAR = 3
-"""An alarm counts as high where a feature is so many deviations of its allowance away."""
 _LINGER = 3
 """Within an episode so much more of a distance is remembered, which bridges a fault's dips."""
 
@@ -84,6 +83,8 @@ class Scorer:
     """The rows since the episode opened."""
     recurrence: float = 0.0
     """The evidence of high rows that keep coming."""
+    awaited: int = 0
+    """The longest gap of a slow sensor whose last value was far, which an episode waits out."""
 
     def _copy(self) -> Scorer:
         twin = Scorer(*vars(self).values())
@@ -117,6 +118,8 @@ class Scorer:
         plain = type(rows) is np.ndarray
         if sparse := not plain and is_sparse(rows):
             distances = distance.measure_rows(rows)  # there, long silences and new values are usual
+            if not within:
+                self.habits.follow_sparse(rows)
         else:
             rows = (rows if plain else to_numpy(rows)).astype(FLOAT64, copy=False)
             gaps = None if sound or not (holes := np.isnan(rows)).any() else holes
@@ -127,14 +130,12 @@ class Scorer:
         if extra is not None:
             most = extra.max(axis=(0, 2))
             scores = np.maximum(own, (most + math.exp(limit.centre)) * (most > 0))
-        if self.held_for is not None:  # a slow sensor must have its say before the episode closes
-            quiet_rows = _QUIET_ROWS + 2 * int(self.habits.longest[1].max())
+        if self.held_for is not None:
+            quiet_rows = _QUIET_ROWS + 2 * self.awaited
             self.held_for += len(scores)
         high = scores > limit.high
-        if not sparse and np.count_nonzero(noise := self.allowances[1]):
-            # Smoothing plays down a slow sensor's lone readings.
-            far = (abs(rows - centres) > _FAR * np.sqrt(noise)) & (noise > 0)
-            high |= far.any(axis=1) & (scores > limit.value)
+        if not sparse and self.model.has_slow:  # smoothing plays down their lone readings
+            high |= self._is_far(rows - centres).any(axis=1) & (scores > limit.value)
         evidence = limit.evidence(scores, high, self.evidence, quiet_rows)
         self.evidence, places = float(evidence[-1]), (scores > limit.value).nonzero()[0]
         if not within and (recurring := limit.recurrence(high, self.recurrence)) is not None:
@@ -152,7 +153,7 @@ class Scorer:
     ) -> tuple[Floats, Floats, Floats, Floats | None]:
         """(the rows filled, their levels, their distances, any other evidence against them)"""
         distance, levels, limit = self.distance, self.levels, self.limit
-        overdue, for_gaps = self.habits.follow(rows, gaps), None
+        overdue, for_gaps = self.habits.follow(rows, gaps, normal=self.held_for is None), None
         self.recent = np.concatenate((self.recent, rows[-RECENT_ROWS:]))[-RECENT_ROWS:]
         moved = distance.moved(rows) if distance.has_constants else None
         spikes: list[int] = []
@@ -193,6 +194,10 @@ class Scorer:
             extra[2] += certain * moved
         return rows, centres, distances, extra
 
+    def _is_far(self, apart: Floats) -> Flags:
+        """Where a slow sensor is well beyond the variance that the model lacks of it."""
+        return (abs(apart) > _FAR * np.sqrt(lacking := self.model.lacking)) & (lacking > 0)
+
     def _for_rounding(self, row: Floats) -> Scorer | None:
         """A scorer that allows for how coarsely this row is written, if only that makes it wild."""
         noise = np.maximum(rounding_noise(row, self.steps, self.model), self.allowances[0])
@@ -213,11 +218,16 @@ class Scorer:
         self.allowances = np.array(np.broadcast_arrays(rounding, noise, spare))
         self.distance = self.model.widened(rounding + noise, self.allowances[2])
 
-    def revise(self, model: Distance, gap_shares: Floats) -> None:
+    def revise(self, model: Distance) -> None:
         """Between two stretches: take on the model, and what the rows have shown."""
         levels, (rounding, _, spare), held_for = self.levels, self.allowances, self.held_for
-        is_new, self.model, noise = model is not self.model, model, slow_noise(model, gap_shares)
+        is_new, noise = model is not self.model, model.lacking
+        if is_new and (joined := self.model.unknown & ~model.unknown).any():
+            levels.begin(joined, model)
+        self.model = model
         self.habits.revise()
+        far = model.has_slow and self._is_far(self.habits.last - levels.level)
+        self.awaited = int((self.habits.longest[1] * far).max())
         if (is_new or held_for) and (self.recent != self.recent[:1]).any():
             # The change may have come among these rows, so the last says whether it still holds.
             kept = rounding * (decimal_steps(self.recent[-1:]) ** 2 > 11 * rounding)
@@ -226,13 +236,16 @@ class Scorer:
                 self.steps = np.minimum(self.steps, decimal_steps(self.recent))
         if not self.frozen:
             levels.revise(model, deviations(self.limit.rate * _SHIFT_SHARE / len(model.mean)))
-            levels.bar = np.where(noise > 0, np.inf, np.maximum(levels.bar, 12 * rounding))
+            # A few steps of a count add up to more than Gaussian noise of that variance would.
+            bar = (np.sqrt(levels.bar) + self.habits.steps / 5) ** 2
+            levels.bar = np.where(noise > 0, np.inf, np.maximum(bar, 12 * rounding))
             self.anchor, spare = levels.level, levels.spare(model) if is_new else spare
+            spare = np.maximum(spare, self.habits.spare(model.variances))
             if held_for and len(self.recent):
                 levels.give_way(self.recent, model, self.distance, held_for)
-                noise += levels.leeway(model, held_for) ** 2
-        was = self.allowances[:2]
-        if is_new or (abs([rounding + 0 * noise, noise] - was) > was / 5).any():
+                noise = noise + levels.leeway(model, held_for) ** 2
+        was = self.allowances
+        if is_new or (abs(np.broadcast_arrays(rounding, noise, spare) - was) > was / 5).any():
             self.allow(rounding, noise, spare)
 
     def start_afresh(self) -> None:
@@ -241,15 +254,3 @@ class Scorer:
         levels.means, levels.rest = levels.past[[-1] * 3], levels.rest[:0]
         levels.slack = 0 * levels.slack
         self.remembered, self.habits.runs = np.exp([self.limit.centre]), 0 * self.habits.runs
-
-
-def slow_noise(model: Distance, gap_shares: Floats) -> Floats:
-    """The variance that a model lacks where most of a feature's cells were imputed.
-
-    Of such a feature with only a few values it knows nothing yet.
-    """
-    if not (slow := gap_shares > 0.5).any():
-        return 0 * gap_shares
-    lacking = model.variances + model.residual_variances / (1.001 - gap_shares)
-    unknown = (1 - gap_shares) * model.rows_seen < _FEW_VALUES
-    return np.asarray(slow * np.where(unknown, 1e8 * (lacking + model.mean**2 + 1e-8), lacking))

@@ -14,7 +14,7 @@ from stream_pca.monitor.levels import MEMORY, MOST_AT_ONCE, Levels
 from stream_pca.monitor.limit import Limit
 from stream_pca.monitor.options import MonitorOptions
 from stream_pca.monitor.rounding import decimal_steps
-from stream_pca.monitor.scoring import RECENT_ROWS, Scorer, slow_noise
+from stream_pca.monitor.scoring import RECENT_ROWS, Scorer
 from stream_pca.monitor.smoothing import first_cap, smoothed
 from stream_pca.rows.arrays import FLOAT64, Floats, Rows, is_sparse, to_numpy
 from stream_pca.rows.block import Block
@@ -36,14 +36,12 @@ class WarmUp:
     remembered: Floats = field(default_factory=lambda: np.ones(1))
     spikes_left: int = MOST_SPIKES
     on_trial: bool = True
-    noise: Floats | None = None
-    """To allow for slow sensors."""
 
     def judge(self, rows: Rows, model: Distance | None, smoothing: float) -> tuple[Floats, Flags]:
         """(the scores, whether each row is normal)"""
         if model is None:
             return np.zeros(rows.shape[0]), np.ones(rows.shape[0], bool)
-        model = model if self.noise is None else model.widened(self.noise, 0 * self.noise)
+        model = model.widened(model.lacking, 0 * model.lacking)
         distances, cap = model.measure_rows(rows), first_cap(model.freedom)
         scores, self.remembered = smoothed(distances, self.remembered, smoothing, cap)
         if self.trusted and not self.on_trial:
@@ -75,13 +73,13 @@ class WarmUp:
                 return self.held[0]
         return None
 
-    def scorer(
-        self, pca: StreamingPCA, model: Distance, options: MonitorOptions, gap_shares: Floats
-    ) -> Scorer:
+    def scorer(self, pca: StreamingPCA, model: Distance, options: MonitorOptions) -> Scorer:
         """Its limit is by blocked cross-validation, unless the model has not learned these rows."""
         rows, habits = Block.join(self.held).rows, Habits.of(len(model.mean))
         levels, centres, steps = Levels.at(model.mean), None, None
-        if not is_sparse(rows):
+        if is_sparse(rows):
+            habits.follow_sparse(rows)
+        else:
             rows = rows.astype(FLOAT64)
             habits.follow(rows, np.isnan(rows))
             steps = decimal_steps(rows[:: 1 + len(rows) // 64])
@@ -90,14 +88,15 @@ class WarmUp:
                 levels = Levels.at(whole[: MEMORY // 2].mean(axis=0))
                 steps_at_once = np.array_split(whole, 1 + len(whole) // (MOST_AT_ONCE // 2))
                 centres = np.concatenate([levels.follow(part)[0] for part in steps_at_once])
-        noise, spare, parts = slow_noise(model, gap_shares), levels.spare(model), []
+        noise, parts = model.lacking, []
+        spare = np.maximum(levels.spare(model), habits.spare(model.variances))
         lasting = StreamingPCA(**vars(replace(pca.options, half_life=None, window=None)))
         for fold in np.array_split(every := np.arange(self.n_held), _FOLDS):
             judge = model
             if not (self.trusted or options.frozen):
                 others = lasting.fit(rows[np.delete(every, fold)])
                 if others.n_rows_seen_ > model.directions:  # most may have been skipped
-                    judge = Distance(others.summary(), others.n_rows_seen_)
+                    judge = Distance.of(others)
             at = None if centres is None else centres[fold]
             parts.append(judge.widened(noise, spare).measure_rows(rows[fold], at))
         typical = np.median(distances := np.concatenate(parts))

@@ -14,7 +14,6 @@ from stream_pca.gaps.spikes import MOST_SPIKES
 from stream_pca.monitor.distance import CERTAIN, Distance
 from stream_pca.monitor.options import check_smoothing
 from stream_pca.monitor.rounding import decimal_steps, rounding_noise
-from stream_pca.monitor.scoring import slow_noise
 from stream_pca.monitor.smoothing import first_cap
 from stream_pca.options import Span
 from stream_pca.river.feed import Feed
@@ -124,14 +123,13 @@ class AnomalyDetector(base.AnomalyDetector):
     def _renew(self, x: Sample) -> None:
         model, keys = self._feed.flush(), self._feed.keys
         try:
-            renewed = Distance(model.summary(), model.n_rows_seen_)
+            renewed = Distance.of(model)
         except NotFittedError:
             return
         steps = decimal_steps(keys.row(x)[None])
         if self._scoring is not None and self._scoring[0] is keys:
             steps = np.minimum(steps, self._steps)
-        noise = slow_noise(renewed, model.gap_counts_ / model.n_rows_seen_)
-        self._scoring = keys, renewed.widened(noise, 0 * noise)
+        self._scoring = keys, renewed.widened(renewed.lacking, 0 * renewed.lacking)
         self._steps, self._rounded = steps, {}
         self._wild = first_cap(renewed.freedom) if steps.min() < 1 else np.inf
         self._last, self._spikes_left = _NOTHING, MOST_SPIKES

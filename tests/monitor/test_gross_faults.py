@@ -114,3 +114,27 @@ def test_neither_batches_nor_restarts_change_any_of_it(rows, tmp_path):
     spans = [[(e.start, e.opened, e.end) for e in m.episodes] for m in (whole, monitor)]
     assert spans[0] == spans[1]
     assert len(spans[0]) == 2
+
+
+def test_a_slow_sensor_prolongs_only_its_own_episodes():
+    rows = np.random.default_rng(0).normal(size=(len(ROW), 6))
+    rows[3000:6000, 2] += 30
+    rows[ROW % 300 > 0, 2] = np.nan
+    rows[7000, 4] += 100
+    monitor = watched(rows[:7100])[0]
+    assert [(e.culprit, e.ongoing) for e in monitor.episodes] == [(2, False), (4, False)]
+
+
+@pytest.mark.parametrize("first", [500, 5000])
+def test_a_sensor_that_begins_late_is_no_fault_and_is_then_watched(rows, first):
+    rows[:, 2] += 50
+    rows[:first, 2] = np.nan
+    rows[7000:7500, 2] += 20
+    assert not assert_one_episode(rows, 7000, 7500).drifts
+
+
+def test_bursts_of_a_code_for_missing_do_not_become_a_habit(rows):
+    rows[:, 2] = rows[:, 2].round(1)
+    rows[(ROW > 1000) & (ROW < 6000) & (ROW % 250 < 5), 2] = 9999
+    rows[7000:7500, 2] += 10
+    assert watched(rows)[1].alarms[7000:7500].mean() > 0.95

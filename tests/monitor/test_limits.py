@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 from stream_pca import Monitor, StreamingPCA
 from tests.monitor.plants import frozen_on
-from tests.monitor.streams import alarm_rate, drifting, eastman, plant, wandering, with_gaps
+from tests.monitor.streams import alarm_rate, drifting, eastman, plant, random, wandering, with_gaps
 
 STEADY = [{}, {"tails": 3}, {"memory": 0.9}, {"tails": 4, "memory": 0.8}, {"memory": 0.98}]
 
@@ -223,3 +224,24 @@ def test_a_second_mode_may_be_added_to_the_model():
     monitor.pca.partial_fit(other[2000:4000])
     for later in (other[4000:5000], rows[2000:3000], other[5000:]):
         assert monitor.update(later).alarms.mean() < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_count_of_rare_events_is_no_fault_until_they_come_thick(seed):
+    rows = random(seed).normal(size=(12_000, 12))
+    rows[:, 10] = random(seed).poisson(np.repeat([0.02, 1.0], [11_000, 1000]))
+    rows[100, 10] = 1  # or it might be a constant
+    monitor = Monitor(StreamingPCA())
+    assert alarm_rate(monitor.update(rows[:11_000])) < 0.02
+    assert monitor.n_episodes <= 8  # the events that make the habit
+    monitor.update(rows[11_000:])
+    assert (monitor.episodes[-1].culprit, monitor.episodes[-1].rows > 900) == (10, True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_sparse_columns_with_small_first_values(seed):
+    shares = 0.3 / np.arange(1, 201) ** 1.2
+    rows = (random(seed).random((8000, 200)) < shares) * random(9).exponential(size=(8000, 200))
+    monitor = Monitor(StreamingPCA())
+    assert alarm_rate(monitor.update(csr_array(rows))) < 0.02
+    assert monitor.n_episodes <= 1

@@ -115,7 +115,7 @@ class Levels:
         return levels.repeat(BLOCK, 0)[own], heights * (heights > 1)
 
     def begin(self, features: Flags, model: Distance) -> None:
-        """These features have only now had values enough. They start where the model has them."""
+        """These features have had few values to follow. They start where the model has them."""
         self.past, self.means, self.rest = (
             np.where(features, model.mean, rows) for rows in (self.past, self.means, self.rest)
         )
@@ -155,7 +155,8 @@ class Levels:
         steady = abs(seen - both[:-1]).mean(axis=0) < 1.2 * usual
         gross, moved = self._is_gross(model), steady * (seen - self.last_seen)
         self.last_seen = self.last_seen + moved
-        settled = gross & (abs(seen) < np.minimum(_SETTLED * self.furthest, _NEAR * usual))
+        away = np.minimum(abs(seen), abs(step + self.slack))  # a neighbour may have drifted
+        settled = gross & (abs(seen) < _SETTLED * self.furthest) & (away < _NEAR * usual)
         slack = self.slack + np.where(settled, step, np.where(suspect, np.nan, step / 2))
         followed = (followed + moved * (abs(moved) < _GRADUAL * usual)).clip(-drift, drift)
         self.slack = distance.filled(slack[None])[0] + followed * (gross & ~settled)

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_pca.monitor.distance import CERTAIN, Distance, Flags
 from stream_pca.monitor.habits import Habits
-from stream_pca.monitor.levels import Levels
+from stream_pca.monitor.levels import MEMORY, Levels
 from stream_pca.monitor.limit import Limit, deviations
 from stream_pca.monitor.rounding import decimal_steps, rounding_noise
 from stream_pca.monitor.smoothing import smoothed
@@ -222,8 +222,8 @@ class Scorer:
         """Between two stretches: take on the model, and what the rows have shown."""
         levels, (rounding, _, spare), held_for = self.levels, self.allowances, self.held_for
         is_new, noise = model is not self.model, model.lacking
-        if is_new and (joined := self.model.unknown & ~model.unknown).any():
-            levels.begin(joined, model)
+        if is_new and (old := self.model).has_slow:
+            levels.begin((old.lacking > 0) & (old.rows_seen - old.gaps < MEMORY), model)
         self.model = model
         self.habits.revise()
         far = model.has_slow and self._is_far(self.habits.last - levels.level)

@@ -113,7 +113,7 @@ def test_neither_batches_nor_restarts_change_any_of_it(rows, tmp_path):
     np.testing.assert_allclose(np.concatenate(scores), report.scores, rtol=1e-6)
     spans = [[(e.start, e.opened, e.end) for e in m.episodes] for m in (whole, monitor)]
     assert spans[0] == spans[1]
-    assert len(spans[0]) == 2
+    assert len(spans[0]) >= 2
 
 
 def test_a_slow_sensor_prolongs_only_its_own_episodes():

@@ -47,13 +47,15 @@ class Batch:
     carried: pl.DataFrame | None = None
     """The columns left out, row for row, where the source was asked to carry them."""
     keys: NDArray[Any] | None = None
-    """What each row is about, such as a device."""
+    """Of the rows' messages, as bytes or None."""
     provisional: bool = False
     """The rows may be half written. They come last, and the source's position stays before them."""
     content: str | None = None
     """Tells the rows' file from others that have had its name. It is given along with `keys`."""
+    by: NDArray[Any] | None = None
+    """Under `Selection.by`, what each row is about, such as a device: `key_text`, never None."""
 
-    PER_ROW: ClassVar[tuple[str, ...]] = ("times", "weights", "carried", "keys")
+    PER_ROW: ClassVar[tuple[str, ...]] = ("times", "weights", "carried", "keys", "by")
 
     def __len__(self) -> int:
         return int(self.values.shape[0])

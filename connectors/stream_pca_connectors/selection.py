@@ -105,6 +105,9 @@ class Selection(Demand):
     )
     time_column: str | None = option(None, "NAME", "The column of ISO dates or epoch numbers.")
     weight_column: str | None = option(None, "NAME", "The column of row weights.")
+    by: tuple[str, ...] = option(
+        (), "A,B|@key|@file", "Keep a model for each value of these columns, message key or file."
+    )
     declined: Mapping[str, str] = field(default_factory=dict)
     """The columns that earlier tables of the source left out for good, and why."""
 

@@ -11,12 +11,14 @@ from stream_pca.errors import NotFittedError, OptionError, RowError, SnapshotErr
 if TYPE_CHECKING:
     from stream_pca.basis.basis import Basis
     from stream_pca.estimator import StreamingPCA, load
+    from stream_pca.keyed.fleet import Keyed
     from stream_pca.monitor import Monitor
     from stream_pca.subscription import subscribe
     from stream_pca_connectors.protocol import SourceError
 
 __all__ = [
     "Basis",
+    "Keyed",
     "Monitor",
     "NotFittedError",
     "OptionError",
@@ -31,6 +33,7 @@ __all__ = [
 
 _HOMES = {
     "Basis": "stream_pca.basis.basis",
+    "Keyed": "stream_pca.keyed.fleet",
     "Monitor": "stream_pca.monitor",
     "SourceError": "stream_pca_connectors.protocol",
     "StreamingPCA": "stream_pca.estimator",

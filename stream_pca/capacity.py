@@ -25,6 +25,13 @@ def check_capacity(method: str, n_features: int, options: Options) -> None:
     )
 
 
+def most_models(n_features: int, options: Options) -> float:
+    """How many can be held at once, and copied for a snapshot."""
+    exact = options.method_for(n_features) == "covariance"
+    window = options.window if isinstance(options.window, int) else 0
+    return machine_bytes() // (8 * n_features * (4 * (n_features if exact else 1024) + 2 * window))
+
+
 def _lighter(n_features: int, options: Options) -> str:
     """The first method that fits as many components, or else half as many, and so on."""
     k = options.n_components if isinstance(options.n_components, int) else 10

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,7 +24,7 @@ from stream_pca.basis.solving import (
     solve,
     too_few_rows,
 )
-from stream_pca.errors import NotFittedError, OptionError, SnapshotError, StreamPCAError
+from stream_pca.errors import NotFittedError, OptionError, StreamPCAError
 from stream_pca.gaps.filler import Filler
 from stream_pca.learner import Learner
 from stream_pca.options import EFFORT, Options, Span
@@ -83,6 +82,7 @@ class StreamingPCA(FittedAttributes):
     _scored: Basis | None
     _schedule: Schedule | None
     _life: object
+    _economizes = False
 
     def __init__(
         self,
@@ -183,6 +183,7 @@ class StreamingPCA(FittedAttributes):
                 return self
             if learner is None:
                 learner = Learner(self.options, Features(width, table.names))
+                learner.economizes = self._economizes
             elif (roomy := learner.with_room(n_rows)) is not learner:
                 self._learner = learner = roomy
             if (learned := learner.with_table(table, sample_weight, times)) is not self._learner:
@@ -332,6 +333,12 @@ class StreamingPCA(FittedAttributes):
         """Give no advice on units, here or from copies, for a use that does not depend on them."""
         self._advised.add(lone_feature_warning)
 
+    def economize(self) -> None:
+        """Buffer few rows from now on, as one of thousands of models must."""
+        self._economizes = True
+        if learner := self._flushed():
+            learner.economizes, self._learner = True, learner
+
     def summary(self) -> Summary:
         """A copy of the summary of the rows that count now."""
         return _fitted(self._flushed()).summary()
@@ -425,8 +432,9 @@ class StreamingPCA(FittedAttributes):
             options, learner = replace(other.options, **effort), other._flushed()
             alike = options.refresh == other.options.refresh
             due = other._schedule.state() if other._schedule and alike else None
-            solved = other._solved
+            solved, scored = other._solved, other._scored if alike else None
         self._become(options, learner, solved, due)
+        self._scored = scored
         return self
 
     def save(self, path: PathLike, extra: State | None = None) -> None:
@@ -457,23 +465,26 @@ class StreamingPCA(FittedAttributes):
             "model": learner and learner.state(),
             "basis": basis and basis.state(),
             "basis_is_current": learner is not None and learner.revision == revision,
+            "scored": twin._scored and twin._scored.state(),
             "schedule": twin._schedule and twin._schedule.state(),
         }
 
     def __setstate__(self, state: State) -> None:
+        if "keyed" in state:
+            raise StreamPCAError("it holds a model for each key; use Keyed.load, or give --by")
         StreamingPCA.__init__(self, **state["options"])
         if state["model"] is None:
             return
         learner = self._learner = Learner.from_state(self.options, state["model"])
         if (saved := state["basis"]) is not None:
-            names = saved["feature_names"]
-            basis = Basis(**{**saved, "feature_names": names and tuple(names)})
+            basis = Basis.from_state(saved)
             if self.options.missing == "impute":
                 basis = replace(basis, filler=Filler(learner.summary()))
             current = state["basis_is_current"] and (
                 "angle_bounds" in saved or basis.method != "svd"
             )
             self._solved = _Solved(basis, learner.revision if current else -1)
+        self._scored = Basis.from_state(scored) if (scored := state.get("scored")) else None
         if self._schedule and (due := state.get("schedule")):
             self._schedule.restore(due)
 
@@ -515,16 +526,4 @@ def load(path: PathLike) -> StreamingPCA:
 
 def load_with_extra(path: PathLike) -> tuple[StreamingPCA, State | None]:
     """As `load`, with what was given to `save` as `extra`."""
-
-    def opened(file: PathLike) -> tuple[StreamingPCA, State | None]:
-        state = snapshot.read(file)
-        try:
-            return StreamingPCA.from_state(state), state["extra"]
-        except (LookupError, TypeError, AttributeError) as error:
-            raise snapshot.damaged(file, error) from error
-
-    if not Path(path).is_dir():
-        return opened(path)
-    if not (newest := snapshot.open_newest(snapshot.newest_first(path), opened)):
-        raise SnapshotError(f"there is no snapshot (*.npz) in {path}")
-    return newest[1]
+    return snapshot.load(path, StreamingPCA.from_state)

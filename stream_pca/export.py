@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,6 +11,8 @@ from stream_pca.basis.basis import Basis
 from stream_pca.errors import needs_extra
 from stream_pca.estimator import StreamingPCA
 from stream_pca.history import History
+from stream_pca.rows.arrays import Indices
+from stream_pca.rows.features import Features
 
 ONNX_OPSET, ONNX_IR = 13, 7
 """Old enough for any runtime in use; the graph needs nothing newer."""
@@ -27,25 +29,42 @@ def _arrays(basis: Basis) -> dict[str, Any]:
     }
 
 
-def gaps_by_column(pca: StreamingPCA) -> dict[str, int]:
+class Result(NamedTuple):
+    """A basis, and the counts of the model that it came from."""
+
+    basis: Basis
+    rows: int
+    skipped_rows: int
+    gaps: Indices
+
+    @classmethod
+    def of(cls, pca: StreamingPCA) -> Result:
+        return cls(pca.basis, pca.n_rows_seen_, pca.n_skipped_rows_, pca.gap_counts_)
+
+
+def gaps_by_column(features: Features | None, gaps: Indices) -> dict[str, int]:
     """Missing cells in the columns that have any, the most first."""
-    counts = zip(pca.features.labels if pca.features else (), pca.gap_counts_.tolist(), strict=True)
+    counts = zip(features.labels if features else (), gaps.tolist(), strict=True)
     return {name: count for name, count in sorted(counts, key=lambda pair: -pair[1]) if count}
 
 
 def result_json(pca: StreamingPCA, history: History) -> bytes:
     """The object that `--json` prints, `latest.json` holds and `--publish` sends."""
-    basis = pca.basis
+    return encoded(Result.of(pca), pca.options.as_json(), history) + b"\n"
+
+
+def encoded(own: Result, options: dict[str, Any], history: History, **more: Any) -> bytes:
+    basis = own.basis
     result = {
         "features": basis.features.labels,
-        "rows": int(pca.n_rows_seen_),
-        "skipped_rows": int(pca.n_skipped_rows_),
+        "rows": int(own.rows),
+        "skipped_rows": int(own.skipped_rows),
         "age_rows": history.age,
         "bad_messages": history.set_aside,
         "n_samples": float(basis.n_samples),
-        "gaps": gaps_by_column(pca),
+        "gaps": gaps_by_column(basis.features, own.gaps),
         "left_out": history.left_out,
-        "options": pca.options.as_json(),
+        "options": options,
         "method": basis.method,
         "error_bound": None if basis.error_bound is None else float(basis.error_bound),
         "vouched": basis.vouched.tolist(),
@@ -53,8 +72,9 @@ def result_json(pca: StreamingPCA, history: History) -> bytes:
         "total_variance": float(basis.total_variance),
         "noise_variance": float(basis.noise_variance),
         **{name: array.tolist() for name, array in _arrays(basis).items()},
+        **more,
     }
-    return msgspec.json.encode(result) + b"\n"
+    return msgspec.json.encode(result)
 
 
 def write_npz(basis: Basis, file: BinaryIO) -> None:

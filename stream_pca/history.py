@@ -7,12 +7,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stream_pca_connectors.protocol import Position
 
-if TYPE_CHECKING:
-    from stream_pca.estimator import StreamingPCA
+STALE_ROWS = 20
+"""So many skipped rows in succession draw a warning."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,6 @@ class History:
     @property
     def positions(self) -> list[Position]:
         return [*self.earlier, *([self.position] if self.position else [])]
-
-
-def load_model(path: str | os.PathLike[str]) -> tuple[StreamingPCA, History]:
-    """A snapshot, or the newest in a folder, with its history."""
-    from stream_pca.estimator import load_with_extra
-
-    pca, extra = load_with_extra(path)
-    return pca, History.from_extra(extra)
 
 
 def new_mark() -> str:

@@ -38,6 +38,9 @@ class Learner:
     anywhere leaves no trace, and other threads can read a learner while the next one is made.
     """
 
+    economizes = False
+    """Whether it is one of many, and so buffers few rows."""
+
     def __init__(
         self, options: Options, features: Features, method: str | None = None, stand_in: Any = None
     ) -> None:
@@ -45,11 +48,7 @@ class Learner:
         self.options = options
         self.features = features
         self.method = method or options.method_for(features.width)
-        k = options.n_components
-        may_grow = options.takes_gaps and features.names is not None
-        if isinstance(k, int) and k > features.width and not may_grow:
-            raise StreamPCAError(f"n_components is {k}, but there are {features.width} features")
-        check_capacity(self.method, features.width, options)
+        refuse_features(features, options, self.method)
         empty = stand_in or new_summary(self.method, features.width, options)
         self._block_rows = empty.block_rows
         memory = new_memory(empty, options, features.width)
@@ -109,7 +108,7 @@ class Learner:
 
     def with_table(self, table: Table, sample_weight: object, times: object) -> Learner:
         options, buffer = self.options, self.buffer
-        features = self._with_features(table.names)
+        features = admitted(self.features, table.names, options)
         block = Block(features.arrange(table, takes_gaps=options.takes_gaps))
         if options.timed:
             block.times = read_times(times, len(block))
@@ -121,7 +120,7 @@ class Learner:
             return twin
         sound = is_sound(block.rows)
         if not sound:
-            self._refuse_faults(block, features.names)
+            refuse_counted_faults(block, features.names, options)
         mend = not sound and options.missing != "impute"
         whole = not mend and (block.counts is None or block.counts.all())
         suited = whole and features is self.features and buffer.storage == storage_of(block.rows)
@@ -150,32 +149,6 @@ class Learner:
             return block.with_rows(zero_gaps(block.rows))
         self.n_skipped += int(incomplete.sum())
         return block[np.flatnonzero(~incomplete)]
-
-    def _refuse_faults(self, block: Block, names: Names | None) -> None:
-        try:
-            refuse_faults(block.rows, names, gaps_too=self.options.missing == "raise")
-        except RowError as error:
-            counts = block.counts
-            faults = {r: why for r, why in error.faults.items() if counts is None or counts[r]}
-            if faults:  # a row of weight 0 is no row, whatever it holds
-                raise RowError(faults) from None
-
-    def _with_features(self, names: Names | None) -> Features:
-        if self.features.match(names):
-            return self.features
-        features, refused = self.features.joined(names, self.options.room(self.features.width))
-        if refused and not self.options.takes_gaps:
-            raise StreamPCAError(
-                f'the model does not have {columns_named(refused)}; use missing="impute" or "zero" '
-                "to let new features join"
-            )
-        if refused:
-            raise StreamPCAError(
-                f'{columns_named(refused)} cannot join: method "{self.method}" takes new features '
-                f"only up to {METHODS[self.method].max_features:,} in all"
-            )
-        check_capacity(self.method, features.width, self.options)
-        return features
 
     def _widened(self, features: Features) -> Learner:
         """A draft with these features, which include all of ours."""
@@ -207,6 +180,8 @@ class Learner:
         if self.buffer.storage != storage_of(block.rows):
             self._flush()
             capacity = self._block_rows(block.rows, self.options)
+            if self.economizes:
+                capacity = min(capacity, max(64, min(2 * self.features.width, 256)))
             holds_gaps = self.options.missing == "impute"
             self.buffer = new_buffer(block.rows, capacity, holds_gaps=holds_gaps)
         if self.buffer.has_room(len(block)):
@@ -237,7 +212,7 @@ class Learner:
     def merged(self, other: Learner) -> Learner:
         if other.method != self.method:
             raise StreamPCAError(f'cannot merge method "{other.method}" into "{self.method}"')
-        features = self._with_features(other.features.names)
+        features = admitted(self.features, other.features.names, self.options)
         probe = Table(np.empty((0, other.features.width)), other.features.names)
         features.arrange(probe, takes_gaps=self.options.takes_gaps)
         twin, other = self._widened(features), other._widened(features)
@@ -269,3 +244,42 @@ class Learner:
         learner._n_rows, learner._count = state["rows"], state["count"]
         learner.n_skipped, learner._gaps = state["skipped_rows"], state["gaps"]
         return learner
+
+
+def refuse_features(features: Features, options: Options, method: str | None = None) -> None:
+    """Unless a model can begin with them."""
+    k, may_grow = options.n_components, options.takes_gaps and features.names is not None
+    if isinstance(k, int) and k > features.width and not may_grow:
+        raise StreamPCAError(f"n_components is {k}, but there are {features.width} features")
+    check_capacity(method or options.method_for(features.width), features.width, options)
+
+
+def admitted(known: Features, names: Names | None, options: Options) -> Features:
+    """The features with any new names, or a refusal of those."""
+    if known.match(names):
+        return known
+    features, refused = known.joined(names, options.room(known.width))
+    method = options.method_for(known.width)
+    if refused and not options.takes_gaps:
+        raise StreamPCAError(
+            f'the model does not have {columns_named(refused)}; use missing="impute" or "zero" '
+            "to let new features join"
+        )
+    if refused:
+        raise StreamPCAError(
+            f'{columns_named(refused)} cannot join: method "{method}" takes new features '
+            f"only up to {METHODS[method].max_features:,} in all"
+        )
+    check_capacity(method, features.width, options)
+    return features
+
+
+def refuse_counted_faults(block: Block, names: Names | None, options: Options) -> None:
+    """A row of weight 0 is no row, whatever it holds."""
+    try:
+        refuse_faults(block.rows, names, gaps_too=options.missing == "raise")
+    except RowError as error:
+        counts = block.counts
+        faults = {r: why for r, why in error.faults.items() if counts is None or counts[r]}
+        if faults:
+            raise RowError(faults) from None

@@ -43,6 +43,8 @@ def holds_rows(tree: State) -> bool:
         model["method"] != "covariance" or model["memory"].keys() - {"summary", "newest"}
     ):
         return True
+    if "members" in tree.get("keyed", ()):
+        return True
     positions = [extra.get("position"), *extra.get("earlier", ())] if "lineage" in extra else []
     return "job" in extra or any(position and position.get("held_rows") for position in positions)
 
@@ -89,6 +91,45 @@ def read(path: PathLike) -> State:
             f"({FORMAT_VERSION}); upgrade stream-pca"
         )
     raise damaged(path, ValueError(f"there is no format version {version}"))
+
+
+def load(path: PathLike, restore: Callable[[State], T]) -> tuple[T, State | None]:
+    """(what `restore` makes of a snapshot, its `extra`). Of a folder, the newest sound one."""
+
+    def opened(file: PathLike) -> tuple[T, State | None]:
+        state = read(file)
+        try:
+            return restore(state), state["extra"]
+        except (LookupError, TypeError, AttributeError) as error:
+            raise damaged(file, error) from error
+
+    if not Path(path).is_dir():
+        return opened(path)
+    if not (newest := open_newest(newest_first(path), opened)):
+        raise SnapshotError(f"there is no snapshot (*.npz) in {path}")
+    return newest[1]
+
+
+def packed(tree: Any) -> bytes:
+    """As MessagePack. An array is extension 0: MessagePack of its type, shape and bytes."""
+    from msgspec import msgpack
+
+    def plain(node: Any) -> Any:
+        if isinstance(node, np.ndarray):
+            return msgpack.Ext(0, msgpack.encode((node.dtype.str, node.shape, node.tobytes())))
+        return node.item()
+
+    return msgpack.encode(tree, enc_hook=plain)
+
+
+def unpacked(data: bytes) -> Any:
+    from msgspec import msgpack
+
+    def array(code: int, data: memoryview) -> NDArray[Any]:
+        dtype, shape, cells = msgpack.decode(data)
+        return np.frombuffer(cells, dtype).reshape(shape).copy()
+
+    return msgpack.decode(data, ext_hook=array)
 
 
 def damaged(path: PathLike, cause: Exception) -> SnapshotError:

@@ -8,6 +8,8 @@ from dataclasses import fields
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from stream_pca.errors import OptionError
+from stream_pca.estimator import StreamingPCA
 from stream_pca.jobs.learning import Learning
 from stream_pca.service.options import RunOptions
 from stream_pca.service.run import Run
@@ -15,19 +17,18 @@ from stream_pca.service.ticks import DEFAULT_EVERY
 from stream_pca_connectors.opening import is_topic
 
 if TYPE_CHECKING:
-    from stream_pca.basis.basis import Basis
-    from stream_pca.estimator import StreamingPCA
+    from stream_pca.keyed.fleet import Model
 
 
 def subscribe(
     source: str | os.PathLike[str] | Iterable[Any],
-    pca: StreamingPCA,
+    pca: Model,
     *,
     every: str | int | timedelta = DEFAULT_EVERY,
     snapshots: str | os.PathLike[str] | None = None,
     follow: bool | None = None,
     **options: Any,
-) -> Generator[Basis, None, None]:
+) -> Generator[Any, None, None]:
     """Feed `source` to `pca`, and yield its basis at each tick and at the end.
 
     `source` is a path, glob or URL, a list of them, or any iterable of batches. `every` is a
@@ -35,6 +36,8 @@ def subscribe(
     yielded, and the same call made again resumes into `pca`. A topic is followed for ever and a
     file is read to its end, unless `follow` says otherwise. Every other flag of `stream-pca fit`
     about the source or the run is a keyword here: `keep`, `publish`, `columns`, `group`...
+
+    With `by`, `pca` is a `Keyed`, and is itself what is yielded.
 
     >>> import numpy as np
     >>> from stream_pca import StreamingPCA
@@ -48,23 +51,27 @@ def subscribe(
         sources = [os.fspath(name) for name in named]
     else:
         batches = [named] if hasattr(named, "shape") else named
+    if options.get("by") and isinstance(pca, StreamingPCA):
+        raise OptionError("by= needs a model for each key; pass Keyed(pca)")
     if follow is None:
         follow = any(map(is_topic, sources))
     plan = {
         item.name: options.pop(item.name) for item in fields(RunOptions) if item.name in options
     }
     run_options = RunOptions(follow=follow, snapshots=snapshots, every=every, **plan)
-    return _bases(Run(sources, Learning(pca), run_options, options, batches=batches))
+    return _bases(Run(sources, Learning(pca), run_options, options, batches=batches), pca)
 
 
-def _bases(run: Run) -> Generator[Basis, None, None]:
+def _bases(run: Run, pca: Model) -> Generator[Any, None, None]:
     run.solves = True
     yielded = None
     with run:
         while not run.ended:
             # Signals are put off only in here: while the caller has control, all is saved.
             with run.stop.listening():
-                basis = run.advance()
+                basis: Any = run.advance()
+            if not isinstance(pca, StreamingPCA) and len(pca):
+                basis = pca
             if run.stop.signal:
                 continue
             if basis is not None and not (run.ended and yielded == run.gauge.rows_read):

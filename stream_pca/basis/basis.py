@@ -82,6 +82,11 @@ class Basis:
     def state(self) -> State:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "filler"}
 
+    @classmethod
+    def from_state(cls, state: State) -> Basis:
+        names = state["feature_names"]
+        return cls(**{**state, "feature_names": names and tuple(names)})
+
     @property
     def explained_variance_ratio(self) -> Floats:
         ratio = self.explained_variance / (max(self.total_variance, self._kept) or 1.0)

@@ -43,7 +43,7 @@ def solve(
     before = None
     if previous is not None and options.align is not None:
         before = _resized(previous.components, k, width)
-    components *= _signs(components, before)[:, None]
+    components *= signs_of(components, before)[:, None]
     rotation = None
     if previous is not None and options.align == "rotate":
         live = int(np.count_nonzero(variances))
@@ -121,11 +121,11 @@ def _resized(values: Floats, *shape: int) -> Floats:
     return result
 
 
-def _signs(components: Floats, before: Floats | None) -> Floats:
+def signs_of(components: Floats, before: Floats | None) -> Floats:
     """Agree with the components before; failing those, make each largest loading positive."""
-    lean = np.zeros(len(components)) if before is None else np.vecdot(components, before)
+    lean = np.zeros(components.shape[:-1]) if before is None else np.vecdot(components, before)
     if not lean.all():
-        largest = components[np.arange(len(components)), np.abs(components).argmax(axis=1)]
+        largest = np.take_along_axis(components, abs(components).argmax(-1)[..., None], -1)[..., 0]
         lean = np.where(lean == 0, largest, lean)
     return np.where(lean < 0, -1.0, 1.0)
 

@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 import click
 
+from stream_pca.cli import flags
 from stream_pca.cli.running import check_output
 from stream_pca.errors import OptionError
-from stream_pca.history import load_model
 from stream_pca_connectors.atomic import atomic_write
 
 
@@ -26,21 +26,24 @@ from stream_pca_connectors.atomic import atomic_write
     show_default=True,
     help="The type that an ONNX graph takes and gives.",
 )
-def command(model: Path, output: Path, dtype: str) -> None:
+@flags.key_flag
+def command(model: Path, output: Path, dtype: str, key: str | None) -> None:
     """Write a model's result for other programs.
 
     The ending of FILE decides what: the loadings (.csv), the basis (.json, .npz) or the
     projection (.onnx).
     """
     from stream_pca import export
+    from stream_pca.cli.report import as_json
+    from stream_pca.stored import load_model, single
 
     check_output(output, (), model)
-    pca, history = load_model(model)
+    pca, history = load_model(model, key)
     writers: dict[str, Callable[[BinaryIO], object]] = {
-        ".csv": lambda file: export.write_loadings(pca.basis, file),
-        ".json": lambda file: file.write(export.result_json(pca, history)),
-        ".npz": lambda file: export.write_npz(pca.basis, file),
-        ".onnx": lambda file: export.write_onnx(pca.basis, file, dtype),
+        ".csv": lambda file: export.write_loadings(single(pca, model).basis, file),
+        ".json": lambda file: file.write(as_json(pca, history)),
+        ".npz": lambda file: export.write_npz(single(pca, model).basis, file),
+        ".onnx": lambda file: export.write_onnx(single(pca, model).basis, file, dtype),
     }
     if (write := writers.get(output.suffix.lower())) is None:
         raise OptionError(f"cannot tell a format from {output}; use {', '.join(writers)}")

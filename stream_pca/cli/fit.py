@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,6 +16,7 @@ from stream_pca.cli.running import (
     build_model,
     check_output,
     drive,
+    for_keys,
     reading_for,
     save,
     writing,
@@ -39,6 +41,7 @@ NOT_MODELS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".npy", ".xlsx", ".
 @flags.json_flag
 @flags.model_flags
 @flags.effort_flags
+@flags.limit_flags
 @flags.run_flags()
 @scaling_flags
 @flags.reading_flags
@@ -49,6 +52,7 @@ def command(
     start_from: Path | None,
     as_json: bool,
     model: Given,
+    limits: Given,
     running: Given,
     scaling: Given,
     reading: Given,
@@ -60,7 +64,10 @@ def command(
     """
     options = RunOptions(**running)
     if scaling:
-        Scaling(**scaling).check(running, has_start=start_from is not None)
+        Scaling(**scaling).check(
+            running | {n: v for n, v in limits.items() if n != "max_keys"},
+            has_start=start_from is not None,
+        )
     if output:
         check_output(output, sources)
         if output.suffix.lower() in NOT_MODELS:
@@ -70,7 +77,13 @@ def command(
             )
     if options.publish:
         check_output(options.publish, sources)
+    pca: Any
     pca, start, _ = build_model(model, start_from)
+    reading = reading_for(pca, start, reading, sources, *INHERITED)
+    if start_from and reading.get("by"):
+        pca = _models_of(pca, start_from)
+    if (fleet := for_keys(pca, reading, limits)) is not None:
+        pca = fleet
     effort = {name: model.get(name, value) for name, value in pca.options.effort.items()}
     pca.replace_with(pca, **effort)
     if scores:
@@ -92,7 +105,6 @@ def command(
 
     protective = "missing" not in model
     job = Learning(pca, protective=protective)
-    reading = reading_for(pca, start, reading, sources, *INHERITED)
     with ExitStack() as outputs:
         if scores:
             from stream_pca.jobs.learning_scores import REFRESH, LearningScores
@@ -110,11 +122,23 @@ def command(
         if not stopped:  # fail now, or a source with nothing to learn would replace a model
             if not pca.n_rows_seen_ and not pca.n_skipped_rows_:
                 raise StreamPCAError("the source has no rows")
-            _ = pca.basis
+            if fleet is None:
+                _ = pca.basis
+            elif not any(fleet.results().values()):
+                raise StreamPCAError("no key has rows enough for a result; is --by right?")
     pca.replace_with(pca, **effort)
     if output:
         save(job.state(), history, output)
-    if stopped and job.basis() is None:
+    if stopped and job.result(history) is None:
         say("stopped before there were enough rows for a result")
     elif scores != "-":
-        print_result(pca, history, as_json=as_json)
+        print_result(pca, history, json=as_json)
+
+
+def _models_of(start: Any, path: Path) -> Any:
+    from stream_pca.keyed.fleet import Keyed
+    from stream_pca.keyed.members import model_of
+
+    if not isinstance(start, Keyed):
+        raise OptionError(f"{path} is one model of all its rows, which --by cannot take apart")
+    return start.converted(model_of) if start.monitors else start

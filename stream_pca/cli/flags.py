@@ -16,6 +16,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 import click
 from click.core import ParameterSource
 
+from stream_pca.keyed.options import KeyOptions
 from stream_pca.methods import METHODS
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.opening import OUTPUT_FORMATS
@@ -207,4 +208,6 @@ def from_flag(text: str) -> Callable[[F], F]:
 
 
 sources_argument = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+limit_flags = flags_of(KeyOptions, "limits", "With --by")
+key_flag = click.option("--key", metavar="KEY", help="Of a model of many keys, use this one's.")
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

@@ -28,4 +28,4 @@ def command(models: tuple[Path, ...], output: Path, as_json: bool) -> None:
     check_output(output, (), *models)
     pca, history = merge_snapshots(models)
     save(pca.state(), history, output)
-    print_result(pca, history, as_json=as_json)
+    print_result(pca, history, json=as_json)

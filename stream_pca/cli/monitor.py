@@ -18,6 +18,7 @@ from stream_pca.cli.running import (
     build_model,
     check_output,
     drive,
+    for_keys,
     reading_for,
     save,
     writing,
@@ -31,8 +32,8 @@ from stream_pca_connectors.opening import OUTPUT_FORMATS, format_of
 from stream_pca_connectors.wording import listed
 
 if TYPE_CHECKING:
-    from stream_pca.estimator import StreamingPCA
     from stream_pca.jobs.monitoring import Monitoring
+    from stream_pca.keyed.fleet import Keyed, Model
     from stream_pca.monitor.watching import Monitor
 
 EPISODES_TOLD = 5
@@ -70,6 +71,7 @@ EPISODES_TOLD = 5
 )
 @flags.flags_of(MonitorOptions, "watching", "The monitor")
 @flags.model_flags
+@flags.limit_flags
 @flags.run_flags()
 @flags.reading_flags
 def command(
@@ -82,6 +84,7 @@ def command(
     save_to: Path | None,
     watching: Given,
     model: Given,
+    limits: Given,
     running: Given,
     reading: Given,
 ) -> None:
@@ -114,12 +117,16 @@ def command(
         model if start_from else {"missing": "impute", **model}, start_from
     )
 
+    from stream_pca.jobs.keyed import KeyedMonitoring
     from stream_pca.jobs.monitoring import Monitoring, Output
     from stream_pca.service.run import Run
 
     monitor = _build_monitor(pca, extra, watching)
     wanted = reading_for(pca, start, reading, sources, *INHERITED)
-    if monitor.options.frozen:  # it learns no row twice, so it may score those that it knows
+    fleet = for_keys(monitor, wanted, limits)
+    if fleet is not None and chart:
+        raise OptionError("--chart is of one monitor; for a key, use --save, then plot --key")
+    if watching.get("frozen"):  # it learns no row twice, so it may score those that it knows
         start = replace(start, position=None, earlier=[])
     with ExitStack() as exits:
         sinks = [
@@ -128,8 +135,11 @@ def command(
             )
             for path in outputs
         ]
-        job = Monitoring(
-            monitor, [*map(Output, emits, sinks, formats)], protective="missing" not in model
+        kind: Any = Monitoring if fleet is None else KeyedMonitoring
+        job = kind(
+            monitor if fleet is None else fleet,
+            [*map(Output, emits, sinks, formats)],
+            protective="missing" not in model,
         )
         with Run(sources, job, options, wanted, start=start) as run:
             if chart and run.endless:
@@ -140,21 +150,29 @@ def command(
         save(job.state(), history, save_to)
     if chart:
         _draw(job, chart)
-    _sum_up(job.monitor, history)
+    _sum_up(job.monitor if fleet is None else fleet, history)
 
 
-def _build_monitor(pca: StreamingPCA, extra: Any, watching: Given) -> Monitor:
+def _build_monitor(pca: Model, extra: Any, watching: Given) -> Any:
+    """One monitor or, from a model of many keys, a `Keyed` of them."""
+    from stream_pca.keyed.fleet import Keyed
     from stream_pca.monitor.watching import Monitor
 
-    if (earlier := Monitor.saved_with(pca, extra)) is not None:
+    def monitor_of(start: Any) -> Monitor:
+        if not isinstance(start, Monitor):
+            return Monitor(start, **watching)
         for_one_run = {"warm_up": None, "frozen": False, "accept_after": None}
-        return earlier.with_options(afresh=True, **for_one_run | watching)
-    if watching.get("frozen") and not watching.get("warm_up"):
+        return start.with_options(afresh=True, **for_one_run | watching)
+
+    earlier = pca.template if isinstance(pca, Keyed) else Monitor.saved_with(pca, extra)
+    if not isinstance(earlier, Monitor) and watching.get("frozen") and not watching.get("warm_up"):
         say(
             "the model has no limit, so a cautious one is assumed. For a measured one, run monitor "
             "on normal rows with --save"
         )
-    return Monitor(pca, **watching)
+    if isinstance(pca, Keyed):
+        return pca.converted(monitor_of, afresh=True)
+    return monitor_of(earlier or pca)
 
 
 def _draw(job: Monitoring, path: Path) -> None:
@@ -163,32 +181,40 @@ def _draw(job: Monitoring, path: Path) -> None:
     canvas.save(control.draw_chart(job.trace, job.monitor), path)
 
 
-def _sum_up(monitor: Monitor, history: History) -> None:
-    from stream_pca.monitor.episodes import foremost
+def _sum_up(watcher: Monitor | Keyed, history: History) -> None:
+    from stream_pca.monitor.watching import Monitor
     from stream_pca.rows.features import columns_named
     from stream_pca_connectors.sinks.text import escaped
 
-    rows, alarms = monitor.n_rows_seen, monitor.n_alarms
+    if isinstance(watcher, Monitor):
+        rows, monitors, episodes = watcher.n_rows_seen, {"": watcher}, {"": watcher.episodes}
+    else:
+        rows = watcher.n_rows_seen_ + watcher.n_skipped_rows_
+        monitors = {f"{key}: ": monitor for key, monitor in watcher.items()}
+        episodes = {f"{key}: ": own for key, own in watcher.episodes.items()}
+    keys, alarms = "" if "" in monitors else f"keys: {len(monitors):,}; ", watcher.n_alarms
     say(
-        f"rows: {rows:,}; alarms: {alarms:,} ({alarms / (rows or 1):.1%}); "
-        f"episodes: {monitor.n_episodes:,}"
+        f"{keys}rows: {rows:,}; alarms: {alarms:,} ({alarms / (rows or 1):.1%}); "
+        f"episodes: {watcher.n_episodes:,}"
     )
-    told = foremost(monitor.episodes, EPISODES_TOLD)
-    if told:
-        say(
-            f"false alarms allowed: {100 * monitor.options.false_alarm_rate:g}%; foremost episodes:"
-        )
-    for episode in told:
+    pairs = [(key, episode) for key, own in episodes.items() for episode in own]
+    if told := sorted(pairs, key=lambda pair: -pair[1].gravity)[:EPISODES_TOLD]:
+        rate = monitors[told[0][0]].options.false_alarm_rate
+        say(f"false alarms allowed: {100 * rate:g}%; foremost episodes:")
+    for key, episode in told:
         still = " and going on" if episode.ongoing else ""
-        say(f"  {episode.when}{still}, peak {episode.peak:.3g}: {escaped(episode.explanation)}")
-    if drifts := [escaped(str(drift)) for drift in monitor.drifts if drift.ongoing]:
+        peak = f", peak {episode.peak:.3g}" if episode.number else ""
+        say(f"  {escaped(key)}{episode.when}{still}{peak}: {escaped(episode.explanation)}")
+    ongoing = (f"{key}{d}" for key, own in monitors.items() for d in own.drifts if d.ongoing)
+    if drifts := [*map(escaped, ongoing)]:
         say(f"drift that was followed: {listed(drifts, EPISODES_TOLD)}")
     if history.left_out:
         say(f"not monitored: {columns_named([*history.left_out])}")
     if history.set_aside:
         say(f"bad messages set aside: {history.set_aside:,}")
-    if monitor.warming_up:
+    if warming := sum(monitor.warming_up for monitor in monitors.values()):
+        whose = f" of {warming:,} of the keys" if keys else ""
         say(
-            "warning: the rows ended during the warm-up, which raises no alarms. Shorten it with "
-            "--warm-up ROWS, or warm up on normal rows with --save and go on with --from"
+            f"warning: the rows{whose} ended during the warm-up, which raises no alarms. Shorten "
+            "it with --warm-up ROWS, or warm up on normal rows with --save and go on with --from"
         )

@@ -6,6 +6,7 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import click
 import numpy as np
@@ -16,29 +17,65 @@ from stream_pca.export import gaps_by_column, result_json
 from stream_pca.history import History
 from stream_pca_connectors.wording import printable, shortened
 
-COMPONENTS_SHOWN = 20
+if TYPE_CHECKING:
+    from stream_pca.keyed.fleet import Keyed, Model
+
+COMPONENTS_SHOWN, KEYS_SHOWN = 20, 30
 NAMES_SHOWN = 20
 LOADINGS_SHOWN = 4
 NAME_LENGTH = 40
 MARGIN = 10
 
 
-def print_result(pca: StreamingPCA, history: History, *, as_json: bool) -> None:
-    if as_json:
-        click.echo(result_json(pca, history), nl=False)
+def as_json(model: Model, history: History) -> bytes:
+    if isinstance(model, StreamingPCA):
+        return result_json(model, history)
+    from stream_pca.keyed import results
+
+    return results.joined(results.objects(model, history))
+
+
+def print_result(model: Model, history: History, *, json: bool) -> None:
+    width = min(shutil.get_terminal_size().columns, 120)
+    if json:
+        click.echo(as_json(model, history), nl=False)
+    elif isinstance(model, StreamingPCA):
+        click.echo("\n".join(report(model, history, width)))
     else:
-        width = min(shutil.get_terminal_size().columns, 120)
-        click.echo("\n".join(report(pca, history, width)))
+        click.echo("\n".join(_of_keys(model, history, width)))
+
+
+def _of_keys(fleet: Keyed, history: History, width: int) -> Iterator[str]:
+    from stream_pca.keyed.results import ranked
+
+    retired = [f"{fleet.n_retired:,} more retired"] * bool(fleet.n_retired)
+    yield from _field("Keys", _some([f"{len(fleet):,}", *retired]), width)
+    yield from _intake(fleet, history, width)
+    standings = ranked(fleet)
+    keys = [_name(standing.key) for standing in standings[:KEYS_SHOWN]]
+    room = max([3, *map(_cells, keys)])
+    yield ""
+    yield click.style(f"{'Key':{room}}{'Rows':>13}{'Oddity':>9}  What stands out", bold=True)
+    for key, (_, rows, oddity, remark) in zip(keys, standings, strict=False):
+        size = "" if np.isnan(oddity) else f"{oddity:.3g}" if oddity >= 1e5 else f"{oddity:,.1f}"
+        yield f"{key}{' ' * (room - _cells(key))}{rows:13,}{size:>9}  {printable(remark)}".rstrip()
+    more = f"and {len(fleet) - len(keys):,} more; " * (len(fleet) > len(keys))
+    yield f"{more}show --key KEY gives one, and --json all"
+
+
+def _intake(model: Model, history: History, width: int) -> Iterator[str]:
+    names = [_name(name) for name in model.features.labels] if model.features else []
+    yield from _field("Rows", _rows(model, history), width)
+    yield from _field("Columns", [f"{len(names):,} used:", *_some(names)], width)
+    yield from _left_out(history.left_out, width)
+    if gaps := gaps_by_column(model.features, model.gap_counts_):
+        counts = [f"{_name(name)} ({count:,})" for name, count in gaps.items()]
+        yield from _field("Gaps", _some(counts), width)
 
 
 def report(pca: StreamingPCA, history: History, width: int) -> Iterator[str]:
     basis, names = pca.basis, [_name(name) for name in pca.basis.features.labels]
-    yield from _field("Rows", _rows(pca, history), width)
-    yield from _field("Columns", [f"{len(names):,} used:", *_some(names)], width)
-    yield from _left_out(history.left_out, width)
-    if gaps := gaps_by_column(pca):
-        counts = [f"{_name(name)} ({count:,})" for name, count in gaps.items()]
-        yield from _field("Gaps", _some(counts), width)
+    yield from _intake(pca, history, width)
     yield from _field("Method", _method(pca).split(), width)
     yield ""
     yield from _variances(basis, width)
@@ -80,9 +117,9 @@ def _field(label: str, items: Iterable[str], width: int, margin: int = MARGIN) -
     yield from (" " * margin + line.rstrip() for line in lines[1:])
 
 
-def _rows(pca: StreamingPCA, history: History) -> list[str]:
+def _rows(pca: Model, history: History) -> list[str]:
     parts = [f"{pca.n_rows_seen_:,} learned"]
-    if (weight := pca.basis.n_samples) != pca.n_rows_seen_:
+    if isinstance(pca, StreamingPCA) and (weight := pca.basis.n_samples) != pca.n_rows_seen_:
         parts.append(f"counting as {weight:,.10g}")
     if pca.n_skipped_rows_:
         parts.append(f"{pca.n_skipped_rows_:,} skipped as incomplete")

@@ -20,38 +20,41 @@ from stream_pca.history import History, marked
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.opening import is_topic, open_sink, would_read
-from stream_pca_connectors.options import options_of
+from stream_pca_connectors.options import flag, options_of
 from stream_pca_connectors.sources import module_for
 
 if TYPE_CHECKING:
-    from stream_pca.estimator import StreamingPCA
+    from stream_pca.keyed.fleet import Keyed, Model
+    from stream_pca.monitor.watching import Monitor
     from stream_pca.service.run import Run
     from stream_pca_connectors.protocol import Sink
 
 
-INHERITED = ("columns", "exclude", "time_column", "weight_column")
+INHERITED = ("columns", "exclude", "time_column", "weight_column", "by")
 """The choices that a model passes on to a run that starts from it."""
 
 
-def build_model(model: Given, start_from: Path | None) -> tuple[StreamingPCA, History, Any]:
+def build_model(model: Given, start_from: Path | None) -> tuple[Model, History, Any]:
     """A new model from the flags, or an existing one that they must agree with.
 
     With it come its history, and all the `extra` of its snapshot.
     """
-    from stream_pca.estimator import StreamingPCA, load_with_extra
+    from stream_pca import snapshot
+    from stream_pca.estimator import StreamingPCA
+    from stream_pca.stored import model_from
 
     if model.get("align") == "none":
         model = model | {"align": None}
     if start_from is None:
         return StreamingPCA(**{"missing": "skip", **model}), History(), None
-    pca, extra = load_with_extra(start_from)
+    pca, extra = snapshot.load(start_from, model_from)
     if cause := pca.options.difference(replace(pca.options, **model)):
         raise OptionError(f"{start_from} has other options than those given: {cause}")
     return pca, marked(History.from_extra(extra), start_from), extra
 
 
 def reading_for(
-    pca: StreamingPCA, history: History, reading: Given, sources: Sequence[str], *inherited: str
+    pca: Model, history: History, reading: Given, sources: Sequence[str], *inherited: str
 ) -> Given:
     """The flags, with what an existing model needs of its sources and the choices it passes on.
 
@@ -69,6 +72,23 @@ def reading_for(
     ):
         reading.setdefault("features", pca.features.width)
     return reading
+
+
+def for_keys(model: Model | Monitor, reading: Given, limits: Given) -> Keyed | None:
+    """Under `--by`: the fleet, with these limits, or a new one of this template."""
+    is_fleet = isinstance(model, Mapping)
+    if not reading.get("by"):
+        if is_fleet:
+            raise OptionError("the model has many keys; name what tells them apart with --by")
+        if limits:
+            raise OptionError(f"{flag(min(limits))} goes with --by")
+        return None
+    from stream_pca.keyed.fleet import Keyed
+
+    if not isinstance(model, Keyed):
+        return Keyed(model, **limits)
+    model.limits = replace(model.limits, **limits)
+    return model
 
 
 def save(state: Mapping[str, Any], history: History, path: Path) -> None:

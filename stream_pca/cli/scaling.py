@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stream_pca.cli.flags import Given, flags_of
 from stream_pca.cli.live import LiveView
@@ -58,7 +58,7 @@ def fit_on_cluster(
     from stream_pca.dask import cluster
     from stream_pca.dask.fitting import converged, refuse_unmergeable, source_plan
 
-    pca = job.pca
+    pca: Any = job.pca
     refuse_unmergeable(pca.options)
     with ExitStack() as exits:
         source = exits.enter_context(closing(opening.open_source(sources, job.demand(), **reading)))

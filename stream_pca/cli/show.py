@@ -7,17 +7,19 @@ from pathlib import Path
 import click
 
 from stream_pca.cli import flags
-from stream_pca.history import load_model
 
 
 @click.command("show")
 @click.argument("model", type=Path)
+@flags.key_flag
 @flags.json_flag
-def command(model: Path, as_json: bool) -> None:
+def command(model: Path, key: str | None, as_json: bool) -> None:
     """Print the result that a model holds.
 
-    MODEL is a snapshot, or a folder of them (the newest).
+    MODEL is a snapshot, or a folder of them (the newest). Of many keys it gives a table, the most
+    unusual first.
     """
     from stream_pca.cli.report import print_result
+    from stream_pca.stored import load_model
 
-    print_result(*load_model(model), as_json=as_json)
+    print_result(*load_model(model, key), json=as_json)

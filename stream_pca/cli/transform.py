@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
@@ -9,8 +10,8 @@ import click
 from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
 from stream_pca.cli.messages import say
-from stream_pca.cli.running import check_output, drive, reading_for, writing
-from stream_pca.history import load_model
+from stream_pca.cli.running import check_output, drive, for_keys, reading_for, writing
+from stream_pca.errors import OptionError
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.opening import format_of
 
@@ -20,6 +21,7 @@ from stream_pca_connectors.opening import format_of
 @flags.sources_argument
 @flags.rows_output
 @click.option("--inverse", is_flag=True, help="Read scores, and write the rows they stand for.")
+@flags.key_flag
 @flags.run_flags("follow", "snapshots", "every", "keep", "append", "metrics_port", "metrics_host")
 @flags.reading_flags
 def command(
@@ -28,6 +30,7 @@ def command(
     output: str,
     output_format: str | None,
     inverse: bool,
+    key: str | None,
     running: Given,
     reading: Given,
 ) -> None:
@@ -38,21 +41,36 @@ def command(
     """
     options, written = RunOptions(**running), format_of(output, output_format)
     check_output(output, sources, model, again=options.goes_on)
-    pca, history = load_model(model)
 
     from stream_pca.jobs.projecting import Projection, Reconstruction
+    from stream_pca.jobs.protocol import Job
     from stream_pca.rows.features import columns_named
     from stream_pca.service.run import Run
+    from stream_pca.stored import load_model, single
 
-    with writing(output, sources, output_format, options, reading) as sink:
-        job = (Reconstruction if inverse else Projection)(pca, sink, written, newest=model.is_dir())
+    pca, history = load_model(model, key)
+    if keyed := isinstance(pca, Mapping) and not inverse:
+        wanted = reading_for(pca, history, reading, sources, "by")
+    elif "by" in reading:
+        raise OptionError("--by needs a model of many keys, and goes with no --key or --inverse")
+    else:
         wanted = reading if inverse else reading_for(pca, history, reading, sources)
+    fleet = for_keys(pca, wanted, {}) if keyed else None
+    with writing(output, sources, output_format, options, reading) as sink:
+        if fleet is None:
+            kind = Reconstruction if inverse else Projection
+            job: Job = kind(single(pca, model), sink, written, newest=model.is_dir())
+        else:
+            from stream_pca.jobs.keyed import KeyedProjection
+
+            job = KeyedProjection(fleet, sink, written, newest=model.is_dir())
         with Run(sources, job, options, wanted) as run:
             drive(run, prints_rows=output == "-")
             status = run.source.status()
     rows, incomplete = run.gauge.progress.rows, run.gauge.progress.skipped_rows
     if incomplete:
-        say(f"{incomplete:,} of {rows:,} rows are incomplete, so their results are NaN")
+        why = "are incomplete" + " or of a key that has no result" * keyed
+        say(f"{incomplete:,} of {rows:,} rows {why}, so their results are NaN")
     if status.set_aside:
         say(f"bad messages set aside: {status.set_aside:,}")
     if written == "npy" and status.left_out:

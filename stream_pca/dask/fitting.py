@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, TypeVar, cast
 from uuid import uuid4
 
 from dask.delayed import Delayed, delayed
@@ -26,6 +26,7 @@ from stream_pca.dask.inputs import (
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.jobs.learning import Learning
+from stream_pca.keyed.fleet import Keyed, Model
 from stream_pca.options import Options
 from stream_pca.service.passes import obstacle_to_passes
 from stream_pca_connectors.opening import selection
@@ -38,19 +39,20 @@ FAN_IN = 8
 """Models that one task merges."""
 _TASK_CELLS = 1 << 19
 """Fewer values than this take less time to learn than a task takes to schedule."""
-Plan = Callable[[StreamingPCA, Sequence[int] | None], list[Delayed]]
+M = TypeVar("M", StreamingPCA, Keyed)
+Plan = Callable[[Model, Sequence[int] | None], list[Delayed]]
 """The leaves of a pass, from an empty model and the `Learned.sizes` of the first pass, if any."""
 
 
 def fit(
     data: Any,
-    pca: StreamingPCA | None = None,
+    pca: Any = None,
     *,
     sample_weight: Any = None,
     times: Any = None,
     scheduler: Any = None,
     **reading: Any,
-) -> StreamingPCA:
+) -> Any:
     """Make `pca` the model of `data` alone, and return it.
 
     It is as `partial_fit`, but reads wide rows until the result has converged.
@@ -63,13 +65,13 @@ def fit(
 
 def partial_fit(
     data: Any,
-    pca: StreamingPCA,
+    pca: M,
     *,
     sample_weight: Any = None,
     times: Any = None,
     scheduler: Any = None,
     **reading: Any,
-) -> StreamingPCA:
+) -> M:
     """Add the rows of `data` to `pca`, in one pass, and return it.
 
     Args:
@@ -81,12 +83,13 @@ def partial_fit(
         reading: Except for an array, the options of the source, such as `columns` or `na`.
     """
     plan = _plan(data, pca, sample_weight, times, scheduler, reading)
-    return pca.merge(received(computed(plan(pca.fresh(), None), scheduler)).pca)
+    learned: Any = received(computed(plan(pca.fresh(), None), scheduler)).pca
+    return pca.merge(learned)
 
 
 def _plan(
     data: Any,
-    pca: StreamingPCA,
+    pca: Model,
     sample_weight: Any,
     times: Any,
     scheduler: Any,
@@ -94,6 +97,10 @@ def _plan(
 ) -> Plan:
     options, demand = pca.options, Learning(pca).demand()
     refuse_unmergeable(options)
+    if isinstance(pca, Keyed) and pca.limits.retire_after is not None:
+        raise OptionError("retire_after cannot be shared among workers, whose rows have no order")
+    if reading.get("by") and not isinstance(pca, Keyed):
+        raise OptionError("by= needs a model for each key; pass Keyed(pca)")
     if is_dask_array(data) or is_dask_frame(data):
         if options.timed and times is None and "time_column" not in reading:
             raise OptionError("a half_life or window in time needs each row's time; pass times=")
@@ -108,17 +115,17 @@ def _plan(
     return source_plan(split(data, reading, demand), options, scheduler)
 
 
-def converged(
-    first: tasks.Learned, plan: Plan, paths: Sequence[str] | None, scheduler: Any
-) -> StreamingPCA:
+def converged(first: tasks.Learned, plan: Plan, paths: Sequence[str] | None, scheduler: Any) -> Any:
     """The model of a first pass, after any more that it needs. `paths` name the data, if any do."""
     pca = first.pca
-    if not pca.may_converge:
+    if isinstance(pca, Keyed) or not pca.may_converge:
         return pca
     if paths and (why := obstacle_to_passes(paths, pca.options.passes)):
         log.info("making one pass only: %s", why)
         return pca
-    return pca.converge(lambda blank: computed(plan(blank, first.sizes), scheduler).pca)
+    return pca.converge(
+        lambda blank: cast(StreamingPCA, computed(plan(blank, first.sizes), scheduler).pca)
+    )
 
 
 def computed(leaves: Sequence[Delayed], scheduler: Any) -> tasks.Learned:
@@ -156,7 +163,7 @@ def source_plan(parts: Sequence[Opener], options: Options, scheduler: Any) -> Pl
     features = look.compute(scheduler=scheduler)
     refuse_unmergeable(options, features.width if features else 0)
 
-    def leaves(blank: StreamingPCA, sizes: Sequence[int] | None) -> list[Delayed]:
+    def leaves(blank: Model, sizes: Sequence[int] | None) -> list[Delayed]:
         work = [
             partial(tasks.learn_part, blank, features, part, most, len(parts), tasks.PROCESS)
             for part, most in zip_longest(parts, sizes or ())
@@ -177,7 +184,7 @@ def _task(name: str, function: Callable[..., Any], *arguments: Any) -> Delayed:
     return task
 
 
-def _array_leaves(array: Any, blank: StreamingPCA, weights: Any, times: Any) -> list[Delayed]:
+def _array_leaves(array: Any, blank: Model, weights: Any, times: Any) -> list[Delayed]:
     array, ranges = whole_rows(array)
     width = 0 if math.isnan(array.shape[1]) else array.shape[1]
     refuse_unmergeable(blank.options, width)
@@ -230,7 +237,7 @@ def _without_empty_columns(choice: Selection, frame: Any, scheduler: Any) -> Sel
 
 
 def _frame_leaves(
-    frame: Any, blank: StreamingPCA, choice: Selection, weights: Any, times: Any
+    frame: Any, blank: Model, choice: Selection, weights: Any, times: Any
 ) -> list[Delayed]:
     refuse_unmergeable(blank.options, len(frame.columns))
     for name, role, values in (

@@ -9,7 +9,6 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
 from logging.handlers import BufferingHandler
 from typing import Any
 
@@ -21,6 +20,7 @@ from stream_pca.estimator import StreamingPCA
 from stream_pca.history import History
 from stream_pca.jobs.learning import Learning
 from stream_pca.jobs.protocol import feed, feed_all
+from stream_pca.keyed.fleet import Model
 from stream_pca.methods import EXACT_ROWS
 from stream_pca.rows.features import Features
 from stream_pca.service.iterable import IterableSource
@@ -35,7 +35,7 @@ PROCESS = uuid.uuid4().hex
 class Learned:
     """A model of some of the rows, and what their source had to say."""
 
-    pca: StreamingPCA
+    pca: Model
     history: History = field(default_factory=History)
     warnings: list[str] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
@@ -46,21 +46,20 @@ class Learned:
 
     def __sizeof__(self) -> int:
         """Dask places tasks, and spills results, by their size."""
-        return int(sizeof(self.pca.__getstate__()))
+        return int(sizeof(self.pca.__reduce__()))
 
     def counts(self) -> tuple[int, int, int]:
         """(rows learned, rows skipped, messages set aside)"""
         return self.pca.n_rows_seen_, self.pca.n_skipped_rows_, self.history.set_aside
 
 
-def _to_send(pca: StreamingPCA, n_parts: int) -> StreamingPCA:
+def _to_send(pca: Model, n_parts: int) -> Model:
     """Wide rows are kept whole only if all the parts together may yet be few enough for that."""
-    return pca.sketched() if pca.n_rows_seen_ * n_parts > 4 * EXACT_ROWS else pca
+    many = pca.n_rows_seen_ * n_parts > 4 * EXACT_ROWS
+    return pca.sketched() if many and isinstance(pca, StreamingPCA) else pca
 
 
-def learn_chunks(
-    blank: StreamingPCA, n_parts: int, ranges: Sequence[RowRange], *arrays: Any
-) -> Learned:
+def learn_chunks(blank: Model, n_parts: int, ranges: Sequence[RowRange], *arrays: Any) -> Learned:
     """For each chunk of an array: its rows, their weights and their times."""
     pca = blank.fresh()
     for index, row_range in enumerate(ranges):
@@ -70,7 +69,7 @@ def learn_chunks(
     return Learned(_to_send(pca, n_parts))
 
 
-def choose_columns(blank: StreamingPCA, selection: Selection, asker: str, first: Any) -> Learned:
+def choose_columns(blank: Model, selection: Selection, asker: str, first: Any) -> Learned:
     """No rows, and the position of a reader whose columns the first partition has settled."""
     head = first.iloc[:SAMPLE_ROWS]
     with _warnings_kept(asker) as warnings, _as_partition(selection, 0, head) as source:
@@ -109,7 +108,7 @@ def first_features(parts: Sequence[Opener], asker: str) -> Features | None:
 
 
 def learn_part(
-    blank: StreamingPCA,
+    blank: Model,
     features: Features | None,
     open_part: Opener,
     most: int | None,
@@ -130,7 +129,9 @@ def learn_part(
 
 
 def merge(*parts: Learned) -> Learned:
-    pca = reduce(StreamingPCA.merge, (part.pca for part in parts), parts[0].pca.fresh())
+    pca: Any = parts[0].pca.fresh()
+    for part in parts:
+        pca.merge(part.pca)
     warnings = [*dict.fromkeys(text for part in parts for text in part.warnings)]
     history = History.of_parts([part.history for part in parts])
     return Learned(pca, history, warnings, [size for part in parts for size in part.sizes])

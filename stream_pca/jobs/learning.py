@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stream_pca.basis.basis import Basis
 from stream_pca.errors import NotFittedError, OptionError, OptionsChangedError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.history import History
+from stream_pca.history import STALE_ROWS, History
 from stream_pca.jobs.conforming import Conformer
 from stream_pca.jobs.protocol import Job
 from stream_pca.rows.arrays import State
@@ -22,10 +23,15 @@ from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.selection import Demand
 from stream_pca_connectors.wording import listed, quoted
 
+if TYPE_CHECKING:
+    from stream_pca.keyed.fleet import Model
+
 log = logging.getLogger(__name__)
 
-STALE_ROWS = 20
-"""So many skipped rows in succession draw a warning. After that, it takes twice as many."""
+OTHER_WORK = (
+    "fit and monitor cannot resume each other's snapshots; start from them with --from, and give "
+    "--snapshots another folder"
+)
 _ADVICE = "--missing impute (fill them from the model), --missing zero"
 
 
@@ -36,13 +42,15 @@ class Learning(Job):
     """
 
     def __init__(
-        self, pca: StreamingPCA, *, protective: bool = False, features: Features | None = None
+        self, pca: Model, *, protective: bool = False, features: Features | None = None
     ) -> None:
         self.pca, self._protective, self._features = pca, protective, features
         self._conformer = Conformer(
             takes_gaps=pca.options.takes_gaps, checks=bool(pca.n_rows_seen_)
         )
         self._age, self._stale_at = 0, STALE_ROWS
+        self._objects: dict[str, bytes | None] = {}
+        self._published: dict[str, tuple[int, int]] = {}
         self.trail: list[tuple[str, int]] | None = None
         """If it is a list: where each batch began, and its rows, for another pass to retrace."""
 
@@ -55,6 +63,8 @@ class Learning(Job):
         pca, batch = self.pca, self._conformed(batch)
         skipped = pca.n_skipped_rows_
         pca.partial_fit(batch.values, **self._keywords(batch))
+        if not isinstance(pca, StreamingPCA):
+            return
         if self.trail is not None and pca.features and pca.method_ == "svd":
             self.trail.append((batch.locate(0), len(batch)))
         if pca.n_skipped_rows_ > skipped and count_gaps(batch[-1:].values)[0][0]:
@@ -74,7 +84,14 @@ class Learning(Job):
                 "a half-life or window in time needs each row's time; name it with --time-column"
             )
         times = batch.times if timed else None
-        return {"sample_weight": batch.weights, "times": times, "columns": batch.columns}
+        keywords = {"sample_weight": batch.weights, "times": times, "columns": batch.columns}
+        if isinstance(self.pca, StreamingPCA):
+            return keywords
+        if self.pca.limits.timed and not timed:
+            from stream_pca.jobs.records import clock_of
+
+            keywords["times"] = clock_of(batch)
+        return keywords | {"keys": batch.by}
 
     def _grow_older(self, batch: Batch) -> None:
         """Count the rows that were skipped after the last one that was learned."""
@@ -95,15 +112,21 @@ class Learning(Job):
 
     def progress(self) -> dict[str, Any]:
         pca = self.pca
-        return {"rows": pca.n_rows_seen_, "skipped_rows": pca.n_skipped_rows_, "age": self._age}
+        counts = {"rows": pca.n_rows_seen_, "skipped_rows": pca.n_skipped_rows_}
+        if isinstance(pca, StreamingPCA):
+            return counts | {"age": self._age}
+        return counts | {"keys": len(pca), "retired_keys": pca.n_retired}
 
     def state(self) -> State:
         return self.pca.state()
 
     def restore(self, state: State) -> None:
-        if "model" not in state:
+        if "options" not in state:
             raise StreamPCAError("it holds no model")
-        saved, history = StreamingPCA.from_state(state), History.from_extra(state["extra"])
+        saved: Any = self.pca.from_state(state)
+        history = History.from_extra(state["extra"])
+        if "keyed" in state and saved.monitors != getattr(self.pca, "monitors", None):
+            raise StreamPCAError(OTHER_WORK)
         if cause := saved.options.difference(self.pca.options):
             raise OptionsChangedError(cause)
         self.pca.replace_with(saved, **self.pca.options.effort)
@@ -121,7 +144,8 @@ class Learning(Job):
             return None
         from stream_pca.export import gaps_by_column
 
-        gaps = (f"{quoted(name)} ({count:,})" for name, count in gaps_by_column(self.pca).items())
+        counts = gaps_by_column(self.pca.features, self.pca.gap_counts_)
+        gaps = (f"{quoted(name)} ({count:,})" for name, count in counts.items())
         return (
             f"{skipped:,} of {skipped + learned:,} rows are incomplete, and skipping them would "
             f"leave {learned:,}. The gaps are in {listed(gaps, 12)}. Choose {_ADVICE}, or "
@@ -129,11 +153,23 @@ class Learning(Job):
         )
 
     def basis(self, *, glimpse: bool = False) -> Basis | None:
-        with suppress(NotFittedError):  # reading a basis decides how the next one is aligned
-            return (self.pca.copy() if glimpse else self.pca).basis
+        if isinstance(self.pca, StreamingPCA):
+            with suppress(NotFittedError):  # reading a basis decides how the next one is aligned
+                return (self.pca.copy() if glimpse else self.pca).basis
         return None
 
     def result(self, history: History) -> bytes | None:
         from stream_pca.export import result_json
 
-        return None if self.basis() is None else result_json(self.pca, history)
+        if isinstance(self.pca, StreamingPCA):
+            return None if self.basis() is None else result_json(self.pca, history)
+        from stream_pca.keyed import results
+
+        self._objects = results.objects(self.pca, history)
+        return results.joined(self._objects) if any(self._objects.values()) else None
+
+    def changes(self) -> Mapping[str, bytes] | None:
+        if isinstance(self.pca, StreamingPCA):
+            return None
+        before, self._published, objects = self._published, self.pca.heard(), self._objects.items()
+        return {key: own for key, own in objects if own and before.get(key) != self._published[key]}

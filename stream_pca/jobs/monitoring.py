@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -11,11 +11,16 @@ import numpy as np
 import polars as pl
 
 from stream_pca.errors import StreamPCAError
+from stream_pca.estimator import StreamingPCA
 from stream_pca.history import changed_setting
-from stream_pca.jobs.learning import Learning
-from stream_pca.jobs.projecting import carrying
+from stream_pca.jobs.learning import OTHER_WORK, Learning
+from stream_pca.jobs.projecting import carrying, with_key
 from stream_pca.jobs.protocol import Job
-from stream_pca.jobs.records import SCHEMAS, clock_of, drift_records, episode_records, row_records
+from stream_pca.jobs.records import SCHEMAS, Record, clock_of, row_records
+from stream_pca.jobs.telling import Teller
+from stream_pca.keyed.fleet import Model
+from stream_pca.keyed.report import KeyedReport
+from stream_pca.monitor.options import MonitorOptions
 from stream_pca.monitor.report import Report
 from stream_pca.monitor.trace import Trace
 from stream_pca.monitor.watching import Monitor
@@ -42,35 +47,71 @@ class Output:
         self.written = True
 
 
-class Monitoring(Learning):
-    """An episode gets a record when it opens, at each tick if it has grown, and at its end."""
+class Recording(Learning):
+    """What one monitor and those of many keys have in common: writing their records."""
 
     complete = False
 
-    def __init__(self, monitor: Monitor, outputs: Sequence[Output], *, protective: bool) -> None:
-        super().__init__(monitor.pca, protective=protective and not monitor.options.frozen)
-        self.monitor, self.trace = monitor, Trace()
-        self.after_tick: Callable[[], None] | None = None
-        self._outputs, self.outputs = outputs, [output.sink for output in outputs]
-        self._alarming = False
-        self._sources: dict[int, str] = {}  # of the rows in `monitor.unsettled`
-        self._told: int | None = None  # the ongoing episode's end, as its last record has it
+    def __init__(
+        self, pca: Model, options: MonitorOptions, outputs: Sequence[Output], *, protective: bool
+    ) -> None:
+        super().__init__(pca, protective=protective and not options.frozen)
+        self._options, self._outputs = options, outputs
+        self.outputs = [output.sink for output in outputs]
 
     def demand(self) -> Demand:
         demand = replace(super().demand(), ordered=True)
-        if self.monitor.options.frozen:
+        if self._options.frozen:
             demand = replace(demand, needs=demand.known)
         # Carried columns go into row records, and may tell the time for the others.
         formats = [output.format for output in self._outputs if output.emit in ("rows", "alarms")]
         return carrying(demand, min(formats, key=("csv", "tsv").__contains__, default="csv"))
 
+    def _keywords(self, batch: Batch, *, learns: bool = True) -> dict[str, Any]:
+        keywords = super()._keywords(batch, learns=not self._options.frozen)
+        return keywords if keywords["times"] is not None else keywords | {"times": clock_of(batch)}
+
+    def _write_rows(self, batch: Batch, report: Report | KeyedReport) -> None:
+        for output in self._outputs:
+            if output.emit in ("rows", "alarms"):
+                chosen = np.flatnonzero(report.alarms | (output.emit == "rows"))
+                if len(chosen):
+                    output.write(row_records(batch, report, chosen), batch[chosen])
+
+    def _write(self, emit: str, records: list[Record], keys: list[str] | None = None) -> None:
+        for output in self._outputs:
+            if records and output.emit == emit:
+                table = pl.DataFrame(records, SCHEMAS[emit], orient="row")
+                output.write(with_key(keys, table))
+                if emit == "episodes" and table["ongoing"].any():
+                    output.sink.flush()
+
+    def finish(self) -> None:
+        """With no records, a table still has its columns."""
+        keys = None if isinstance(self.pca, StreamingPCA) else ()
+        for output in self._outputs:
+            if not output.written:
+                output.write(with_key(keys, pl.DataFrame(schema=SCHEMAS[output.emit])))
+
+    def _changed(self, saved: Mapping[str, Any]) -> bool:
+        if cause := changed_setting(saved, asdict(self._options)):
+            log.info("going on with the new options: %s", cause)
+        return bool(cause)
+
+
+class Monitoring(Recording):
+    pca: StreamingPCA
+
+    def __init__(self, monitor: Monitor, outputs: Sequence[Output], *, protective: bool) -> None:
+        super().__init__(monitor.pca, monitor.options, outputs, protective=protective)
+        self.monitor, self.trace = monitor, Trace()
+        self.after_tick: Callable[[], None] | None = None
+        self._alarming, self._teller = False, Teller()
+
     def step(self, batch: Batch) -> None:
         monitor, batch = self.monitor, self._conformed(batch)
         was_warming, learns = monitor.warming_up, not monitor.options.frozen
-        keywords, untold = self._keywords(batch, learns=learns), monitor.n_episodes + 1
-        if keywords["times"] is None:
-            keywords["times"] = clock_of(batch)
-        report = monitor.update(batch.values, **keywords)
+        report = monitor.update(batch.values, **self._keywords(batch))
         self.trace.add(report)
         self._alarming = bool(report.alarms[-1])
         if learns and self.pca.options.missing == "skip" and count_gaps(batch[-1:].values)[0][0]:
@@ -80,51 +121,17 @@ class Monitoring(Learning):
         if was_warming and not monitor.warming_up:
             begins = report.first_row + int(np.isinf(report.limits).sum())
             log.info("the warm-up is over: alarms may come from row %s", f"{begins:,}")
-        for output in self._outputs:
-            if output.emit in ("rows", "alarms"):
-                chosen = np.flatnonzero(report.alarms | (output.emit == "rows"))
-                if len(chosen):
-                    output.write(row_records(batch, report, chosen), batch[chosen])
-        self._tell(batch, report, untold - (self._told is not None))
-
-    def _tell(self, batch: Batch, report: Report, first: int) -> None:
-        """Of the episodes from this one on, and of any drift."""
-        known, opened = self._sources, {episode.number for episode in report.opened}
-
-        def locate(row: int) -> str:
-            return known[row] if row < report.first_row else batch.locate(row - report.first_row)
-
-        self._sources = {row: locate(row) for row in self.monitor.unsettled}
-        episodes = self.monitor.episodes_since(first)
-        if news := [e for e in episodes if not e.ongoing or e.number in opened]:
-            self._told = news[-1].end if news[-1].ongoing else None
-            self._write("episodes", episode_records(news, locate), urgent=news[-1].ongoing)
+        self._write_rows(batch, report)
+        episodes, drifts = self._teller.news(monitor, report, batch.locate)
+        self._write("episodes", episodes)
+        self._write("drift", drifts)
         for drift in report.drifts:
             log.info("drift, by row %s: %s", f"{drift.row:,}", escaped(str(drift)))
-        if report.drifts:
-            self._write("drift", drift_records(report.drifts, locate))
-
-    def _write(self, emit: str, records: pl.DataFrame, *, urgent: bool = False) -> None:
-        for output in self._outputs:
-            if output.emit == emit:
-                output.write(records)
-                if urgent:
-                    output.sink.flush()
 
     def flush(self) -> None:
-        if self._told is not None:
-            [episode] = self.monitor.episodes_since(self.monitor.n_episodes)
-            if episode.end > self._told:
-                self._write("episodes", episode_records([episode], self._sources.__getitem__))
-                self._told = episode.end
+        self._write("episodes", self._teller.growth(self.monitor))
         if self.after_tick:
             self.after_tick()
-
-    def finish(self) -> None:
-        """With no records, a table still has its columns."""
-        for output in self._outputs:
-            if not output.written:
-                output.write(pl.DataFrame(schema=SCHEMAS[output.emit]))
 
     def progress(self) -> dict[str, Any]:
         monitor = self.monitor
@@ -132,24 +139,19 @@ class Monitoring(Learning):
         return super().progress() | own
 
     def state(self) -> State:
-        own = {"monitor": self.monitor.state(), "trace": vars(self.trace), "told": self._told}
-        return {**super().state(), "extra": {"job": own | {"sources": [*self._sources.items()]}}}
+        own = {"monitor": self.monitor.state(), "trace": vars(self.trace), **self._teller.state()}
+        return {**super().state(), "extra": {"job": own}}
 
     def restore(self, state: State) -> None:
-        own, options = (state["extra"] or {}).get("job", {}), asdict(self.monitor.options)
+        own = (state["extra"] or {}).get("job", {})
         if "monitor" not in own:
-            raise StreamPCAError(
-                "these snapshots are of a fit and not of a monitor; start from them with --from, "
-                "and give --snapshots another folder"
-            )
+            raise StreamPCAError(OTHER_WORK)
         super().restore(state)
         self.monitor = Monitor.from_state(self.pca, own["monitor"])
-        if cause := changed_setting(own["monitor"]["options"], options):
-            log.info("going on with the new options: %s", cause)
-            self.monitor = self.monitor.with_options(**options)
+        if self._changed(own["monitor"]["options"]):
+            self.monitor = self.monitor.with_options(**asdict(self._options))
             self.pca = self.monitor.pca
-        self.trace, self._told = Trace(**own["trace"]), own.get("told")
-        self._sources = dict(own.get("sources", ()))
+        self.trace, self._teller = Trace(**own["trace"]), Teller.from_state(own)
 
 
 class Excerpting(Job):

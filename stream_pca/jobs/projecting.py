@@ -23,6 +23,10 @@ from stream_pca_connectors.selection import Demand
 log = logging.getLogger(__name__)
 
 MOST_CELLS = 1 << 20
+OTHER_MODEL = (
+    "its rows were scored with another model, and the two would not compare; name that model, or "
+    "give this one its own --snapshots and output"
+)
 
 
 def with_carried(carried: pl.DataFrame | None, results: pl.DataFrame) -> pl.DataFrame:
@@ -39,6 +43,13 @@ def with_carried(carried: pl.DataFrame | None, results: pl.DataFrame) -> pl.Data
     return carried.rename(renamed).hstack(results)
 
 
+def with_key(keys: Any, records: pl.DataFrame) -> pl.DataFrame:
+    """Under `--by`, each record begins with its key."""
+    if keys is None:
+        return records
+    return with_carried(pl.Series("key", list(keys), pl.String).to_frame(), records)
+
+
 def carrying(demand: Demand, output_format: str) -> Demand:
     """The demand, with the columns that are left out carried as that format can hold them."""
     return replace(
@@ -47,13 +58,15 @@ def carrying(demand: Demand, output_format: str) -> Demand:
 
 
 def results_table(
-    batch: Batch, results: Floats, names: Sequence[str], vector: str | None
+    batch: Batch, results: Floats, names: Sequence[str], vector: str | None, *, keyed: bool = False
 ) -> pl.DataFrame:
-    """The batch's carried columns, then the results: under `names`, or as one `vector`."""
+    """The batch's carried columns and key, then the results: under `names`, or as one `vector`."""
     results = np.ascontiguousarray(results, batch.values.dtype)
     if vector is None:
-        return with_carried(batch.carried, pl.DataFrame(results, list(names), orient="row"))
-    return with_carried(batch.carried, pl.Series(vector, results).to_frame())
+        table = pl.DataFrame(results, list(names), orient="row")
+    else:
+        table = pl.Series(vector, results).to_frame()
+    return with_carried(batch.carried, with_key(batch.by if keyed else None, table))
 
 
 class Projection(Scoring):
@@ -105,10 +118,7 @@ class Projection(Scoring):
             for part in ("mean", "scale", "components", "explained_variance", "whiten", "rotation")
         ):
             if not self._newest:
-                raise StreamPCAError(
-                    "its rows were scored with another model, and the two would not compare; name "
-                    "that model, or give this one its own --snapshots and output"
-                )
+                raise StreamPCAError(OTHER_MODEL)
             log.info("going on with the model that scored the earlier rows, not the newest")
         self._pca, self._basis = saved, then
         self._conformer = Conformer(takes_gaps=then.takes_gaps, checks=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -64,6 +64,10 @@ class Job(Protocol):
 
     def result(self, history: History) -> bytes | None:
         """The result as JSON, if there is one, to export and to publish."""
+        return None
+
+    def changes(self) -> Mapping[str, bytes] | None:
+        """To publish in place of the last result, if that has keys: the parts that were new."""
         return None
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from stream_pca.jobs.projecting import with_carried
+from stream_pca.jobs.projecting import with_carried, with_key
+from stream_pca.keyed.report import KeyedReport
 from stream_pca.monitor.drift import Drift
 from stream_pca.monitor.episodes import Episode, Label, name_of
 from stream_pca.monitor.report import Report
@@ -18,6 +18,8 @@ from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.sinks.text import escaped
 from stream_pca_connectors.tables.series import to_times
 
+Record = tuple[Any, ...]
+"""The values of one, in the order of its schema."""
 _TIME = pl.Datetime("us", "UTC")
 _VALUES = {"direction": pl.String, "seen": pl.Float64, "expected": pl.Float64}
 _ROW: dict[str, Any] = {
@@ -75,7 +77,7 @@ def clock_of(batch: Batch) -> Floats | None:
     return None
 
 
-def row_records(batch: Batch, report: Report, chosen: Indices) -> pl.DataFrame:
+def row_records(batch: Batch, report: Report | KeyedReport, chosen: Indices) -> pl.DataFrame:
     """`chosen` includes every alarm."""
     alarms = report.alarms[chosen]
 
@@ -88,7 +90,7 @@ def row_records(batch: Batch, report: Report, chosen: Indices) -> pl.DataFrame:
     times = np.full(len(chosen), np.nan) if report.times is None else report.times[chosen]
     columns = (
         [*map(batch.locate, chosen.tolist())],
-        report.first_row + chosen,
+        report.row_numbers[chosen],
         report.scores[chosen],
         pl.Series(report.limits[chosen]).replace(np.inf, None),
         alarms,
@@ -102,32 +104,27 @@ def row_records(batch: Batch, report: Report, chosen: Indices) -> pl.DataFrame:
     carried = batch.carried
     if carried is not None and carried.width and len(chosen) < len(batch):
         carried = carried[chosen]
-    return with_carried(carried, pl.DataFrame(dict(zip(_ROW, columns, strict=True)), _ROW))
+    records = pl.DataFrame(dict(zip(_ROW, columns, strict=True)), _ROW)
+    return with_carried(carried, with_key(None if batch.by is None else batch.by[chosen], records))
 
 
-def episode_records(episodes: Sequence[Episode], locate: Callable[[int], str]) -> pl.DataFrame:
-    def record(episode: Episode) -> tuple[Any, ...]:
-        first, *others = episode.findings
-        return (
-            *(episode.number, locate(episode.start), locate(episode.end)),
-            *(episode.start, episode.end, episode.peak, episode.ongoing),
-            *(_cell(first.feature), first.share),
-            ", ".join(_cell(other.feature) for other in others) or None,
-            *(first.direction, first.seen, first.expected),
-            *(episode.start_time, episode.end_time, escaped(episode.explanation)),
-        )
-
-    return pl.DataFrame([*map(record, episodes)], SCHEMAS["episodes"], orient="row")
+def episode_record(episode: Episode, source: str | None, last_source: str | None) -> Record:
+    first, *others = episode.findings
+    return (
+        *(episode.number, source, last_source),
+        *(episode.start, episode.end, episode.peak, episode.ongoing),
+        *(_cell(first.feature) or None, first.share),
+        ", ".join(_cell(other.feature) for other in others) or None,
+        *(first.direction, first.seen, first.expected),
+        *(episode.start_time, episode.end_time, escaped(episode.explanation)),
+    )
 
 
-def drift_records(drifts: Sequence[Drift], locate: Callable[[int], str]) -> pl.DataFrame:
-    def record(drift: Drift) -> tuple[Any, ...]:
-        return (
-            *(drift.number, locate(drift.row), drift.row, _cell(drift.feature), drift.size),
-            *(drift.direction, drift.level, drift.began_at, drift.time, escaped(str(drift))),
-        )
-
-    return pl.DataFrame([*map(record, drifts)], SCHEMAS["drift"], orient="row")
+def drift_record(drift: Drift, source: str) -> Record:
+    return (
+        *(drift.number, source, drift.row, _cell(drift.feature), drift.size),
+        *(drift.direction, drift.level, drift.began_at, drift.time, escaped(str(drift))),
+    )
 
 
 def _cell(feature: Label) -> str:

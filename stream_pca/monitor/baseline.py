@@ -97,6 +97,8 @@ class Baseline:
         if not verdict.within:
             self._learn(block, (verdict.scores <= self.scorer.limit.value).nonzero()[0])
             self.noted.append(verdict.smoothed)
+            if len(self.noted) > 16:  # a short array takes far more than its values do
+                self.noted = [np.concatenate(self.noted)]
         self.seen += len(verdict.scores)
         self.rows_left -= len(verdict.scores)
         return verdict

@@ -32,7 +32,7 @@ class Finding:
     """From its level, and from the features that are not blamed."""
 
     def __str__(self) -> str:
-        return f"{name_of(self.feature)} {self.deed}".rstrip()
+        return f"{name_of(self.feature)} {self.deed}".strip()
 
     @property
     def deed(self) -> str:

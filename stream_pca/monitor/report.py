@@ -44,6 +44,10 @@ class Report:
     def __repr__(self) -> str:
         return f"<Report of {len(self.scores):,} rows: {self.alarms.sum():,} alarms>"
 
+    @property
+    def row_numbers(self) -> Indices:
+        return np.arange(self.first_row, self.first_row + len(self.scores))
+
     def note(self, verdict: Verdict, culprits: Indices | None, names: Names | None) -> None:
         """More alarms, of which the last have these culprits. The others' are found on demand."""
         self._alarmed.append((verdict, culprits, names))

@@ -43,12 +43,21 @@ _TIMES = ("time", "start_time", "end_time")
 
 
 def state_of(baseline: Baseline | None, ledger: Ledger, drifts: Drifts) -> State:
-    over = [_plain(e) | {"findings": [*map(_plain, e.findings)]} for e in ledger.kept()]
+    over = [*map(episode_state, ledger.kept())]
     return {
         "baseline": baseline and _baseline_state(baseline),
         "episodes": {"over": over, "count": ledger.count, "case": _plain(ledger.case)},
         "drifts": vars(drifts) | {"reported": [*map(_plain, drifts.reported)]},
     }
+
+
+def episode_state(episode: Episode) -> State:
+    return {**_plain(episode), "findings": [*map(_plain, episode.findings)]}
+
+
+def episode_from(state: State) -> Episode:
+    findings = tuple(Finding(**finding) for finding in state["findings"])
+    return replace(Episode(**_timed(state)), findings=findings)
 
 
 def _plain(record: Any) -> Any:
@@ -84,10 +93,7 @@ def restored(
     baseline = baseline and _baseline(pca, options, baseline)
     if "records" in episodes:
         return baseline, _older_ledger(episodes), Drifts()
-    over = [
-        replace(Episode(**_timed(saved)), findings=tuple(Finding(**f) for f in saved["findings"]))
-        for saved in episodes["over"]
-    ]
+    over = [*map(episode_from, episodes["over"])]
     ledger = Ledger(over, episodes["count"], episodes["case"] and Case(**episodes["case"]))
     reported = [Drift(**_timed(saved)) for saved in state["drifts"]["reported"]]
     return baseline, ledger, Drifts(**state["drifts"] | {"reported": reported})

@@ -79,7 +79,8 @@ class Monitor:
         self.n_alarms = 0
         self._baseline: Baseline | None = None
         self._ledger, self._drifts = Ledger(), Drifts()
-        self._left_out: set[str] = set()
+        self.left_out: set[str] = set()
+        """The columns that it has said that it does not monitor."""
         self._stamp: Any = None  # of the model as the monitor left it
         self._preview: tuple[Any, Scorer] | None = None
 
@@ -273,7 +274,7 @@ class Monitor:
         elif features := self.pca.features:
             options = replace(self.options, warm_up=self.options.warm_up or FIRST_ROWS)
             self._baseline = Baseline.new(self.pca, options, features)
-        self._left_out, self._stamp = set(), self.pca.stamp
+        self.left_out, self._stamp = set(), self.pca.stamp
 
     def _drop_baseline(self) -> None:
         if (baseline := self._baseline) and baseline.scorer:
@@ -313,11 +314,11 @@ class Monitor:
             return features
         young = self.warming_up and pca.n_rows_seen_ <= self.n_rows_seen and not self.options.frozen
         features, refused = features.joined(table.names, young * pca.options.room(features.width))
-        if untold := [name for name in refused if name not in self._left_out]:
+        if untold := [name for name in refused if name not in self.left_out]:
             log.warning(
                 "not monitoring %s, which the baseline does not have", columns_named(untold)
             )
-            self._left_out.update(untold)
+            self.left_out.update(untold)
         return features
 
     def _catch_up(self, features: Features) -> None:

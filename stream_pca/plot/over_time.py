@@ -14,10 +14,10 @@ from matplotlib.axes import Axes
 
 from stream_pca import snapshot
 from stream_pca.basis.basis import Basis
-from stream_pca.errors import NotFittedError, SnapshotError
-from stream_pca.estimator import load
+from stream_pca.errors import NotFittedError, OptionError, SnapshotError
 from stream_pca.plot.canvas import BLUE, SERIES, count_along, panel
 from stream_pca.plot.model import Model, basis_of
+from stream_pca.stored import load_model, single
 
 log = logging.getLogger("stream_pca")
 
@@ -27,20 +27,25 @@ Checkpoint = tuple[float, Basis]
 _MOST_SNAPSHOTS, _MOST_COMPONENTS = 200, 5
 
 
-def checkpoints_of(models: str | os.PathLike[str] | Iterable[Model]) -> list[Checkpoint]:
+def checkpoints_of(
+    models: str | os.PathLike[str] | Iterable[Model], key: str | None = None
+) -> list[Checkpoint]:
     if isinstance(models, str | os.PathLike):
-        return list(_from_folder(models))
+        return list(_from_folder(models, key))
     return [(basis.n_samples, _leading(basis, _MOST_COMPONENTS)) for basis in map(basis_of, models)]
 
 
-def _from_folder(folder: str | os.PathLike[str]) -> Iterator[Checkpoint]:
+def _from_folder(folder: str | os.PathLike[str], key: str | None) -> Iterator[Checkpoint]:
     paths = snapshot.newest_first(folder)
     for path in reversed(paths[:: math.ceil(len(paths) / _MOST_SNAPSHOTS) or 1]):
         try:
-            pca = load(path)
+            pca = single(load_model(path, key)[0], path)
             yield pca.n_rows_seen_, _leading(pca.basis, _MOST_COMPONENTS)
         except (NotFittedError, FileNotFoundError):  # too early, or just deleted by its writer
             continue
+        except OptionError:
+            if key is None:  # or else the key came later
+                raise
         except SnapshotError as error:
             log.warning("%s; it is left out of the picture", error)
 

@@ -146,7 +146,7 @@ def _numbers(cells: NDArray[Any], names: Names | None) -> NDArray[Any]:
                 values[row, column] = float(cell)
             except OverflowError:
                 values[row, column] = np.inf
-        elif _is_gap(cell):
+        elif is_gap(cell):
             values[row, column] = np.nan
         elif row not in faults:
             where = f'{column_label(names, column)}: "{str(cell)[:60]}"'
@@ -236,17 +236,17 @@ def _from_column(column: Any, name: str) -> Table:
 def _from_values(cells: Any, name: str) -> Table:
     """A column of numbers, or one of vectors as `name[0]`, `name[1]` and so on."""
     if cells.ndim == 1 and cells.dtype == object:
-        present: Any = next((cell for cell in cells if not _is_gap(cell)), None)
+        present: Any = next((cell for cell in cells if not is_gap(cell)), None)
         if np.ndim(present) == 1:
             gap = np.full(len(present), np.nan, np.float32)
-            cells = [gap if _is_gap(cell) else cell for cell in cells]
+            cells = [gap if is_gap(cell) else cell for cell in cells]
     if not isinstance(cells, list) and cells.ndim == 1:
         return Table(_numbers(cells[:, None], (name,)), (name,))
     width = max(map(len, cells)) if isinstance(cells, list) else cells.shape[1]
     return _from_cells(cells, tuple(f"{name}[{i}]" for i in range(width)))
 
 
-def _is_gap(cell: Any) -> bool:
+def is_gap(cell: Any) -> bool:
     na = getattr(sys.modules.get("pandas"), "NA", None)
     return cell is None or cell is na or (type(cell) is float and cell != cell)
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from stream_pca.errors import StreamPCAError
-from stream_pca.estimator import StreamingPCA
-from stream_pca.history import History, changed_setting, load_model, marked
+from stream_pca.history import History, changed_setting, marked
+from stream_pca.keyed.fleet import Model
+from stream_pca.stored import load_model
 from stream_pca_connectors import sources
 
 
-def merge_snapshots(paths: Sequence[Path]) -> tuple[StreamingPCA, History]:
+def merge_snapshots(paths: Sequence[Path]) -> tuple[Model, History]:
     """One model of all the rows. Snapshots that share rows or differ in options are refused."""
-    merged: StreamingPCA | None = None
+    merged: Any = None
     parts: list[tuple[Path, History]] = []
     for path in paths:
         pca, history = load_model(path)
@@ -27,7 +29,6 @@ def merge_snapshots(paths: Sequence[Path]) -> tuple[StreamingPCA, History]:
         except StreamPCAError as error:
             raise StreamPCAError(f"{paths[0]} and {path}: {error}") from error
         parts.append((path, history))
-    assert merged is not None
     histories = [history for _, history in parts]
     # Only if every part has a position can one consumer go on from all of them.
     ends = [part.position for part in histories if part.position]
@@ -44,7 +45,7 @@ def _conflict(one: History, other: History) -> str | None:
         return "they overlap, since both come from the same run, whose rows would count twice"
     if one.positions and other.positions:
         # The way a file is laid out may differ; what a row means may not.
-        meaning = ("time_column", "weight_column")
+        meaning = ("time_column", "weight_column", "by")
         before, now = ({name: part.settings.get(name) for name in meaning} for part in (one, other))
         if change := changed_setting(before, now):
             return f"their options differ: {change}"

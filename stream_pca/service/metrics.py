@@ -20,6 +20,7 @@ COUNTERS = {
     "skipped_rows": ("skipped_rows", "Incomplete rows skipped."),
     "bad_messages": ("set_aside", "Messages set aside."),
     "alarms": ("alarms", "Rows that raised an alarm."),
+    "retired_keys": ("retired_keys", "Keys that were forgotten as idle."),
 }
 """Of this process. Prometheus takes any fall for a restart from 0, so a counter that went on from
 a snapshot's value would have its whole history counted again after a kill."""
@@ -32,6 +33,9 @@ GAUGES = {
     "basis_turn_radians": ("turned", "The largest principal angle between the last two ticks."),
     "last_snapshot_timestamp_seconds": ("snapshot_time", "When the last snapshot was written."),
     "in_alarm": ("alarming", "1 if the latest row raised an alarm."),
+    "keys": ("keys", "Keys that have a model."),
+    "keys_in_alarm": ("keys_in_alarm", "Keys whose monitor has an episode open."),
+    "silent_keys": ("silent_keys", "Keys that have fallen silent."),
 }
 
 

@@ -49,7 +49,7 @@ class RunWithPasses(Run):
 
     def improve(self) -> bool:
         pca = self.job.pca
-        if not pca.may_converge:
+        if not isinstance(pca, StreamingPCA) or not pca.may_converge:
             return False
         if self.endless:
             obstacle: str | None = "a stream cannot be read again"

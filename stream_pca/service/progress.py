@@ -35,6 +35,18 @@ class Progress:
     alarms: int | None = None
     alarming: bool | None = None
     """Whether the latest row raised an alarm."""
+    keys: int | None = None
+    retired_keys: int | None = None
+    keys_in_alarm: int | None = None
+    """Those whose monitor has an episode open."""
+    silent_keys: int | None = None
+
+    @property
+    def of_keys(self) -> str:
+        counts = {"in alarm": self.keys_in_alarm, "silent": self.silent_keys}
+        counts["retired"] = self.retired_keys
+        told = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        return f" ({told})" if told else ""
 
     def line(self) -> str:
         """
@@ -42,6 +54,8 @@ class Progress:
         '12,000 rows, 950 rows/s, lag 3, 2 components explain 90.0%'
         """
         parts = [f"{self.rows:,} rows", f"{self.rate:,.0f} rows/s"]
+        if self.keys is not None:
+            parts.append(f"{self.keys:,} keys{self.of_keys}")
         if self.skipped_rows:
             parts.append(f"{self.skipped_rows:,} skipped")
         if self.age:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from stream_pca.rows.arrays import Floats
-from stream_pca.rows.threads import threads_for
+from stream_pca.rows.threads import map_rows, threads_for
 
 _EPSILON = 2.0**-52
+_CLEAR = 1e-5
+"""A value above this share of the first is nowhere near rounding, as is usual."""
 _SUBSET_FEATURES = 200
 """From here, solving for a few pairs saves more than importing SciPy costs, even if not often."""
 KRYLOV_FEATURES = 640
@@ -27,7 +29,7 @@ def leading_eigenpairs(
     size = len(matrix)
     spread = matrix.diagonal()
     solved = _solve(matrix, k, often, spare) if spread.min() > 1e-4 * spread.max() > 0 else None
-    if solved and solved[0][-1] > 1e-5 * solved[0][0]:  # as is usual, nothing is near rounding
+    if solved and solved[0][-1] > _CLEAR * solved[0][0]:
         return solved
     # Falling order is what lets the QR iteration keep small eigenvalues.
     # It also puts constant features last, to be left out.
@@ -57,6 +59,20 @@ def leading_eigenpairs(
     vectors[:found, kept] = directions
     falling = np.argsort(-values, kind="stable")
     return values[falling], vectors[falling]
+
+
+def stacked_eigenpairs(matrices: Floats, k: int, epsilons: Floats) -> tuple[Floats, Floats]:
+    """`leading_eigenpairs` of many small matrices, along a first axis."""
+    values, vectors = np.empty((len(matrices), k)), np.empty((len(matrices), k, matrices.shape[1]))
+
+    def solve(start: int, stop: int) -> None:
+        rising, columns = np.linalg.eigh(matrices[start:stop])
+        values[start:stop], vectors[start:stop] = rising[:, ::-1][:, :k], columns.mT[:, ::-1][:, :k]
+
+    map_rows(solve, len(matrices), 64)
+    for place in np.flatnonzero(values[:, -1] <= _CLEAR * values[:, 0]).tolist():
+        values[place], vectors[place] = leading_eigenpairs(matrices[place], k, epsilons[place])
+    return values, vectors
 
 
 def _solve(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from stream_pca import StreamingPCA, snapshot
-from stream_pca.history import load_model
+from stream_pca.stored import load_model
 from stream_pca_connectors.sources import overlap
 from tests.engine.test_released_snapshots import FOLDER, SAVED, WRITERS, resumed, table
 from tests.files.reading import read

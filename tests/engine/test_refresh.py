@@ -35,7 +35,8 @@ def test_scores_follow_once_the_share_is_new(kind):
     np.testing.assert_allclose(pca.transform(pca.inverse_transform(scores)), scores)
     rows = pca.inverse_transform(scores)
     assert_decomposes(pca.basis, batch_covariance(ROWS[:1400]))
-    np.testing.assert_array_equal(pca.inverse_transform(scores), rows)
+    for same in (pca, pickle.loads(pickle.dumps(pca))):
+        np.testing.assert_array_equal(same.inverse_transform(scores), rows)
     np.testing.assert_array_equal(pca.transform(PROBE), pca.basis.transform(PROBE))
 
 

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from stream_pca import Monitor, StreamingPCA, load, subscribe
-from stream_pca.history import load_model
 from stream_pca.snapshot import FORMAT_VERSION
+from stream_pca.stored import load_model
 from stream_pca_connectors.decoders.raw import RawDecoder
 from stream_pca_connectors.selection import Selection
 

@@ -16,7 +16,7 @@ from kafka import TopicPartition
 from numpy.testing import assert_allclose
 
 from stream_pca import StreamingPCA, load, subscribe
-from stream_pca.history import load_model
+from stream_pca.stored import load_model
 from stream_pca_connectors.kafka.positions import next_offsets
 from stream_pca_connectors.protocol import SourceError
 from tests.on_kafka.reading import everything, filled, objects, until

@@ -1,0 +1,158 @@
+"""Monitoring and projecting with a model for each key. Learning is the same job as for one."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_pca import snapshot
+from stream_pca.errors import StreamPCAError
+from stream_pca.jobs.conforming import Conformer
+from stream_pca.jobs.monitoring import Output, Recording
+from stream_pca.jobs.projecting import MOST_CELLS, OTHER_MODEL, carrying, results_table
+from stream_pca.jobs.protocol import Job
+from stream_pca.jobs.records import Record, episode_record
+from stream_pca.jobs.scoring import require_width
+from stream_pca.jobs.telling import Teller
+from stream_pca.keyed.fleet import Keyed
+from stream_pca.keyed.roster import text_of
+from stream_pca.monitor.watching import Monitor
+from stream_pca.rows.arrays import State
+from stream_pca_connectors.names import vector_name
+from stream_pca_connectors.protocol import Batch, Sink
+from stream_pca_connectors.selection import Demand
+
+log = logging.getLogger("stream_pca")
+
+
+class KeyedMonitoring(Recording):
+    pca: Keyed
+
+    def __init__(self, fleet: Keyed, outputs: Sequence[Output], *, protective: bool) -> None:
+        assert isinstance(fleet.template, Monitor)
+        super().__init__(fleet, fleet.template.options, outputs, protective=protective)
+        self._tellers: dict[str, Teller] = {}  # of the keys with an episode, or the start of one
+
+    def step(self, batch: Batch) -> None:
+        fleet, batch = self.pca, self._conformed(batch)
+        report = fleet.update(batch.values, **self._keywords(batch))
+        self._write_rows(batch, report)
+        episodes: list[tuple[str, Record]] = []
+        drifts: list[tuple[str, Record]] = []
+        for key, monitor, places, own in report.parts:
+            if (key := str(text_of(key))) in self._tellers or own.drifts or own.alarms.any():
+                teller = self._tellers.setdefault(key, Teller())
+                told = teller.news(monitor, own, lambda row, at=places: batch.locate(at[row]))  # type: ignore[misc]
+                episodes += ((key, record) for record in told[0])
+                drifts += ((key, record) for record in told[1])
+        for row, key, episode in report.silences:
+            episodes.append((str(text_of(key)), episode_record(episode, None, batch.locate(row))))
+        self._tellers = {k: t for k, t in self._tellers.items() if t.sources and k in fleet}
+        self._write_keyed("episodes", episodes)
+        self._write_keyed("drift", drifts)
+
+    def _write_keyed(self, emit: str, pairs: Sequence[tuple[str, Record]]) -> None:
+        self._write(emit, [record for _, record in pairs], [key for key, _ in pairs])
+
+    def flush(self) -> None:
+        grown = ((key, teller.growth(self.pca[key])) for key, teller in self._tellers.items())
+        self._write_keyed("episodes", [(key, record) for key, own in grown for record in own])
+
+    def progress(self) -> dict[str, Any]:
+        fleet = self.pca
+        faulty = sum(teller.told is not None for teller in self._tellers.values())
+        own = {"alarms": fleet.n_alarms, "keys_in_alarm": faulty, "silent_keys": fleet.n_silent}
+        return super().progress() | own | {"rows": fleet.n_rows_seen_ + fleet.n_skipped_rows_}
+
+    def state(self) -> State:
+        tellers = [[key, teller.state()] for key, teller in self._tellers.items()]
+        return {**super().state(), "extra": {"job": {"tellers": tellers}}}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        fleet, options = self.pca, asdict(self._options)
+        assert isinstance(fleet.template, Monitor)
+        if self._changed(asdict(fleet.template.options)):
+            fleet.replace_with(fleet.converted(lambda monitor: monitor.with_options(**options)))
+        saved = (state["extra"] or {}).get("job", {}).get("tellers", ())
+        self._tellers = {key: Teller.from_state(teller) for key, teller in saved}
+
+
+class KeyedProjection(Job):
+    """As `Projection`. The rows of a key that has no result get NaN."""
+
+    def __init__(self, fleet: Keyed, sink: Sink, output_format: str, *, newest: bool) -> None:
+        self.outputs, self._format, self._newest = [sink], output_format, newest
+        self._rows = self._incomplete = 0
+        self._adopt(fleet, checks=True)
+
+    def _adopt(self, fleet: Keyed, *, checks: bool) -> None:
+        bases = fleet.bases.values()
+        if not bases or fleet.features is None:
+            raise StreamPCAError("no key of the model has rows enough for a result")
+        self._fleet, self._features = fleet, fleet.features
+        self._saved = snapshot.packed(fleet.state())
+        self._names = max((basis.score_names for basis in bases), key=len)
+        self._conformer = Conformer(takes_gaps=fleet.options.takes_gaps, checks=checks)
+        self.most_rows = max(MOST_CELLS // len(self._names), 1)
+
+    def demand(self) -> Demand:
+        needs, grow = self._features.names or (), self._fleet.options.takes_gaps
+        return carrying(Demand(needs=needs, grow=grow, every_row=True), self._format)
+
+    def step(self, batch: Batch) -> None:
+        rows = self._conformer.conform(batch, self._features)
+        require_width(rows, self._features.width)
+        found = self._fleet.transform(rows.values, keys=rows.by, columns=rows.columns, strict=False)
+        scores = np.repeat(0 * found[:, :1], len(self._names), axis=1)
+        scores[:, : found.shape[1]] = found[:, : len(self._names)]
+        vector, keyed = vector_name(batch.columns), self._format != "npy"
+        self.outputs[0].write(results_table(batch, scores, self._names, vector, keyed=keyed), batch)
+        self._rows += len(batch)
+        self._incomplete += int(np.isnan(scores[:, 0]).sum())
+
+    def finish(self) -> None:
+        if not self._rows:
+            self.outputs[0].write(pl.DataFrame(schema=dict.fromkeys(self._names, pl.Float64)))
+
+    def progress(self) -> dict[str, Any]:
+        return {"rows": self._rows, "skipped_rows": self._incomplete}
+
+    def state(self) -> State:
+        own = {"rows": self._rows, "incomplete": self._incomplete, "keyed": self._saved}
+        return {"extra": {"job": own}}
+
+    def restore(self, state: State) -> None:
+        own = (state["extra"] or {}).get("job", {})
+        if "keyed" not in own:
+            raise StreamPCAError("it is not of transform --by; give --snapshots another folder")
+        if own["keyed"] != self._saved:
+            if not self._newest:
+                raise StreamPCAError(OTHER_MODEL)
+            log.info("going on with the model that scored the earlier rows, not the newest")
+        self._adopt(Keyed.from_state(snapshot.unpacked(own["keyed"])), checks=False)
+        self._rows, self._incomplete = own["rows"], own["incomplete"]
+
+
+class OneKey(Job):
+    """Hands another job the rows of one key alone."""
+
+    def __init__(self, job: Job, key: str) -> None:
+        self._job, self._key = job, text_of(key)
+
+    def demand(self) -> Demand:
+        return self._job.demand()
+
+    def step(self, batch: Batch) -> None:
+        if batch.by is not None:
+            batch = replace(batch[np.flatnonzero(batch.by == self._key)], by=None)
+        if len(batch):
+            self._job.step(batch)
+
+    def progress(self) -> dict[str, Any]:
+        return self._job.progress()

@@ -1,0 +1,117 @@
+"""An ordinary model or monitor for each key, which serves under any options."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from stream_pca import snapshot
+from stream_pca.errors import NotFittedError
+from stream_pca.estimator import StreamingPCA
+from stream_pca.export import Result
+from stream_pca.keyed.slots import Groups
+from stream_pca.monitor.watching import Monitor
+from stream_pca.rows.arrays import Floats, Indices, State, to_numpy
+from stream_pca.rows.block import Block
+from stream_pca.rows.features import Features
+
+Member = StreamingPCA | Monitor
+
+
+def model_of(member: Member) -> StreamingPCA:
+    return member.pca if isinstance(member, Monitor) else member
+
+
+def state_of(member: Member) -> State:
+    """As a snapshot of it alone would have, but with no solve for the occasion."""
+    monitor = member.state() if isinstance(member, Monitor) else None
+    return model_of(member).__getstate__() | {"monitor": monitor}
+
+
+def member_from(state: State) -> Member:
+    pca = StreamingPCA.from_state(state)
+    return Monitor.from_state(pca, state["monitor"]) if state["monitor"] else pca
+
+
+class Members:
+    """A new key's is a copy of the template."""
+
+    def __init__(self, template: Member) -> None:
+        self.template, self._blank = template, state_of(template)
+        self.members: list[Any] = []
+
+    def add(self, member: Member) -> None:
+        pca = model_of(member)
+        pca.hold_advice()
+        pca.economize()
+        if isinstance(member, Monitor) and isinstance(self.template, Monitor):
+            member.left_out = self.template.left_out  # one warning, not one for each key
+        self.members.append(member)
+
+    def grow(self, size: int) -> None:
+        while len(self.members) < size:
+            self.add(member_from(self._blank))
+
+    def keep(self, slots: Indices) -> None:
+        self.members = [self.members[slot] for slot in slots.tolist()]
+
+    def parts(self, groups: Groups, block: Block) -> Iterator[tuple[Any, slice, Any, Any, Any]]:
+        """For each key: (its member, its part of `groups.order`, the rows, weights and times)."""
+        block = block[groups.order]
+        rows, counts, times = block.rows, block.counts, block.times
+        for slot, span in groups.spans():
+            weights = None if counts is None else counts[span]
+            when = None if times is None else times[span]
+            yield self.members[slot], span, rows[span, :], weights, when
+
+    def learn(self, slots: Indices, block: Block, features: Features, *, sound: bool) -> None:
+        for pca, _, rows, weights, times in self.parts(Groups(slots), block):
+            pca.partial_fit(rows, sample_weight=weights, times=times, columns=features.names)
+
+    def transform(self, slots: Indices, block: Block, features: Features) -> Floats:
+        """A key with fewer components than others scores 0 on the rest."""
+        groups, found = Groups(slots), []
+        for member, span, rows, *_ in self.parts(groups, block):
+            with suppress(NotFittedError):
+                scores = model_of(member).transform(rows, columns=features.names)
+                found.append((groups.order[span], to_numpy(scores)))
+        k = model_of(self.template).options.n_components
+        usual = k if isinstance(k, int) else 1 if k else features.width
+        result = np.full((len(slots), max([usual, *(s.shape[1] for _, s in found)])), np.nan)
+        for places, scores in found:
+            result[places], result[places, : scores.shape[1]] = 0 * scores[:, :1], scores
+        return result
+
+    def results(self, slots: Indices) -> list[Result | None]:
+        results: list[Result | None] = [None] * len(slots)
+        for place, slot in enumerate(slots.tolist()):
+            with suppress(NotFittedError):
+                results[place] = Result.of(model_of(self.members[slot]))
+        return results
+
+    def member(self, slot: int) -> Member:
+        member: Member = self.members[slot]
+        if isinstance(member, Monitor):
+            return member
+        self.results(np.array([slot]))  # so that the next copy's signs follow from this one's
+        return member.copy()
+
+    def merge(self, other: Members, slots: Indices) -> None:
+        merged = [*self.members]  # and adopted only if none is refused
+        for slot, theirs in zip(slots.tolist(), other.members, strict=True):
+            merged[slot] = merged[slot].copy().merge(theirs)
+        self.members = []
+        for member in merged:
+            self.add(member)
+
+    def state(self) -> State:
+        """Thousands of small arrays would be slow as members of a zip file."""
+        return {"members": snapshot.packed([*map(state_of, self.members)])}
+
+    def restore(self, state: State) -> None:
+        self.members = []
+        for saved in snapshot.unpacked(state["members"]):
+            self.add(member_from(saved))

@@ -1,0 +1,225 @@
+"""The moments of many narrow keys as stacked arrays, for which one call does the work of all."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stream_pca.basis.basis import Basis
+from stream_pca.basis.solving import plain_number, signs_of
+from stream_pca.estimator import StreamingPCA
+from stream_pca.export import Result
+from stream_pca.keyed.slots import Groups, Slots
+from stream_pca.learner import Learner
+from stream_pca.options import Options
+from stream_pca.rows.arrays import FLOAT64, Floats, Indices, State, to_numpy, work_dtype
+from stream_pca.rows.block import Block
+from stream_pca.rows.features import Features
+from stream_pca.summaries.eigen import stacked_eigenpairs
+from stream_pca.summaries.moments import Moments
+from stream_pca.summaries.weights import Tally
+
+_WIDEST = 128
+"""Beyond this a key's own product outweighs the cost of a call for it."""
+_LEAST_WAITING = 1 << 18
+"""Cells that wait for a product or, if that is more, as many as the scatter matrices have."""
+
+
+def suits(options: Options, width: int) -> bool:
+    """Whether the model is exact, and one sum over complete rows."""
+    return (
+        width <= _WIDEST
+        and options.method_for(width) == "covariance"
+        and not (options.half_life or options.window or options.takes_gaps)
+        and not isinstance(options.n_components, float)
+        and options.align != "rotate"
+    )
+
+
+class Stack:
+    """A key's mean is `origin + offset`, where the origin is its first row.
+
+    So a constant stays exactly constant, and a mean far from 0 costs no precision.
+    """
+
+    def __init__(self, options: Options, features: Features) -> None:
+        self._options, self._features, width = options, features, features.width
+        k, row, epsilon = int(options.n_components or width), np.zeros(width), 2.0**-52
+        self._slots = Slots(
+            **{"rows": 0, "skipped_rows": 0, "gaps": row.astype(np.int64), "weight": 0.0},
+            **{"origin": row, "offset": row, "scatter": np.zeros((width, width))},
+            **{"epsilon": epsilon, "is_solved": False, "scale": row, "total_variance": 0.0},
+            **{"explained_variance": np.zeros(k), "components": np.zeros((k, width))},
+        )
+        self._waiting: list[tuple[Indices, Block]] = []
+        self._n_waiting = 0
+        self._due: tuple[Indices, State] | None = None
+
+    def grow(self, size: int) -> None:
+        self._slots.grow(size)
+
+    def keep(self, slots: Indices) -> None:
+        self._flush()
+        self._slots.keep(slots)
+
+    def learn(self, slots: Indices, block: Block, features: Features, *, sound: bool) -> None:
+        step = max(1, 8 * _LEAST_WAITING // features.width)
+        for start in range(0, len(slots), step):
+            part = slice(start, start + step)
+            self._take(slots[part], block[part], sound=sound)
+
+    def _take(self, slots: Indices, block: Block, *, sound: bool) -> None:
+        own, rows = self._slots, to_numpy(block.rows)
+        if (epsilon := np.finfo(work_dtype(rows)).eps) > 2.0**-52:
+            own["epsilon"][slots] = epsilon
+        block = block.owned(rows.astype(FLOAT64, order="C"))
+        if not sound or block.counts is not None:
+            counted = np.ones(len(block), bool) if block.counts is None else block.counts > 0
+            gaps = np.isnan(block.rows) & counted[:, None]
+            skipped = gaps.any(axis=1)
+            np.add.at(own["gaps"], slots[skipped], gaps[skipped])
+            np.add.at(own["skipped_rows"], slots[skipped], 1)
+            usable = np.flatnonzero(counted & ~skipped)
+            slots, block = slots[usable], block[usable]
+        self._waiting.append((slots, block))
+        self._n_waiting += block.rows.size + 64  # what an entry of the list takes
+        if self._n_waiting >= max(_LEAST_WAITING, own["scatter"].size):
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._due is None and self._waiting:  # in one step, so an interrupt loses no row
+            self._due, self._waiting, self._n_waiting = self._with_waiting(), [], 0
+        if self._due:
+            for name, values in self._due[1].items():
+                self._slots[name][self._due[0]] = values
+            self._due = None
+            self._flush()
+
+    def _with_waiting(self) -> tuple[Indices, State]:
+        """(the slots that have waiting rows, their next values)"""
+        slots, blocks = zip(*self._waiting, strict=True)
+        groups, block = Groups(np.concatenate(slots)), Block.join(blocks)
+        names = "rows", "weight", "origin", "offset", "scatter"
+        own = {name: self._slots[name][groups.slots] for name in names}
+        new = own["rows"] == 0
+        own["origin"][new] = block.rows[groups.order[groups.starts[new]]]
+        for some, places, real in groups.tiles(self._features.width):
+            counts = real * (1.0 if block.counts is None else block.counts[places])
+            rows = block.rows.take(places, 0)
+            rows -= own["origin"][some, None]
+            rows -= _shift(own, some, counts.sum(axis=1), (counts[:, None] @ rows)[:, 0])[:, None]
+            own["scatter"][some] += (rows * counts[..., None]).mT @ rows
+        return groups.slots, own | {"rows": own["rows"] + groups.sizes, "is_solved": False}
+
+    def merge(self, other: Stack, slots: Indices) -> None:
+        """Its keys are in these slots here."""
+        self._flush()
+        own, theirs = self._slots, other.state()
+        names = other._features.names
+        if names and not self._features.match(names):
+            source = self._features.source(names)
+            theirs |= {name: theirs[name][:, source] for name in ("gaps", "origin", "offset")}
+            theirs["scatter"] = theirs["scatter"][:, source][..., source]
+        new = own["rows"][slots] == 0
+        own["origin"][slots[new]] = theirs["origin"][new]
+        for name in ("rows", "skipped_rows", "gaps", "scatter"):
+            own[name][slots] += theirs[name]
+        own["epsilon"][slots] = np.maximum(own["epsilon"][slots], theirs["epsilon"])
+        own["is_solved"][slots] = False
+        some = theirs["rows"] > 0
+        slots, weights = slots[some], theirs["weight"][some]
+        means = (theirs["origin"][some] - own["origin"][slots]) + theirs["offset"][some]
+        apart = means - _shift(own, slots, weights, means * weights[:, None])
+        own["scatter"][slots] += (apart * weights[:, None])[..., None] * apart[:, None]
+
+    def solve(self, slots: Indices) -> None:
+        """Those that have new rows, and rows enough."""
+        self._flush()
+        own, options = self._slots, self._options
+        slots = slots[~own["is_solved"][slots] & (own["weight"][slots] > 1)]
+        for some in np.array_split(slots, 1 + len(slots) * own["scatter"][:1].size // (1 << 20)):
+            weights = own["weight"][some, None, None]
+            matrices = own["scatter"][some] / (weights - 1)
+            variances = matrices.diagonal(0, 1, 2)
+            scale = np.sqrt(np.where((variances > 0) & options.standardize, variances, 1.0))
+            if not options.center:
+                means = own["origin"][some] + own["offset"][some]
+                matrices += weights / (weights - 1) * means[..., None] * means[:, None]
+            if options.standardize:
+                matrices /= scale[..., None] * scale[:, None]
+            before = own["components"][some]
+            values, vectors = stacked_eigenpairs(matrices, before.shape[1], own["epsilon"][some])
+            vectors *= signs_of(vectors, before if options.align else None)[..., None]
+            own["explained_variance"][some], own["components"][some] = values, vectors
+            own["scale"][some], own["total_variance"][some] = scale, matrices.trace(0, 1, 2)
+            own["is_solved"][some] = True
+
+    def transform(self, slots: Indices, block: Block, features: Features) -> Floats:
+        own, groups, rows = self._slots, Groups(slots), to_numpy(block.rows)
+        self.solve(groups.slots)
+        scores = np.empty((len(rows), own["components"].shape[1]))
+        for tile, places, _ in groups.tiles(features.width):
+            some = groups.slots[tile]
+            variances = own["explained_variance"][some]
+            gains = np.where(variances > 0, variances, 1) ** (-0.5 * self._options.whiten)
+            gains *= np.where(own["is_solved"][some, None], variances > 0, np.nan)
+            with np.errstate(all="ignore"):  # a key that has no result gives NaN
+                axes = own["components"][some] * gains[..., None] / own["scale"][some, None]
+            scores[places] = (rows[places] - self._means(some)[:, None]) @ axes.mT
+        return scores
+
+    def _means(self, slots: Indices | int) -> Floats:
+        means = self._slots["origin"][slots] + self._slots["offset"][slots]
+        return np.asarray(means if self._options.center else np.zeros_like(means))
+
+    def results(self, slots: Indices) -> list[Result | None]:
+        self.solve(slots)
+        own, options = self._slots, self._options
+        parts = (own[name][slots] for name in ("components", "explained_variance", "scale", "gaps"))
+        names = "is_solved", "weight", "total_variance", "rows", "skipped_rows"
+        counts = zip(*(own[name][slots].tolist() for name in names), strict=True)
+        angles, results = np.zeros(own["components"].shape[1]), list[Result | None]()
+        for mean, axes, values, scale, gaps in zip(self._means(slots), *parts, strict=True):
+            is_solved, n, total, rows, skipped = next(counts)
+            size = plain_number(n), n - 1, self._features.names
+            rest = *size, "covariance", options.whiten, options.missing
+            basis = Basis(axes, values, mean, scale, total, *rest, angle_bounds=angles)
+            results.append(Result(basis, rows, skipped, gaps) if is_solved else None)
+        return results
+
+    def member(self, slot: int) -> StreamingPCA:
+        """An ordinary model of that key's rows."""
+        [result] = self.results(np.array([slot]))
+        own = {name: self._slots[name][slot].copy() for name in self._slots.names}
+        weight, mean = float(own["weight"]), own["origin"] + own["offset"]
+        sums = weight * ((own["origin"] - mean) + own["offset"])
+        second = own["scatter"] + np.outer(sums, sums) / (weight or 1.0)
+        tally = Tally(weight, weight, weight * (weight - 1))
+        moments = Moments(tally, mean, sums, second, float(own["epsilon"]))
+        model = Learner(self._options, self._features).state() | {
+            "rows": int(own["rows"]),
+            "count": weight,
+            "skipped_rows": int(own["skipped_rows"]),
+            "gaps": own["gaps"],
+            "memory": {"summary": {"moments": moments.state()}},
+        }
+        basis = {"basis": result and result.basis.state(), "basis_is_current": True}
+        return StreamingPCA.from_state({"options": self._options.as_json(), "model": model} | basis)
+
+    def state(self) -> State:
+        self._flush()
+        return self._slots.state()
+
+    def restore(self, state: State) -> None:
+        self._slots.restore(state)
+
+
+def _shift(own: Slots | State, slots: Indices, weights: Floats, sums: Floats) -> Floats:
+    """Take new rows into the means. Returns the points about which they add to the scatter.
+
+    A point between the two means accounts for the move of the mean, with no subtraction.
+    """
+    before, old = own["weight"][slots, None], own["offset"][slots]
+    after = before + weights[:, None]
+    new, share = old + (sums - weights[:, None] * old) / after, np.sqrt(before / after)
+    own["weight"][slots], own["offset"][slots] = after[:, 0], new
+    return np.asarray((new + share * old) / (1 + share))

@@ -1,0 +1,48 @@
+"""Opening a snapshot, whether it holds one model or one for each key."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stream_pca import snapshot
+from stream_pca.errors import OptionError
+from stream_pca.estimator import StreamingPCA
+from stream_pca.history import History
+from stream_pca.rows.arrays import State
+from stream_pca_connectors.wording import listed, quoted
+
+if TYPE_CHECKING:
+    from stream_pca.keyed.fleet import Model
+
+
+def model_from(state: State) -> Model:
+    if "keyed" not in state:
+        return StreamingPCA.from_state(state)
+    from stream_pca.keyed.fleet import Keyed
+
+    return Keyed.from_state(state)
+
+
+def load_model(path: Path, key: str | None = None) -> tuple[Model, History]:
+    """A snapshot, or the newest in a folder, with its history. With a `key`, that key's model."""
+    model, extra = snapshot.load(path, model_from)
+    history = History.from_extra(extra)
+    if key is None:
+        return model, history
+    if isinstance(model, StreamingPCA):
+        raise OptionError(f"--key is for a model of many keys, and {path} has none")
+    if key not in model:
+        known = listed(map(quoted, model.heard()), 8)
+        raise OptionError(f"{path} has no key {quoted(key)}; it has {known}")
+    from stream_pca.keyed.members import model_of
+    from stream_pca.keyed.roster import text_of
+
+    return model_of(model[key]), replace(history, age=model.heard()[str(text_of(key))][1])
+
+
+def single(model: Model, path: Path) -> StreamingPCA:
+    if not isinstance(model, StreamingPCA):
+        raise OptionError(f"{path} has a model for each of {len(model):,} keys; choose with --key")
+    return model

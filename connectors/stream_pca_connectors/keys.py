@@ -2,27 +2,57 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
+from numbers import Real
 from typing import Any
+
+MESSAGE_KEY, FILE = "@key", "@file"
+"""What `--by` takes besides columns."""
+
+_WHOLE = re.compile(r"-?(0|[1-9][0-9]*)\.0")
+_LARGE = re.compile(r"-?[1-9](\.[0-9]{1,16})?e\+(1[6-9]|2[0-9])")
+_ESCAPED = re.compile(rb"[^!-\[\]-~]")
 
 
 def key_text(value: Any) -> str | None:
-    """None for a value that is missing or blank, or that has such a part.
+    r"""None for a value that is missing or blank, or that has such a part.
 
     >>> [key_text(value) for value in ("pump-7", 7.0, True, ("north, upper", 7), "")]
     ['pump-7', '7', 'true', '"north, upper",7', None]
+
+    Text is kept, but for the ways in which libraries write a whole float and a boolean.
+
+    >>> [key_text(value) for value in ("007", "1.10", "NA", "7.0", "TRUE")]
+    ['007', '1.10', 'NA', '7', 'true']
+    >>> print(key_text(b"pump-7"), key_text(b"\0\n"), key_text(b"\0 "))
+    pump-7 \x00\x0a \x00\x20
     """
     if isinstance(value, tuple):
         parts = [*map(key_text, value)]
         if len(parts) == 1 or None in parts:
             return None if None in parts else parts[0]
         return ",".join(_quoted(part) for part in parts if part) or None
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, float):
-        return None if value != value else str(int(value) if value.is_integer() else value)
     if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
-    return None if value is None else str(value).strip() or None
+        value = _decoded(value)
+    elif value is None or (
+        not isinstance(value, str) and isinstance(value, Real) and value != value
+    ):
+        return None
+    text = str(value).strip()
+    if _WHOLE.fullmatch(text):
+        return "0" if text == "-0.0" else text[:-2]
+    if _LARGE.fullmatch(text):
+        return str(int(float(text)))
+    return text.lower() if text.lower() in ("true", "false") else text or None
+
+
+def _decoded(data: bytes) -> str:
+    """Binary keys, such as integers and a registry's records, are escaped so that no two meet."""
+    with suppress(UnicodeDecodeError):
+        if (text := data.decode()).isprintable() and "\\x" not in text:
+            return text
+    return _ESCAPED.sub(lambda byte: b"\\x%02x" % byte[0][0], data).decode()
 
 
 def _quoted(part: str) -> str:

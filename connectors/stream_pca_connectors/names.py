@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 
 def unnamed(place: int) -> str:
@@ -31,3 +31,16 @@ def places_of(wanted: Iterable[Hashable], given: Iterable[Hashable]) -> list[int
     """
     places = {name: place for place, name in enumerate(given)}
     return [places.get(name, -1) for name in wanted]
+
+
+def find_name(term: str, names: Collection[str]) -> str | None:
+    """The name that the user means: that very one, or the only one that differs just in case.
+
+    >>> find_name("pump", ["Pump", "a"]), find_name("pump", ["Pump", "PUMP"])
+    ('Pump', None)
+    """
+    if term in names:
+        return term
+    term = term.strip().casefold()
+    alike = [name for name in names if name.casefold() == term]
+    return alike[0] if len(alike) == 1 else None

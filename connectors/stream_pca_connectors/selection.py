@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import pairwise
 
+from stream_pca_connectors.keys import FILE, MESSAGE_KEY
+from stream_pca_connectors.names import find_name
 from stream_pca_connectors.options import option
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.wording import listed, quoted
@@ -83,6 +85,12 @@ class Demand:
     """Whether the rows of several partitions must be merged by time."""
     carry: bool = False
     """Whether batches bring the columns left out along."""
+    texts: tuple[str, ...] = ()
+    """Columns that are never learned, and are carried as `pl.String` even without `carry`.
+
+    They keep the table's spelling of their names: see `find_name`. Records bring such a column
+    only once one of them has had the field.
+    """
     keys: bool = False
     """Whether batches bring their messages' keys along."""
     typed: bool = False
@@ -116,6 +124,16 @@ class Selection(Demand):
         """The columns that say something about each row, and are not learned."""
         return [name for name in (self.time_column, self.weight_column) if name is not None]
 
+    @property
+    def verbatim(self) -> list[str]:
+        """The columns that are carried as text: the `texts`, and those of the key."""
+        return [*self.texts, *(term for term in self.by if term not in (MESSAGE_KEY, FILE))]
+
+    def verbatim_among(self, names: Collection[str]) -> dict[str, str]:
+        """Those of a table's columns -> the term that names each."""
+        found = ((find_name(term, names), term) for term in self.verbatim)
+        return {name: term for name, term in found if name is not None}
+
     def pick(
         self, kinds: Mapping[str, Kind], sample: Sample | None = None, complete: bool = True
     ) -> Pick:
@@ -133,7 +151,11 @@ class Selection(Demand):
         roles = {"--time-column": self.time_column, "--weight-column": self.weight_column}
         for flag, name in roles.items():
             if complete and name is not None and name not in kinds:
-                raise _no_such_column(flag, name, kinds)
+                raise no_such_column(flag, name, kinds)
+        for term in self.verbatim if complete else ():
+            if find_name(term, kinds) is None:
+                raise no_such_column("--by" if term in self.by else "--pivot", term, kinds)
+        verbatim = self.verbatim_among(kinds)
         asked = names.matching(self.columns, "--columns" if complete else None)
         needed = {name: True for name in self.needs if name in kinds}
         asked, known = needed or asked, set(self.known)
@@ -141,7 +163,9 @@ class Selection(Demand):
         left_out, empty = {}, set()
         for name, kind in kinds.items():
             holds = _REASONS.get(kind)
-            if name in self.declined:
+            if name in verbatim:
+                left_out[name] = "the key" if verbatim[name] in self.by else "the tag"
+            elif name in self.declined:
                 left_out[name] = self.declined[name]
             elif name == self.time_column:
                 left_out[name] = "the time column"
@@ -176,7 +200,7 @@ class Selection(Demand):
         return bool(sampled)
 
 
-def _no_such_column(flag: str, term: str, names: Iterable[str]) -> SourceError:
+def no_such_column(flag: str, term: str, names: Iterable[str]) -> SourceError:
     from difflib import get_close_matches
 
     known = list(names)
@@ -203,16 +227,13 @@ class _Names:
             elif several := self._range(term) or self._pattern(term.strip()):
                 found |= {name: found.get(name, False) for name in several}
             elif flag:
-                raise _no_such_column(flag, term, self.names)
+                raise no_such_column(flag, term, self.names)
         return found
 
     def _place(self, term: str) -> int | None:
-        if term in self.places:
-            return self.places[term]
-        term = term.strip().casefold()
-        alike = [place for name, place in self.places.items() if name.casefold() == term]
-        if len(alike) == 1:
-            return alike[0]
+        if (name := find_name(term, self.places)) is not None:
+            return self.places[name]
+        term = term.strip()
         # Among names that are numbers, such as wavelengths, a position would be a trap.
         if re.fullmatch("[0-9]{1,9}", term) and not any(map(str.isdecimal, self.names)):
             return int(term) - 1 if 1 <= int(term) <= len(self.names) else None

@@ -65,7 +65,7 @@ class Items:
 
     def _of_array(self, item: Any, label: str, locate: Locate) -> Batch:
         rows, columns, choice = read_table(item).rows, self.columns, self.columns.selection
-        chooses = choice.columns or choice.exclude or choice.roles
+        chooses = choice.columns or choice.exclude or choice.roles or choice.verbatim
         if on_device(rows) and (chooses or choice.na):
             rows = to_numpy(rows)
         if chooses and rows.shape[0]:
@@ -80,7 +80,7 @@ class Items:
         if not self.columns.settled:
             raise SourceError(f"{label}: no numeric column to use")
         return self.columns.align(
-            Batch(rows.values, rows.columns, locate, rows.times, rows.weights)
+            Batch(rows.values, rows.columns, locate, rows.times, rows.weights, rows.carried)
         )
 
     def _of_frame(self, frame: Any, label: str, locate: Locate) -> Batch:

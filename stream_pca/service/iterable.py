@@ -19,6 +19,7 @@ from stream_pca.service.signals import WaitEndedError
 from stream_pca_connectors.names import places_of
 from stream_pca_connectors.protocol import Batch, Position, Source, SourceError, Status
 from stream_pca_connectors.selection import SAMPLE_ROWS, Selection
+from stream_pca_connectors.tables.keying import Keying, check_key
 from stream_pca_connectors.wording import listed, quoted
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ class IterableSource(Source):
         live: bool = False,
         label: Callable[[int], str] = "batch {}".format,
     ) -> None:
+        check_key(selection, None, "an iterable")
+        self._keying = Keying(selection)
         every = items if isinstance(items, Sequence) else ()
         if every and all(isinstance(item, Mapping) for item in every):
             items = [every]
@@ -89,7 +92,9 @@ class IterableSource(Source):
             if numbered is None:
                 self._converter.columns.check_names()
                 return None
-            self._held, self._handed = self._batch(*numbered), 0
+            batch = self._batch(*numbered)
+            self._held = self._keying.passed(self, batch, self._converter.columns.left_out)
+            self._handed = 0
         batch = self._held[self._handed : limit and self._handed + limit]
         if rows := len(batch):
             # Copies, since a generator may fill the same array again.
@@ -112,9 +117,8 @@ class IterableSource(Source):
         if rows < MOST_ROWS and columns.empty:
             batch = converter.batch(self._look_ahead(item, MOST_ROWS, label), label)
         _refuse_renamed(choice.known, columns.used)
-        unasked = [
-            name for name in columns.left_out if name not in (*choice.roles, *choice.exclude)
-        ]
+        asked = {*choice.roles, *choice.exclude, *choice.verbatim_among(columns.left_out)}
+        unasked = [name for name in columns.left_out if name not in asked]
         if unasked and not choice.columns:  # Python has no report in which to read this
             reasons = (f"{quoted(name)} ({columns.left_out[name]})" for name in unasked)
             log.warning("left out: %s; columns= takes a column by name", listed(reasons))

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from stream_pca_connectors.decoders.fields import BOOLEAN, NUMBER, Field
+from stream_pca_connectors.decoders.fields import BOOLEAN, NUMBER, Field, plain
 
 if TYPE_CHECKING:
     import polars as pl
 
 
-def carried_frame(fields: Sequence[Field], cells: Mapping[str, list[Any]]) -> pl.DataFrame | None:
+def carried_frame(
+    fields: Sequence[Field], cells: Mapping[str, list[Any]], verbatim: Collection[str]
+) -> pl.DataFrame | None:
     """Each field in the type that it has held so far, or as text where a value does not fit."""
     import polars as pl
 
     def series(each: Field) -> pl.Series:
         column = cells[each.name]
         types = set(map(type, column)) - {type(None)}
+        if each.name in verbatim:
+            return pl.Series(column if types <= {str} else [*map(_text, column)], dtype=pl.String)
         with contextlib.suppress(TypeError, OverflowError, msgspec.ValidationError):
             if each.kind == BOOLEAN and types <= {bool}:
                 return pl.Series(column, dtype=pl.Boolean)
@@ -38,3 +42,12 @@ def carried_frame(fields: Sequence[Field], cells: Mapping[str, list[Any]]) -> pl
         return pl.Series(column, dtype=pl.String)
 
     return pl.DataFrame({each.name: series(each) for each in fields}) if fields else None
+
+
+def _text(cell: Any) -> str | None:
+    if isinstance(cell, int | str):
+        return str(cell).lower() if type(cell) is bool else str(cell)
+    if cell is None or isinstance(cell, float):
+        return None if cell is None or cell != cell else str(cell)
+    cell = msgspec.to_builtins(cell, str_keys=True, enc_hook=plain)
+    return msgspec.json.encode(cell).decode() if isinstance(cell, list | dict) else _text(cell)

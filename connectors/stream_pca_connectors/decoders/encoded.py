@@ -91,7 +91,8 @@ class EncodedDecoder(RecordDecoder):
         """A time column that is a Timestamp, and is not carried, is read as two more columns."""
         super()._compile()
         fields, selection = dict(self._schema.fields), self._schema.selection
-        self._clock = None if selection.carry else fields.pop(selection.time_column or "", None)
+        carried = selection.carry or selection.time_column in self._verbatim
+        self._clock = None if carried else fields.pop(selection.time_column or "", None)
         if clock := self._clock:
             for place, part in enumerate(("seconds", "nanos"), len(self._schema.columns)):
                 name = f"{clock.name}.{part}"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any
 
 from stream_pca_connectors.cells import GapCodes, to_boolean
@@ -110,6 +111,19 @@ def value_kind(value: Any, gaps: GapCodes) -> FieldKind:
     if isinstance(text := value, str) and (value := gaps.number(text)) is None:
         return TEXT if to_boolean(text) is None else BOOLEAN
     return EMPTY if value is None or value != value else NUMBER
+
+
+def plain(value: Any) -> Any:
+    """What NumPy and pandas put in a dict."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    return float(value) if hasattr(value, "__float__") else str(value)
 
 
 def records_of(document: Any) -> list[Any]:

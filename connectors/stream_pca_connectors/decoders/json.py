@@ -27,10 +27,11 @@ class JsonDecoder(RecordDecoder):
     def _parsers(self, record: Any) -> tuple[Parser, Parser]:
         one = msgspec.json.Decoder(record, strict=False)
         array = msgspec.json.Decoder(list[record], strict=False)
+        gap = b"\tnull" if self._verbatim else b'"NaN"'  # as text, that would pass for a key
 
         def many(message: bytes) -> list[Any]:
-            # Python writes a bare NaN. Quotes put inside a string only make the message fail.
-            message = bytes(message).replace(b"NaN", b'"NaN"')
+            # Python writes a bare NaN. Quotes or a tab inside a string only make the message fail.
+            message = bytes(message).replace(b"NaN", gap)
             if message.startswith(b"["):
                 try:
                     return array.decode(message)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from datetime import date
 from typing import Any
 
 import msgspec
 
 from stream_pca_connectors.decoders.decoded import BadMessageError
+from stream_pca_connectors.decoders.fields import plain
 from stream_pca_connectors.decoders.records import Parser, RecordDecoder
 
 
@@ -29,19 +28,6 @@ class ObjectDecoder(RecordDecoder):
 
     def _documents(self, message: Any) -> list[Any]:
         try:
-            return [msgspec.to_builtins(message, str_keys=True, enc_hook=_plain)]
+            return [msgspec.to_builtins(message, str_keys=True, enc_hook=plain)]
         except TypeError as error:
             raise BadMessageError(str(error)) from None
-
-
-def _plain(value: Any) -> Any:
-    """What NumPy and pandas put in a dict."""
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, date):
-        return value.isoformat()
-    return float(value) if hasattr(value, "__float__") else str(value)

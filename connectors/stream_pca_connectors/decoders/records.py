@@ -116,7 +116,7 @@ class RecordDecoder:
             fast = self._fast(messages)
             rows, faults = self._read(messages, fast.misfits)
         values, cells, origins = self._combine(fast, rows, faults)
-        carried = carried_frame(self._carried, cells) if schema.selection.carry else None
+        carried = carried_frame(self._carried, cells, self._verbatim) if self._carried else None
         decoded = Decoded(values, self._columns, carried=carried, origins=origins, faults=faults)
         if cells or schema.selection.roles or schema.gaps.numbers:
             decoded = self._finished(decoded, cells)
@@ -217,7 +217,13 @@ class RecordDecoder:
     def _compile(self) -> None:
         schema, selection = self._schema, self._schema.selection
         fields = schema.fields.values()
-        self._carried = [f for f in fields if selection.carry and len(f.places) < len(f.names())]
+        self._verbatim = selection.verbatim_among(schema.fields)
+        self._carried = [
+            each
+            for each in fields
+            if each.name in self._verbatim
+            or (selection.carry and len(each.places) < len(each.names()))
+        ]
         self._kept = {f.name for f in self._carried} | (schema.fields.keys() & selection.roles)
         self._spelled = [each for each in fields if each.spelled]
         self._kept.update(each.name for each in self._spelled)

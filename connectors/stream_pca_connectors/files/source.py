@@ -24,11 +24,13 @@ from stream_pca_connectors.files.io.lakehouse import Tables
 from stream_pca_connectors.files.io.ledger import Entry, pack, unpack
 from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.older import upgraded
+from stream_pca_connectors.files.io.rotation import lasting_name
 from stream_pca_connectors.files.io.stream import RewrittenError
 from stream_pca_connectors.files.io.tracking import TrackedFile, Tracker
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.files.reader import Context, LineReader, Reader, State
 from stream_pca_connectors.files.splitting import parts_of
+from stream_pca_connectors.keys import FILE
 from stream_pca_connectors.protocol import (
     Batch,
     OtherDataError,
@@ -38,6 +40,8 @@ from stream_pca_connectors.protocol import (
     Status,
 )
 from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.tables.keying import Keying, check_key
+from stream_pca_connectors.wording import printable
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +80,10 @@ class FileSource(Source):
         resumable: bool = False,
         part: tuple[Location, State] | None = None,
     ) -> None:
+        check_key(selection, FILE, "files")
+        if "-" in specs:
+            check_key(selection, None, "standard input")
+        self._keying = Keying(selection)
         self._specs, self._follow, self._resumable = list(specs), follow, resumable
         self._is_part = part is not None
         self._by_content = follow or resumable or not selection.every_row
@@ -259,9 +267,11 @@ class FileSource(Source):
             self._resumable and (stream.growing or stream.pipe)
         )
         final = not may_grow or file.rotated
+        if FILE in self._columns.selection.by and not entry.log:
+            entry.log = printable(lasting_name(file.former or file.location.key))
         ahead, self._ahead = self._ahead, None
-        block = ahead.result() if ahead else self._parse(reader, final)
-        if block.rows is not None and self._columns.selection.keys:
+        block = ahead.result() if ahead else self._parse(entry, reader, final)
+        if block.rows and self._columns.selection.keys:
             entry.content = entry.content or self._tracker.name_content(entry, block.rows)
             block = block._replace(rows=replace(block.rows, content=entry.content))
         if block.mark != entry.mark and block.mark:
@@ -275,14 +285,18 @@ class FileSource(Source):
             return None
         entry.leftover, self._begun = None, True
         if block.rows.values.size >= _WORTH_A_THREAD and not (self._follow or stream.pipe):
-            self._ahead = self._worker.submit(self._parse, reader, final)
+            self._ahead = self._worker.submit(self._parse, entry, reader, final)
         return block
 
-    def _parse(self, reader: Reader, final: bool) -> _Block:
+    def _parse(self, entry: Entry, reader: Reader, final: bool) -> _Block:
         rows = reader.read(final) or None
         mark = self._mark(reader, reader.extent())
         last = rows is not None and not reader.stream.pipe and reader.is_at_end()
-        return _Block(rows and self._columns.align(rows), dict(reader.state), mark, last)
+        return _Block(rows and self._finished(entry, rows), dict(reader.state), mark, last)
+
+    def _finished(self, entry: Entry, rows: Batch) -> Batch:
+        columns = self._columns
+        return self._keying.passed(self, columns.align(rows), columns.left_out, entry.log)
 
     def _mark(self, reader: Reader, extent: int) -> Mark | None:
         if not extent or "stop" in reader.state:  # a file's last part marks all of it
@@ -298,8 +312,11 @@ class FileSource(Source):
         if self._follow and not self._begun:  # half a line is not to settle the columns
             return
         try:
-            if rows := (batch := reader.unfinished()) and batch[entry.skip :]:
-                entry.leftover = leftover.stored(self._columns.align(rows))
+            if (
+                rows := (batch := reader.unfinished())
+                and self._finished(entry, batch)[entry.skip :]
+            ):
+                entry.leftover = leftover.stored(rows)
                 self._tracker.ledger.change(entry, mark=self._mark(reader, stream.reach))
         except RewrittenError:
             raise

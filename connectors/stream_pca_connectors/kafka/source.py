@@ -26,6 +26,7 @@ from stream_pca_connectors.kafka.partitions import Partition
 from stream_pca_connectors.kafka.positions import join
 from stream_pca_connectors.kafka.properties import ISOLATION, Properties
 from stream_pca_connectors.kafka.records import NO_MESSAGES, Extras, Integers, Messages
+from stream_pca_connectors.keys import MESSAGE_KEY
 from stream_pca_connectors.protocol import (
     Batch,
     OtherDataError,
@@ -35,6 +36,7 @@ from stream_pca_connectors.protocol import (
     Status,
 )
 from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.tables.keying import Keying, check_key
 
 log = logging.getLogger(__name__)
 
@@ -60,12 +62,13 @@ class TopicSource(Source):
         stop: int | None = None,
     ) -> None:
         """`stop` is an offset to end at, in place of each partition's present end."""
+        check_key(selection, MESSAGE_KEY, "a topic")
         address, properties = Address.parse(specs), Properties(options.kafka_config)
         if options.letters_to_topic and address.overlaps(
             Address.parse([str(options.dead_letters)])
         ):
             raise SourceError("--dead-letters names the topic that is being read; choose another")
-        self._options, self._selection = options, selection
+        self._options, self._selection, self._keying = options, selection, Keying(selection)
         self.starts_now = options.start_timestamp() != EARLIEST
         self._decoder = decoder_for(options, properties, selection)
         isolation = _ISOLATION.get((properties.get(ISOLATION) or "read_committed").lower())
@@ -85,7 +88,7 @@ class TopicSource(Source):
             self._resources = stack.pop_all()
         self._partitions = self._assignment.partitions
         needs_ids = bool(options.schema_registry) and options.format_name() != "json"
-        extras = Extras(selection.keys, needs_ids)
+        extras = Extras(selection.keys or MESSAGE_KEY in selection.by, needs_ids)
         self._fetcher = Fetcher(self._assignment, extras, ordered=selection.ordered)
         self._messages = NO_MESSAGES
         """Taken from the partitions. Those before `_handed` have gone out in batches."""
@@ -148,7 +151,13 @@ class TopicSource(Source):
         self._waiting_since = None
         if first and self._assignment.follow:
             self._check_names(final=False)
-        return rows.without(_strays(rows))
+        return self._keyed(rows.without(_strays(rows)))
+
+    def _keyed(self, rows: Decoded) -> Decoded:
+        if (keys := self._messages.keys) is not None:
+            rows = dataclasses.replace(rows, keys=keys[rows.origins])
+        rows, faults = self._keying.keyed(rows, self._decoder.left_out)
+        return rows.without({int(rows.origins[row]): why for row, why in faults.items()})
 
     def _check_names(self, *, final: bool) -> None:
         try:
@@ -176,7 +185,6 @@ class TopicSource(Source):
         messages, origins = self._messages, rows.origins
         self._origins, self._rejected = origins, set()
         places = functools.cache(lambda: _places(self._partitions, messages, origins))
-        keys = None if messages.keys is None else messages.keys[origins]
         times = rows.times
         if times is None:
             stamps = messages.timestamps[origins]
@@ -188,7 +196,8 @@ class TopicSource(Source):
             times,
             rows.weights,
             rows.carried,
-            keys,
+            rows.keys,
+            by=rows.by,
         )
 
     def reject(self, batch: Batch, faults: Mapping[int, str]) -> Sequence[int]:

@@ -65,7 +65,12 @@ class TablePlan:
         ]
         choice = columns.selection
         taken = {owners[name][0] for name in self.used}
-        self._carried = [name for name in fields if choice.carry and name not in taken]
+        self._verbatim = choice.verbatim_among(kinds)
+        self._carried = [
+            name
+            for name in fields
+            if name in self._verbatim or (choice.carry and name not in taken)
+        ]
         roles = (owners[n][0] for n in choice.roles)
         wanted = {*taken, *self._carried, *roles}
         self.needed = list(dict.fromkeys(tops[name] for name in fields if name in wanted))
@@ -117,9 +122,9 @@ class TablePlan:
                     f"{locate(odd)}, column {quoted(name)}: {not_a_time(fields[name][odd])}"
                 )
         if self._carried:
-            import polars as pl
+            from stream_pca_connectors.tables.series import frame_of
 
-            carried = pl.DataFrame({name: _series(fields[name]) for name in self._carried})
+            carried = frame_of({name: fields[name] for name in self._carried}, self._verbatim)
         return Batch(batch.values, batch.columns, locate, times, weights, carried)
 
     def _numeric(self, name: str, cells: Any, locate: Locate) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca_connectors.cells import GapCodes
-from stream_pca_connectors.names import places_of, unnamed
+from stream_pca_connectors.names import find_name, places_of, unnamed
 from stream_pca_connectors.protocol import Batch, Locate, SourceError
 from stream_pca_connectors.selection import (
     SAMPLE_ROWS,
@@ -124,7 +124,9 @@ class Columns:
         """Hear of a table's columns (see `Selection.pick`), and say which of them to read."""
         check_width(label, len(kinds))
         first = not self.used
-        if not first and (lost := [name for name in self.selection.roles if name not in kinds]):
+        lost = [name for name in self.selection.roles if name not in kinds]
+        lost += [term for term in self.selection.verbatim if find_name(term, kinds) is None]
+        if lost and not first:
             raise SourceError(f"{label}: it has no column {quoted(lost[0])}")
         try:
             pick = self._chosen_so_far().pick(kinds, sample, complete=first)
@@ -164,6 +166,7 @@ class Columns:
         """A batch of an array, dense or sparse. Choosing among its columns gives them names."""
         choice, width = self.selection, values.shape[1]
         by_name = names or self.used or choice.columns or choice.exclude or choice.roles
+        by_name = by_name or choice.verbatim
         if not by_name and not any(name.startswith("column_") for name in choice.needs[:1]):
             self._bare(label, width)
             return Batch(values, None, locate)
@@ -181,12 +184,13 @@ class Columns:
         def column(name: str) -> NDArray[np.float64]:
             return _dense(values[:, [names.index(name)]]).ravel().astype(float)
 
-        carried = None
-        if choice.carry and self.left_out and isinstance(values, np.ndarray):
-            import polars as pl
+        carried, verbatim = None, choice.verbatim_among(names)
+        everything = choice.carry and isinstance(values, np.ndarray)
+        if others := [name for name in self.left_out if everything or name in verbatim]:
+            from stream_pca_connectors.tables.series import frame_of
 
-            others = zip(self.left_out, places_of(self.left_out, names), strict=True)
-            carried = pl.DataFrame({name: values[:, place] for name, place in others})
+            cells = _dense(values[:, places_of(others, names)]).T
+            carried = frame_of(dict(zip(others, cells, strict=True)), verbatim)
         return Batch(
             values if used == tuple(names) else values[:, places_of(used, names)],
             used,

@@ -62,8 +62,13 @@ def _column(name: str, cells: Any) -> tuple[Any, Any]:
             array = pa.array(attempt(), from_pandas=True)
             return pa.field(name, array.type), array
     numbers = sum(isinstance(cell, int | float | np.number) for cell in cells)
-    array = pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+    array = pa.array([*map(_text, cells)], pa.string())
     return pa.field(name, array.type, metadata=_MIXED if 2 * numbers >= len(cells) else None), array
+
+
+def _text(cell: Any) -> str | None:
+    text = str(cell)
+    return None if text in ("None", "nan", "<NA>", "NaT") and not isinstance(cell, str) else text
 
 
 def _whole(table: Any) -> Any:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from stream_pca_connectors.cells import GROUPING, MISSING, GapCodes, number_pattern
+from stream_pca_connectors.keys import key_text
 from stream_pca_connectors.times import bounded, epoch_seconds, to_seconds
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z|[-+]\d\d:?\d\d)?")
@@ -101,3 +103,21 @@ def retyped(text: pl.Series) -> pl.Series:
             numbers = cells.cast(dtype, strict=False)
             return numbers.rename(text.name) if numbers.null_count() == cells.null_count() else text
     return text
+
+
+def frame_of(columns: Mapping[str, Any], verbatim: Collection[str]) -> pl.DataFrame:
+    """Arrays as a frame, in which the `verbatim` ones are text."""
+    series = {name: pl.Series(cells) for name, cells in columns.items()}
+    return pl.DataFrame(series | {name: as_text(series[name]) for name in {*verbatim} & {*series}})
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    """Cells of any type as Python writes them. NaN is null, and bytes are as in a key."""
+    dtype = cells.dtype
+    if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Null) or dtype.is_integer():
+        return cells.cast(pl.String)
+    if dtype.is_float():
+        distinct, places = np.unique(cells.to_numpy(), return_inverse=True)
+        texts = [str(value) if value == value else None for value in distinct]
+        return pl.Series(cells.name, texts, pl.String).gather(places)
+    return pl.Series(cells.name, [*map(key_text, cells.to_list())], pl.String)

@@ -116,7 +116,8 @@ class BulkParser:
         if len(marks) == 1:
             numeric = dict.fromkeys(map(str, plan.numbers), pl.Float64)
             # Gaps are no errors if named, but a name would blank the same word in a text column.
-            gaps = None if plan.selection.carry else sorted(self.plan.gap_spellings) or None
+            carries = plan.selection.carry or plan.selection.verbatim
+            gaps = None if carries else sorted(self.plan.gap_spellings) or None
             with suppress(pl.exceptions.ComputeError):
                 frame = read(schema=texts | numeric, decimal_comma="," in marks, null_values=gaps)
                 if "," not in marks or b"." not in block or _points(frame) == count(block, b"."):

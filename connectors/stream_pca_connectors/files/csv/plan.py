@@ -63,7 +63,12 @@ class TextPlan:
             and layout.kinds[name] in (Kind.EMPTY, Kind.TEXT, Kind.BOOLEAN)
             and (layout.kinds[name] is Kind.EMPTY or len(set(layout.sample[place])) < 3)
         ]
-        self._carried = [p for p in rest.values() if choice.carry and not layout.is_margin(p)]
+        self._verbatim = choice.verbatim_among(places)
+        self._carried = [
+            place
+            for name, place in rest.items()
+            if name in self._verbatim or (choice.carry and not layout.is_margin(place))
+        ]
         self.numbers = [places[name] for name in (*self._used, choice.weight_column) if name]
         self.time = places[choice.time_column] if choice.time_column else None
         self.texts = sorted({*self._watched, *self._carried})
@@ -128,7 +133,7 @@ class TextPlan:
             name = self.layout.names[place]
             cells = pl.concat(pl.Series(piece.texts[place], dtype=pl.String) for piece in pieces)
             typed = self.selection.typed and self.layout.kinds[name] is Kind.NUMBER
-            columns[name] = retyped(cells) if typed else cells
+            columns[name] = retyped(cells) if typed and name not in self._verbatim else cells
         return pl.DataFrame(columns)
 
 

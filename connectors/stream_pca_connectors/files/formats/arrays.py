@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -49,8 +50,11 @@ class _FixedRows(RowReader):
 
     def _batch(self, values: NDArray[Any]) -> Batch:
         narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
-        values = values.astype(np.float32 if narrow else np.float64, copy=False)
-        return self.columns.matrix(self.label, values, self.advance(len(values)))
+        dtype = np.float32 if narrow else np.float64
+        if not (self.columns.selection.verbatim and values.dtype.isnative):  # ids keep their digits
+            values = values.astype(dtype, copy=False)
+        batch = self.columns.matrix(self.label, values, self.advance(len(values)))
+        return replace(batch, values=batch.values.astype(dtype, copy=False))
 
     def parts(self) -> list[State]:
         if not self.stream.plain:

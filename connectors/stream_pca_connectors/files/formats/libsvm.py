@@ -108,7 +108,8 @@ class LibsvmReader(LineReader):
         if columns.selection.carry:
             spans = zip(starts[lines].tolist(), ends[labels[lines]].tolist(), strict=True)
             written = [block[start:end].decode(errors="replace") for start, end in spans]
-            batch = replace(batch, carried=pl.DataFrame({"label": written}))
+            texts = [] if batch.carried is None else batch.carried.get_columns()
+            batch = replace(batch, carried=pl.DataFrame([pl.Series("label", written), *texts]))
         return batch
 
 

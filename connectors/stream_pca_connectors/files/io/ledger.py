@@ -43,6 +43,8 @@ class Entry(msgspec.Struct, array_like=True, eq=False):
     """As in a `Batch`."""
     leftover: dict[str, Any] | None = None
     """The row of a last line that has no end, which counts if the file goes away like that."""
+    log: str | None = None
+    """Under `--by @file`, the key of its rows, which stays when it is renamed."""
 
 
 def pack(entries: Collection[Entry]) -> bytes:

@@ -23,6 +23,7 @@ def stored(batch: Batch) -> dict[str, Any]:
         "where": [printable(batch.locate(row)) for row in range(len(batch))],
         "times": None if batch.times is None else batch.times.tolist(),
         "weights": None if batch.weights is None else batch.weights.tolist(),
+        "by": None if batch.by is None else batch.by.tolist(),
         "carried": None
         if batch.carried is None
         else msgspec.to_builtins(batch.carried.to_dict(as_series=False)),
@@ -42,4 +43,5 @@ def restored(row: dict[str, Any]) -> Batch:
         carried = pl.DataFrame(row["carried"], strict=False)
     times, weights = (row[part] and np.array(row[part]) for part in ("times", "weights"))
     columns, locate = row["columns"] and tuple(row["columns"]), row["where"].__getitem__
-    return Batch(values, columns, locate, times, weights, carried)
+    by = row.get("by") and np.array(row["by"], object)
+    return Batch(values, columns, locate, times, weights, carried, by=by)

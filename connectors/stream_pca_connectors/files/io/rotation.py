@@ -14,6 +14,7 @@ _PACKED = re.compile(r"\.(gz|bz2|xz|zstd?)$")
 _ENDING = re.compile(r"(?<=[^/\\])([._-][0-9][0-9_T-]*|\.old|\.bak)$")
 _NUMBER = r"(\.[0-9]{1,4}|[._-][0-9]{4}[0-9_T-]{4,})"
 _BEFORE_EXTENSION = re.compile(rf"(?<=[^/\\]){_NUMBER}(?=\.[A-Za-z]+$)")
+_EXTENSION = re.compile(r"\.(csv|tsv|txt|dat|log|out|json|jsonl|ndjson)$", re.IGNORECASE)
 
 
 def unpacked(name: str) -> str:
@@ -36,6 +37,19 @@ def possible_log_of(name: str) -> str:
     ('a.csv', 'a.csv', 'a-2.csv')
     """
     return _BEFORE_EXTENSION.sub("", log_of(name))
+
+
+def lasting_name(name: str) -> str:
+    """The name that a file has in common with what it is compressed or rotated to.
+
+    A number may as well be a device's, so it must follow an extension, or the log must be there.
+
+    >>> [lasting_name(name) for name in ("/no/a.csv.2.gz", "/no/pump-2.gz", "/no/pump.2.csv")]
+    ['/no/a.csv', '/no/pump-2', '/no/pump.2.csv']
+    """
+    if os.path.isfile(log := possible_log_of(name)):  # noqa: PTH113
+        return log
+    return log_of(name) if _EXTENSION.search(log_of(name)) else unpacked(name)
 
 
 class Folders:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from stream_pca_connectors.kafka.options import KafkaOptions
-from stream_pca_connectors.kafka.writer import TopicWriter
+from stream_pca_connectors.kafka.writer import TooLargeError, TopicWriter
 from stream_pca_connectors.protocol import Batch, Sink, SourceError
 
 if TYPE_CHECKING:
@@ -21,7 +23,11 @@ PUBLISH_TIMEOUT = 2.0
 
 
 class TopicSink(Sink):
-    """One JSON object a row, with the key of its input and headers that say where that was."""
+    """One JSON object a row, with the key of its input and headers that say where that was.
+
+    If the input's message had no key, the row's own key (`Batch.by`) is used. Rows that have no
+    input are keyed by their first column, if that is text named `key`.
+    """
 
     def __init__(self, url: str, options: KafkaOptions, sources: Sequence[str] = ()) -> None:
         self._writer = TopicWriter(url, options, sources)
@@ -45,12 +51,15 @@ class TopicSink(Sink):
 
         values = json_lines(rows).splitlines()
         if origin is None:
-            return self._writer.send(values)
+            return self._writer.send(values, _own_keys(rows))
         places = map(origin.locate, range(len(origin)))
-        headers = {"source": [place.encode(errors="backslashreplace") for place in places]}
+        headers = {"source": [*map(_encoded, places)]}
         if origin.content is not None:
             headers["file"] = [origin.content.encode()] * len(origin)
         keys = [] if origin.keys is None else origin.keys.tolist()
+        if origin.by is not None:
+            pairs = zip_longest(keys, origin.by.tolist())
+            keys = [_encoded(by) if key is None else key for key, by in pairs]
         return self._writer.send(values, keys, **headers)
 
     def flush(self) -> None:
@@ -60,29 +69,57 @@ class TopicSink(Sink):
         self._writer.close()
 
 
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _own_keys(rows: pl.DataFrame) -> list[bytes | None]:
+    import polars as pl
+
+    if rows.columns[:1] != ["key"] or rows.dtypes[0] != pl.String:
+        return []
+    return rows.to_series().cast(pl.Binary).to_list()
+
+
 class Publisher:
     """Keyed messages of which only the latest matters, so a failure is a warning."""
 
     def __init__(self, url: str, options: KafkaOptions, sources: Sequence[str] = ()) -> None:
         self._writer, self._timeout = TopicWriter(url, options, sources), options.broker_timeout
-        self._unsent: tuple[str, bytes] | None = None
+        self._unsent: dict[str, bytes] = {}
 
     def publish(self, key: str, value: bytes) -> None:
+        self.publish_many([(key, value)])
+
+    def publish_many(self, results: Iterable[tuple[str, bytes]]) -> None:
+        """Send them in batches, along with the latest of any other key that failed before."""
         # A first failure gets the whole timeout. While it lasts, learning is hardly held up.
-        self._writer.cluster.timeout = PUBLISH_TIMEOUT if self._unsent else self._timeout
+        failing = bool(self._unsent)
+        self._writer.cluster.timeout = PUBLISH_TIMEOUT if failing else self._timeout
+        self._unsent.update(results)
         try:
-            self._writer.send([value], [key.encode()])
+            self._send_unsent()
         except SourceError as error:
-            if self._unsent is None:
+            if not failing:
                 log.warning("the result is not being published: %s", error)
-            self._unsent = key, value
-        else:
-            self._unsent = None
+
+    def _send_unsent(self) -> None:
+        """One that is too large stays unsent, with any as large, and holds up no other."""
+        refusal, limit = None, math.inf
+        while fit := {key: value for key, value in self._unsent.items() if len(value) < limit}:
+            values = [*fit.values()]
+            try:
+                self._writer.send(values, [*map(_encoded, fit)])
+            except TooLargeError as error:
+                refusal, limit = error, len(values[error.index])
+            else:
+                self._unsent = {key: value for key, value in self._unsent.items() if key not in fit}
+        if refusal:
+            raise refusal
 
     def retry(self) -> None:
-        """Send the latest message, if that failed before."""
-        if self._unsent:
-            self.publish(*self._unsent)
+        """Send the latest message of each key, if that failed before."""
+        self.publish_many(())
 
     def close(self) -> None:
         self.retry()

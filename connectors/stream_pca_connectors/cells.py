@@ -22,6 +22,8 @@ FILLERS = "?*.-\N{EN DASH}\N{EM DASH}"
 GROUPING = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
 """What may stand between groups of digits, besides the point or comma that is not the decimal."""
 CURRENCIES = "$€£¥₹"
+DATE = re.compile(r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d)")
+"""How a date or a time of day begins."""
 
 
 def number_pattern(decimal: str) -> str:

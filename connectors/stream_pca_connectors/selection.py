@@ -60,6 +60,8 @@ _REASONS = {
     Kind.NUMERIC_TEXT: "numbers saved as text; --columns takes it by name",
     Kind.OTHER: "lists or other data",
 }
+LABELS = _REASONS[Kind.TEXT], _REASONS[Kind.BOOLEAN]
+"""Why the columns that may name groups of rows are left out."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ class Demand:
     """Whether carried numbers must be numbers, rather than text as it was written."""
     every_row: bool = False
     """Whether a line of bare separators, unless it is among the last, is a row of gaps."""
+    advise: bool = True
+    """Whether to suggest `--by`. A second pass need not say it again."""
 
 
 @dataclass(frozen=True)

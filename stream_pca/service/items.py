@@ -58,7 +58,7 @@ class Items:
             if (records := as_records(item)) is not None:
                 return self._of_records(records, label, locate)
             if is_frame(item):
-                return self._of_frame(item, label, locate)
+                return self._labelled(self._of_frame(item, label, locate), item)
             return self._of_array(item, label, locate)
         except StreamPCAError as error:
             raise SourceError(f"{label}, {error}") from error
@@ -105,6 +105,12 @@ class Items:
             plan.described(Batch(numbers.rows, numbers.names, locate), others)
         )
 
+    def _labelled(self, batch: Batch, frame: Any) -> Batch:
+        grouping = self.columns.grouping
+        if names := grouping.candidates(self.columns.left_out):
+            grouping.see(batch, {name: frame[name] for name in _labels(frame) if name in names})
+        return batch
+
     def _plan(self, frame: Any, label: str) -> TablePlan:
         from stream_pca_connectors.tables.arrow import TablePlan
         from stream_pca_connectors.tables.frames import mixed_columns, to_arrow, without_values
@@ -121,7 +127,9 @@ class Items:
         return TablePlan(label, self.columns, rows, told, quiet=True)
 
     def choose(self, items: Sequence[Any], label: str) -> None:
-        """Settle the columns by these first items together."""
+        """Settle the columns by these first items together. Their rows will come again."""
+        grouping = self.columns.grouping
+        grouping.forget()
         records = list(map(as_records, items))
         if all(records):
             self.batch([record for some in records for record in some or ()], label)
@@ -129,6 +137,7 @@ class Items:
             from stream_pca_connectors.tables.frames import concatenated, to_arrow
 
             self.batch(concatenated(list(map(to_arrow, items))), label)
+        grouping.forget()
 
     def is_in_doubt(self, item: Any) -> bool:
         """Whether the rows after this first one have a say in the choice of columns."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from stream_pca.estimator import StreamingPCA
 from stream_pca.jobs.learning import Learning
@@ -70,9 +71,8 @@ class RunWithPasses(Run):
 
     def _read_again(self, blank: StreamingPCA) -> StreamingPCA:
         job, resumable = Learning(blank), bool(self._folder)
-        source = opening.open_source(
-            self._sources, job.demand(), resumable=resumable, **self._reading
-        )
+        demand = replace(job.demand(), advise=False)
+        source = opening.open_source(self._sources, demand, resumable=resumable, **self._reading)
         with closing(source):
             for batch in _retraced(source, self.job.trail):
                 if self.stop.signal:

@@ -52,6 +52,9 @@ class Decoder(Protocol):
 
     def decode(self, messages: Sequence[bytes]) -> Decoded: ...
 
+    def finish(self) -> None:
+        """At the end of the input, give any advice that has been waiting for more rows."""
+
     def check_names(self) -> None:
         """At the end of the input, raise a `SourceError` for a name that no field has matched."""
 

@@ -58,6 +58,9 @@ class RawDecoder:
             self._width = state[0]
             self._columns.restore(state[1])
 
+    def finish(self) -> None:
+        """Bare numbers call for no advice."""
+
     def check_names(self) -> None:
         """The names were checked as soon as the width was known."""
 

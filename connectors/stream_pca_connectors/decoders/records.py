@@ -32,6 +32,7 @@ from stream_pca_connectors.decoders.fields import (
 from stream_pca_connectors.decoders.schema import Schema
 from stream_pca_connectors.decoders.shape import Shape, tree_of
 from stream_pca_connectors.selection import SAMPLE_ROWS, Selection
+from stream_pca_connectors.tables.grouping import Grouping
 from stream_pca_connectors.times import epoch_seconds, to_seconds
 from stream_pca_connectors.wording import quoted
 
@@ -64,6 +65,7 @@ class RecordDecoder:
 
     def __init__(self, selection: Selection, *, names: Sequence[str] = ()):
         self._schema, self._names = Schema(selection), tuple(names)
+        self.grouping = Grouping(selection)
         self._state: Any = None
         self._scattered = False
         """Whether wide objects have been seen with their keys in changing order."""
@@ -91,6 +93,7 @@ class RecordDecoder:
     def restore(self, state: Any) -> None:
         if state is not None:
             self._schema.restore(state)
+            self.grouping.looking = False
             self._compile()
 
     def undecided(self, messages: Sequence[bytes]) -> bool:
@@ -118,9 +121,11 @@ class RecordDecoder:
         values, cells, origins = self._combine(fast, rows, faults)
         carried = carried_frame(self._carried, cells, self._verbatim) if self._carried else None
         decoded = Decoded(values, self._columns, carried=carried, origins=origins, faults=faults)
+        self.grouping.see(decoded, {name: cells[name] for name in self._labels})
         if cells or schema.selection.roles or schema.gaps.numbers:
             decoded = self._finished(decoded, cells)
-        if rows and sum(each.spelled for each in schema.fields.values()) > len(self._spelled):
+        spelled = rows and sum(each.spelled for each in schema.fields.values()) > len(self._spelled)
+        if spelled or (self._labels and not self.grouping.looking):
             self._compile()
         return decoded
 
@@ -163,6 +168,9 @@ class RecordDecoder:
                     column[row], faults[int(rows.origins[row])] = None, str(error)
             rows.values[:, each.places[0]] = column
         return faults
+
+    def finish(self) -> None:
+        self.grouping.finish()
 
     def check_names(self) -> None:
         if self._schema.settled:
@@ -226,7 +234,8 @@ class RecordDecoder:
         ]
         self._kept = {f.name for f in self._carried} | (schema.fields.keys() & selection.roles)
         self._spelled = [each for each in fields if each.spelled]
-        self._kept.update(each.name for each in self._spelled)
+        self._labels = [n for n in self.grouping.candidates(schema.left_out) if n in schema.fields]
+        self._kept.update(self._labels, (each.name for each in self._spelled))
         self._shape = Shape(tree_of(fields), self._kept, exact=schema.width is not None)
         self._parse, self._parse_many = self._parsers(self._shape.type)
         self._columns: tuple[str, ...] | None = schema.columns

@@ -120,6 +120,7 @@ class TopicSource(Source):
             ended = self._fetcher.finished
             self._bad.judge(caught_up=not self._lag(), ended=ended)
             if ended:
+                self._decoder.finish()
                 self._check_names(final=not self._options.partitions)  # else others may match
                 return None
             self._messages, self._rows, self._handed = NO_MESSAGES, None, 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -90,6 +91,14 @@ class TablePlan:
         else:
             values = self._values(rows, locate)
         return self.described(Batch(values, self.used, locate), rows)
+
+    def show_labels(self, rows: Any) -> None:
+        """Let the source's `grouping` see rows that still have all their columns."""
+        grouping = self._columns.grouping
+        if names := grouping.candidates(self._columns.left_out):
+            labels = {name: cells for _, name, cells in _fields(rows) if name in names}
+            with suppress(SourceError):  # the reading proper names the fault
+                grouping.see(Batch(self._values(rows, str), self.used), labels)
 
     def _values(self, rows: Any, locate: Locate) -> NDArray[Any]:
         fields = {name: cells for _, name, cells in _fields(rows)}

@@ -22,6 +22,7 @@ from stream_pca_connectors.selection import (
     counts_up,
     like_epochs,
 )
+from stream_pca_connectors.tables.grouping import Grouping
 from stream_pca_connectors.times import epoch_seconds
 from stream_pca_connectors.wording import listed, quoted
 
@@ -64,6 +65,7 @@ class Columns:
         self, selection: Selection, new_decoder: Callable[[Selection], RecordDecoder] | None = None
     ) -> None:
         self.selection, self.gaps = selection, GapCodes(selection.na)
+        self.grouping = Grouping(selection)
         self.used: tuple[str, ...] = ()
         self.left_out: dict[str, str] = {}
         """Name -> why, for people."""
@@ -91,6 +93,7 @@ class Columns:
     def restore(self, state: Mapping[str, Any]) -> None:
         self.used, self.left_out = tuple(state["used"]), dict(state["left_out"])
         self.width, self._decoder_state = state["width"], state["json"]
+        self.grouping.looking &= not self.settled
         in_version_1 = (name for name, why in self.left_out.items() if why == "empty")
         self.empty = frozenset(state.get("empty", in_version_1))
 
@@ -101,6 +104,7 @@ class Columns:
             # A field that most of the first records lack is a column with gaps, as in any table.
             selection = self.selection if self._decoder_state else self._chosen_so_far()
             self._decoder = self._new_decoder(replace(selection, grow=True))
+            self._decoder.grouping = self.grouping
             self._decoder.restore(self._decoder_state)
         return self._decoder
 
@@ -114,7 +118,8 @@ class Columns:
         return set(self.selection.pick(dict.fromkeys(names, Kind.NUMBER), complete=False).used)
 
     def check_names(self) -> None:
-        """At the end of the source: a record's field that was asked for can no longer come."""
+        """At the end of the source: neither more rows nor a field that was asked for can come."""
+        self.grouping.finish()
         if self._decoder:
             self._decoder.check_names()
 

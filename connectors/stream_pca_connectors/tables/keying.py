@@ -73,7 +73,7 @@ class Keying:
         if not faults:
             return batch
         if isinstance(batch.values, np.ndarray):
-            empty = np.isnan(batch.values).all(axis=1)
+            empty = np.asarray(np.isnan(batch.values).all(axis=1))
             bad = {row: why for row, why in faults.items() if not empty[row]}
         else:
             bad = faults

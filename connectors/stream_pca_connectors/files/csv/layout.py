@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import logging
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from stream_pca_connectors.cells import GapCodes, is_number, to_boolean, to_number
+from stream_pca_connectors.cells import DATE, GapCodes, is_number, to_boolean, to_number
 from stream_pca_connectors.files.csv.dialect import Dialect, LineError, Record
 from stream_pca_connectors.files.csv.header import HeaderSearch, Start, is_blank
 from stream_pca_connectors.files.reader import Context
@@ -20,8 +19,6 @@ from stream_pca_connectors.tables.columns import Columns, check_width
 from stream_pca_connectors.wording import listed, quoted
 
 log = logging.getLogger(__name__)
-
-_DATE = re.compile(r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d)")
 
 
 @dataclass
@@ -175,7 +172,7 @@ def _column_kind(cells: Sequence[str], decimal: str, gaps: GapCodes) -> Kind:
     if not numbers and None not in map(to_boolean, words):
         return Kind.BOOLEAN if words else Kind.EMPTY
     if not numbers:
-        return Kind.TIME if _DATE.match(words[0]) else Kind.TEXT
+        return Kind.TIME if DATE.match(words[0]) else Kind.TEXT
     kinds = len(set(words))
     if kinds <= 2 or (kinds < 5 and numbers >= len(words)) or numbers >= 4 * len(words):
         return Kind.NUMBER

@@ -71,7 +71,13 @@ class TextPlan:
         ]
         self.numbers = [places[name] for name in (*self._used, choice.weight_column) if name]
         self.time = places[choice.time_column] if choice.time_column else None
-        self.texts = sorted({*self._watched, *self._carried})
+        labels = context.columns.grouping.candidates(context.columns.left_out)
+        self._labels = {name: places[name] for name in labels if name in places}
+
+    @property
+    def texts(self) -> list[int]:
+        labels = self._labels.values() if self._context.columns.grouping.looking else ()
+        return sorted({*self._watched, *self._carried, *labels})
 
     def is_boolean(self, place: int) -> bool:
         return self.layout.names[place] in self._context.booleans
@@ -96,6 +102,7 @@ class TextPlan:
             values, weights = values[:, :-1], values[:, -1]
         numberings = [piece.lines for piece in pieces]
         lines = cache(lambda: _joined([numbering() for numbering in numberings]))
+        self._show_labels(pieces)
         return Batch(
             values,
             self._used,
@@ -104,6 +111,12 @@ class TextPlan:
             weights=weights,
             carried=self._carried_frame(pieces) if self._carried else None,
         )
+
+    def _show_labels(self, pieces: list[Piece]) -> None:
+        for piece in pieces if self._labels else ():
+            rows = Batch(piece.values[:, : len(self._used)], self._used)
+            labels = {name: piece.texts.get(place) for name, place in self._labels.items()}
+            self._context.columns.grouping.see(rows, labels)
 
     def _rejudged(self, pieces: list[Piece]) -> bool:
         """Whether a column that was left out as empty has begun to hold values."""

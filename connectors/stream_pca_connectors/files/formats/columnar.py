@@ -40,7 +40,9 @@ def plan_table(
     for rows in ahead([name for name in names if name in blank]) if ahead and blank else ():
         if not (blank := without_values(rows, blank)):
             break
-    return TablePlan(reader.label, reader.columns, first, dict.fromkeys(blank, Kind.EMPTY))
+    plan = TablePlan(reader.label, reader.columns, first, dict.fromkeys(blank, Kind.EMPTY))
+    plan.show_labels(first)
+    return plan
 
 
 class _TableReader(RowReader):

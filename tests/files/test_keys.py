@@ -87,6 +87,15 @@ def test_gaps_in_a_large_table_blank_no_key(tmp_path, monkeypatch):
     assert keys(path, by=("country",)) == ["true", "NA"] * 2500
 
 
+def test_a_large_batch(tmp_path):
+    pumps = ["7.0", "x", " x", "7"] * 5000
+    path = saved(tmp_path, "a.parquet", pump=pumps, unit=[1, 2] * 10_000)
+    assert keys(path, by=("pump", "unit")) == ["7,1", "x,2", "x,1", "7,2"] * 5000
+    path = saved(tmp_path, "a.parquet", pump=[*pumps, None, "x"])
+    with pytest.raises(SourceError, match="row 20001, column"):
+        read(path, by=("pump",))
+
+
 def test_nested_names(tmp_path):
     records = [{"device": {"id": n % 3}, "a": n / 2} for n in range(30)]
     (tmp_path / "a.jsonl").write_text(text(map(json.dumps, records)))

@@ -24,6 +24,9 @@ def carried_frame(
         column = cells[each.name]
         types = set(map(type, column)) - {type(None)}
         if each.name in verbatim:
+            if types == {int}:
+                with contextlib.suppress(TypeError, OverflowError):
+                    return pl.Series(column, dtype=pl.Int64).cast(pl.String)
             return pl.Series(column if types <= {str} else [*map(_text, column)], dtype=pl.String)
         with contextlib.suppress(TypeError, OverflowError, msgspec.ValidationError):
             if each.kind == BOOLEAN and types <= {bool}:

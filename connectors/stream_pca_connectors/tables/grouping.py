@@ -18,7 +18,7 @@ from stream_pca_connectors.wording import printable, quoted
 
 log = logging.getLogger(__name__)
 
-_MOST_ROWS, _MOST_PASSED, _MOST_LOOKS = 16_000, 100_000, 2000
+_MOST_ROWS, _MOST_PASSED, _MOST_LOOKS = 16_000, 50_000, 2000
 """It stops looking once it has gathered so many rows, or been shown so many rows or batches."""
 _MOST_LABELS, _MOST_FEATURES = 8, 32
 _RUN, _RUNS = 100, 40

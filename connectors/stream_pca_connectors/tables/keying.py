@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 B = TypeVar("B", bound=Batch)
-_REMEMBERED = 200_000
+Cells: TypeAlias = "list[Any] | pl.Series"
+_REMEMBERED, _WORTH_GROUPING = 200_000, 10_000
 _SOURCES = {MESSAGE_KEY: "Kafka topics", FILE: "files"}
 
 
@@ -40,8 +41,22 @@ class _Keys(dict[Any, str]):
         key = self[cell] = key_text(cell) or ""
         return key
 
-    def of(self, cells: Iterable[Any], count: int) -> NDArray[Any]:
-        return np.fromiter(map(self.__getitem__, cells), object, count)
+    def of(self, parts: Sequence[Cells]) -> NDArray[Any]:
+        series = [part for part in parts if not isinstance(part, list)]
+        if len(series) < len(parts) or len(parts[0]) < _WORTH_GROUPING:
+            return self._of_each(parts)
+        import polars as pl
+
+        frame = pl.DataFrame({str(place): part for place, part in enumerate(series)})
+        *distinct, rows = frame.with_row_index().group_by(frame.columns).agg("index").get_columns()
+        keys = np.empty(len(frame), object)
+        keys[rows.explode().to_numpy()] = self._of_each(distinct).repeat(rows.list.len().to_numpy())
+        return keys
+
+    def _of_each(self, parts: Sequence[Cells]) -> NDArray[Any]:
+        lists = [part if isinstance(part, list) else part.to_list() for part in parts]
+        cells = lists[0] if len(lists) == 1 else zip(*lists, strict=True)
+        return np.fromiter(map(self.__getitem__, cells), object, len(lists[0]))
 
 
 class Keying:
@@ -52,16 +67,16 @@ class Keying:
         self, batch: B, left_out: Iterable[str], file: str | None = None
     ) -> tuple[B, dict[int, str]]:
         """The batch with `by`, and its rows that have no key, with the cause."""
-        terms, count = self._selection.by, len(batch)
-        if not (terms and count) or batch.by is not None:
+        terms = self._selection.by
+        if not (terms and len(batch)) or batch.by is not None:
             return batch, {}
         parts = [self._cells(batch, term, file) for term in terms]
-        by = self._keys.of(parts[0] if len(parts) == 1 else zip(*parts, strict=True), count)
+        by = self._keys.of(parts)
         faults: dict[int, str] = {}
         if not by.all():
             names = [*(batch.columns or ()), *left_out]
             for term, cells in zip(terms, parts, strict=True):
-                lacking = np.flatnonzero(self._keys.of(cells, count) == "").tolist()
+                lacking = np.flatnonzero(self._keys.of([cells]) == "").tolist()
                 faults = dict.fromkeys(lacking, _cause(term, names)) | faults
         return replace(batch, by=by, carried=self._still_carried(batch.carried)), faults
 
@@ -80,7 +95,7 @@ class Keying:
         dropped = [*faults, *(source.reject(batch, bad) if bad else ())]
         return batch[np.setdiff1d(np.arange(len(batch)), dropped)]
 
-    def _cells(self, batch: Batch, term: str, file: str | None) -> list[Any]:
+    def _cells(self, batch: Batch, term: str, file: str | None) -> Cells:
         if term == FILE:
             return [file] * len(batch)
         if term == MESSAGE_KEY and batch.keys is not None:
@@ -88,7 +103,7 @@ class Keying:
         if batch.carried is not None and (name := find_name(term, batch.carried.columns)):
             from stream_pca_connectors.tables.series import as_text
 
-            return as_text(batch.carried.get_column(name)).to_list()
+            return as_text(batch.carried.get_column(name))
         return [None] * len(batch)
 
     def _still_carried(self, carried: pl.DataFrame | None) -> pl.DataFrame | None:

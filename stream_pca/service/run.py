@@ -294,7 +294,7 @@ class Run:
             if self._folder:
                 self._folder.export(result)
             if self._publisher:
-                self._publisher.publish(self.options.publish_key or self._name(), result)
+                self._publisher.publish_many(self._messages(result))
             self._exported = rows
         elif self._publisher:
             self._publisher.retry()
@@ -318,9 +318,12 @@ class Run:
         progress = self.job.progress()
         return int(progress["rows"] + progress.get("skipped_rows", 0))
 
-    def _name(self) -> str:
+    def _messages(self, result: bytes) -> list[tuple[str, bytes]]:
+        given = self.options.publish_key
+        if (changes := self.job.changes()) is not None:
+            return [(f"{given}/{key}" if given else key, own) for key, own in changes.items()]
         names = (PurePosixPath(urlsplit(source).path).name for source in self._sources)
-        return ",".join(names) or "stream-pca"
+        return [(given or ",".join(names) or "stream-pca", result)]
 
     def _glimpse(self) -> None:
         self.gauge.look(self.job.basis(glimpse=True), tick=False)

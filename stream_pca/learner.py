@@ -181,7 +181,7 @@ class Learner:
             self._flush()
             capacity = self._block_rows(block.rows, self.options)
             if self.economizes:
-                capacity = min(capacity, max(64, min(2 * self.features.width, 256)))
+                capacity = min(capacity, max(32, min(3 * self.features.width, 256)))
             holds_gaps = self.options.missing == "impute"
             self.buffer = new_buffer(block.rows, capacity, holds_gaps=holds_gaps)
         if self.buffer.has_room(len(block)):

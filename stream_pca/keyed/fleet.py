@@ -285,8 +285,10 @@ class Keyed(Mapping[Any, Any]):
     @property
     def episodes(self) -> dict[Any, list[Episode]]:
         """Of each key that has any: those of its monitor, and its silences, which are number 0."""
+        if not self.monitors:
+            return {}
         with self._lock:
-            found = {key: monitor.episodes for key, monitor in self.items() if self.monitors}
+            found = {key: monitor.episodes for key, monitor in self.items()}
             for text, episode in (*self._silences.over, *self._silences.ongoing.items()):
                 if (slot := self._roster.slot(text)) is not None:
                     found[self._roster.keys[slot]].append(episode)
@@ -319,7 +321,8 @@ class Keyed(Mapping[Any, Any]):
 
     def _as_members(self, convert: Callable[[Any], Member]) -> Members:
         members = Members(convert(self.template))
-        for member in self.values():
+        store = self._store
+        for member in store.members if isinstance(store, Members) else self.values():
             members.add(convert(member))
         return members
 

@@ -93,7 +93,8 @@ class Covariance:
             return
         if change is None or change.rows is not None:
             change = _Change(before, 1.0)
-        self._change = change._replace(rows=scatter.recent[-n_rows:], roots=weights.roots)
+        change = change._replace(rows=scatter.recent[-n_rows:], roots=weights.roots)
+        self._change = change if suits(1, width) else None  # only tracking has use for the rows
         waits = width >= _WAITING_FEATURES and 3 * len(scatter.recent) < width
         self._scatter = scatter if waits else Scatter.of(scatter.moments)
 

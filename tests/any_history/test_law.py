@@ -1,7 +1,7 @@
 """Whatever is done to the files, between runs and during them, each row counts once.
 
-The model and the scores that it wrote equal one pass over the distinct rows. A run may be refused
-only after something that can lose or change rows.
+The model and the scores that it wrote equal one pass over the distinct rows, by key too. A run
+may be refused only after something that can lose or change rows.
 """
 
 import bz2
@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stream_pca import StreamingPCA, StreamPCAError
+from stream_pca import Keyed, StreamingPCA, StreamPCAError
 from stream_pca.jobs.learning_scores import LearningScores
 from stream_pca.jobs.protocol import feed
 from stream_pca.service import ticks
@@ -28,7 +28,7 @@ from stream_pca_connectors.opening import open_sink
 from stream_pca_connectors.protocol import SourceError
 
 PACKERS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
-HEADER = b"id,a,b,c,d\n"
+HEADER = b"id,unit,a,b,c,d\n"
 
 
 def content(path):
@@ -48,6 +48,7 @@ class Plant:
         (self.data / "done").mkdir(parents=True)
         self.log, self.names = self.data / "log.csv", itertools.count()
         self.whole_folder, self.reckless = self.random.random() < 0.7, self.random.random() < 0.3
+        self.keyed = seed % 3 == 0
         self.rows, self.backups, self.owed = [], [], set()
         self.run, self.may_be_refused, self.history = None, False, []
         self.append()
@@ -65,7 +66,9 @@ class Plant:
         for _ in range(self.random.choice([1, 2, 5, 30])):
             self.rows.append([self.random.gauss(0, scale) for scale in (3, 2, 1, 1)])
         self.owed |= {*range(start, len(self.rows))}
-        lines = (",".join(map(repr, [i, *self.rows[i]])) for i in range(start, len(self.rows)))
+        lines = (
+            ",".join(map(repr, [i, i % 3, *self.rows[i]])) for i in range(start, len(self.rows))
+        )
         return "".join(f"{line}\n" for line in lines).encode()
 
     def append(self):
@@ -151,9 +154,13 @@ class Plant:
 
     def start(self, *, follow):
         self.sink = open_sink(str(self.root / "scores.csv"), append=True)
-        self.job = LearningScores(StreamingPCA(2), self.sink, "csv", protective=False)
+        pca = Keyed(StreamingPCA(2)) if self.keyed else StreamingPCA(2)
+        reading = {"by" if self.keyed else "exclude": "unit"}
+        self.job = LearningScores(pca, self.sink, "csv", protective=False)
         options = RunOptions(follow, self.root / "snapshots", every=self.random.choice([3, 20]))
-        self.run = Run([str(self.data if self.whole_folder else self.log)], self.job, options, {})
+        self.run = Run(
+            [str(self.data if self.whole_folder else self.log)], self.job, options, reading
+        )
         try:
             self.run.__enter__()
         except BaseException:
@@ -203,9 +210,10 @@ class Plant:
         assert len(ids) == len({*ids}), self.history
         assert {*ids} >= self.owed, self.history
         assert self.job.pca.n_rows_seen_ == len(ids)
-        if len(ids) > 3:
-            variances = np.linalg.eigvalsh(np.cov(np.array(self.rows)[ids].T))[:1:-1]
-            np.testing.assert_allclose(self.job.pca.explained_variance_, variances)
+        for key, pca in self.job.pca.items() if self.keyed else [(None, self.job.pca)]:
+            if len(own := [i for i in ids if key in (None, str(i % 3))]) > 3:
+                variances = np.linalg.eigvalsh(np.cov(np.array(self.rows)[own].T))[:1:-1]
+                np.testing.assert_allclose(pca.explained_variance_, variances)
 
 
 @pytest.fixture

@@ -23,8 +23,9 @@ import pyarrow.parquet as pq
 from click.testing import CliRunner
 from scipy import sparse
 
-from stream_pca import dask, load, subscribe
+from stream_pca import dask, subscribe
 from stream_pca.cli import commands
+from stream_pca.stored import load_model
 from stream_pca_connectors.options import flag
 from tests.decoders import protos
 from tests.files import formats
@@ -143,7 +144,7 @@ def command(case, folder):
                 arguments.append(f"{flag(name)}={item}")
     result = CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.stderr
-    return load(folder / "model.npz")
+    return load_model(folder / "model.npz")[0]
 
 
 def on_dask(case, data, **keywords):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 from hypothesis import strategies as st
 
-from stream_pca import StreamingPCA
+from stream_pca import Keyed, StreamingPCA
 
 START = 1_000_000_000
 """In 2001, where seconds, milliseconds and the finer units are easily taken for each other."""
@@ -38,11 +38,13 @@ class Case:
         return f"Case({len(self.rows)} rows, {first}, {self.reading}, {self.options}, {self.cuts})"
 
     def model(self):
-        return StreamingPCA(**self.options)
+        pca = StreamingPCA(**self.options)
+        return Keyed(pca) if "by" in self.reading else pca
 
-    def expected(self):
-        keywords = {"sample_weight": self.weights, "times": self.times, "columns": self.features}
-        return self.model().fit(self.rows, **keywords)
+    def expected(self, own=slice(None)):
+        weights, times = (None if a is None else a[own] for a in (self.weights, self.times))
+        keywords = {"sample_weight": weights, "times": times, "columns": self.features}
+        return StreamingPCA(**self.options).fit(self.rows[own], **keywords)
 
     def records(self):
         rows = zip(*self.cells.values(), strict=True)

@@ -1,5 +1,6 @@
 """One table gives the same columns and the same model by any route, under every option."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -48,6 +49,32 @@ def test_any_route(group, examples, request, monkeypatch):
             with tempfile.TemporaryDirectory() as folder:
                 if (pca := route(case, Path(folder))) is not None:
                     assert_same_model(pca, expected)
+                    taken.add(name)
+
+    law()
+    assert taken == chosen.keys()
+
+
+@pytest.mark.parametrize("examples", [8, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("group", GROUPS)
+def test_each_key_has_the_model_of_its_rows_alone(group, examples, request, monkeypatch):
+    monkeypatch.setattr(reader, "PART", 700)
+    bare = re.compile("arrays?|sparse|npy|libsvm|dask array|(raw|float).*")
+    chosen = {name: way for name, way in GROUPS[group](request).items() if not bare.fullmatch(name)}
+    taken = set()
+
+    @settings(max_examples=examples)
+    @given(cases().filter(lambda case: len(case.rows) > 100))
+    def law(case):
+        keys = np.random.default_rng(0).choice(["pump 7", "south, east"], len(case.rows))
+        case.cells["device"], case.reading["by"] = keys.tolist(), ["device"]
+        for name, route in chosen.items():
+            note(name)
+            with tempfile.TemporaryDirectory() as folder:
+                if (fleet := route(case, Path(folder))) is not None:
+                    assert sorted(fleet) == ["pump 7", "south, east"]
+                    for key, pca in fleet.items():
+                        assert_same_model(pca, case.expected(keys == key))
                     taken.add(name)
 
     law()

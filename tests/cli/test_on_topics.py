@@ -94,3 +94,19 @@ def test_subscribe_follows_a_topic_and_resumes(broker, topic, rows, tmp_path):
     broker.produce(topic, messages(rows[:50] + 1))
     expected = variances(np.vstack([rows, rows[:50] + 1]))
     np.testing.assert_allclose(first_basis_of(650).explained_variance, expected)
+
+
+def test_each_key_is_published_under_its_own_when_it_has_changed(cli, broker, rows):
+    source, out = broker.create_topic(), broker.create_topic()
+    keys = [b"one", b"other"] * 200 + [b"one"] * 199 + [None]
+    broker.produce(source, messages(rows), keys=keys)
+    flags = "--by", "@key", "--every", 400, "--publish", broker.url(out), "--json"
+    result = cli("fit", broker.url(source), *flags).json["keys"]
+    assert_batch_pca(result["other"], rows[1:400:2])
+    assert result["one"]["bad_messages"] == 1
+    published = [(record.key, json.loads(record.value)) for record in consumed(broker, out, 3)]
+    assert sorted((key, own["rows"]) for key, own in published) == [
+        (b"one", 200),
+        (b"one", 399),
+        (b"other", 200),
+    ]

@@ -1,0 +1,116 @@
+"""Each key's monitor equals one of its rows alone, and a key that falls silent is noticed."""
+
+import numpy as np
+import pytest
+
+from stream_pca import Keyed, Monitor, RowError, StreamingPCA
+from tests.monitor.streams import plant, random, with_gaps
+from tests.reference import cuts
+
+
+def fleet_of(**options):
+    return Keyed(Monitor(StreamingPCA(missing="impute")), **options)
+
+
+def test_equal_to_a_monitor_for_each_through_restarts(tmp_path):
+    keys = random(0).integers(0, 3, 6000)
+    rows, times = np.empty((6000, 5)), 1.8e9 + np.arange(6000.0)
+    for key in range(3):
+        rows[keys == key] = with_gaps(plant(key, (keys == key).sum(), 5), key, 0.01)
+    rows[4000:4500, 2] += (keys[4000:4500] == 1) * 30 * np.nanstd(rows[keys == 1, 2])
+    fleet, reports = fleet_of(), []
+    for part in cuts(0, 6000, 12):
+        reports.append(fleet.update(rows[part], keys=keys[part], times=times[part]))
+        fleet.save(tmp_path / "fleet.npz")
+        fleet = Keyed.load(tmp_path)
+    alarms = np.concatenate([report.alarms for report in reports])
+    culprits = np.concatenate([report.culprits for report in reports])
+    values = np.hstack([report.values for report in reports])
+    for key in range(3):
+        own, alone = keys == key, Monitor(StreamingPCA(missing="impute"))
+        expected = alone.update(rows[own], times=times[own])
+        for name in ("scores", "limits", "alarms", "episode_numbers", "row_numbers"):
+            found = np.concatenate([getattr(report, name) for report in reports])[own]
+            np.testing.assert_allclose(found, getattr(expected, name), 1e-6, err_msg=name)
+        assert culprits[own[alarms]].tolist() == expected.culprits
+        np.testing.assert_allclose(values[:, own[alarms]], expected.values, 1e-6)
+        assert [(e.start_time, e.end) for e in fleet[key].episodes] == [
+            (e.start_time, e.end) for e in alone.episodes
+        ]
+    assert [key for report in reports for key, _ in report.opened] == list(fleet.episodes) == [1]
+    assert (fleet.n_alarms, fleet.n_episodes) == (alarms.sum(), 1)
+
+
+def silences(keys, times=None, pieces=1, **options):
+    fleet, found = fleet_of(**options), []
+    rows = random(1).normal(size=(len(keys), 1))
+    for part in cuts(pieces, len(keys), pieces):
+        report = fleet.update(
+            rows[part], keys=keys[part], times=None if times is None else times[part]
+        )
+        found += [(part.start + row, key, e.ongoing) for row, key, e in report.silences]
+        fleet = fleet.copy()
+    return found, fleet
+
+
+BEATS = np.arange(1500) // 5
+ROUNDS = np.arange(1500) % 5
+
+
+@pytest.mark.parametrize("pieces", [1, 7, 40])
+@pytest.mark.parametrize("timed", [False, True])
+def test_a_key_that_falls_silent_and_one_that_comes_back(pieces, timed):
+    sent = ~((ROUNDS == 1) & (BEATS >= 100) & (BEATS < 150) | (ROUNDS == 3) & (BEATS >= 200))
+    beats = BEATS[sent]
+    found, fleet = silences(ROUNDS[sent], 1.8e9 + beats if timed else None, pieces)
+    assert [(beats[row], key, on) for row, key, on in found] == [
+        (111, 1, True),
+        (150, 1, False),
+        (212, 3, True),
+    ]
+    [episode] = fleet.episodes[3]
+    assert (episode.explanation, episode.start, episode.ongoing) == ("fell silent", 199, True)
+    assert not timed or episode.start_time.timestamp() == 1.8e9 + 199
+
+
+def test_what_is_no_silence():
+    times = 1.8e9 + BEATS
+    outage, wild = times + 3600 * (BEATS > 150), np.where(np.arange(1500) == 900, 4e9, times)
+    backlog = np.insert(ROUNDS, 1000, [0] * 500), np.insert(times, 1000, [times[999]] * 500)
+    by_chance = random(2).choice(20, 6000, p=np.arange(1, 21) / 210), None
+    for keys, stamps in [
+        (ROUNDS, outage),
+        (ROUNDS, wild),
+        backlog,
+        (np.sort(ROUNDS), None),
+        by_chance,
+    ]:
+        assert silences(keys, stamps, 3)[0] == []
+
+
+def test_a_key_that_has_slowed_becomes_a_habit():
+    found, _ = silences(ROUNDS[(ROUNDS != 1) | (BEATS < 50) | (BEATS % 40 == 0)])
+    assert 2 <= len(found) <= 4
+
+
+def test_a_silent_key_may_retire():
+    found, fleet = silences(ROUNDS[(ROUNDS != 1) | (BEATS < 50)], None, 20, retire_after=500)
+    assert (len(found), 1 in fleet, fleet.n_silent, fleet.episodes) == (1, False, 0, {})
+
+
+def test_every_key_may_begin_from_one_known_good_monitor():
+    rows = plant(3, 2000, 5)
+    (good := Monitor(StreamingPCA())).update(rows[:1500])
+    fleet = Keyed(good.with_options(frozen=True, afresh=True))
+    rows[1501::2, 0] += 20 * rows[:, 0].std()
+    alarms = fleet.update(rows[1500:], keys=["sound", "faulty"] * 250).alarms
+    assert alarms[1::2].all()
+    assert alarms[::2].mean() < 0.05
+
+
+def test_a_frozen_fleet_takes_no_new_key_for_normal():
+    fleet = Keyed(StreamingPCA()).partial_fit(plant(4, 500, 5), keys="known")
+    frozen = fleet.converted(lambda pca: Monitor(pca, frozen=True))
+    assert not frozen.update(plant(4, 500, 5), keys="known").alarms.mean() > 0.05
+    with pytest.raises(RowError, match="no model of the key 'new'"):
+        frozen.update(plant(4, 5, 5), keys="new")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from stream_pca.estimator import StreamingPCA, load
     from stream_pca.keyed.fleet import Keyed
     from stream_pca.monitor import Monitor
+    from stream_pca.shaping import shape
     from stream_pca.subscription import subscribe
     from stream_pca_connectors.protocol import SourceError
 
@@ -28,6 +29,7 @@ __all__ = [
     "StreamPCAError",
     "StreamingPCA",
     "load",
+    "shape",
     "subscribe",
 ]
 
@@ -38,6 +40,7 @@ _HOMES = {
     "SourceError": "stream_pca_connectors.protocol",
     "StreamingPCA": "stream_pca.estimator",
     "load": "stream_pca.estimator",
+    "shape": "stream_pca.shaping",
     "subscribe": "stream_pca.subscription",
 }
 _ADAPTERS = ("dask", "plot", "river", "sklearn")

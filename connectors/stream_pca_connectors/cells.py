@@ -94,10 +94,12 @@ def is_number(cell: str) -> bool:
 class GapCodes:
     """The user's own codes for a missing value: words, numbers, or `COLUMN=NUMBER`.
 
-    A number matches by value, so -200 also finds `-200,0` and `-2e2`.
+    A number matches by value, so -200 also finds `-200,0` and `-2e2`. If it is `lenient`, every
+    word is a gap but for true and false.
     """
 
-    def __init__(self, codes: Iterable[str] = ()) -> None:
+    def __init__(self, codes: Iterable[str] = (), *, lenient: bool = False) -> None:
+        self.lenient = lenient
         self.words: set[str] = set()
         self.numbers: list[tuple[str | None, float]] = []
         for code in codes:
@@ -110,6 +112,8 @@ class GapCodes:
     def number(self, text: str, decimal: str = ".") -> float | None:
         """`to_number`, with the user's words as gaps too. Numeric codes are left to `blank`."""
         value = to_number(text, decimal)
+        if value is None and self.lenient:
+            return math.nan if (value := to_boolean(text)) is None else value
         return math.nan if value is None and text.strip().lower() in self.words else value
 
     def sample(self, cells: Iterable[object]) -> list[float]:

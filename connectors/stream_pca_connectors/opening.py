@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.kafka.options import CONNECTION, KafkaOptions
 from stream_pca_connectors.options import CallError, build, flag, options_of
 from stream_pca_connectors.protocol import Sink, Source
 from stream_pca_connectors.selection import Demand, Selection
+from stream_pca_connectors.shaping.options import Shaping
 from stream_pca_connectors.sources import module_for, source_modules
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def is_topic(name: str) -> bool:
 
 
 def selection(options: Mapping[str, Any], demand: Demand | None = None) -> Selection:
-    groups = Selection, *(module.Options for module in source_modules().values())
+    groups = Selection, Shaping, *(module.Options for module in source_modules().values())
     if unknown := set(options).difference(*map(options_of, groups)):
         raise CallError(f"there is no option named {', '.join(sorted(unknown))}")
     return replace(build(Selection, options), **vars(demand or Demand()))
@@ -39,7 +40,7 @@ def settings(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that decide which numbers are read, as plain JSON without the defaults."""
     return {
         name: list(value) if isinstance(value, tuple) else value
-        for group in (selection(options), build(FileOptions, options))
+        for group in (selection(options), build(Shaping, options), build(FileOptions, options))
         for name, item in options_of(group).items()
         if (value := getattr(group, name)) != item.default
     }
@@ -53,7 +54,7 @@ def open_source(
     resumable: bool = False,
     **options: Any,
 ) -> Source:
-    """Open paths or URLs of one kind. `options` are those of `Selection` and of that kind."""
+    """Open paths or URLs of one kind. `options` are of `Selection`, `Shaping` and that kind."""
     module, *others = dict.fromkeys(map(module_for, specs))
     if others:
         raise CallError(
@@ -69,7 +70,32 @@ def open_source(
                     f"{flag(name)} is for {other.TITLE}, and does not go with this source"
                 )
     own = build(module.Options, options)
-    return cast(Source, module.open_source(specs, chosen, own, follow=follow, resumable=resumable))
+    return shaped(
+        lambda read: module.open_source(specs, read, own, follow=follow, resumable=resumable),
+        chosen,
+        options,
+        live=follow or "-" in specs,
+        resumable=resumable,
+        stamped=is_topic(specs[0]),
+    )
+
+
+def shaped(
+    open_records: Callable[[Selection], Source],
+    wanted: Selection,
+    options: Mapping[str, Any],
+    *,
+    live: bool = False,
+    resumable: bool = False,
+    stamped: bool = False,
+) -> Source:
+    """A source of the rows that are `wanted`, through any `Shaping` that is among the options."""
+    if not (shaping := build(Shaping, options)):
+        return open_records(wanted)
+    from stream_pca_connectors.shaping.source import ShapedSource
+
+    records = open_records(shaping.of_source(wanted, stamped=stamped))
+    return ShapedSource(records, shaping, wanted, live=live, resumable=resumable)
 
 
 def would_read(specs: Sequence[str], file: Path) -> bool:

@@ -15,6 +15,8 @@ Position = dict[str, Any]
 """Where a source stands, as plain JSON and bytes that hold no secret. Its `kind` names the source,
 and only that source reads the rest: others ask `sources.overlap` and `sources.join`. Rows of the
 data may be in it only where it says that it has `held_rows`."""
+SHAPING = "shaping"
+"""Where a position has the state of `--pivot`, `--resample` and `--rate`, beside the source's."""
 Locate = Callable[[int], str]
 """From the index of a row to where it came from, for a message."""
 
@@ -88,6 +90,8 @@ class Status:
     """The share of the source that has been read, where that is known."""
     lag: int | None = None
     """Messages waiting, where that is known."""
+    late: int = 0
+    """Readings that came after their row was complete, those before a resume included."""
 
 
 class Source(Protocol):

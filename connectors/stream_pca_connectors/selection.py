@@ -93,6 +93,8 @@ class Demand:
     They keep the table's spelling of their names: see `find_name`. Records bring such a column
     only once one of them has had the field.
     """
+    lenient: bool = False
+    """Whether a column of numbers may also hold booleans, as 1 and 0, and any text, as gaps."""
     keys: bool = False
     """Whether batches bring their messages' keys along."""
     typed: bool = False
@@ -213,6 +215,15 @@ def no_such_column(flag: str, term: str, names: Iterable[str]) -> SourceError:
     else:
         hint = f"the columns are {listed(map(quoted, known), 12)}"
     return SourceError(f"no column matches {quoted(term)} ({flag}); {hint}")
+
+
+def matching(terms: Iterable[str], names: Iterable[str], flag: str | None = None) -> list[str]:
+    """The names that terms such as those of `--columns` stand for. With a `flag`, each must."""
+    return [*_Names(names).matching(terms, flag)]
+
+
+def is_clock(name: str, values: Sequence[float]) -> bool:
+    return _bookkeeping(name, lambda _: values) == "a clock"
 
 
 class _Names:

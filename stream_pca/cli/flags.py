@@ -22,6 +22,7 @@ from stream_pca.service.options import RunOptions
 from stream_pca_connectors.opening import OUTPUT_FORMATS
 from stream_pca_connectors.options import flag, options_of
 from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.shaping.options import Shaping
 from stream_pca_connectors.sources import source_modules
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -180,6 +181,7 @@ def reading_flags(command: F) -> F:
     for module in reversed(source_modules().values()):
         heading = module.TITLE[0].upper() + module.TITLE[1:]
         command = flags_of(module.Options, "reading", heading)(command)
+    command = flags_of(Shaping, "reading", "Shaping")(command)
     return flags_of(Selection, "reading", "Columns")(command)
 
 

@@ -21,6 +21,7 @@ from stream_pca.service.options import RunOptions
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.opening import is_topic, open_sink, would_read
 from stream_pca_connectors.options import flag, options_of
+from stream_pca_connectors.shaping.options import passed_on
 from stream_pca_connectors.sources import module_for
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ def reading_for(
 
     A code that meant a gap to the model still does, or it would be read as a value.
     """
+    inherited += passed_on(history.settings, reading)
     reading = {
         name: history.settings[name] for name in inherited if name in history.settings
     } | reading

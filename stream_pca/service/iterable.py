@@ -119,7 +119,8 @@ class IterableSource(Source):
         _refuse_renamed(choice.known, columns.used)
         asked = {*choice.roles, *choice.exclude, *choice.verbatim_among(columns.left_out)}
         unasked = [name for name in columns.left_out if name not in asked]
-        if unasked and not choice.columns:  # Python has no report in which to read this
+        # Python has no report in which to read this.
+        if unasked and not (choice.columns or choice.texts or choice.carry):
             reasons = (f"{quoted(name)} ({columns.left_out[name]})" for name in unasked)
             log.warning("left out: %s; columns= takes a column by name", listed(reasons))
         return batch

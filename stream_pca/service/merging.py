@@ -45,7 +45,7 @@ def _conflict(one: History, other: History) -> str | None:
         return "they overlap, since both come from the same run, whose rows would count twice"
     if one.positions and other.positions:
         # The way a file is laid out may differ; what a row means may not.
-        meaning = ("time_column", "weight_column", "by")
+        meaning = ("time_column", "weight_column", "by", "resample", "rate")
         before, now = ({name: part.settings.get(name) for name in meaning} for part in (one, other))
         if change := changed_setting(before, now):
             return f"their options differ: {change}"

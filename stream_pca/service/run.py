@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
@@ -24,6 +25,7 @@ from stream_pca.service.ticks import Budget, Ticks
 from stream_pca_connectors import opening
 from stream_pca_connectors.options import CallError
 from stream_pca_connectors.protocol import Batch, OtherDataError, Position, Source, SourceError
+from stream_pca_connectors.shaping.advice import suggest_pivot
 from stream_pca_connectors.sources import overlap, seek
 
 if TYPE_CHECKING:
@@ -173,7 +175,13 @@ class Run:
 
             if follow or not isinstance(items, Sequence):
                 items = self.stop.interrupting(items)
-            source = IterableSource(items, opening.selection(self._reading, demand), live=follow)
+            source = opening.shaped(
+                partial(IterableSource, items, live=follow),
+                opening.selection(self._reading, demand),
+                self._reading,
+                live=follow,
+                resumable=bool(self._folder),
+            )
         self.source: Source = exits.enter_context(closing(source))
 
     def _take_up(self, newest: tuple[Path, State] | None, exits: ExitStack) -> None:
@@ -243,6 +251,8 @@ class Run:
                 break
             if batch is None:
                 break
+            if batch and not (self.gauge.rows_read or self._saved or self._start.lineage):
+                suggest_pivot(batch.columns or (), self.source.status().left_out)
             self.gauge.rows_read += len(batch)
             if batch.provisional:
                 self._provisional.append(batch)

@@ -88,7 +88,7 @@ class Field:
             elif number is not None and not self.is_vector and not _JSON_NUMBER.fullmatch(value):
                 self.spelled = True
         elif isinstance(value, bool):
-            number = float(value) if self.kind in _MAY_BE_BOOLEAN else None
+            number = float(value) if self.kind in _MAY_BE_BOOLEAN or gaps.lenient else None
         elif isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1024):
             number = float(value)
         if number is None:

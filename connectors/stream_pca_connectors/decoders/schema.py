@@ -42,7 +42,7 @@ class Schema:
 
     def __init__(self, selection: Selection) -> None:
         self.selection, self._grow = selection, selection.grow
-        self.gaps = GapCodes(selection.na)
+        self.gaps = GapCodes(selection.na, lenient=selection.lenient)
         self.settled = False
         self.width: int | None = None
         self.fields: dict[str, Field] = {}

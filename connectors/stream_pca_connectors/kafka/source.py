@@ -27,6 +27,7 @@ from stream_pca_connectors.kafka.positions import join
 from stream_pca_connectors.kafka.properties import ISOLATION, Properties
 from stream_pca_connectors.kafka.records import NO_MESSAGES, Extras, Integers, Messages
 from stream_pca_connectors.keys import MESSAGE_KEY
+from stream_pca_connectors.names import find_name
 from stream_pca_connectors.protocol import (
     Batch,
     OtherDataError,
@@ -152,7 +153,7 @@ class TopicSource(Source):
         self._waiting_since = None
         if first and self._assignment.follow:
             self._check_names(final=False)
-        return self._keyed(rows.without(_strays(rows)))
+        return self._keyed(rows.without(_strays(rows, self._selection)))
 
     def _keyed(self, rows: Decoded) -> Decoded:
         if (keys := self._messages.keys) is not None:
@@ -300,9 +301,14 @@ def _places(partitions: Sequence[Partition], messages: Messages, origins: Intege
     return places
 
 
-def _strays(rows: Decoded) -> dict[int, str]:
+def _strays(rows: Decoded, selection: Selection) -> dict[int, str]:
     """Messages of some other kind: they have a value in none of the columns."""
     empty = np.flatnonzero(np.isnan(rows.values).all(axis=1))
+    if selection.lenient and rows.carried is not None:  # a tag's value may be text
+        tags = (
+            rows.carried[name] for name in rows.carried.columns if find_name(name, selection.texts)
+        )
+        empty = functools.reduce(np.intersect1d, (t.is_null().arg_true() for t in tags), empty)
     if not empty.size:
         return {}
     strays = np.setdiff1d(rows.origins[empty], np.delete(rows.origins, empty))

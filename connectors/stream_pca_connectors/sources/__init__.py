@@ -20,7 +20,7 @@ from importlib import import_module
 from itertools import product
 from typing import Any
 
-from stream_pca_connectors.protocol import OtherDataError, Position, Source
+from stream_pca_connectors.protocol import SHAPING, OtherDataError, Position, Source
 
 
 @cache
@@ -53,7 +53,17 @@ def overlap(ours: Iterable[Position], theirs: Iterable[Position]) -> str | None:
 def join(positions: Sequence[Position]) -> Position | None:
     """That of one reader of all these disjoint rows, or None if there could be no such reader."""
     function = _shared_function("join", positions)
-    return function(positions) if function else None
+    joined: Position | None = function(positions) if function else None
+    shapings = [position[SHAPING] for position in positions if SHAPING in position]
+    if not (joined and shapings):
+        return joined
+    parts = [part for shaping in shapings for part in shaping["parts"]]
+    keys = [key for part in parts for key in part["keys"]]
+    steps = [position.get(SHAPING, {}).get("steps") for position in positions]
+    if len({*keys}) < len(keys) or steps.count(steps[0]) < len(steps):
+        return None
+    dropped = sum(shaping["dropped"] for shaping in shapings)
+    return joined | {SHAPING: {"steps": steps[0], "dropped": dropped, "parts": parts}}
 
 
 def _shared_function(name: str, positions: Sequence[Position]) -> Any:

@@ -64,7 +64,7 @@ class Columns:
     def __init__(
         self, selection: Selection, new_decoder: Callable[[Selection], RecordDecoder] | None = None
     ) -> None:
-        self.selection, self.gaps = selection, GapCodes(selection.na)
+        self.selection, self.gaps = selection, GapCodes(selection.na, lenient=selection.lenient)
         self.grouping = Grouping(selection)
         self.used: tuple[str, ...] = ()
         self.left_out: dict[str, str] = {}
@@ -245,7 +245,9 @@ class Columns:
             if len(values := sample(name)) < 10:
                 continue
             if counts_up(values) or (like_epochs(values) and list(values) == sorted(values)):
-                rising += [] if name in self.selection.columns else [quoted(name)]
+                rising += (
+                    [] if name in self.selection.columns + self.selection.known else [quoted(name)]
+                )
             low = min(values)
             if low in _USUAL_CODES and all(low != code for _, code in self.gaps.numbers):
                 rest = [value for value in values if value != low]

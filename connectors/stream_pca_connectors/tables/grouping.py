@@ -79,7 +79,7 @@ class Grouping:
     def _judge(self) -> None:
         values = np.concatenate(self._blocks)
         shares = {name: _share(values, labels) for name, labels in self._labels.items()}
-        if shares[name := max(shares, key=shares.__getitem__)] > 0.5:
+        if shares[name := max(shares, key=shares.__getitem__)] > 0.5 and values.shape[1] > 1:
             self.looking = False
             log.warning(
                 "column %s explains most of the variance, so the components will mostly tell its "

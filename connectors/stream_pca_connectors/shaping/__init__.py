@@ -1,0 +1,1 @@
+"""From readings to rows: pivot, resample and rate. See docs/shaping.md."""

@@ -1,0 +1,93 @@
+"""Each key's clock, which tells late readings and complete rows.
+
+A run is a key's successive readings in one interval. The clock is the latest time that two
+successive runs have both reached, so one wild stamp does not move it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_pca_connectors.shaping.options import MICROSECONDS
+from stream_pca_connectors.shaping.state import (
+    Floats,
+    Indices,
+    Mask,
+    Table,
+    changes,
+    ends,
+    stable_order,
+)
+
+FAR, RUNS_TO_RESET = 600 * MICROSECONDS, 5
+"""So many successive runs, each this late, show that the clock was wrong. It begins again."""
+
+Pairs = NDArray[np.complex128]
+
+
+def pairs(major: NDArray[Any], minor: Floats) -> Pairs:
+    """Values that sort by `major`, and then by `minor`, as NumPy's complex numbers do."""
+    both = np.empty(len(major), np.complex128)
+    both.real, both.imag = major, minor
+    return both
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Those of a batch, by key and then as they came. Each key's first is the last that it had."""
+
+    keys: Indices
+    starts: Floats
+    floors: Pairs
+    """A number for the key's clock, which a reset replaces; and the earliest start still open."""
+    arrivals: Indices
+    """Each one's first reading."""
+    of_reading: Indices
+
+    @property
+    def on_time(self) -> Mask:
+        return self.starts >= self.floors.imag
+
+
+class Clocks(Table):
+    """For each key: the start of its last run, its floor, and its streak of runs that were FAR."""
+
+    def __init__(self, grace: float) -> None:
+        super().__init__(-np.inf, -np.inf, 0)
+        self._grace = grace
+
+    def advance(self, keys: Indices, starts: Floats) -> Runs:
+        """Hear of readings, by their keys and the starts of their intervals."""
+        present = np.flatnonzero(np.bincount(keys))
+        last, floor, streak = self.cells[present, 0].T
+        order = stable_order(keys := np.concatenate([present, keys]))
+        keys, starts = keys[order], np.concatenate([last, starts])[order]
+        heads = changes(keys, starts)
+        run_of = np.empty_like(order)
+        run_of[order] = np.cumsum(heads) - 1
+        keys, starts, first = keys[heads], starts[heads], changes(keys[heads])
+
+        reached = np.minimum(starts, np.roll(starts, 1)) - self._grace
+        reached[first], begins = floor, first.copy()
+        while True:
+            floors = np.maximum.accumulate(pairs(np.cumsum(begins), reached))
+            far = starts < floors.imag - FAR
+            steps = far.astype(float)
+            steps[first] *= streak
+            total = np.cumsum(steps)
+            streaks = total - np.maximum.accumulate((total - steps) * (first | ~far))
+            if not len(due := np.flatnonzero(streaks >= RUNS_TO_RESET)):
+                break
+            due = due[changes(keys[due])]
+            begins[due], reached[due] = True, -np.inf
+        last = ends(first)
+        self.cells[present, 0] = np.column_stack([starts[last], floors.imag[last], streaks[last]])
+        return Runs(keys, starts, floors, order[heads], run_of[len(present) :])
+
+    def close(self, keys: Indices, starts: Floats) -> None:
+        """Hear that these rows were given out before their time."""
+        np.maximum.at(self.cells[:, 0, 1], keys, starts + 1)

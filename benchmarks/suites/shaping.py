@@ -1,21 +1,23 @@
 """Pivot and resample of a file.
 
-Each file has 3 million readings as `time,[pump,]tag,value`, of 10 tags that come at their own times,
-every 1 to 10 seconds. Both sides read it from the page cache, take means over 10 s and carry slow
-tags forward, inside one process; the rows are checked to be equal. pandas uses its pyarrow engine,
-categories for text, and one `groupby` with `unstack`, which is faster than `pivot_table`. Memory is
-the peak resident size of `stream-pca fit`.
+Each file has 3 million readings as `time,[pump,]tag,value`, with ISO times. Ten tags come at their
+own times, every 1 to 10 seconds. Each side reads the file from the page cache, takes means over
+10 s and carries slow tags forward, inside one process, and the rows are checked to be equal. "Usual
+pandas" is `read_csv(parse_dates=...)` and `pivot_table`. "Tuned pandas" reads with pyarrow, keeps
+text as categories, and uses one `groupby` with `unstack`. Memory is the peak resident size of
+`stream-pca fit`.
 """
 
 import tempfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 
-from benchmarks.suites.files import COMMAND, peak_memory
+from benchmarks.suites.files import peak_memory
 from benchmarks.timing import Figure, race
 from stream_pca_connectors.opening import open_source
 
@@ -45,14 +47,23 @@ def write(path, readings, pumps):
     return str(path)
 
 
+def filled(means, by):
+    return (means.groupby(by) if by else means).ffill(limit=90)
+
+
+def with_usual_pandas(path, by):
+    is_csv = path.endswith(".csv")
+    long = pd.read_csv(path, parse_dates=["time"]) if is_csv else pd.read_parquet(path)
+    return filled(long.pivot_table("value", [*by, pd.Grouper(key="time", freq="10s")], "tag"), by)
+
+
 def with_pandas(path, by):
     texts = [*by, "tag"]
     if path.endswith(".csv"):
         long = pd.read_csv(path, engine="pyarrow", dtype=dict.fromkeys(texts, "category"))
     else:
         long = pd.read_parquet(path, read_dictionary=texts)
-    means = long.groupby([*by, long.time.dt.floor("10s"), "tag"]).value.mean().unstack()
-    return (means.groupby(by) if by else means).ffill(limit=90)
+    return filled(long.groupby([*by, long.time.dt.floor("10s"), "tag"]).value.mean().unstack(), by)
 
 
 def with_ours(path, by):
@@ -63,12 +74,15 @@ def with_ours(path, by):
 def compared(path, pumps):
     by, case = ["pump"] * (pumps > 1), f"{path.suffix[1:]}, {pumps:,} device" + "s" * (pumps > 1)
     name = write(path, READINGS, pumps)
-    ours, theirs = with_ours(name, by), with_pandas(name, by).sort_index(axis=1, key=list)
+    ours, theirs = with_ours(name, by), with_pandas(name, by)
+    theirs = theirs[sorted(theirs.columns)]
     np.testing.assert_allclose(np.sort(ours, axis=0), np.sort(theirs, axis=0), atol=1e-12)
-    contenders = {"ours": lambda: with_ours(name, by), "theirs": lambda: with_pandas(name, by)}
-    times = race(contenders, rounds=3, seconds=3)
-    yield Figure(case, "pandas", times["theirs"] / times["ours"], 2)
-    yield Figure(case, "", READINGS / times["ours"], unit="readings/s")
+    ways = {"ours": with_ours, "usual pandas": with_usual_pandas, "tuned pandas": with_pandas}
+    times = race({way: partial(run, name, by) for way, run in ways.items()}, rounds=3, seconds=2)
+    seconds = times.pop("ours")
+    yield Figure(case, "", READINGS / seconds, unit="readings/s")
+    for way, taken in times.items():
+        yield Figure(case, way, taken / seconds, 2)
 
 
 def figures():
@@ -77,8 +91,10 @@ def figures():
             yield from compared(Path(folder, name), pumps)
         flags = [f"--{name}={value}" for name, value in STEPS.items()]
         small, large = (
-            peak_memory([*COMMAND, *flags, write(Path(folder, "a.csv"), size * READINGS, 1)])
+            peak_memory(*flags, write(Path(folder, "a.csv"), size * READINGS, 1))
             for size in (1, 10)
         )
         yield Figure("csv, memory", "", small, unit="MiB")
-        yield Figure("csv, memory at ten times the size", "itself", large / small, 1.2, at_most=True)
+        yield Figure(
+            "csv, memory at ten times the size", "itself", large / small, 1.2, at_most=True
+        )

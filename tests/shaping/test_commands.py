@@ -161,6 +161,7 @@ def test_a_grace_sorts_a_file_that_is_in_order_of_tags(cli, long, table):
 
 def test_a_silent_device_is_closed_and_later_forgotten(tmp_path, monkeypatch):
     monkeypatch.setattr(shaped, "QUIET", 0.05)
+    monkeypatch.setattr(shaped, "OVER", 0.05)
     monkeypatch.setattr(shaped, "GONE", 0.6)
     path = tmp_path / "a.csv"
     path.write_text(f"time,pump,tag,value\n{START},p,a,1\n{START},p,b,2\n")

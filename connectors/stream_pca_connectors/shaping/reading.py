@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from itertools import repeat
 
 import numpy as np
 import polars as pl
@@ -44,7 +43,7 @@ class Reader:
         self._choice = Selection(selection.columns, selection.exclude, known=options.rate)
 
     def keys_of(self, batch: Batch) -> Indices:
-        return self.keys.of(repeat("", len(batch)) if batch.by is None else batch.by.tolist())
+        return np.full(len(batch), self.keys[""]) if batch.by is None else self.keys.of(batch.by)
 
     def times_of(self, batch: Batch) -> Floats | None:
         """In seconds. Without the source's own, those of the one column that is plainly a time."""

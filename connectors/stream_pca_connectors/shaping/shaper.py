@@ -45,11 +45,8 @@ class Shaper:
     def __init__(self, options: Shaping, selection: Selection, *, live: bool = False) -> None:
         self._options, self._selection, self._live = options, selection, live
         self.reader, self.late, self._warned = Reader(options, selection), 0, False
-        self._clocks, self._counters, self._values = (
-            Clocks(options.duration("grace")),
-            Latest(),
-            Latest(),
-        )
+        self._clocks = Clocks(options.duration("grace"))
+        self._counters, self._values = Latest(), Latest()
         self._counts, self._heard = Table(0), Table(time.monotonic())
         self.open, self.ready = Rows(), Rows()
         self.shown: list[str] = []
@@ -72,11 +69,8 @@ class Shaper:
 
     def _read(self, batch: Batch) -> tuple[Indices, Floats | None, Cells, Indices]:
         reader, first = self.reader, not self.reader.columns
-        times, keys, (cells, untagged) = (
-            reader.times_of(batch),
-            reader.keys_of(batch),
-            reader.cells_of(batch),
-        )
+        times, keys = reader.times_of(batch), reader.keys_of(batch)
+        cells, untagged = reader.cells_of(batch)
         if first and not self._options.pivot:
             self._check_names()
         self._grow()
@@ -165,7 +159,10 @@ class Shaper:
 
     @property
     def has_enough_rows(self) -> bool:
-        return bool(np.bincount(self.ready.keys).max(initial=0) >= FEWEST_ROWS)
+        """To settle the columns in haste. Tags that were asked for are waited for."""
+        asked = (*self._selection.columns, *self._options.rate)
+        enough = np.bincount(self.ready.keys).max(initial=0) >= FEWEST_ROWS
+        return bool(enough) and all(matching([term], self.reader.columns) for term in asked)
 
     def settle(self) -> None:
         """Choose the first columns by the rows so far, unless that is done."""

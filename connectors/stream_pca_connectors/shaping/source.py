@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 
 MOST_CELLS, MOST_READINGS = 1 << 22, 1 << 17
 """In one step, should each reading make a row of its own."""
-PATIENCE = 2.0
-"""Seconds for which a live source may bring the rows that settle the columns."""
+PATIENCE, OVER = 2.0, 120.0
+"""Seconds that a live source has to settle the columns, and of silence after which any rows do."""
 QUIET, GONE = 10.0, 86_400.0
 """The least seconds of silence after which a key's rows are closed, and the key is forgotten."""
 STUCK = 600.0
@@ -94,7 +94,8 @@ class ShapedSource(Source):
         if self._live and not self._ended:
             if not batch or self._source.status().lag == 0:
                 self._close_overdue()
-            if shaper.has_enough_rows and time.monotonic() - self._began > PATIENCE:
+            hasty = not shaper.shown and time.monotonic() - self._began > PATIENCE
+            if hasty and shaper.has_enough_rows:
                 shaper.settle()
 
     def _end(self) -> None:
@@ -117,7 +118,7 @@ class ShapedSource(Source):
         interval, grace = (self._options.duration(n) / MICROSECONDS for n in ("resample", "grace"))
         quiet = shaper.silences > max(QUIET, 2 * interval) + grace
         shaper.close(quiet[shaper.open.keys])
-        if quiet.all():
+        if quiet.all() and (shaper.silences > OVER).all():
             shaper.settle()
         if now - self._swept > max(STUCK, 5 * interval) + grace:
             names = pairs(shaper.open.keys, shaper.open.starts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from stream_pca_connectors.keys import key_text
 from stream_pca_connectors.times import bounded, epoch_seconds, to_seconds
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z|[-+]\d\d:?\d\d)?")
+_WORTH_ARROW = 20_000
 _INTEGER = r"^-?(0|[1-9][0-9]*)$"
 _DECIMAL = r"^-?(0|[1-9][0-9]{0,14})?(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
 
@@ -76,7 +78,7 @@ def to_times(
         cells = _without(gaps.words, cells)
     if iso := _ISO.fullmatch(str(cells.drop_nulls().first())):
         form = f"%Y-%m-%d{iso[1]}%H:%M:%S%.f{'%#z' if iso[2] else ''}"
-        typed = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
+        typed = _dates(cells, form, zoned=bool(iso[2]))
     else:
         typed = (cells if decimal == "." else cells.clear(len(cells))).cast(float, strict=False)
     times, _ = to_times(typed, decimal, gaps)
@@ -87,6 +89,16 @@ def to_times(
     times = times.copy()
     times[odd] = found
     return times, None
+
+
+def _dates(cells: pl.Series, form: str, *, zoned: bool) -> pl.Series:
+    """Arrow is ten times faster, but takes time to load and refuses all for one odd cell."""
+    if len(cells) >= _WORTH_ARROW:
+        import pyarrow as pa
+
+        with suppress(pa.ArrowInvalid):
+            return pl.Series(cells.to_arrow().cast(pa.timestamp("us", "UTC" if zoned else None)))
+    return cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
 
 
 def _without(words: Collection[str], cells: pl.Series) -> pl.Series:

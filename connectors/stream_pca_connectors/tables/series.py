@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import polars as pl

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stream_pca import StreamingPCA, shape, subscribe
-from stream_pca.history import load_model
+from stream_pca import StreamingPCA, load, shape, subscribe
 from stream_pca_connectors.opening import open_source
 from stream_pca_connectors.shaping import source as shaped
+from stream_pca_connectors.sources import join, overlap
 from tests.service.programs import assert_batch_pca
 from tests.shaping.expected import START
 
@@ -98,7 +98,7 @@ def test_a_model_passes_its_shaping_on(cli, long, table):
     long.to_csv("a.csv", index=False)
     cli("fit", "a.csv", *FLAGS, "--time-column", "when", "-o", "m.npz")
     cli("transform", "m.npz", "a.csv", "-o", "scores.parquet")
-    scores, expected = pd.read_parquet("scores.parquet"), load_model("m.npz")[0].transform(table)
+    scores, expected = pd.read_parquet("scores.parquet"), load("m.npz").transform(table)
     np.testing.assert_array_equal(scores.pop("when"), table.index)
     np.testing.assert_allclose(scores, expected, atol=1e-9)
     table.to_csv("wide.csv")
@@ -127,6 +127,24 @@ def test_a_file_that_grows_equals_one_pass(cli, long, command):
         Path("a.csv").write_bytes(text[:end])
         grown = result("a.csv", "--snapshots", "s", "--every", 50)
     pd.testing.assert_frame_equal(grown, result("whole.csv"), atol=1e-6)
+
+
+def test_each_device_has_its_own_rows_model_and_records(cli, long, table):
+    pumps = [long.assign(pump="a"), long.assign(pump="b", value=2 * long.value)]
+    write(pd.concat(pumps).sort_values("time", kind="stable"), "a.csv")
+    results = cli("fit", "a.csv", "--by", "pump", *FLAGS, "-o", "m.npz", "--json").json["keys"]
+    assert_batch_pca(results["a"], table.dropna())
+    assert_batch_pca(results["b"], 2 * table.dropna())
+    cli("transform", "m.npz", "a.csv", "-o", "scores.parquet")
+    cli("monitor", "a.csv", "--from", "m.npz", "--frozen", "--emit", "rows", "-o", "rows.parquet")
+    for records in map(pd.read_parquet, ["scores.parquet", "rows.parquet"]):
+        np.testing.assert_array_equal(records.time[records.pump == "b"], table.index)
+
+
+def test_a_model_goes_on_with_its_counters_and_slow_sensors(cli, long, table):
+    cli("fit", write(long[long.time < START + 1000], "a.csv"), *FLAGS, "-o", "m.npz")
+    result = cli("fit", write(long, "a.csv"), "--from", "m.npz", "--json").json
+    assert_batch_pca(result, table.dropna())
 
 
 def test_a_first_run_with_one_tag_settles_nothing(cli, long, table):
@@ -261,8 +279,6 @@ def test_a_topic_is_shaped_by_its_timestamps_and_resumed(cli, broker, long, tabl
 
 
 def test_consumers_of_other_devices_join_their_open_rows(broker, long):
-    from stream_pca_connectors.sources import join, overlap
-
     topic = broker.create_topic(2)
     options = {"pivot": "tag:value", "resample": "10s", "by": "pump", "time_column": "time"}
     pumps = [long.assign(pump="a"), long[5:].assign(pump="b")]

@@ -5,13 +5,16 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 from stream_pca import shape
 from stream_pca.service.iterable import IterableSource
 from stream_pca_connectors import opening
+from stream_pca_connectors.cells import GapCodes
 from stream_pca_connectors.selection import Demand
 from stream_pca_connectors.shaping import shaper
+from stream_pca_connectors.tables.series import to_times
 from tests.shaping.expected import START, feed, increases, rows_of_one, widened
 
 TAGS = ["flow", "heat", "level", "total"]
@@ -104,6 +107,15 @@ def test_readings_in_order_give_the_plain_expressions():
     expected = means.asfreq("10s").ffill(limit=90).loc[means.index]
     rows = pd.concat(shape(long, pivot="tag:value", resample="10s")).set_index("time")
     np.testing.assert_allclose(rows, expected)
+
+
+@pytest.mark.parametrize("zone", ["", "Z", "+05:30"])
+@pytest.mark.parametrize("odd", [None, "2026-03-01 12:00:00 UTC", "2026-03-01T12:00:00.123456789"])
+def test_a_large_column_of_times_is_read_as_small_ones_are(zone, odd):
+    moments = np.datetime64("2026-03-01", "ms") + 777 * np.arange(25_000)
+    cells = pl.Series([*(f"{moment}{zone}" for moment in moments), odd])
+    parts = [to_times(part, ".", GapCodes())[0] for part in (cells[:12_000], cells[12_000:])]
+    np.testing.assert_array_equal(to_times(cells, ".", GapCodes())[0], np.concatenate(parts))
 
 
 def steady(seconds):

@@ -19,7 +19,6 @@ from stream_pca_connectors.shaping.reading import Reader
 from stream_pca_connectors.shaping.state import (
     Floats,
     Indices,
-    Latest,
     Mask,
     Rows,
     Table,
@@ -46,7 +45,8 @@ class Shaper:
         self._options, self._selection, self._live = options, selection, live
         self.reader, self.late, self._warned = Reader(options, selection), 0, False
         self._clocks = Clocks(options.duration("grace"))
-        self._counters, self._values = Latest(), Latest()
+        self._counters, self._values = Table(np.nan, np.nan), Table(np.nan, np.nan)
+        """Each key's last value of each column, and its time: as read, and as given out."""
         self._counts, self._heard = Table(0), Table(time.monotonic())
         self.open, self.ready = Rows(), Rows()
         self.shown: list[str] = []

@@ -14,8 +14,9 @@ Mask = NDArray[np.bool_]
 
 
 def stable_order(numbers: Indices) -> Indices:
-    """NumPy sorts small integers by radix, which is several times faster."""
-    return np.argsort(numbers.astype(np.min_scalar_type(numbers.max(initial=0))), kind="stable")
+    """As `argsort`. Sorting the numbers with their places in the low bits is far faster."""
+    bits = len(numbers).bit_length()
+    return np.sort(numbers << bits | np.arange(len(numbers))) & ((1 << bits) - 1)
 
 
 def changes(*arrays: NDArray[Any]) -> Mask:
@@ -51,31 +52,27 @@ class Table:
             self.cells[: old.shape[0], : old.shape[1]] = old
 
 
-class Latest(Table):
-    """The last value of each key and column, and its time."""
+def last_known(
+    table: Floats, slots: Indices, values: Floats, times: Floats
+) -> tuple[Floats, Floats]:
+    """For each of the (rows, width) values, the last before it that is no gap, and its time.
 
-    def __init__(self) -> None:
-        super().__init__(np.nan, np.nan)
-
-    def before(
-        self, keys: Indices, columns: Indices, values: Floats, times: Floats
-    ) -> tuple[Floats, Floats]:
-        """For each cell, the last value ahead of it that is no gap, and the time of that."""
-        slots, table = keys * self.cells.shape[1] + columns, self.cells.reshape(-1, 2)
-        order = stable_order(slots)
-        slots, first = slots[order], changes(slots[order])
-        # Each slot's cells follow what the table has for it.
-        places = np.arange(len(slots)) + np.cumsum(first)
-        series = np.empty((len(slots) + int(first.sum()), 2))
-        series[places, 0], series[places, 1] = values[order], times[order]
-        series[places[first] - 1] = table[slots[first]]
-        counts = ~np.isnan(series[:, 0])
-        counts[places[first] - 1] = True
-        latest = np.maximum.accumulate(counts * np.arange(len(series)))
-        table[slots[first]] = series[latest[places[ends(first)]]]
-        sources = np.empty_like(order)
-        sources[order] = latest[places - 1]
-        return series[sources, 0], series[sources, 1]
+    Rows follow those of their own slot. `table` is (slots, width, 2), and is kept up to date.
+    """
+    order, width = stable_order(slots), values.shape[1]
+    first = changes(slots := slots[order])
+    # Each slot's rows come after what the table has for it.
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order)) + np.cumsum(first)
+    heads, tails = places[order[first]] - 1, places[order[ends(first)]]
+    series, stamps = np.empty((2, len(order) + len(heads), width))
+    series[places], stamps[places] = values, times[:, None]
+    series[heads], stamps[heads] = np.moveaxis(table[slots[first]], 2, 0)
+    known = ~np.isnan(series)
+    known[heads] = True
+    latest = np.maximum.accumulate(known * np.arange(series.size).reshape(series.shape))
+    table[slots[first]] = np.stack([series.take(latest[tails]), stamps.take(latest[tails])], 2)
+    return series.take(before := latest[places - 1]), stamps.take(before)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from stream_pca_connectors.shaping.options import MICROSECONDS
 from stream_pca_connectors.shaping.state import (
     Floats,
     Indices,
-    Latest,
     Mask,
     Rows,
     Table,
+    last_known,
     stable_order,
 )
 
@@ -40,13 +40,15 @@ def row_numbers(counts: Table, keys: Indices) -> Floats:
     return numbers
 
 
-def increases(latest: Latest, cells: Cells, keys: Indices, times: Floats) -> tuple[Floats, Floats]:
+def increases(latest: Table, cells: Cells, keys: Indices, times: Floats) -> tuple[Floats, Floats]:
     """Of counters since their readings before, and the seconds between. Both 0 where unknown.
 
     A counter that has fallen was reset, and has counted up from 0.
     """
     values, times = cells.values, times[cells.readings]
-    before, then = latest.before(keys[cells.readings], cells.columns, values, times)
+    slots = keys[cells.readings] * latest.cells.shape[1] + cells.columns
+    found = last_known(latest.cells.reshape(-1, 1, 2), slots, values[:, None], times)
+    before, then = (part[:, 0] for part in found)
     known = times > then
     increase = np.where(values < before, values, values - before)
     return np.where(known, increase, 0), np.where(known, times - then, 0) / MICROSECONDS
@@ -78,15 +80,12 @@ def gathered(
     return rows[complete], held[~touched] + rows[filled & ~closed]
 
 
-def means(rows: Rows, latest: Latest, freshness: float) -> Floats:
+def means(rows: Rows, latest: Table, freshness: float) -> Floats:
     """With each gap filled by the key's last value, if that is fresh enough."""
     with np.errstate(invalid="ignore"):
         values = rows.sums / rows.weights
     if not freshness:
         return values
-    width, flat = values.shape[1], values.ravel()
-    keys, starts = rows.keys.repeat(width), rows.starts.repeat(width)
-    columns = np.tile(np.arange(width), len(rows))
-    before, then = latest.before(keys, columns, flat, starts)
-    fills = np.isnan(flat) & (then <= starts) & (starts - then <= freshness)
-    return np.where(fills, before, flat).reshape(values.shape)
+    before, then = last_known(latest.cells, rows.keys, values, rows.starts)
+    ages = rows.starts[:, None] - then
+    return np.where(np.isnan(values) & (ages >= 0) & (ages <= freshness), before, values)

@@ -59,6 +59,14 @@ def test_fit_needs_no_other_flag(cli, long, table, name):
     assert (outcome.json["skipped_rows"], outcome.err) == (4, "")
 
 
+def test_messages_of_one_field_each_need_no_pivot(long, table):
+    records = ({"time": t, tag: value} for t, tag, value in long.itertuples(index=False))
+    pca = StreamingPCA(missing="skip")
+    *_, basis = subscribe(records, pca, resample="10s", rate="total", time_column="time")
+    np.testing.assert_allclose(basis.mean, table.dropna().mean()[[*basis.feature_names]])
+    assert len(basis.mean) == 4
+
+
 def test_subscribe_takes_dicts_one_at_a_time(long, table):
     records, pca = iter(long.to_dict("records")), StreamingPCA(missing="skip")
     *_, basis = subscribe(records, pca, pivot="tag:value", resample="10s", rate="total")

@@ -97,7 +97,7 @@ class Shaping:
             return read
         if wanted.weight_column:
             raise CallError("--weight-column does not go with --pivot or --resample")
-        read = replace(read, carry=seeks_time, keys=False, typed=False, every_row=False)
+        read = replace(read, carry=seeks_time, grow=True, keys=False, typed=False, every_row=False)
         if not self.pivot:
             return read
         return replace(

@@ -139,7 +139,9 @@ class Reader:
         if self._options.pivot:
             roles = [*self._verbatim, self.time_column or ""]
             reasons |= {n: "not part of --pivot" for n in reasons if not find_name(n, roles)}
-            reasons |= self.left_out | dict.fromkeys(self.columns.keys() - shown, "no numbers")
+        if self._options.regroups and shown and (unused := {*self.columns}.difference(shown)):
+            reasons |= dict.fromkeys(sorted(unused), "no numbers")
+        reasons |= self.left_out
         return reasons | ({self.time_column: "the time column"} if self.time_column else {})
 
 

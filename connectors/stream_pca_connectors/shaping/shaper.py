@@ -71,8 +71,11 @@ class Shaper:
         reader, first = self.reader, not self.reader.columns
         times, keys = reader.times_of(batch), reader.keys_of(batch)
         cells, untagged = reader.cells_of(batch)
-        if first and not self._options.pivot:
+        if first and not self._options.regroups:
             self._check_names()
+        has_model = self._selection.needs or self._selection.known
+        if not (self.shown or self._options.pivot) and (has_model or not reader.named):
+            self.shown = [*reader.columns]
         self._grow()
         self._heard.cells[keys] = time.monotonic()
         return keys, times, cells, untagged
@@ -160,18 +163,20 @@ class Shaper:
     @property
     def has_enough_rows(self) -> bool:
         """To settle the columns in haste. Tags that were asked for are waited for."""
-        asked = (*self._selection.columns, *self._options.rate)
+        asked = (*self._selection.columns * bool(self._options.pivot), *self._options.rate)
         enough = np.bincount(self.ready.keys).max(initial=0) >= FEWEST_ROWS
         return bool(enough) and all(matching([term], self.reader.columns) for term in asked)
 
     def settle(self) -> None:
         """Choose the first columns by the rows so far, unless that is done."""
-        if self.shown or not (self._options.pivot and self.ready):
+        if self.shown or not self.ready:
             return
         self._check_names()
         names, present = [*self.reader.columns], self.ready[:SETTLING_ROWS].weights > 0
-        tags = sorted(names[column] for column in np.flatnonzero(present.any(axis=0)))
-        self.shown = [*dict.fromkeys(matching(self._selection.columns, tags) + tags)]
+        tags = [names[column] for column in np.flatnonzero(present.any(axis=0))]
+        if self._options.pivot:
+            tags = [*dict.fromkeys(matching(self._selection.columns, sorted(tags)) + sorted(tags))]
+        self.shown = tags
         if not self._options.resample and (present.sum(axis=1) == len(tags)).mean() < 0.1:
             log.warning(
                 "nearly all pivoted rows have gaps, since the tags' readings have different times; "
@@ -201,13 +206,9 @@ class Shaper:
         names = [*self.reader.columns]
         if len(self.ready) >= SETTLING_ROWS:
             self.settle()
-        elif self._options.pivot and not self.shown:
+        if not (self.shown and (rows := self.ready[:limit].widened(len(names)))):
             return None
-        if not (rows := self.ready[:limit].widened(len(names))):
-            return None
-        if not self._options.pivot:
-            self.shown = names
-        elif len(self.shown) < len(names):
+        if len(self.shown) < len(names):
             hidden = np.flatnonzero(~np.isin(names, self.shown))
             present = rows.weights[:, hidden] > 0
             self.shown = self.shown + sorted(names[column] for column in hidden[present[0]])

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 MOST_CELLS, MOST_READINGS = 1 << 22, 1 << 17
 """In one step, should each reading make a row of its own."""
 PATIENCE, OVER = 2.0, 120.0
-"""Seconds that a live source has to settle the columns, and of silence after which any rows do."""
+"""Seconds that a stream has to settle the columns, and of silence after which any rows do."""
 QUIET, GONE = 10.0, 86_400.0
 """The least seconds of silence after which a key's rows are closed, and the key is forgotten."""
 STUCK = 600.0
@@ -91,12 +91,13 @@ class ShapedSource(Source):
                 shaper.settle()
         elif batch:
             shaper.add(batch, self._source.reject)
-        if self._live and not self._ended:
-            if not batch or self._source.status().lag == 0:
-                self._close_overdue()
-            hasty = not shaper.shown and time.monotonic() - self._began > PATIENCE
-            if hasty and shaper.has_enough_rows:
-                shaper.settle()
+        if self._ended or (shaper.shown and not self._live):
+            return
+        status, waited = self._source.status(), time.monotonic() - self._began > PATIENCE
+        if not shaper.shown and status.done is None and waited and shaper.has_enough_rows:
+            shaper.settle()
+        if self._live and (not batch or status.lag == 0):
+            self._close_overdue()
 
     def _end(self) -> None:
         shaper = self._drafted() if self._resumable else self._shaper

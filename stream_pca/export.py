@@ -61,6 +61,7 @@ def encoded(own: Result, options: dict[str, Any], history: History, **more: Any)
         "skipped_rows": int(own.skipped_rows),
         "age_rows": history.age,
         "bad_messages": history.set_aside,
+        "late_readings": history.late,
         "n_samples": float(basis.n_samples),
         "gaps": gaps_by_column(basis.features, own.gaps),
         "left_out": history.left_out,

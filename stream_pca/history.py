@@ -29,6 +29,8 @@ class History:
     """The options that decide which numbers are read."""
     left_out: dict[str, str] = field(default_factory=dict)
     set_aside: int = 0
+    late: int = 0
+    """Readings that came after their row was complete."""
     age: int = 0
     """The rows that were skipped after the last one that was learned."""
 
@@ -50,6 +52,7 @@ class History:
             settings=next((part.settings for part in parts if part.settings), {}),
             left_out={name: why for part in parts for name, why in part.left_out.items()},
             set_aside=sum(part.set_aside for part in parts),
+            late=sum(part.late for part in parts),
         )
 
     @property

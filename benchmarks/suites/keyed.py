@@ -1,9 +1,11 @@
 """A model for each key.
 
-Keys are text and arrive mixed at random, in batches of 10,000 rows, and each model has 3 components.
-The dict of `IncrementalPCA` is fed from one sort of each batch, on one BLAS thread, where it is
-quickest. It holds a key's rows back until they are as many as the components, which it needs of a
-first batch. The dict of `Monitor`s is fed by pandas' `groupby`. Monitors are timed over 200 rows a
+Keys are text and arrive mixed at random, in batches of 10,000 rows, and each model has 3
+components. The dict of `IncrementalPCA` is fed from one sort of each batch, on one BLAS thread,
+where it is quickest. It holds a key's rows back until they are as many as the components, which
+it needs of a first batch.
+
+The dict of `Monitor`s is fed by pandas' `groupby`. Monitors are timed over 200 rows a
 key after 1,000. `HalfSpaceTrees` has its default size, and is timed on fewer keys, past its first
 window. On the topic, each side is a whole process that reads 2 million JSON messages of 10 fields
 and a device from a broker on loopback; the hand-written loop's time is scaled from a tenth of them.

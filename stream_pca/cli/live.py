@@ -81,6 +81,8 @@ def _panel(progress: Progress) -> RenderableType:
         table.add_row("age", f"{progress.age:,} rows since the last complete one")
     if progress.set_aside:
         table.add_row("set aside", f"{progress.set_aside:,} bad messages")
+    if progress.late:
+        table.add_row("late", f"{progress.late:,} readings")
     if progress.explained is not None:
         add_share("explained", progress.explained, f" with k = {progress.components:,}")
     if progress.turned is not None:

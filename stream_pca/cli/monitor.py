@@ -212,6 +212,8 @@ def _sum_up(watcher: Monitor | Keyed, history: History) -> None:
         say(f"not monitored: {columns_named([*history.left_out])}")
     if history.set_aside:
         say(f"bad messages set aside: {history.set_aside:,}")
+    if history.late:
+        say(f"late readings, which were not used: {history.late:,}")
     if warming := sum(monitor.warming_up for monitor in monitors.values()):
         whose = f" of {warming:,} of the keys" if keys else ""
         say(

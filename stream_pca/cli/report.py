@@ -127,6 +127,8 @@ def _rows(pca: Model, history: History) -> list[str]:
         parts.append(f"the last {history.age:,} among them")
     if history.set_aside:
         parts.append(f"bad messages set aside: {history.set_aside:,}")
+    if history.late:
+        parts.append(f"late readings: {history.late:,}")
     return _some(parts)
 
 

@@ -65,6 +65,8 @@ def reading_for(
     reading = {
         name: history.settings[name] for name in inherited if name in history.settings
     } | reading
+    if reading.get("by") == ("",):  # as for the shaping steps, this switches it off
+        del reading["by"]
     if codes := dict.fromkeys([*history.settings.get("na", ()), *reading.get("na", ())]):
         reading["na"] = tuple(codes)
     if (

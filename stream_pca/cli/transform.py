@@ -49,12 +49,10 @@ def command(
     from stream_pca.stored import load_model, single
 
     pca, history = load_model(model, key)
-    if keyed := isinstance(pca, Mapping) and not inverse:
-        wanted = reading_for(pca, history, reading, sources, "by")
-    elif "by" in reading:
-        raise OptionError("--by needs a model of many keys, and goes with no --key or --inverse")
-    else:
-        wanted = reading if inverse else reading_for(pca, history, reading, sources)
+    keyed = isinstance(pca, Mapping) and not inverse
+    if "by" in reading and not (keyed or key):
+        raise OptionError("--by needs a model of many keys, and does not go with --inverse")
+    wanted = reading if inverse else reading_for(pca, history, reading, sources, *["by"] * keyed)
     fleet = for_keys(pca, wanted, {}) if keyed else None
     with writing(output, sources, output_format, options, reading) as sink:
         if fleet is None:
@@ -73,5 +71,7 @@ def command(
         say(f"{incomplete:,} of {rows:,} rows {why}, so their results are NaN")
     if status.set_aside:
         say(f"bad messages set aside: {status.set_aside:,}")
+    if status.late:
+        say(f"late readings, which were not used: {status.late:,}")
     if written == "npy" and status.left_out:
         say(f"a .npy file holds only the results, so it lacks {columns_named([*status.left_out])}")

@@ -19,6 +19,7 @@ COUNTERS = {
     "rows": ("rows", "Rows learned."),
     "skipped_rows": ("skipped_rows", "Incomplete rows skipped."),
     "bad_messages": ("set_aside", "Messages set aside."),
+    "late_readings": ("late", "Readings that came after their row was complete."),
     "alarms": ("alarms", "Rows that raised an alarm."),
     "retired_keys": ("retired_keys", "Keys that were forgotten as idle."),
 }

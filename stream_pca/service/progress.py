@@ -22,6 +22,7 @@ class Progress:
     age: int | None = None
     """The rows that were skipped after the last one that was learned."""
     set_aside: int = 0
+    late: int = 0
     rate: float = 0.0
     """Rows read a second, over the last few seconds."""
     done: float | None = None
@@ -62,6 +63,8 @@ class Progress:
             parts.append(f"result {self.age:,} rows old")
         if self.set_aside:
             parts.append(f"{self.set_aside:,} bad messages")
+        if self.late:
+            parts.append(f"{self.late:,} late")
         if self.lag is not None:
             parts.append(f"lag {self.lag:,}")
         if self.explained is not None:
@@ -104,6 +107,7 @@ class Gauge:
         self.progress = replace(
             self.progress,
             set_aside=status.set_aside,
+            late=status.late,
             rate=(self.rows_read - rows_then) / max(now - then, 1e-9),
             done=status.done,
             lag=status.lag,

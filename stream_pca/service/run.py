@@ -159,6 +159,7 @@ class Run:
             position=self.source.position(),
             left_out={**self._history.left_out, **status.left_out},
             set_aside=status.set_aside,
+            late=status.late,
         )
         if self._overrun:
             history = replace(history, position=None, earlier=history.positions)

@@ -72,7 +72,7 @@ def test_fit_show_export_and_plot(cli, table, saved):
         ("show fleet.npz --key p6", 'no key "p6"; it has "=1+1"'),
         ("fit fleet.csv --retire-after 1h", "goes with --by"),
         ("monitor fleet.csv --by pump --chart a.png", "plot --key"),
-        ("transform fleet.npz fleet.csv --key p5 --by pump", "--by needs a model of many keys"),
+        ("transform fleet.npz fleet.csv --inverse", "choose with --key"),
     ],
 )
 def test_wrong_calls(cli, command, message):
@@ -171,3 +171,16 @@ def test_subscribe_with_bounded_metrics(table, caplog):
     np.testing.assert_allclose(fleet["p5"].components_, alone(table, "p5").components_, atol=1e-9)
     with pytest.raises(OptionError, match="Keyed"):
         subscribe(frames, StreamingPCA(), by="pump")
+
+
+def test_readings_in_long_form_with_a_late_one(cli, table):
+    long = table.unpivot(SENSORS, index=["when", "pump"], variable_name="tag").sort("when")
+    pl.concat([long, long[:1]]).write_csv("long.csv")
+    steps = "--pivot", "tag:value", "--resample", "1s"
+    result = cli("fit", "long.csv", "--by", "pump", *steps, "-k", 2, "-o", "m.npz", "--json").json
+    assert_of_each({"keys": {pump: result["keys"][pump] for pump in PUMPS}}, table)
+    assert result["keys"]["p5"]["late_readings"] == 1
+    assert "late readings: 1" in cli("show", "m.npz").out
+    outcome = cli("transform", "m.npz", "long.csv", "--key", "p5")
+    assert len(outcome.out.splitlines()) == 1 + len(table)
+    assert "late readings, which were not used: 1" in outcome.err

@@ -115,5 +115,6 @@ def passed_on(settings: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[st
     """The settings of a model without which other rows would not be shaped as its own were."""
     chosen = {**settings, **given}
     steps = [name for name in ("pivot", "resample", "rate") if any(chosen.get(name, ""))]
-    needs = {"time_column": steps, "grace": {*steps} - {"rate"}, "stale": "resample" in steps}
+    needs = {"time_column": steps, "by": steps, "grace": {*steps} - {"rate"}}
+    needs["stale"] = {*steps} & {"resample"}
     return (*steps, *(name for name, needed in needs.items() if needed))

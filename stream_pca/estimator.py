@@ -82,7 +82,7 @@ class StreamingPCA(FittedAttributes):
     _scored: Basis | None
     _schedule: Schedule | None
     _life: object
-    _economizes = False
+    _most_buffered = Learner.most_buffered
 
     def __init__(
         self,
@@ -183,7 +183,7 @@ class StreamingPCA(FittedAttributes):
                 return self
             if learner is None:
                 learner = Learner(self.options, Features(width, table.names))
-                learner.economizes = self._economizes
+                learner.most_buffered = self._most_buffered
             elif (roomy := learner.with_room(n_rows)) is not learner:
                 self._learner = learner = roomy
             if (learned := learner.with_table(table, sample_weight, times)) is not self._learner:
@@ -333,11 +333,11 @@ class StreamingPCA(FittedAttributes):
         """Give no advice on units, here or from copies, for a use that does not depend on them."""
         self._advised.add(lone_feature_warning)
 
-    def economize(self) -> None:
-        """Buffer few rows from now on, as one of thousands of models must."""
-        self._economizes = True
+    def economize(self, n_rows: int) -> None:
+        """Buffer at most so many rows from now on, as one of thousands of models must."""
+        self._most_buffered = n_rows
         if learner := self._flushed():
-            learner.economizes, self._learner = True, learner
+            learner.most_buffered, self._learner = n_rows, learner
 
     def summary(self) -> Summary:
         """A copy of the summary of the rows that count now."""

@@ -38,8 +38,8 @@ class Learner:
     anywhere leaves no trace, and other threads can read a learner while the next one is made.
     """
 
-    economizes = False
-    """Whether it is one of many, and so buffers few rows."""
+    most_buffered = 1 << 30
+    """Rows. One of thousands of models can afford few."""
 
     def __init__(
         self, options: Options, features: Features, method: str | None = None, stand_in: Any = None
@@ -179,9 +179,7 @@ class Learner:
     def _push(self, block: Block) -> None:
         if self.buffer.storage != storage_of(block.rows):
             self._flush()
-            capacity = self._block_rows(block.rows, self.options)
-            if self.economizes:
-                capacity = min(capacity, max(32, min(3 * self.features.width, 256)))
+            capacity = min(self._block_rows(block.rows, self.options), self.most_buffered)
             holds_gaps = self.options.missing == "impute"
             self.buffer = new_buffer(block.rows, capacity, holds_gaps=holds_gaps)
         if self.buffer.has_room(len(block)):

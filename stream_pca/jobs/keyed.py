@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from stream_pca.jobs.records import Record, episode_record
 from stream_pca.jobs.scoring import require_width
 from stream_pca.jobs.telling import Teller
 from stream_pca.keyed.fleet import Keyed
+from stream_pca.keyed.report import Part
 from stream_pca.keyed.roster import text_of
 from stream_pca.monitor.watching import Monitor
 from stream_pca.rows.arrays import State
@@ -44,10 +46,11 @@ class KeyedMonitoring(Recording):
         self._write_rows(batch, report)
         episodes: list[tuple[str, Record]] = []
         drifts: list[tuple[str, Record]] = []
-        for key, monitor, places, own in report.parts:
-            if (key := str(text_of(key))) in self._tellers or own.drifts or own.alarms.any():
+        for part in report.parts:
+            key, own = str(text_of(part.key)), part.report
+            if key in self._tellers or own.drifts or own.alarms.any():
                 teller = self._tellers.setdefault(key, Teller())
-                told = teller.news(monitor, own, lambda row, at=places: batch.locate(at[row]))  # type: ignore[misc]
+                told = teller.news(part.monitor, own, partial(_locate, batch, part))
                 episodes += ((key, record) for record in told[0])
                 drifts += ((key, record) for record in told[1])
         for row, key, episode in report.silences:
@@ -60,7 +63,8 @@ class KeyedMonitoring(Recording):
         self._write(emit, [record for _, record in pairs], [key for key, _ in pairs])
 
     def flush(self) -> None:
-        grown = ((key, teller.growth(self.pca[key])) for key, teller in self._tellers.items())
+        tellers = self._tellers.items()
+        grown = ((key, t.growth(self.pca[key])) for key, t in tellers if t.told is not None)
         self._write_keyed("episodes", [(key, record) for key, own in grown for record in own])
 
     def progress(self) -> dict[str, Any]:
@@ -81,6 +85,10 @@ class KeyedMonitoring(Recording):
             fleet.replace_with(fleet.converted(lambda monitor: monitor.with_options(**options)))
         saved = (state["extra"] or {}).get("job", {}).get("tellers", ())
         self._tellers = {key: Teller.from_state(teller) for key, teller in saved}
+
+
+def _locate(batch: Batch, part: Part, row: int) -> str:
+    return batch.locate(part.place(row))
 
 
 class KeyedProjection(Job):

@@ -17,8 +17,9 @@ from stream_pca.estimator import StreamingPCA
 from stream_pca.export import Result
 from stream_pca.keyed.intake import Intake, with_keys
 from stream_pca.keyed.members import Member, Members, member_from, model_of, state_of
+from stream_pca.keyed.monitors import Monitors, members_of
 from stream_pca.keyed.options import MAX_KEYS, KeyOptions
-from stream_pca.keyed.report import KeyedReport, Part
+from stream_pca.keyed.report import KeyedReport
 from stream_pca.keyed.roster import Roster
 from stream_pca.keyed.silence import Silences
 from stream_pca.keyed.slots import Groups
@@ -69,7 +70,7 @@ class Keyed(Mapping[Any, Any]):
         self.n_retired = self.n_alarms = self.n_episodes = 0
         self._lock, self._roster, self._silences = threading.RLock(), Roster(), Silences()
         self._intake = Intake(self.options, model_of(template).features)
-        self._store: Stack | Members = Members(self.template)
+        self._store: Stack | Members = members_of(self.template)
 
     def __repr__(self) -> str:
         model = repr(model_of(self.template))
@@ -161,25 +162,18 @@ class Keyed(Mapping[Any, Any]):
             raise StreamPCAError("update is for Keyed(Monitor(...)); call partial_fit")
         with self._lock:
             if not (taken := self._take(X, keys, sample_weight, times, columns)):
-                return KeyedReport([], [], None)
-            (slots, block, features, _), roster, parts = taken, self._roster, []
+                return KeyedReport(0, None)
+            (slots, block, features, _), roster = taken, self._roster
             groups, n_rows = Groups(slots), len(slots)
-            assert isinstance(self._store, Members)
-            for slot, (monitor, span, rows, weights, own_times) in zip(
-                groups.slots.tolist(), self._store.parts(groups, block), strict=True
-            ):
-                report = monitor.update(
-                    rows, sample_weight=weights, times=own_times, columns=features.names
-                )
-                parts.append(Part(roster.keys[slot], monitor, groups.order[span], report))
+            assert isinstance(self._store, Monitors)
+            whole = self._store.update(groups, block, features, roster.keys)
             clock = np.empty((n_rows, 2))
             clock[:, 0] = np.arange(roster.n_rows - n_rows, roster.n_rows)
             clock[:, 1] = np.nan if block.times is None else block.times
-            silences = [
+            whole.silences = [
                 silence._replace(key=roster.keys[self._slot(silence.key)])
                 for silence in self._silences.follow(groups, clock, roster.texts)
             ]
-            whole = KeyedReport(parts, silences, block.times)
             self.n_alarms += int(whole.alarms.sum())
             self.n_episodes += len(whole.opened)
             self._retire()
@@ -320,7 +314,7 @@ class Keyed(Mapping[Any, Any]):
         return self
 
     def _as_members(self, convert: Callable[[Any], Member]) -> Members:
-        members = Members(convert(self.template))
+        members = members_of(convert(self.template))
         store = self._store
         for member in store.members if isinstance(store, Members) else self.values():
             members.add(convert(member))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -39,6 +38,8 @@ def member_from(state: State) -> Member:
 class Members:
     """A new key's is a copy of the template."""
 
+    buffered_rows = 48
+
     def __init__(self, template: Member) -> None:
         self.template, self._blank = template, state_of(template)
         self.members: list[Any] = []
@@ -46,7 +47,7 @@ class Members:
     def add(self, member: Member) -> None:
         pca = model_of(member)
         pca.hold_advice()
-        pca.economize()
+        pca.economize(self.buffered_rows)
         if isinstance(member, Monitor) and isinstance(self.template, Monitor):
             member.left_out = self.template.left_out  # one warning, not one for each key
         self.members.append(member)
@@ -58,25 +59,23 @@ class Members:
     def keep(self, slots: Indices) -> None:
         self.members = [self.members[slot] for slot in slots.tolist()]
 
-    def parts(self, groups: Groups, block: Block) -> Iterator[tuple[Any, slice, Any, Any, Any]]:
-        """For each key: (its member, its part of `groups.order`, the rows, weights and times)."""
-        block = block[groups.order]
+    def learn(self, slots: Indices, block: Block, features: Features, *, sound: bool) -> None:
+        block, names = block[(groups := Groups(slots)).order], features.names
         rows, counts, times = block.rows, block.counts, block.times
         for slot, span in groups.spans():
             weights = None if counts is None else counts[span]
             when = None if times is None else times[span]
-            yield self.members[slot], span, rows[span, :], weights, when
-
-    def learn(self, slots: Indices, block: Block, features: Features, *, sound: bool) -> None:
-        for pca, _, rows, weights, times in self.parts(Groups(slots), block):
-            pca.partial_fit(rows, sample_weight=weights, times=times, columns=features.names)
+            pca = self.members[slot]
+            pca.partial_fit(rows[span, :], sample_weight=weights, times=when, columns=names)
 
     def transform(self, slots: Indices, block: Block, features: Features) -> Floats:
         """A key with fewer components than others scores 0 on the rest."""
         groups, found = Groups(slots), []
-        for member, span, rows, *_ in self.parts(groups, block):
+        rows = block[groups.order].rows
+        for slot, span in groups.spans():
             with suppress(NotFittedError):
-                scores = model_of(member).transform(rows, columns=features.names)
+                pca = model_of(self.members[slot])
+                scores = pca.transform(rows[span, :], columns=features.names)
                 found.append((groups.order[span], to_numpy(scores)))
         k = model_of(self.template).options.n_components
         usual = k if isinstance(k, int) else 1 if k else features.width

@@ -21,46 +21,38 @@ class Part(NamedTuple):
     key: Any
     monitor: Monitor
     places: Indices
-    """Of its rows in the batch."""
+    """In the batch, of the report's last rows. Any others were quiet ones of earlier batches."""
     report: Report
+
+    def place(self, row: int) -> int:
+        return int(self.places[row - len(self.report.scores)])
 
 
 class KeyedReport:
     """As a monitor's report, in the order of the batch. It unpacks as `scores, alarms`."""
 
-    def __init__(
-        self, parts: Sequence[Part], silences: Sequence[Silence], times: Floats | None
-    ) -> None:
-        self.parts, self.silences, self.times = parts, silences, times
-        self._order = np.concatenate([np.empty(0, np.intp), *(part.places for part in parts)])
-        self.scores: Floats = self._gathered("scores", float)
-        self.alarms: Flags = self._gathered("alarms", bool)
+    def __init__(self, n_rows: int, times: Floats | None) -> None:
+        self.scores: Floats = np.empty(n_rows)
+        self.limits: Floats = np.empty(n_rows)
+        self.alarms: Flags = np.zeros(n_rows, bool)
+        self.episode_numbers: Indices = np.zeros(n_rows, np.intp)
+        self.row_numbers: Indices = np.empty(n_rows, np.intp)
+        """Among the rows of each one's key."""
+        self.times = times
+        self.parts: list[Part] = []
+        """Of the keys that had more than quiet rows, and perhaps of others."""
+        self.silences: Sequence[Silence] = ()
 
-    def _gathered(self, name: str, kind: Any) -> NDArray[Any]:
-        values = np.empty(len(self._order), kind)
-        if self.parts:
-            values[self._order] = np.concatenate([getattr(p.report, name) for p in self.parts])
-        return values
+    def add(self, part: Part) -> None:
+        self.parts.append(part)
+        for name in ("scores", "limits", "alarms", "episode_numbers", "row_numbers"):
+            getattr(self, name)[part.places] = getattr(part.report, name)[-len(part.places) :]
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return iter((self.scores, self.alarms))
 
     def __repr__(self) -> str:
-        rows, keys, alarms = len(self.scores), len(self.parts), self.alarms.sum()
-        return f"<Report of {rows:,} rows of {keys:,} keys: {alarms:,} alarms>"
-
-    @property
-    def limits(self) -> Floats:
-        return self._gathered("limits", float)
-
-    @property
-    def episode_numbers(self) -> Indices:
-        return self._gathered("episode_numbers", np.intp)
-
-    @property
-    def row_numbers(self) -> Indices:
-        """Among the rows of each one's key."""
-        return self._gathered("row_numbers", np.intp)
+        return f"<Report of {len(self.scores):,} rows: {self.alarms.sum():,} alarms>"
 
     @property
     def opened(self) -> list[tuple[Any, Episode]]:
@@ -74,14 +66,16 @@ class KeyedReport:
 
     @property
     def _alarm_order(self) -> Indices:
-        return np.argsort(self._order[self.alarms[self._order]])
+        places = np.concatenate([np.empty(0, np.intp), *(part.places for part in self.parts)])
+        return np.argsort(places[self.alarms[places]])
 
     @property
     def culprits(self) -> list[Label]:
-        culprits = [culprit for part in self.parts for culprit in part.report.culprits]
+        alarmed = (part.report for part in self.parts if self.alarms[part.places].any())
+        culprits = [culprit for report in alarmed for culprit in report.culprits]
         return [culprits[place] for place in self._alarm_order.tolist()]
 
     @property
     def values(self) -> Floats:
-        alarmed = (part.report.values for part in self.parts if part.report.alarms.any())
+        alarmed = (part.report.values for part in self.parts if self.alarms[part.places].any())
         return np.hstack([np.empty((2, 0)), *alarmed])[:, self._alarm_order]

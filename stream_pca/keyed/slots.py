@@ -29,6 +29,10 @@ class Slots:
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._arrays[name][: self.size]
 
+    def set(self, slot: int, values: State) -> None:
+        for name, value in values.items():
+            self._arrays[name][slot] = value
+
     def grow(self, size: int) -> None:
         if size > self._capacity:
             more = size + size // 4 - self.size

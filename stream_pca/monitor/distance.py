@@ -91,10 +91,10 @@ class Distance:
         axes, self._units = axes * self._varies[:, None], self._varies / self._scale
         self._spread = np.sqrt(variances - self._rest)
         self._axes, self._factor = axes, np.multiply(axes, self._spread / variances**0.5, order="C")
-        self._whitener: Floats | None = None
+        self.whitener: Floats | None = None
         if len(variances) >= self._varies.sum():  # then |apart @ whitener|² takes fewer steps
             gains = np.sqrt(self._gain * self._rest / variances)
-            self._whitener = np.multiply(axes * gains, self._units[:, None], order="C")
+            self.whitener = np.multiply(axes * gains, self._units[:, None], order="C")
 
     def widened(self, noise: Floats, spare: Floats) -> Distance:
         """As if each feature had these two variances more, of which rows show only the first."""
@@ -150,13 +150,13 @@ class Distance:
 
     def measure(self, apart: Floats) -> Floats:
         """(rows,)"""
-        if self._whitener is None:
+        if self.whitener is None:
             least = 1 + _THREAD_CELLS // apart.shape[1]
             parts = map_rows(lambda a, b: self._by_factor(apart[a:b]), len(apart), least)
             squares = np.concatenate(parts)
         else:
             with np.errstate(all="ignore"):
-                white = apart.dot(self._whitener)
+                white = apart.dot(self.whitener)
                 squares = np.vecdot(white, white)
         return np.asarray(np.fmin(squares, LARGEST_DISTANCE))
 
@@ -183,10 +183,15 @@ class Distance:
 
     def measure_one(self, row: Floats) -> float:
         """The short path, for one row as it comes, without gaps."""
-        if self._whitener is None:
+        if self.whitener is None:
             return float(self.measure((row - self.mean)[None])[0])
-        length = hypot(*(row - self.mean).dot(self._whitener).tolist())
+        length = hypot(*(row - self.mean).dot(self.whitener).tolist())
         return min(length * length, LARGEST_DISTANCE)
+
+    @property
+    def constant_leeway(self) -> Floats:
+        """How far each feature may be from its mean before it has `moved`."""
+        return np.where(self._varies, np.inf, self._leeway)
 
     def moved(self, rows: Floats) -> Flags:
         """(rows, features): where a constant feature has another value."""

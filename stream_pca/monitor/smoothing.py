@@ -32,8 +32,12 @@ def smoothed(distances: Floats, before: Floats, weight: float, cap: float) -> tu
 
 @cache
 def _kernel(weight: float) -> Floats:
-    reach = math.ceil(math.log(_NEGLIGIBLE) / math.log(1 - weight))
-    return weight * (1 - weight) ** np.arange(reach, 0, -1)
+    return weight * (1 - weight) ** np.arange(reach_of(weight), 0, -1)
+
+
+def reach_of(weight: float) -> int:
+    """How many rows are remembered."""
+    return 0 if weight == 1 else math.ceil(math.log(_NEGLIGIBLE) / math.log(1 - weight))
 
 
 def first_cap(freedom: int) -> float:

@@ -21,6 +21,7 @@ from stream_pca.monitor.intake import as_scored, checked, rows_at_once
 from stream_pca.monitor.ledger import GRAVEST_KEPT, LATEST_KEPT, Ledger
 from stream_pca.monitor.levels import FIRST_ROWS
 from stream_pca.monitor.options import SMOOTHING, MonitorOptions
+from stream_pca.monitor.outlook import outlook_of
 from stream_pca.monitor.report import Report
 from stream_pca.monitor.scoring import Scorer, Verdict
 from stream_pca.rows.arrays import Floats, State, to_numpy
@@ -262,6 +263,11 @@ class Monitor:
         else:
             report.opened += ledger.current(verdict.distance, names, ongoing=True)
             baseline.disown(report.opened[-1].rows)
+
+    def outlook(self, features: Features) -> State | None:
+        """Straight after an update: what foresees more rows of these features."""
+        baseline = self._baseline
+        return outlook_of(baseline) if baseline and baseline.features.same_as(features) else None
 
     def rebaseline(self) -> None:
         """Take the rows from now on as normal: forget the model and the limit, and warm up again.

@@ -5,7 +5,7 @@ import pytest
 
 from stream_pca import Keyed, Monitor, RowError, StreamingPCA
 from tests.monitor.streams import plant, random, with_gaps
-from tests.reference import cuts
+from tests.reference import cuts, in_batches
 
 
 def fleet_of(**options):
@@ -114,3 +114,41 @@ def test_a_frozen_fleet_takes_no_new_key_for_normal():
     assert not frozen.update(plant(4, 500, 5), keys="known").alarms.mean() > 0.05
     with pytest.raises(RowError, match="no model of the key 'new'"):
         frozen.update(plant(4, 5, 5), keys="new")
+
+
+@pytest.mark.parametrize("options", [{}, {"smoothing": 1}, {"false_alarm_rate": 0.001}], ids=str)
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_few_rows_of_each_of_many_keys_at_a_time(options, dtype):
+    """Then quiet rows are foreseen, so each way of ending that must be noticed."""
+    rows = np.stack([plant(key, 1500, 5) for key in range(12)], axis=1)
+    units = rows.std(axis=0)
+    rows[900:1000, 0, 1] += 20 * units[0, 1]
+    rows[900:, 1, 1] += 0.5 * units[1, 1]
+    rows[900:1000, 2, 1] = rows[:900, 2, 1].mean()
+    rows[:, 3, 1] = np.arange(1500) > 1200
+    rows[:, 4, 1] += np.arange(1500) * 0.002 * units[4, 1]
+    rows[:, 5] = with_gaps(rows[:, 5], 0, 0.005)
+    rows[[200, 1100], 6, 1] += 50 * units[6, 1]
+    rows[:, 7, 1] = (rows[:, 7, 1] / units[7, 1] / 2).round()
+    rows[np.arange(1500) % 9 > 0, 8, 1] = np.nan
+    keys, stream = random(0).permutation(np.arange(18_000) % 12), np.empty((18_000, 5), dtype)
+    for key in range(12):
+        stream[keys == key] = rows[:, key]
+    fleet = Keyed(Monitor(StreamingPCA(missing="impute"), **options))
+    reports = []
+    for part in in_batches(18_000, 50):
+        reports.append(fleet.update(stream[part], keys=keys[part], times=np.arange(18_000)[part]))
+        if part.start == 9000:
+            assert fleet[9].n_rows_seen == (keys[: part.stop] == 9).sum()
+    assert sum(len(report.parts) for report in reports) < 0.6 * 12 * len(reports)
+    for key in range(12):
+        own, alone = keys == key, Monitor(StreamingPCA(missing="impute"), **options)
+        expected = alone.update(stream[own], times=np.flatnonzero(own))
+        for name in ("scores", "limits", "alarms", "episode_numbers", "row_numbers"):
+            found = np.concatenate([getattr(report, name) for report in reports])[own]
+            close = 1e-6 if dtype == "f8" else 1e-2
+            np.testing.assert_allclose(
+                found, getattr(expected, name), close, err_msg=f"{key} {name}"
+            )
+        assert [e.start_time for e in fleet[key].episodes] == [e.start_time for e in alone.episodes]
+        assert fleet[key].pca.n_rows_seen_ == alone.pca.n_rows_seen_

@@ -33,19 +33,21 @@ class Result(NamedTuple):
     """A basis, and the counts of the model that it came from."""
 
     basis: Basis
+    features: Features
     rows: int
     skipped_rows: int
     gaps: Indices
 
     @classmethod
     def of(cls, pca: StreamingPCA) -> Result:
-        return cls(pca.basis, pca.n_rows_seen_, pca.n_skipped_rows_, pca.gap_counts_)
+        basis = pca.basis
+        return cls(basis, basis.features, pca.n_rows_seen_, pca.n_skipped_rows_, pca.gap_counts_)
 
 
 def gaps_by_column(features: Features | None, gaps: Indices) -> dict[str, int]:
     """Missing cells in the columns that have any, the most first."""
     counts = zip(features.labels if features else (), gaps.tolist(), strict=True)
-    return {name: count for name, count in sorted(counts, key=lambda pair: -pair[1]) if count}
+    return dict(sorted((pair for pair in counts if pair[1]), key=lambda pair: -pair[1]))
 
 
 def result_json(pca: StreamingPCA, history: History) -> bytes:
@@ -56,14 +58,14 @@ def result_json(pca: StreamingPCA, history: History) -> bytes:
 def encoded(own: Result, options: dict[str, Any], history: History, **more: Any) -> bytes:
     basis = own.basis
     result = {
-        "features": basis.features.labels,
+        "features": own.features.labels,
         "rows": int(own.rows),
         "skipped_rows": int(own.skipped_rows),
         "age_rows": history.age,
         "bad_messages": history.set_aside,
         "late_readings": history.late,
         "n_samples": float(basis.n_samples),
-        "gaps": gaps_by_column(basis.features, own.gaps),
+        "gaps": gaps_by_column(own.features, own.gaps),
         "left_out": history.left_out,
         "options": options,
         "method": basis.method,

@@ -94,7 +94,7 @@ def learning(n_keys, width, target, **options):
     some = batches[: 8 if n_keys > 1000 else 5]
 
     def ours():
-        fed(Keyed(StreamingPCA(K, **options)), batches * 5).results()
+        return fed(Keyed(StreamingPCA(K, **options)), batches * 5).bases
 
     times = race({"ours": ours, "theirs": partial(by_dict, some)}, 3, 3)
     ratio = times["theirs"] / len(some) / (times["ours"] / 100)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -109,7 +110,7 @@ class Basis:
 
     @property
     def _kept(self) -> float:
-        return float(self.explained_variance.sum())
+        return math.fsum(self.explained_variance.tolist())
 
     @property
     def axes(self) -> Floats:
@@ -139,9 +140,8 @@ class Basis:
         (1982), held between 2% and 10%.
         """
         margin = min(0.1, max(0.02, math.sqrt(2 / self.freedom)))
-        variances = self.explained_variance
-        close = variances[1:] > (1 - margin) * variances[:-1]
-        return [(i, i + 1) for i in np.flatnonzero(close).tolist()]
+        pairs = enumerate(pairwise(self.explained_variance.tolist()))
+        return [(i, i + 1) for i, (high, low) in pairs if low > (1 - margin) * high]
 
     def angle_to(self, other: Basis) -> float:
         """The largest principal angle between the two subspaces, in radians."""

@@ -124,7 +124,7 @@ def command(
                 raise StreamPCAError("the source has no rows")
             if fleet is None:
                 _ = pca.basis
-            elif not any(fleet.results().values()):
+            elif not any(result for _, result in fleet.results()):
                 raise StreamPCAError("no key has rows enough for a result; is --by right?")
     pca.replace_with(pca, **effort)
     if output:

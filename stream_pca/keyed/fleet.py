@@ -262,13 +262,13 @@ class Keyed(Mapping[Any, Any]):
     def bases(self) -> dict[Any, Basis]:
         """The current result of each key that has rows enough."""
         with self._lock:
-            return {key: r.basis for key, r in zip(self, self.results().values(), strict=True) if r}
+            return {key: r.basis for key, (_, r) in zip(self, self.results(), strict=True) if r}
 
-    def results(self) -> dict[str, Result | None]:
-        """Of every key, by its text."""
+    def results(self) -> Iterator[tuple[str, Result | None]]:
+        """Of every key, with its text. None where there are too few rows."""
         with self._lock:
             found = self._store.results(np.arange(len(self)))
-            return dict(zip(self._roster.texts, found, strict=True))
+            return zip([*self._roster.texts], found, strict=True)
 
     def heard(self) -> dict[str, tuple[int, int]]:
         """For each key's text: (a number that grows whenever it gets rows, its result's age)."""

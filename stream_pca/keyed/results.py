@@ -21,7 +21,7 @@ def objects(fleet: Keyed, history: History) -> dict[str, bytes | None]:
     options, heard = fleet.options.as_json(), fleet.heard()
     return {
         key: result and encoded(result, options, history, key=key, age_rows=heard[key][1])
-        for key, result in fleet.results().items()
+        for key, result in fleet.results()
     }
 
 
@@ -56,7 +56,7 @@ def ranked(fleet: Keyed) -> list[Standing]:
 
 def _standings(fleet: Keyed) -> list[Standing]:
     """Each key is judged by its features' means, and by their spread along its components."""
-    results, features = fleet.results(), fleet.features
+    results, features = dict(fleet.results()), fleet.features
     standings = {key: Standing(key, 0, np.nan, "too few rows") for key in results}
     solved = {key: result for key, result in results.items() if result}
     if not solved or features is None:

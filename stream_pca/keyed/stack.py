@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from stream_pca.basis.basis import Basis
@@ -107,7 +110,11 @@ class Stack:
             rows = block.rows.take(places, 0)
             rows -= own["origin"][some, None]
             rows -= _shift(own, some, counts.sum(axis=1), (counts[:, None] @ rows)[:, 0])[:, None]
-            own["scatter"][some] += (rows * counts[..., None]).mT @ rows
+            if block.counts is None:
+                rows[~real] = 0
+            else:
+                rows *= np.sqrt(counts)[..., None]
+            own["scatter"][some] += rows.copy().mT @ rows  # on so few columns gemm is quicker than syrk
         return groups.slots, own | {"rows": own["rows"] + groups.sizes, "is_solved": False}
 
     def merge(self, other: Stack, slots: Indices) -> None:
@@ -171,20 +178,24 @@ class Stack:
         means = self._slots["origin"][slots] + self._slots["offset"][slots]
         return np.asarray(means if self._options.center else np.zeros_like(means))
 
-    def results(self, slots: Indices) -> list[Result | None]:
+    def results(self, slots: Indices) -> Iterator[Result | None]:
+        """As they are now. Each is made only when it is asked for."""
         self.solve(slots)
-        own, options = self._slots, self._options
-        parts = (own[name][slots] for name in ("components", "explained_variance", "scale", "gaps"))
-        names = "is_solved", "weight", "total_variance", "rows", "skipped_rows"
-        counts = zip(*(own[name][slots].tolist() for name in names), strict=True)
-        angles, results = np.zeros(own["components"].shape[1]), list[Result | None]()
-        for mean, axes, values, scale, gaps in zip(self._means(slots), *parts, strict=True):
-            is_solved, n, total, rows, skipped = next(counts)
-            size = plain_number(n), n - 1, self._features.names
-            rest = *size, "covariance", options.whiten, options.missing
-            basis = Basis(axes, values, mean, scale, total, *rest, angle_bounds=angles)
-            results.append(Result(basis, rows, skipped, gaps) if is_solved else None)
-        return results
+        own, options, features = self._slots, self._options, self._features
+        angles = np.zeros(own["components"].shape[1])
+
+        def result(axes: Floats, values: Floats, mean: Floats, scale: Floats, *rest: Any) -> Result:
+            gaps, total, n, rows, skipped = rest
+            size = plain_number(n), n - 1, features.names
+            kind = *size, "covariance", options.whiten, options.missing
+            basis = Basis(axes, values, mean, scale, total, *kind, angle_bounds=angles)
+            return Result(basis, features, rows, skipped, gaps)
+
+        arrays = [own[name][slots] for name in ("components", "explained_variance")]
+        arrays += [self._means(slots), own["scale"][slots], own["gaps"][slots]]
+        names = "total_variance", "weight", "rows", "skipped_rows", "is_solved"
+        each = zip(*arrays, *(own[name][slots].tolist() for name in names), strict=True)
+        return (result(*parts) if is_solved else None for *parts, is_solved in each)
 
     def member(self, slot: int) -> StreamingPCA:
         """An ordinary model of that key's rows."""

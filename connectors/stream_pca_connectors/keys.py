@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import re
+import struct
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
-from typing import Any
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 MESSAGE_KEY, FILE = "@key", "@file"
 """What `--by` takes besides columns."""
@@ -57,3 +64,11 @@ def _decoded(data: bytes) -> str:
 
 def _quoted(part: str) -> str:
     return '"' + part.replace('"', '""') + '"' if "," in part or '"' in part else part
+
+
+def looked_up(numbers: Mapping[Any, int], keys: Sequence[Any]) -> NDArray[np.intp]:
+    """The number of each key. Two loops in C take half the time of `numpy.fromiter`."""
+    import numpy as np
+
+    found = itemgetter(*keys)(numbers) if len(keys) > 1 else [numbers[key] for key in keys]
+    return np.frombuffer(bytearray(struct.pack(f"{len(keys)}n", *found)), np.intp)

@@ -38,7 +38,7 @@ def member_from(state: State) -> Member:
 class Members:
     """A new key's is a copy of the template."""
 
-    buffered_rows = 48
+    buffered_rows = 32
 
     def __init__(self, template: Member) -> None:
         self.template, self._blank = template, state_of(template)

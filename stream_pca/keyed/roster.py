@@ -14,7 +14,7 @@ from stream_pca.history import STALE_ROWS
 from stream_pca.keyed.slots import Groups, Slots
 from stream_pca.rows.arrays import Floats, Indices, State
 from stream_pca.rows.tables import as_frame, is_gap
-from stream_pca_connectors.keys import key_text
+from stream_pca_connectors.keys import key_text, looked_up
 
 _CLOCK_ROWS = 64
 """The present is the median time of so many last rows, so that no wild stamp retires a key."""
@@ -68,7 +68,7 @@ class Roster:
     def find(self, keys: Sequence[Any]) -> tuple[Indices, list[Any]]:
         """(each row's slot, the keys that would have to join for that, in order)"""
         try:
-            return np.fromiter(map(self._slots.__getitem__, keys), np.intp, len(keys)), []
+            return looked_up(self._slots, keys), []
         except KeyError:
             pass
         except TypeError as error:
@@ -82,7 +82,7 @@ class Roster:
                 found[key] = self._slots[key] = self._slots[text]
             elif text is not None:
                 found[key] = joining.setdefault(text, (len(self.keys) + len(joining), key))[0]
-        slots = np.fromiter(map(found.__getitem__, keys), np.intp, len(keys))
+        slots = looked_up(found, keys)
         if len(keyless := np.flatnonzero(slots < 0)):
             raise RowError(dict.fromkeys(keyless.tolist(), "it has no key"))
         return slots, [key for _, key in joining.values()]

@@ -108,13 +108,11 @@ class Stack:
         for some, places, real in groups.tiles(self._features.width):
             counts = real * (1.0 if block.counts is None else block.counts[places])
             rows = block.rows.take(places, 0)
-            rows -= own["origin"][some, None]
-            rows -= _shift(own, some, counts.sum(axis=1), (counts[:, None] @ rows)[:, 0])[:, None]
-            if block.counts is None:
-                rows[~real] = 0
-            else:
-                rows *= np.sqrt(counts)[..., None]
-            own["scatter"][some] += rows.copy().mT @ rows  # on so few columns gemm is quicker than syrk
+            size = rows.shape[1]  # along so short an axis, broadcasting takes twice as long
+            rows -= own["origin"][some, None].repeat(size, 1)
+            points = _shift(own, some, counts.sum(axis=1), (counts[:, None] @ rows)[:, 0])
+            rows -= points[:, None].repeat(size, 1)
+            own["scatter"][some] += (rows * counts[..., None]).mT @ rows
         return groups.slots, own | {"rows": own["rows"] + groups.sizes, "is_solved": False}
 
     def merge(self, other: Stack, slots: Indices) -> None:

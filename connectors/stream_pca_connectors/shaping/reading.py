@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from stream_pca_connectors.cells import GapCodes
-from stream_pca_connectors.keys import key_text
+from stream_pca_connectors.keys import key_text, looked_up
 from stream_pca_connectors.names import find_name, places_of, unnamed
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import Kind, Selection, is_clock, matching
@@ -27,7 +27,7 @@ class Numbering(dict[str, int]):
         return self.setdefault(name, len(self))
 
     def of(self, names: Iterable[str]) -> Indices:
-        return np.fromiter(map(self.__getitem__, names), np.intp)
+        return looked_up(self, names.tolist() if isinstance(names, np.ndarray) else [*names])
 
 
 class Reader:

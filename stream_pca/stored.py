@@ -11,6 +11,7 @@ from stream_pca.errors import OptionError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.history import History
 from stream_pca.rows.arrays import State
+from stream_pca_connectors.keys import FILE
 from stream_pca_connectors.wording import listed, quoted
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def load_model(path: Path, key: str | None = None) -> tuple[Model, History]:
         return model, history
     if isinstance(model, StreamingPCA):
         raise OptionError(f"--key is for a model of many keys, and {path} has none")
+    if key not in model and FILE in history.settings.get("by", ()):
+        key = next((own for own in model.heard() if _is_file_of(own, key)), key)
     if key not in model:
         known = listed(map(quoted, model.heard()), 8)
         raise OptionError(f"{path} has no key {quoted(key)}; it has {known}")
@@ -40,6 +43,11 @@ def load_model(path: Path, key: str | None = None) -> tuple[Model, History]:
     from stream_pca.keyed.roster import text_of
 
     return model_of(model[key]), replace(history, age=model.heard()[str(text_of(key))][1])
+
+
+def _is_file_of(key: str, name: str) -> bool:
+    """Whether it is that path, perhaps with the endings of rotation and compression."""
+    return f"{Path(name).resolve()}.".startswith(f"{key}.")
 
 
 def single(model: Model, path: Path) -> StreamingPCA:

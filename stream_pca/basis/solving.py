@@ -125,7 +125,9 @@ def signs_of(components: Floats, before: Floats | None) -> Floats:
     """Agree with the components before; failing those, make each largest loading positive."""
     lean = np.zeros(components.shape[:-1]) if before is None else np.vecdot(components, before)
     if not lean.all():
-        largest = np.take_along_axis(components, abs(components).argmax(-1)[..., None], -1)[..., 0]
+        sizes = abs(components)  # of loadings that tie but for rounding, the first decides
+        first = (sizes >= (1 - 1e-9) * sizes.max(-1, keepdims=True)).argmax(-1, keepdims=True)
+        largest = np.take_along_axis(components, first, -1)[..., 0]
         lean = np.where(lean == 0, largest, lean)
     return np.where(lean < 0, -1.0, 1.0)
 

@@ -29,7 +29,7 @@ from stream_pca.monitor.options import MonitorOptions
 from stream_pca.service.options import RunOptions
 from stream_pca.service.ticks import Budget
 from stream_pca_connectors.opening import OUTPUT_FORMATS, format_of
-from stream_pca_connectors.wording import listed
+from stream_pca_connectors.wording import listed, shortened
 
 if TYPE_CHECKING:
     from stream_pca.jobs.monitoring import Monitoring
@@ -204,7 +204,9 @@ def _sum_up(watcher: Monitor | Keyed, history: History) -> None:
     for key, episode in told:
         still = " and going on" if episode.ongoing else ""
         peak = f", peak {episode.peak:.3g}" if episode.number else ""
-        say(f"  {escaped(key)}{episode.when}{still}{peak}: {escaped(episode.explanation)}")
+        say(
+            f"  {escaped(shortened(key, 60))}{episode.when}{still}{peak}: {escaped(episode.explanation)}"
+        )
     ongoing = (f"{key}{d}" for key, own in monitors.items() for d in own.drifts if d.ongoing)
     if drifts := [*map(escaped, ongoing)]:
         say(f"drift that was followed: {listed(drifts, EPISODES_TOLD)}")

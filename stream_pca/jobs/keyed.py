@@ -55,6 +55,11 @@ class KeyedMonitoring(Recording):
                 drifts += ((key, record) for record in told[1])
         for row, key, episode in report.silences:
             episodes.append((str(text_of(key)), episode_record(episode, None, batch.locate(row))))
+        for key, episode in report.retired:
+            key = str(text_of(key))
+            sources = self._tellers[key].sources if episode.number else {}
+            ends = sources.get(episode.start), sources.get(episode.end)
+            episodes.append((key, episode_record(episode, *ends)))
         self._tellers = {k: t for k, t in self._tellers.items() if t.sources and k in fleet}
         self._write_keyed("episodes", episodes)
         self._write_keyed("drift", drifts)

@@ -57,7 +57,9 @@ class Learning(Job):
     def demand(self) -> Demand:
         options, features = self.pca.options, self.pca.features
         known = (features and features.names) or ()
-        return Demand(known=known, grow=options.takes_gaps, ordered=options.order_matters)
+        retires = not isinstance(self.pca, StreamingPCA) and self.pca.limits.retire_after
+        ordered = options.order_matters or bool(retires)
+        return Demand(known=known, grow=options.takes_gaps, ordered=ordered)
 
     def step(self, batch: Batch) -> None:
         pca, batch = self.pca, self._conformed(batch)

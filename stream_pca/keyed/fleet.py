@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,10 +22,11 @@ from stream_pca.keyed.monitors import Monitors, members_of
 from stream_pca.keyed.options import MAX_KEYS, KeyOptions
 from stream_pca.keyed.report import KeyedReport
 from stream_pca.keyed.roster import Roster
-from stream_pca.keyed.silence import Silences
+from stream_pca.keyed.silence import Rule, Silences
 from stream_pca.keyed.slots import Groups
 from stream_pca.keyed.stack import Stack, suits
 from stream_pca.monitor.episodes import Episode
+from stream_pca.monitor.levels import FIRST_ROWS
 from stream_pca.monitor.watching import Monitor
 from stream_pca.options import Options, Span
 from stream_pca.rows.arrays import Indices, State, work_dtype
@@ -47,6 +49,7 @@ class Keyed(Mapping[Any, Any]):
         template: A `StreamingPCA` with no rows, or a `Monitor`. Each key begins as a copy of it.
         max_keys: A batch that would make more keys is refused.
         retire_after: Forget a key after so many rows of others, or so much time, with none of its.
+        silent_after: Report no key as silent sooner than so many rows or so much time, or "never".
 
     >>> fleet = Keyed(StreamingPCA(1))
     >>> fleet.partial_fit([[0, 0], [5, 1], [3, 4], [7, 1]], keys=["a", "b", "a", "b"])
@@ -58,7 +61,12 @@ class Keyed(Mapping[Any, Any]):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(
-        self, template: Member, *, max_keys: int = MAX_KEYS, retire_after: Span | str | None = None
+        self,
+        template: Member,
+        *,
+        max_keys: int = MAX_KEYS,
+        retire_after: Span | str | None = None,
+        silent_after: Span | str | None = None,
     ) -> None:
         if not isinstance(template, StreamingPCA | Monitor):
             kind = type(template).__name__
@@ -66,7 +74,7 @@ class Keyed(Mapping[Any, Any]):
         if isinstance(template, StreamingPCA) and template.n_rows_seen_:
             raise OptionError("every key would count this model's rows; give Keyed pca.fresh()")
         self.template = member_from(state_of(template))
-        self.limits = KeyOptions(max_keys, retire_after)
+        self.limits = KeyOptions(max_keys, retire_after, silent_after)
         self.n_retired = self.n_alarms = self.n_episodes = 0
         self._lock, self._roster, self._silences = threading.RLock(), Roster(), Silences()
         self._intake = Intake(self.options, model_of(template).features)
@@ -165,18 +173,19 @@ class Keyed(Mapping[Any, Any]):
                 return KeyedReport(0, None)
             (slots, block, features, _), roster = taken, self._roster
             groups, n_rows = Groups(slots), len(slots)
-            assert isinstance(self._store, Monitors)
+            assert isinstance(self._store, Monitors) and isinstance(self.template, Monitor)
             whole = self._store.update(groups, block, features, roster.keys)
             clock = np.empty((n_rows, 2))
             clock[:, 0] = np.arange(roster.n_rows - n_rows, roster.n_rows)
             clock[:, 1] = np.nan if block.times is None else block.times
+            rule = Rule(self.template.options.warm_up or FIRST_ROWS, self.limits.least_silence)
             whole.silences = [
                 silence._replace(key=roster.keys[self._slot(silence.key)])
-                for silence in self._silences.follow(groups, clock, roster.texts)
+                for silence in self._silences.follow(groups, clock, roster.texts, rule)
             ]
             self.n_alarms += int(whole.alarms.sum())
             self.n_episodes += len(whole.opened)
-            self._retire()
+            whole.retired = self._retire()
             return whole
 
     def _take(
@@ -187,10 +196,10 @@ class Keyed(Mapping[Any, Any]):
         if not keys:
             return None
         template = self.template
-        frozen = isinstance(template, Monitor) and template.options.frozen
+        frozen = _is_frozen(template)
         timed = self.options.timed and not frozen
         if times is None and self.limits.timed:
-            raise OptionError("retire_after in time needs times= (--time-column)")
+            raise OptionError("retire_after or silent_after in time needs times= (--time-column)")
         intake, block, sound = self._intake.after(table, weights, times, timed=timed)
         slots, joining = self._roster.find(keys)
         if frozen and not model_of(template).features:
@@ -214,11 +223,12 @@ class Keyed(Mapping[Any, Any]):
         if joining and (features := intake.features):
             room = most_models(features.width, self.options)
             if len(self) + len(joining) > min(room, most := self.limits.max_keys):
+                advice = "give" if self.limits.retire_after is None else "shorten"
                 limit = "max_keys (--max-keys)" if most <= room else "what this machine can hold"
                 raise StreamPCAError(
                     f"there would be more than {min(room, most):,} keys, which is {limit}. The "
                     f"latest are {listed((quoted(str(key)) for key in joining[:-4:-1]), 3)}. If "
-                    "keys come and go, give retire_after (--retire-after)"
+                    f"keys come and go, {advice} retire_after (--retire-after)"
                 )
             if not len(self) and not self.monitors and suits(self.options, features.width):
                 self._store = Stack(self.options, features)
@@ -226,11 +236,19 @@ class Keyed(Mapping[Any, Any]):
             self._roster.admit(joining)
         self._intake = intake
 
-    def _retire(self) -> None:
-        span = self.limits.retire_after
-        if span is not None and len(active := self._roster.active(span)) < len(self):
-            self.n_retired += len(self) - len(active)
-            self._keep(active)
+    def _retire(self) -> list[tuple[Any, Episode]]:
+        """Returns the episodes that this has ended."""
+        roster, span = self._roster, self.limits.retire_after
+        if span is None or (active := roster.active(span)) is None or len(active) == len(self):
+            return []
+        ended = []
+        for slot in np.setdiff1d(np.arange(len(self)), active).tolist() if self.monitors else ():
+            key, silence = roster.keys[slot], self._silences.ongoing.get(roster.texts[slot])
+            own = [*self[key].episodes[-1:], *filter(None, [silence])]
+            ended += [(key, replace(episode, ongoing=False)) for episode in own if episode.ongoing]
+        self.n_retired += len(self) - len(active)
+        self._keep(active)
+        return ended
 
     def _keep(self, slots: Indices) -> None:
         self._silences.keep(slots, self._roster.texts)
@@ -284,8 +302,7 @@ class Keyed(Mapping[Any, Any]):
         with self._lock:
             found = {key: monitor.episodes for key, monitor in self.items()}
             for text, episode in (*self._silences.over, *self._silences.ongoing.items()):
-                if (slot := self._roster.slot(text)) is not None:
-                    found[self._roster.keys[slot]].append(episode)
+                found[self._roster.keys[self._slot(text)]].append(episode)
         return {key: sorted(own, key=lambda e: e.start) for key, own in found.items() if own}
 
     @property
@@ -326,10 +343,13 @@ class Keyed(Mapping[Any, Any]):
         With `afresh` it is for another stream, and has had no alarms or silences yet.
         """
         twin = self.copy()
+        if _is_frozen(convert(twin.template)):  # a key with no result could never get one
+            twin._keep(np.flatnonzero([result is not None for _, result in twin.results()]))
         twin._store = twin._as_members(convert)
         twin.template = twin._store.template
         if afresh:
-            twin._silences, twin.n_alarms, twin.n_episodes = Silences(), 0, 0
+            twin._silences.start_afresh()
+            twin.n_alarms = twin.n_episodes = 0
             twin._intake = Intake(self.options, self.features)
         return twin
 
@@ -396,6 +416,10 @@ class Keyed(Mapping[Any, Any]):
         if fleet is False:
             raise SnapshotError(f"{path} holds one model, not one for each key; use load")
         return fleet
+
+
+def _is_frozen(member: Member) -> bool:
+    return isinstance(member, Monitor) and member.options.frozen
 
 
 Model = StreamingPCA | Keyed

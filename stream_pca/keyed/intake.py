@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stream_pca.basis.solving import too_few_rows
+from stream_pca.errors import StreamPCAError
 from stream_pca.keyed.roster import read_keys
 from stream_pca.learner import admitted, refuse_counted_faults, refuse_features
 from stream_pca.options import Options
@@ -18,6 +19,7 @@ from stream_pca.rows.features import Features
 from stream_pca.rows.per_row import read_counts, read_times, refuse_compact_dates
 from stream_pca.rows.screening import count_gaps, is_sound
 from stream_pca.rows.tables import Table, as_frame, read_table
+from stream_pca_connectors.wording import quoted
 
 
 def with_keys(
@@ -30,6 +32,10 @@ def with_keys(
         if all(isinstance(name, str) and name in frame.columns for name in names):
             keys = frame[keys].to_list() if isinstance(keys, str) else frame[[*names]].rows()
             X = frame.drop(names).to_native()
+        elif isinstance(keys, str):
+            raise StreamPCAError(
+                f"the frame has no column {quoted(keys)}; name one, or pass each row's key"
+            )
     table = read_table(X, columns, wanted or None)
     return table, read_keys(keys, table.rows.shape[0])
 

@@ -42,6 +42,8 @@ class KeyedReport:
         self.parts: list[Part] = []
         """Of the keys that had more than quiet rows, and perhaps of others."""
         self.silences: Sequence[Silence] = ()
+        self.retired: Sequence[tuple[Any, Episode]] = ()
+        """The episodes that ended because their keys were retired."""
 
     def add(self, part: Part) -> None:
         self.parts.append(part)

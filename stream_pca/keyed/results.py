@@ -70,6 +70,7 @@ def _standings(fleet: Keyed) -> list[Standing]:
     rows = np.array([result.basis.n_samples for result in solved.values()])[:, None, None]
     among = _MAD_TO_DEVIATION * np.nanmedian(abs(traits - usual), axis=0)
     scales = np.sqrt(among**2 + usual[1] ** 2 / rows)  # a key with few rows is odd by chance
+    scales += 1e-9 * (abs(usual[0]) + usual[1].max())  # and a constant by rounding
     with np.errstate(all="ignore"):
         sizes = np.nan_to_num(abs(traits - usual) / scales, posinf=np.inf).reshape(len(solved), -1)
     for place, (key, result) in enumerate(solved.items()):

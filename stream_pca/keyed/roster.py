@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -17,7 +17,10 @@ from stream_pca.rows.tables import as_frame, is_gap
 from stream_pca_connectors.keys import key_text, looked_up
 
 _CLOCK_ROWS = 64
-"""The present is the median time of so many last rows, so that no wild stamp retires a key."""
+"""The stream's clock follows the median time of so many last rows, and so no wild stamp."""
+_NOTICE = 0.1
+"""A key that is overdue has this share of the span more to be heard from. After an outage, or when
+a device with a fast clock joins, all the others are overdue at once."""
 
 
 def read_keys(keys: Any, n_rows: int) -> list[Any]:
@@ -30,11 +33,11 @@ def read_keys(keys: Any, n_rows: int) -> list[Any]:
         keys = keys.to_pylist()
     elif hasattr(keys, "to_list") or hasattr(keys, "tolist"):
         keys = keys.tolist() if hasattr(keys, "tolist") else keys.to_list()
-    if not isinstance(keys, Sequence) or isinstance(keys, str | bytes):
+    if not isinstance(keys, Iterable) or isinstance(keys, str | bytes):
         return [keys] * n_rows
-    if len(keys) != n_rows:
+    if len(keys := keys if type(keys) is list else list(keys)) != n_rows:
         raise StreamPCAError(f"there are {len(keys):,} keys for {n_rows:,} rows")
-    return [*map(tuple, keys)] if n_rows and type(keys[0]) is list else list(keys)
+    return [*map(tuple, keys)] if n_rows and type(keys[0]) is list else keys
 
 
 def _plain(key: Any) -> Any:
@@ -42,7 +45,9 @@ def _plain(key: Any) -> Any:
     if isinstance(key, tuple):
         return tuple(map(_plain, key))
     key = key.item() if isinstance(key, np.generic) else key
-    return None if is_gap(key) else key if isinstance(key, str | int | float) else key_text(key)
+    if is_gap(key) or key != key:  # NaT too
+        return None
+    return key if isinstance(key, str | int | float) else key_text(key)
 
 
 def text_of(key: Any) -> str | None:
@@ -55,10 +60,11 @@ class Roster:
     def __init__(self) -> None:
         self.keys: list[Any] = []
         self.texts: list[str] = []
-        self.heard = Slots(row=0, time=np.nan, age=0)
-        """The stream's count of rows, and its time, after each key's last batch. And how many of
-        its rows were skipped after the last that was not."""
-        self.n_rows = 0
+        self.heard = Slots(row=0, time=np.nan, overdue=np.nan, age=0)
+        """The stream's count of rows, and its time, after each key's last batch. The time since
+        which it is overdue. And how many of its rows were skipped after the last that was not."""
+        self.n_rows = self._swept = 0
+        self._now = -np.inf
         self._slots: dict[Any, int] = {}  # by text, and by each value that has had that text
         self._times: Floats = np.empty(0)
 
@@ -99,7 +105,9 @@ class Roster:
         self.heard["row"][slots] = self.n_rows
         if times is not None:
             self._times = np.append(self._times, times[-_CLOCK_ROWS:])[-_CLOCK_ROWS:]
-            self.heard["time"][slots] = self._now
+            self._now = max(self._now, float(np.sort(self._times)[(len(self._times) - 1) // 2]))
+            self.heard["time"][slots], self.heard["overdue"][slots] = self._now, np.nan
+            np.maximum.at(self.heard["time"], slots, times)
 
     def grow_older(self, slots: Indices, skipped: NDArray[np.bool_] | None) -> list[str]:
         """Count these rows into the ages. Returns the keys that have just become stale."""
@@ -116,15 +124,20 @@ class Roster:
         stale = groups.slots[(before < STALE_ROWS) & (after >= STALE_ROWS)]
         return [self.texts[slot] for slot in stale.tolist()]
 
-    @property
-    def _now(self) -> float:
-        return float(np.sort(self._times)[(len(self._times) - 1) // 2])
+    def active(self, span: Any) -> Indices | None:
+        """The slots that have been heard from within so many rows, or so much time.
 
-    def active(self, span: Any) -> Indices:
-        """The slots that have been heard from within so many rows, or so much time."""
-        if isinstance(span, timedelta):
-            return np.flatnonzero(~(self._now - self.heard["time"] > span.total_seconds()))
-        return np.flatnonzero(self.n_rows - self.heard["row"] <= span)
+        None until there have been as many rows as keys since the last look, which pays for it.
+        """
+        if self.n_rows - self._swept < len(self.keys):
+            return None
+        self._swept, heard = self.n_rows, self.heard
+        if not isinstance(span, timedelta):
+            return np.flatnonzero(self.n_rows - heard["row"] <= span)
+        heard["time"][np.isnan(heard["time"])] = self._now  # as of keys that a merge brought
+        late = self._now - heard["time"] > span.total_seconds()
+        heard["overdue"][late & np.isnan(heard["overdue"])] = self._now
+        return np.flatnonzero(~(self._now - heard["overdue"] > _NOTICE * span.total_seconds()))
 
     def keep(self, slots: Indices) -> None:
         keys = [self.keys[slot] for slot in slots.tolist()]
@@ -134,9 +147,10 @@ class Roster:
 
     def state(self) -> State:
         own = {"keys": [*self.keys], "rows": self.n_rows, "times": self._times}
-        return own | {"heard": self.heard.state()}
+        return own | {"heard": self.heard.state(), "swept": self._swept, "now": str(self._now)}
 
     def restore(self, state: State) -> None:
         self.admit([tuple(key) if isinstance(key, list) else key for key in state["keys"]])
         self.heard.restore(state["heard"])
         self.n_rows, self._times = state["rows"], state["times"]
+        self._swept, self._now = state["swept"], float(state["now"])

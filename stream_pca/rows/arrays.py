@@ -141,8 +141,9 @@ def take_columns(values: Rows, source: Indices, fill: float = 0.0) -> Rows:
 def stack(parts: Sequence[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
-    if is_sparse(parts[0]):
-        return sys.modules["scipy.sparse"].vstack(parts, format="csr")
+    if any(map(is_sparse, parts)):
+        sparse = sys.modules["scipy.sparse"]
+        return sparse.vstack([*map(sparse.csr_array, parts)], format="csr")
     return namespace(parts[0]).concat(parts)
 
 

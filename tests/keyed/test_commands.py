@@ -184,3 +184,23 @@ def test_readings_in_long_form_with_a_late_one(cli, table):
     outcome = cli("transform", "m.npz", "long.csv", "--key", "p5")
     assert len(outcome.out.splitlines()) == 1 + len(table)
     assert "late readings, which were not used: 1" in outcome.err
+
+
+def test_retiring_a_key_ends_its_episodes(cli, table):
+    beats = (table["when"] - table["when"][0]).dt.total_seconds()
+    table.filter((table["pump"] != "pump 3") | (beats < 750)).write_csv("log.csv")
+    flags = "--retire-after", "3m", "--every", 200, "--emit", "episodes"
+    found = episodes_in(cli("monitor", "log.csv", "--by", "pump", *flags).out)
+    assert [row[3:] for row in found if row[0] == "pump 3"] == [("rose", False), ("silent", False)]
+
+
+def test_constants_make_no_key_odd(cli, data):
+    path = data / "messy" / "train_FD001.txt"
+    table = cli("fit", path, "--by", "column_1", "-k", 3).out.split("What stands out")[1]
+    assert not re.search(r"column_(5|6|10|15|21|23|24) ", table)
+
+
+def test_a_file_as_a_key_is_picked_by_the_path_that_was_given(cli, table):
+    table.drop("pump").write_csv("a.csv")
+    cli("fit", "a.csv", "--by", "@file", "-o", "m.npz")
+    assert cli("show", "m.npz", "--key", "a.csv", "--json").json["rows"] == len(table)

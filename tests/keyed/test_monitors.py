@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 from stream_pca import Keyed, Monitor, RowError, StreamingPCA
 from tests.monitor.streams import plant, random, with_gaps
@@ -42,7 +43,7 @@ def test_equal_to_a_monitor_for_each_through_restarts(tmp_path):
 
 
 def silences(keys, times=None, pieces=1, **options):
-    fleet, found = fleet_of(**options), []
+    fleet, found = Keyed(Monitor(StreamingPCA(), warm_up=100), **options), []
     rows = random(1).normal(size=(len(keys), 1))
     for part in cuts(pieces, len(keys), pieces):
         report = fleet.update(
@@ -89,12 +90,12 @@ def test_what_is_no_silence():
 
 
 def test_a_key_that_has_slowed_becomes_a_habit():
-    found, _ = silences(ROUNDS[(ROUNDS != 1) | (BEATS < 50) | (BEATS % 40 == 0)])
-    assert 2 <= len(found) <= 4
+    found, _ = silences(ROUNDS[(ROUNDS != 1) | (BEATS < 120) | (BEATS % 40 == 0)])
+    assert [ongoing for *_, ongoing in found] == [True, False] * 2
 
 
 def test_a_silent_key_may_retire():
-    found, fleet = silences(ROUNDS[(ROUNDS != 1) | (BEATS < 50)], None, 20, retire_after=500)
+    found, fleet = silences(ROUNDS[(ROUNDS != 1) | (BEATS < 120)], None, 20, retire_after=500)
     assert (len(found), 1 in fleet, fleet.n_silent, fleet.episodes) == (1, False, 0, {})
 
 
@@ -109,7 +110,7 @@ def test_every_key_may_begin_from_one_known_good_monitor():
 
 
 def test_a_frozen_fleet_takes_no_new_key_for_normal():
-    fleet = Keyed(StreamingPCA()).partial_fit(plant(4, 500, 5), keys="known")
+    fleet = Keyed(StreamingPCA()).partial_fit(plant(4, 501, 5), keys=["new"] + ["known"] * 500)
     frozen = fleet.converted(lambda pca: Monitor(pca, frozen=True))
     assert not frozen.update(plant(4, 500, 5), keys="known").alarms.mean() > 0.05
     with pytest.raises(RowError, match="no model of the key 'new'"):
@@ -152,3 +153,38 @@ def test_a_few_rows_of_each_of_many_keys_at_a_time(options, dtype):
             )
         assert [e.start_time for e in fleet[key].episodes] == [e.start_time for e in alone.episodes]
         assert fleet[key].pca.n_rows_seen_ == alone.pca.n_rows_seen_
+
+
+@pytest.mark.parametrize("mishap", ["outage", "old stamp", "first stamp", "hiccup"])
+def test_one_mishap_hides_no_later_death(mishap):
+    sent = (ROUNDS != 3) | (BEATS < 200) & ((mishap != "hiccup") | (BEATS < 5) | (BEATS > 60))
+    times = 1.8e9 + BEATS + 3600 * (BEATS > 50) * (mishap == "outage")
+    times[{"old stamp": [253], "first stamp": [3]}.get(mishap, [])] -= 86_400
+    [(row, key, _)], _ = silences(ROUNDS[sent], times[sent], 4)
+    assert (key, BEATS[sent][row] <= 215) == (3, True)
+
+
+def test_bursts_are_a_habit_and_a_floor_can_be_set():
+    starts = np.arange(8)[:, None, None] * 600 + np.arange(30)[:, None] * 7
+    times = (starts + np.arange(20)).ravel()
+    keys, order = np.tile(np.arange(30).repeat(20), 8), times.argsort(kind="stable")
+    assert silences(keys[order], 1.8e9 + times[order], 5)[0] == []
+    sent = (ROUNDS != 3) | (BEATS < 200)
+    for floor, beats in [("1m", [260]), (200, [249]), ("never", [])]:
+        found = silences(ROUNDS[sent], 1.8e9 + BEATS[sent], 3, silent_after=floor)[0]
+        assert [BEATS[sent][row] for row, *_ in found] == beats
+
+
+def test_dense_and_sparse_batches_in_one_warm_up():
+    rows, monitor = plant(5, 600, 5), Monitor(StreamingPCA())
+    for turn, part in enumerate(in_batches(600, 50)):
+        monitor.update(csr_array(rows[part]) if turn % 2 else rows[part])
+    assert not monitor.warming_up
+
+
+@pytest.mark.parametrize("pieces", [1, 9])
+def test_rows_from_before_a_silence_do_not_end_it(pieces):
+    sent = np.flatnonzero((ROUNDS != 3) | (BEATS < 200))
+    order = np.concatenate([np.setdiff1d(sent, [993, 998]), [993, 998]])
+    found, fleet = silences(ROUNDS[order], 1.8e9 + BEATS[order], pieces)
+    assert ([ongoing for *_, ongoing in found], fleet.n_silent) == ([True], 1)

@@ -204,9 +204,8 @@ def _sum_up(watcher: Monitor | Keyed, history: History) -> None:
     for key, episode in told:
         still = " and going on" if episode.ongoing else ""
         peak = f", peak {episode.peak:.3g}" if episode.number else ""
-        say(
-            f"  {escaped(shortened(key, 60))}{episode.when}{still}{peak}: {escaped(episode.explanation)}"
-        )
+        whose, what = escaped(shortened(key, 60)), escaped(episode.explanation)
+        say(f"  {whose}{episode.when}{still}{peak}: {what}")
     ongoing = (f"{key}{d}" for key, own in monitors.items() for d in own.drifts if d.ongoing)
     if drifts := [*map(escaped, ongoing)]:
         say(f"drift that was followed: {listed(drifts, EPISODES_TOLD)}")

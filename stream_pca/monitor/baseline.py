@@ -201,7 +201,10 @@ class Baseline:
         self._catch_up(scorer, min(1, max(0.25, ripeness)))
 
     def _catch_up(self, scorer: Scorer, growth: float) -> None:
-        model = self._renew(growth) or scorer.model
+        due = np.greater(scorer.due, 0) & np.less_equal(scorer.due, self.pca.n_rows_seen_)
+        model = self._renew(growth * (not due.any())) or scorer.model
+        if (late := scorer.model.unknown & ~model.unknown).any():
+            scorer.admit(late, model, self.options.warm_up)
         scorer.limit.age(model.rows / scorer.model.rows)
         scorer.revise(model)
 
@@ -210,7 +213,7 @@ class Baseline:
         with suppress(NotFittedError):
             self.model, self.learned = Distance.of(self.pca), 0
             if self.scorer:
-                self.scorer.levels = Levels.at(self.model.mean)
+                self.scorer.levels, self.scorer.due = Levels.at(self.model.mean), 0
                 self.scorer.revise(self.model)
 
     def adapt(self, options: MonitorOptions) -> None:
@@ -226,6 +229,9 @@ class Baseline:
                 self.judge_by_model()
             return
         scorer.smoothing, scorer.frozen = options.smoothing, options.frozen
+        if options.frozen and np.any(scorer.due):  # their own warm-up would never end
+            scorer.due = 0
+            scorer.revise(scorer.model)
         if (was.false_alarm_rate, was.smoothing) != (options.false_alarm_rate, options.smoothing):
             scorer.limit = scorer.limit.converted(
                 options.false_alarm_rate, options.smoothing, was.smoothing

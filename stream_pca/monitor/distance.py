@@ -137,8 +137,12 @@ class Distance:
             return np.zeros(len(self.mean))
         shares = self.gaps / self.rows_seen
         lacking = self.variances + self.residual_variances / (1.001 - shares)
-        anything = np.where(self.variances > 0, 1e8 * (lacking + self.mean**2), 1e60)
-        return np.asarray((shares > 0.5) * np.where(self.unknown, anything, lacking))
+        return np.where(self.unknown, self.boundless, lacking * (shares > 0.5))
+
+    @property
+    def boundless(self) -> Floats:
+        """A variance under which no value of a feature counts."""
+        return np.where(self.variances > 0, 1e12 * self.variances + 1e8 * self.mean**2, 1e60)
 
     def filled(self, apart: Floats) -> Floats:
         """Gaps are filled by the very precision that then measures, so they add no distance."""

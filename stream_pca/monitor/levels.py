@@ -69,6 +69,8 @@ class Levels:
     """Leaves room for the first model's whole range, which may span several modes of operation."""
     last_seen: Floats | float = 0.0
     """While levels are held: how far each suspect was from what was expected, when last revised."""
+    missed: Floats | float = 0.0
+    """Of the `blocks`, those from before each feature began."""
 
     @classmethod
     def at(cls, level: Floats) -> Levels:
@@ -119,10 +121,17 @@ class Levels:
         self.past, self.means, self.rest = (
             np.where(features, model.mean, rows) for rows in (self.past, self.means, self.rest)
         )
-        noise = self.blocks * (model.variances + model.lacking) / 2
+        noise = (model.variances + model.lacking) / 2
         self.squares = np.where(features, [noise / (3 * BLOCK), noise], self.squares)
+        self.missed = np.where(features, self.blocks - 1, self.missed)
+        self.settle(features, model)
+
+    def settle(self, features: Flags, model: Distance) -> None:
+        """Take the model's mean and range of these features as their first."""
         if self.origin is not None:
             self.origin = np.where(features, model.mean, self.origin)
+            least = 6 * (model.variances - 1.5 * self.variances[1])
+            self.least_bar = np.where(features, least, self.least_bar)
 
     def hold(self) -> None:
         """Undo the last few steps, which followed the start of a fault."""
@@ -175,7 +184,7 @@ class Levels:
     @property
     def variances(self) -> Floats:
         """(2, features): of the shift, and of the noise."""
-        return self.squares / max(1, self.blocks)
+        return self.squares / np.maximum(1, self.blocks - self.missed)
 
     @property
     def _slowness(self) -> Floats:
@@ -237,12 +246,14 @@ class Levels:
 
         It is further for a wanderer, but never so far that a jump would pass under it.
         """
-        slow, noise = variances = self.variances
+        slow, noise = self.variances
         if self.blocks > _KEPT_BLOCKS:
-            self.squares, self.blocks = variances * _KEPT_BLOCKS, _KEPT_BLOCKS
+            share, self.blocks = _KEPT_BLOCKS / self.blocks, _KEPT_BLOCKS
+            self.squares, self.missed = self.squares * share, self.missed * share
         if self.blocks * BLOCK >= FIRST_ROWS / 2:
             if self.origin is None:
-                self.origin, self.least_bar = model.mean, 6 * (model.variances - 1.5 * noise)
+                self.origin = model.mean
+                self.settle(np.ones(len(slow), bool), model)
             usual = np.minimum(slow * (1 + _WANDER * self._slowness), 2 * slow + 4 * noise)
             usual = np.maximum(usual, model.variances / 100)
             bar = np.maximum(deviations**2 * usual, self.least_bar)

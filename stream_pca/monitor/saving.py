@@ -38,6 +38,7 @@ _SCORER_VALUES = (
     "held_for",
     "spiked_for",
     "awaited",
+    "due",
 )
 _TIMES = ("time", "start_time", "end_time")
 

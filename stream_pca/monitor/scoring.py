@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_pca.monitor.distance import CERTAIN, Distance, Flags
 from stream_pca.monitor.habits import Habits
-from stream_pca.monitor.levels import MEMORY, Levels
+from stream_pca.monitor.levels import FIRST_ROWS, MEMORY, Levels
 from stream_pca.monitor.limit import Limit, deviations
 from stream_pca.monitor.rounding import decimal_steps, rounding_noise
 from stream_pca.monitor.smoothing import smoothed
@@ -85,6 +85,8 @@ class Scorer:
     """The evidence of high rows that keep coming."""
     awaited: int = 0
     """The longest gap of a slow sensor whose last value was far, which an episode waits out."""
+    due: Indices | int = 0
+    """For a feature that began late, the rows that a model must have seen to judge it."""
 
     def _copy(self) -> Scorer:
         twin = Scorer(*vars(self).values())
@@ -218,12 +220,22 @@ class Scorer:
         self.allowances = np.array(np.broadcast_arrays(rounding, noise, spare))
         self.distance = self.model.widened(rounding + noise, self.allowances[2])
 
+    def admit(self, late: Flags, model: Distance, warm_up: int | None) -> None:
+        """Begin these features' own warm-up."""
+        self.due = np.where(late, model.rows_seen + (warm_up or FIRST_ROWS), self.due)
+        self.levels.begin(late, model)
+
     def revise(self, model: Distance) -> None:
         """Between two stretches: take on the model, and what the rows have shown."""
         levels, (rounding, _, spare), held_for = self.levels, self.allowances, self.held_for
-        is_new, noise = model is not self.model, model.lacking
-        if is_new and (old := self.model).has_slow:
-            levels.begin((old.lacking > 0) & (old.rows_seen - old.gaps < MEMORY), model)
+        is_new, old, late = model is not self.model, self.model, np.greater(self.due, 0)
+        if is_new and old.has_slow:
+            few = (old.lacking > 0) & (old.rows_seen - old.gaps < MEMORY)
+            levels.begin(few & (self.habits.longest[1] > 0), model)
+        if is_new and late.any():
+            levels.settle(late, model)
+            self.due = self.due * np.greater(self.due, model.rows_seen)
+        noise = np.where(self.due, model.boundless, model.lacking)
         self.model = model
         self.habits.revise()
         far = model.has_slow and self._is_far(self.habits.last - levels.level)

@@ -107,5 +107,8 @@ class WarmUp:
         recent = to_numpy(rows[:0]) if is_sparse(rows) else rows[-RECENT_ROWS:].copy()
         made = model, model, limit, levels, habits, recent, remembered, steps
         scorer = Scorer(options.smoothing, options.frozen, *made)
+        if not (self.trusted or options.frozen or is_sparse(rows)):
+            late = np.isnan(rows[: len(rows) // 4]).all(axis=0)
+            scorer.admit(late & ~model.unknown, model, options.warm_up)
         scorer.allow(0 * noise, noise, spare)
         return scorer

@@ -163,9 +163,12 @@ class Levels:
         # The median of rows that straddle a jump would pass a part of it off as gradual.
         steady = abs(seen - both[:-1]).mean(axis=0) < 1.2 * usual
         gross, moved = self._is_gross(model), steady * (seen - self.last_seen)
+        leapt = -moved * np.sign(self.last_seen) > (1 - _SETTLED) * self.furthest
         self.last_seen = self.last_seen + moved
         away = np.minimum(abs(seen), abs(step + self.slack))  # a neighbour may have drifted
-        settled = gross & (abs(seen) < _SETTLED * self.furthest) & (away < _NEAR * usual)
+        settled = (leapt | (abs(seen) < _SETTLED * self.furthest)) & (away < _NEAR * usual + drift)
+        settled &= gross
+        self.furthest = self.furthest * ~(settled & leapt)
         slack = self.slack + np.where(settled, step, np.where(suspect, np.nan, step / 2))
         followed = (followed + moved * (abs(moved) < _GRADUAL * usual)).clip(-drift, drift)
         self.slack = distance.filled(slack[None])[0] + followed * (gross & ~settled)

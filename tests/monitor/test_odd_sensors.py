@@ -69,3 +69,14 @@ def test_freezing_ends_it():
     frozen = watched(rows[:1400])[0].with_options(frozen=True)
     rows[:, 6] += 100
     assert frozen.update(rows[1400:1500]).alarms.all()
+
+
+@pytest.mark.parametrize("length", [1000, 4000])
+@pytest.mark.parametrize("first", [0, 1e6])
+def test_a_rising_sensor_recovers_from_a_long_dropout(first, length):
+    rows = late("counter", 0)
+    rows[:, 6] += first
+    rows[3000 : 3000 + length, 6] = 0
+    alarms = watched(rows)[1].alarms
+    assert alarms[3020 : 3000 + length].all()
+    assert alarms[3300 + length :].mean() < 0.05

@@ -29,6 +29,7 @@ _ROWS_A_DIRECTION = 3
 _LEAST_VARIANCE = 1e-8
 FEW_VALUES = 8
 """Fewer tell nothing of what is usual."""
+_ASTRAY = 4
 _FARTHEST = 100
 """A mean square of the means, in standard units, beyond which rows must be centred first."""
 FLOAT32_ERROR = 2.0**-22
@@ -212,6 +213,18 @@ class Distance:
             slope /= np.maximum(1, abs(slope).max(axis=1, keepdims=True) / 1e80)  # lest all tie
             slope -= (slope @ self._factor) @ self._factor.T
             return np.asarray(np.fmin(slope * slope * (self._gain / self._alone), LARGEST_DISTANCE))
+
+    def astray(self, apart: Floats) -> Flags:
+        """Where a feature is far outside its own range, whatever the others say."""
+        return np.where(self._varies, abs(apart) > _ASTRAY * self._scale, abs(apart) > self._leeway)
+
+    def blame(self, apart: Floats) -> Floats:
+        """As `evidence`, but only against the features that are astray, in a row that has any.
+
+        Two faults together can look most like one of a third feature.
+        """
+        astray = self.astray(apart)
+        return self.evidence(apart) * (astray | ~astray.any(axis=1, keepdims=True))
 
     def evidence_besides(self, apart: Floats, mended: Flags) -> Floats:
         """(features,): the evidence in one row, once these features are as the others expect."""

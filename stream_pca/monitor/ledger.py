@@ -52,7 +52,7 @@ class Case:
             unknown = verdict.gaps[first:] | (blame == blame.max(axis=1, keepdims=True))
             mended = centres + distance.filled(np.where(unknown, np.nan, seen - centres))
             seen = np.where(verdict.gaps[first:], mended, seen)
-        most, evidence = _full_say(distance), distance.evidence(verdict.seen[first:] - centres)
+        most, evidence = _full_say(distance), distance.blame(verdict.seen[first:] - centres)
         sizes, marks = evidence.max(axis=1), np.zeros((3, 1, 1))
         blame = evidence * (most / np.maximum(most, sizes))[:, None] - 1 / distance.freedom
         if verdict.extra is not None:
@@ -113,7 +113,9 @@ class Case:
         direct = distance.evidence(apart[None])[0]
         if 2 * direct.max() > self.squared_weight / self.weight:  # the mean row tells it all
             isolated = _isolated(apart, direct, distance)
-            blame, notable = isolated * (blame.max() / (isolated.max() + 1e-300)), 1 / 100
+            varies, notable = distance.variances > 0, 1 / 100
+            isolated *= (blame * varies).max() / (isolated.max() + 1e-300)
+            blame = np.where(varies, isolated, blame)
         named = blame > max(notable * blame.max(), habits.max() / 20)
         named |= spiked | (habits > 0)
         blame = np.maximum(blame + habits, spiked * self.sums[0])
@@ -204,7 +206,8 @@ def _isolated(apart: Floats, direct: Floats, distance: Distance) -> Floats:
 
     Two faults cast blame on their neighbours, which this takes off again.
     """
-    places, mended = np.arange(len(apart)), direct == direct.max()
+    places, astray = np.arange(len(apart)), distance.astray(apart) & (direct > 0)
+    mended = astray if 0 < astray.sum() <= 2 * _CULPRITS else direct == direct.max()
     least = max(direct.max() / 100, 9 / distance.freedom)
     for _ in range(2 * _CULPRITS):
         if (left := distance.evidence_besides(apart, mended)).max() > least:

@@ -46,7 +46,7 @@ class Verdict:
 
     def blame(self) -> Floats:
         """(alarms, features): the evidence against each feature, beyond what is usual."""
-        blame = self.distance.evidence(self.seen - self.centres) - 1 / self.distance.freedom
+        blame = self.distance.blame(self.seen - self.centres) - 1 / self.distance.freedom
         return blame if self.extra is None else np.asarray(blame + self.extra.sum(axis=0))
 
 

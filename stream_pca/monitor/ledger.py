@@ -43,21 +43,26 @@ class Case:
     opened: int | None = None
     last: Floats | None = None
     """The value at which each feature last stuck, or else its wildest."""
+    known: Flags | bool = False
+    """The features at fault in an episode that this one cut short. They have half a say."""
 
     def add(self, verdict: Verdict, first: int) -> Indices:
         """Take in the verdict's alarms from this one on. Returns the culprit up to each."""
         seen, centres, distance = verdict.seen[first:], verdict.centres[first:], verdict.distance
+        most, evidence = _full_say(distance), distance.blame(seen - centres)
+        if np.any(self.known):
+            fresh = distance.blame(distance.filled(np.where(self.known, np.nan, seen - centres)))
+            evidence = np.where(self.known, evidence.clip(0, most / 2), fresh.clip(0, most))
         if verdict.gaps is not None:  # they were filled from the faulty value too
             blame = verdict.blame()[first:]
             unknown = verdict.gaps[first:] | (blame == blame.max(axis=1, keepdims=True))
             mended = centres + distance.filled(np.where(unknown, np.nan, seen - centres))
             seen = np.where(verdict.gaps[first:], mended, seen)
-        most, evidence = _full_say(distance), distance.blame(verdict.seen[first:] - centres)
         sizes, marks = evidence.max(axis=1), np.zeros((3, 1, 1))
         blame = evidence * (most / np.maximum(most, sizes))[:, None] - 1 / distance.freedom
         if verdict.extra is not None:
-            marks = np.minimum(verdict.extra[:, first:], most)
-        weights = (blame + marks[2]).max(axis=1).clip(1e-6, most) ** 2
+            marks = np.minimum(verdict.extra[:, first:], np.where(self.known, most / 2, most))
+        weights = np.where(self.known, 0, blame + marks[2]).max(axis=1).clip(1e-6, most) ** 2
         so_far = self.sums[0] + (blame + marks.sum(axis=0)).cumsum(axis=0)
         if ((apart := _tamed(seen - centres, distance)) != seen - centres).any():
             sizes = distance.evidence(apart).max(axis=1)
@@ -111,13 +116,16 @@ class Case:
         habits = self.sums[1:3].sum(axis=0)
         blame, notable = (self.sums[0] - habits).clip(0), 1 / 4
         direct = distance.evidence(apart[None])[0]
-        if 2 * direct.max() > self.squared_weight / self.weight:  # the mean row tells it all
+        lasting = 2 * direct.max() > self.squared_weight / self.weight  # the mean row tells it all
+        if lasting and not np.any(self.known):
             isolated = _isolated(apart, direct, distance)
             varies, notable = distance.variances > 0, 1 / 100
             isolated *= (blame * varies).max() / (isolated.max() + 1e-300)
             blame = np.where(varies, isolated, blame)
         named = blame > max(notable * blame.max(), habits.max() / 20)
         named |= spiked | (habits > 0)
+        if np.any(self.known):  # however long they last, they hide no newcomer
+            named[np.where(self.known, -1, blame + habits).argmax()] = True
         blame = np.maximum(blame + habits, spiked * self.sums[0])
         first, *others = np.argsort(-blame, kind="stable").tolist()
         return blame, [first, *(place for place in others if named[place])][:_CULPRITS]
@@ -146,6 +154,8 @@ class Ledger:
         start = int(places[first])
         sums = np.zeros((6, verdict.seen.shape[1]))
         case = self.case = self.case or Case(first_row + start, _at(times, start), sums)
+        if verdict.known is not None:
+            case.known = verdict.known
         culprits = case.add(verdict, first)
         if len(telling := places[evidence[places] < _FADED] if verdict.within else places):
             case.end, case.end_time = first_row + int(telling[-1]), _at(times, telling[-1])

@@ -39,6 +39,8 @@ _SCORER_VALUES = (
     "spiked_for",
     "awaited",
     "due",
+    "known",
+    "was_gross",
 )
 _TIMES = ("time", "start_time", "end_time")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,7 +19,7 @@ RECENT_ROWS = 32
 _QUIET_ROWS = 32
 _SHIFT_SHARE = 1 / 150
 """Of the false alarms, those that shifts in either direction would raise in Gaussian rows."""
-_FAR = 3
+_FAR, _MOST_KNOWN = 3, 8
 _LINGER = 3
 """Within an episode so much more of a distance is remembered, which bridges a fault's dips."""
 
@@ -43,6 +43,8 @@ class Verdict:
     gaps: Flags | None
     extra: Floats | None
     """(3, alarms, features): the evidence of being stuck, silent, and shifted or moved."""
+    known: Flags | None = None
+    """If this is the one row at which a new fault cuts an episode short: the old one's features."""
 
     def blame(self) -> Floats:
         """(alarms, features): the evidence against each feature, beyond what is usual."""
@@ -87,6 +89,10 @@ class Scorer:
     """The longest gap of a slow sensor whose last value was far, which an episode waits out."""
     due: Indices | int = 0
     """For a feature that began late, the rows that a model must have seen to judge it."""
+    known: Flags | None = None
+    """The features at fault in the open episode, once it has had time to show them."""
+    was_gross: bool = False
+    """Whether the last row had a gross fault besides theirs."""
 
     def _copy(self) -> Scorer:
         twin = Scorer(*vars(self).values())
@@ -101,6 +107,11 @@ class Scorer:
         if not len(ends := (verdict.evidence >= 1).nonzero()[0]):
             return twin, verdict
         end = int(ends[0])
+        if verdict.within and verdict.scores[end] > self.limit.value:  # a new fault
+            if rows.shape[0] > 1:
+                return self.after(rows[: end or 1], sound=sound)
+            twin.known, twin.was_gross = None, False
+            return twin, replace(verdict, within=False, known=self.known)
         rounded = None if verdict.within else self._for_rounding(to_numpy(rows[[end]]))
         if rounded and not end:
             return rounded.after(rows, sound=sound)
@@ -111,7 +122,7 @@ class Scorer:
         elif not self.frozen:
             twin.levels.release(twin.distance, twin.held_for or 0)
         twin.evidence = twin.recurrence = 0.0
-        twin.held_for = None if verdict.within else 0
+        twin.held_for, twin.known = None if verdict.within else 0, None
         return twin, verdict
 
     def _judge(self, rows: Rows, *, sound: bool) -> Verdict:
@@ -125,7 +136,7 @@ class Scorer:
         else:
             rows = (rows if plain else to_numpy(rows)).astype(FLOAT64, copy=False)
             gaps = None if sound or not (holes := np.isnan(rows)).any() else holes
-            rows, centres, distances, extra = self._measure(rows, gaps, cap)
+            rows, centres, distances, extra = self._measure(given := rows, gaps, cap)
         kept = cap * _LINGER if within else cap
         scores, self.remembered = smoothed(distances, self.remembered, self.smoothing, kept)
         own, quiet_rows = scores, None
@@ -142,6 +153,12 @@ class Scorer:
         self.evidence, places = float(evidence[-1]), (scores > limit.value).nonzero()[0]
         if not within and (recurring := limit.recurrence(high, self.recurrence)) is not None:
             self.recurrence, evidence = float(recurring[-1]), np.maximum(evidence, recurring)
+        if self.known is not None and not (sparse or self.known.all()):
+            left = np.minimum(distances, distance.measure(self._mended(given, self.known)))
+            left += 0 if extra is None else (extra * ~self.known).max(axis=(0, 2))
+            gross = high & (left > max(cap, limit.gross))
+            evidence[gross & np.append(self.was_gross, gross[:-1])] = 1
+            self.was_gross = bool(gross[-1])
         if sparse:
             centres = np.tile(distance.mean, (len(places), 1))
             cells = distance.filled(to_numpy(rows[places]) - centres) + centres, centres
@@ -195,6 +212,24 @@ class Scorer:
         if moved is not None:
             extra[2] += certain * moved
         return rows, centres, distances, extra
+
+    def _mended(self, rows: Floats, features: Flags) -> Floats:
+        apart = rows - self.levels.level - self.levels.slack
+        return self.distance.filled(np.where(features, np.nan, apart))
+
+    def _at_fault(self) -> Flags:
+        """The few features that explain the recent rows, or else all. An episode gains none."""
+        distance, habits, suspects = self.distance, self.habits, self.known
+        known = (habits.runs >= habits.patience).any(axis=0) | distance.moved(self.recent).any(0)
+        for _ in range(_MOST_KNOWN):
+            left = self._mended(self.recent, known)
+            if known.any() and distance.measure(left).max() < self.limit.high:
+                break
+            blame = np.where(known, 0, distance.blame(left).sum(axis=0))
+            known[(blame if suspects is None else blame * suspects).argmax()] = True
+        else:
+            known[:] = True
+        return np.asarray(known if suspects is None else known & suspects)
 
     def _is_far(self, apart: Floats) -> Flags:
         """Where a slow sensor is well beyond the variance that the model lacks of it."""
@@ -259,10 +294,12 @@ class Scorer:
         was = self.allowances
         if is_new or (abs(np.broadcast_arrays(rounding, noise, spare) - was) > was / 5).any():
             self.allow(rounding, noise, spare)
+        if (held_for or 0) >= RECENT_ROWS and len(self.recent):
+            self.known = self._at_fault()
 
     def start_afresh(self) -> None:
         """The next row does not follow the last: it begins another stream."""
         levels, self.evidence, self.recurrence, self.held_for = self.levels, 0.0, 0.0, None
         levels.means, levels.rest = levels.past[[-1] * 3], levels.rest[:0]
-        levels.slack = 0 * levels.slack
+        levels.slack, self.known, self.was_gross = 0 * levels.slack, None, False
         self.remembered, self.habits.runs = np.exp([self.limit.centre]), 0 * self.habits.runs

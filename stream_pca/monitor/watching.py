@@ -249,7 +249,10 @@ class Monitor:
         baseline, ledger, places = self._baseline, self._ledger, verdict.places
         assert baseline is not None
         times = None if report.times is None else report.times[done:]
-        culprits, names = ledger.add(verdict, self.n_rows_seen, times), baseline.features.names
+        names = baseline.features.names
+        if verdict.known is not None:
+            ledger.close(verdict.distance, names)
+        culprits = ledger.add(verdict, self.n_rows_seen, times)
         if len(places):
             self.n_alarms += len(places)
             report.alarms[done:][places] = True

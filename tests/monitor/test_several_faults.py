@@ -5,7 +5,8 @@ import pytest
 
 from stream_pca import Monitor, StreamingPCA
 from tests.monitor import plants
-from tests.monitor.test_odd_sensors import related, watched
+from tests.monitor.streams import random
+from tests.monitor.test_odd_sensors import ROW, assert_same_in_pieces, related, watched
 
 
 @pytest.mark.parametrize("steps", [(8, 8), (8, -24), (8, -16, 24)])
@@ -24,3 +25,37 @@ def test_a_pump_that_never_ran_is_blamed_rather_than_the_pressures_that_it_moves
     monitor.update(year)
     assert monitor.episodes
     assert not any(year[:400, episode.culprit].any() for episode in monitor.episodes)
+
+
+def with_lasting_fault(kind):
+    rows = related()
+    faults = {"silent": np.nan, "stuck": 20, "offset": 100, "noisy": 10, "flickering": 30}
+    shapes = {"noisy": random(1).normal(size=7000), "flickering": ROW[2000:] % 30 < 5}
+    rows[2000:, 1] = rows[2000:, 1] * (kind != "stuck") + faults[kind] * shapes.get(kind, 1)
+    return rows
+
+
+@pytest.mark.parametrize("kind", ["silent", "stuck", "offset", "noisy", "flickering"])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_gross_fault_during_another_opens_the_next_episode_each_time(kind, frozen):
+    rows = with_lasting_fault(kind)
+    rows[4000:4100, 2] += 30
+    rows[4500:4600, 2] -= 30
+    monitor = watched(rows[:1500])[0].with_options(frozen=frozen)
+    report = monitor.update(rows[1500:])
+    assert [(e.start, e.culprit) for e in report.opened[-2:]] == [(4001, 2), (4501, 2)]
+    first, second, third = monitor.episodes[-3:]
+    assert (first.culprit, first.end, first.ongoing) == (1, 4000, False)
+    assert {*second.blame} == {*third.blame} == {1, 2}
+    [step] = [finding for finding in third.findings if finding.feature == 2]
+    assert step.seen - step.expected == pytest.approx(-30, abs=3)
+    during = np.isin(report.row_numbers[report.alarms], range(4001, 4100))
+    assert np.array(report.culprits)[during].tolist() == [2] * 99
+
+
+def test_so_does_a_second_silence_whatever_the_batches():
+    rows = with_lasting_fault("silent")[:5000]
+    rows[3000:3100, 2] += 30
+    rows[4000:, 3] = np.nan
+    assert [(e.start, e.culprit) for e in watched(rows)[1].opened[-2:]] == [(3001, 2), (4020, 3)]
+    assert_same_in_pieces(rows, [3000, 3001, 3002, 4020])

@@ -150,7 +150,9 @@ class Baseline:
             self._renew(1)
         if self.model and self.seen >= (wanted or FIRST_ROWS):
             enough = _ROWS_A_DIRECTION * self.model.directions
-            if wanted or self.options.frozen or self.pca.n_rows_seen_ >= enough:
+            ripe = self.pca.n_rows_seen_ >= enough
+            ripe = ripe and (self.seen >= _LONGEST_STRETCH or not warm_up.is_stale)
+            if wanted or self.options.frozen or ripe:
                 self.end_warm_up()
 
     def end_warm_up(self) -> None:

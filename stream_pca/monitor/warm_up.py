@@ -19,8 +19,12 @@ from stream_pca.monitor.smoothing import first_cap, smoothed
 from stream_pca.rows.arrays import FLOAT64, Floats, Rows, is_sparse, to_numpy
 from stream_pca.rows.block import Block
 
-_FOLDS = 5
+_FOLDS, _LEAST_CHANGES = 5, 32
 _POOR_FIT = 2
+_BURST, _ABSURD = 16, 1000
+"""So many rows more are left out, in all, where they are so many times a spike."""
+_FIRST_LOOKS = 96
+"""Up to so many rows, the model may itself have spikes in it."""
 _HELD_CELLS, _LEAST_HELD = 1 << 21, 2000
 """A warm-up of more cells and more rows than this holds only its last."""
 
@@ -36,6 +40,7 @@ class WarmUp:
     remembered: Floats = field(default_factory=lambda: np.ones(1))
     spikes_left: int = MOST_SPIKES
     on_trial: bool = True
+    burst_left: int = _BURST
 
     def judge(self, rows: Rows, model: Distance | None, smoothing: float) -> tuple[Floats, Flags]:
         """(the scores, whether each row is normal)"""
@@ -47,9 +52,19 @@ class WarmUp:
         if self.trusted and not self.on_trial:
             return scores, scores <= cap / 2
         spikes = distances > model.spike
-        spikes &= spikes.cumsum() <= self.spikes_left
+        if spikes.any() and not is_sparse(rows):  # a state not seen before breaks exact relations
+            wild = ((rows - model.mean) ** 2 > model.spike * model.variances) & (
+                model.variances > 0
+            )
+            spikes &= wild.any(axis=1) | ~model.moved(rows).any(axis=1)
+        return scores, ~self._left_out(spikes, spikes & (distances > _ABSURD * model.spike))
+
+    def _left_out(self, spikes: Flags, absurd: Flags) -> Flags:
+        absurd = absurd & (absurd.cumsum() <= self.burst_left)
+        spikes = spikes & ~absurd & ((spikes & ~absurd).cumsum() <= self.spikes_left)
+        self.burst_left -= int(absurd.sum())
         self.spikes_left -= int(spikes.sum())
-        return scores, ~spikes
+        return spikes | absurd
 
     def hold(self, block: Block) -> None:
         self.held.append(block.owned(block.rows.copy() if is_sparse(block.rows) else None))
@@ -65,13 +80,23 @@ class WarmUp:
         self.held, self.n_held = [block], len(block)
         if first and model is not None:
             self.trusted &= bool(np.median(model.measure_rows(block.rows)) < _POOR_FIT)
-        elif first and not is_sparse(block.rows):
-            spiked = spikes_among(block.rows.astype(FLOAT64), len(block)).any(axis=1)
-            if 0 < spiked.sum() <= MOST_SPIKES:
+        elif len(block) <= _FIRST_LOOKS and not (self.trusted or is_sparse(block.rows)):
+            rows, n = block.rows.astype(FLOAT64), len(block) * (1 if first else _ABSURD)
+            spiked = spikes_among(rows, n).any(axis=1)
+            if 0 < spiked.sum() <= (MOST_SPIKES if first else self.burst_left):
+                self.burst_left -= int(spiked.sum()) * (not first)
                 self.held = [block[np.flatnonzero(~spiked)]]
                 self.n_held = len(self.held[0])
                 return self.held[0]
         return None
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether values change, but so seldom that no feature has shown its range."""
+        if not self.held or is_sparse(rows := self.held[0].rows):
+            return False
+        (habits := Habits.of(rows.shape[1])).follow(rows, np.isnan(rows))
+        return bool(1 < habits.rows - habits.unended[0].min() < _LEAST_CHANGES)
 
     def scorer(self, pca: StreamingPCA, model: Distance, options: MonitorOptions) -> Scorer:
         """Its limit is by blocked cross-validation, unless the model has not learned these rows."""

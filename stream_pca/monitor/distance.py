@@ -61,7 +61,7 @@ class Distance:
         self._varies = varies = moments.squares > 0
         self.variances, width = varies * self._scale**2, int(varies.sum())
         self.has_constants = width < len(varies)
-        self._leeway = FLOAT32_ERROR * abs(self.mean)
+        self._leeway, self._range = FLOAT32_ERROR * abs(self.mean), _ASTRAY * self._scale
 
         spectrum = summary.copy().solve(None, center=True, scale=self._scale)
         self.directions = len(spectrum.variances)
@@ -106,7 +106,9 @@ class Distance:
             vars(twin).pop(name, None)
         # In units stretched so, the rest is again the same in every direction.
         axes, spread, _ = np.linalg.svd(self._axes * self._spread / stretch[:, None], False)
-        twin._scale, twin._leeway = self._scale * stretch, self._leeway + np.sqrt(3.01 * noise)
+        twin._scale, twin._range = self._scale * stretch, _ASTRAY * np.sqrt(self.variances + extra)
+        # Half a step of rounding, and one and a half of a habit.
+        twin._leeway = self._leeway + np.sqrt(3.01 * noise + 27 * spare)
         twin._adopt(axes, spread**2 + self._rest)
         # A typical row is to stay at 1. Under an exact relation, the floor too is to spare.
         width = int(self._varies.sum())
@@ -216,7 +218,7 @@ class Distance:
 
     def astray(self, apart: Floats) -> Flags:
         """Where a feature is far outside its own range, whatever the others say."""
-        return np.where(self._varies, abs(apart) > _ASTRAY * self._scale, abs(apart) > self._leeway)
+        return abs(apart) > np.where(self._varies, self._range, self._leeway)
 
     def blame(self, apart: Floats) -> Floats:
         """As `evidence`, but only against the features that are astray, in a row that has any.

@@ -9,6 +9,7 @@ import numpy as np
 
 from stream_pca.monitor.distance import Distance, Flags
 from stream_pca.monitor.episodes import Episode, Finding, foremost, moment
+from stream_pca.monitor.limit import AT_ONCE
 from stream_pca.monitor.scoring import Verdict
 from stream_pca.rows.arrays import Floats, Indices
 from stream_pca.rows.tables import Names
@@ -149,6 +150,8 @@ class Ledger:
                 return None
             if len(calm := (evidence <= 0).nonzero()[0]):
                 self.case, first = None, int(places.searchsorted(calm[-1]))
+            if abs(evidence[-1] - AT_ONCE) < 1e-9:  # nothing led up to this row
+                self.case, first = None, len(places) - 1
         if first == len(places):
             return None
         start = int(places[first])

@@ -19,6 +19,8 @@ _KEPT_ALARMS = 200
 _STEP, _PACE = 0.4, 3
 """The gain of the spread, and how much faster the centre and the variances follow."""
 _BATCH = 32
+AT_ONCE = 2
+"""The evidence of a gross row."""
 _GROSS, _HIGH, _QUIET = 4, 1.75, 0.5
 """Heights, on a log scale on which a typical score is at 0 and a limit of 1% at 1: one that opens
 an episode by itself, one that does if it recurs, and one below which rows speak for closing it."""
@@ -54,6 +56,8 @@ class Limit:
     """Of the log scores."""
     slow_variance: float
     """Of their means in batches."""
+    least_unit: float = 0.0
+    """Where most rows score alike, as with slow sensors or states, any other would be gross."""
 
     @classmethod
     def of(cls, scores: Floats, rate: float) -> Limit:
@@ -77,7 +81,7 @@ class Limit:
     @property
     def unit(self) -> float:
         """The spread of a limit of 1%."""
-        return self.spread * deviations(0.01) / deviations(self.rate)
+        return max(self.least_unit, self.spread * deviations(0.01) / deviations(self.rate))
 
     @property
     def memory(self) -> float:
@@ -119,7 +123,7 @@ class Limit:
         logs = np.log(scores + 1e-300)
         steps = (logs - self._above(1)) / (self.unit * self._span)
         if quiet_rows is None:
-            steps[logs > self._above(_GROSS)] = 2
+            steps[logs > self._above(_GROSS)] = AT_ONCE
         else:
             most = 1 / (quiet_rows - 0.5)  # or rounding would decide at which row they make 1
             steps = np.minimum((_QUIET - 1) / self._span - steps, most)

@@ -19,7 +19,7 @@ RECENT_ROWS = 32
 _QUIET_ROWS = 32
 _SHIFT_SHARE = 1 / 150
 """Of the false alarms, those that shifts in either direction would raise in Gaussian rows."""
-_FAR, _MOST_KNOWN = 3, 8
+_MOST_KNOWN = 8
 _LINGER = 3
 """Within an episode so much more of a distance is remembered, which bridges a fault's dips."""
 
@@ -220,7 +220,7 @@ class Scorer:
     def _at_fault(self) -> Flags:
         """The few features that explain the recent rows, or else all. An episode gains none."""
         distance, habits, suspects = self.distance, self.habits, self.known
-        known = (habits.runs >= habits.patience).any(axis=0) | distance.moved(self.recent).any(0)
+        known = np.vstack((habits.runs >= habits.patience, distance.moved(self.recent))).max(axis=0)
         for _ in range(_MOST_KNOWN):
             left = self._mended(self.recent, known)
             if known.any() and distance.measure(left).max() < self.limit.high:
@@ -232,8 +232,8 @@ class Scorer:
         return np.asarray(known if suspects is None else known & suspects)
 
     def _is_far(self, apart: Floats) -> Flags:
-        """Where a slow sensor is well beyond the variance that the model lacks of it."""
-        return (abs(apart) > _FAR * np.sqrt(lacking := self.model.lacking)) & (lacking > 0)
+        """Where a slow sensor is far outside its own range."""
+        return self.distance.astray(apart) & (self.model.lacking > 0)
 
     def _for_rounding(self, row: Floats) -> Scorer | None:
         """A scorer that allows for how coarsely this row is written, if only that makes it wild."""
@@ -273,6 +273,8 @@ class Scorer:
         noise = np.where(self.due, model.boundless, model.lacking)
         self.model = model
         self.habits.revise()
+        gaussian = math.sqrt(2 / model.freedom * self.smoothing / (2 - self.smoothing))
+        self.limit.least_unit = math.log1p(2 * gaussian)
         far = model.has_slow and self._is_far(self.habits.last - levels.level)
         self.awaited = int((self.habits.longest[1] * far).max())
         if (is_new or held_for) and (self.recent != self.recent[:1]).any():
@@ -284,7 +286,10 @@ class Scorer:
         if not self.frozen:
             levels.revise(model, deviations(self.limit.rate * _SHIFT_SHARE / len(model.mean)))
             # A few steps of a count add up to more than Gaussian noise of that variance would.
-            bar = (np.sqrt(levels.bar) + self.habits.steps / 5) ** 2
+            steps = self.habits.steps
+            bar = (
+                np.sqrt(np.where((model.variances == 0) & (steps > 0), 0, levels.bar)) + steps / 5
+            ) ** 2
             levels.bar = np.where(noise > 0, np.inf, np.maximum(bar, 12 * rounding))
             self.anchor, spare = levels.level, levels.spare(model) if is_new else spare
             spare = np.maximum(spare, self.habits.spare(model.variances))

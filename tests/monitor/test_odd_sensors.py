@@ -80,3 +80,73 @@ def test_a_rising_sensor_recovers_from_a_long_dropout(first, length):
     alarms = watched(rows)[1].alarms
     assert alarms[3020 : 3000 + length].all()
     assert alarms[3300 + length :].mean() < 0.05
+
+
+@pytest.mark.parametrize("length", [5, 10])
+@pytest.mark.parametrize("first", [0, 28, 50, 380])
+def test_a_burst_of_a_code_for_missing_in_the_warm_up_blinds_nothing(first, length):
+    rows = related()[:2200]
+    rows[first : first + length, 2] = -9999
+    rows[2000:, 2] += 30
+    assert watched(rows)[1].alarms[2000:].all()
+    assert_same_in_pieces(rows[:600], [first + 2])
+
+
+def test_bursts_that_recur_in_the_warm_up_are_normal():
+    rows = related()
+    rows[ROW % 100 >= 90, 2] += 9999
+    assert watched(rows)[0].n_episodes == 0
+
+
+def test_states_of_which_some_are_rare():
+    states = random(0).choice(8, len(ROW), p=[0.5, 0.2, 0.1, 0.1, 0.05, 0.03, 0.015, 0.005])
+    states[200] = 7
+    assert watched(np.eye(8)[states])[0].n_episodes <= 16  # those that make two habits
+
+
+def test_a_constant_that_flickers_becomes_a_habit_but_may_not_stay_away():
+    rows = related()
+    rows[:, 2] = 20 + ((ROW > 1000) & (ROW % 100 == 0))
+    rows[8000:, 2] = 21
+    monitor, report = watched(rows)
+    assert sum(episode.opened < 8000 for episode in monitor.episodes) == 8
+    assert report.alarms[8030:].all()
+    rows[1900:, 2] = 21
+    assert watched(rows)[1].alarms[1930:].all()
+    assert_same_in_pieces(rows[:2500])
+
+
+@pytest.mark.parametrize("every", [60, 120])
+@pytest.mark.parametrize("holds", [False, True])
+def test_where_all_sensors_are_slow_the_warm_up_waits_for_their_values(every, holds):
+    rows = related()
+    rows = rows[ROW // every] if holds else np.where(ROW[:, None] % every == ROW[:6], rows, np.nan)
+    rows[8400:, 2] += 100
+    monitor, report = watched(rows)
+    assert np.isinf(report.limits).sum() == pytest.approx(32 * every, rel=0.2)
+    assert report.alarms[:8400].mean() < 0.04
+    assert monitor.n_episodes <= 2
+    assert monitor.episodes[-1].culprit == 2
+
+
+def test_but_not_for_ever():
+    rows = np.ones((len(ROW), 2))
+    rows[100] = 2
+    assert not watched(rows)[0].warming_up
+
+
+def test_chance_among_many_gaps_adds_up_to_no_episode():
+    streams = [
+        np.where(random(9).random((len(ROW), 6)) < 0.6, np.nan, related(s)) for s in range(8)
+    ]
+    monitors, reports = zip(*map(watched, streams), strict=True)
+    assert sum(monitor.n_episodes for monitor in monitors) <= 1
+    assert max(map(alarm_rate, reports)) < 0.02
+
+
+def test_a_sudden_fault_is_not_dated_from_an_earlier_outlier():
+    rows = related()[:4100]
+    rows[3900, 1] += 3
+    rows[3950:4000] = rows[:3000].mean(axis=0) + 0.1 * random(1).normal(size=(50, 6))
+    rows[4000:, 3] += 30
+    assert watched(rows)[0].episodes[-1].start == 4000

@@ -223,7 +223,7 @@ class Scorer:
         known = np.vstack((habits.runs >= habits.patience, distance.moved(self.recent))).max(axis=0)
         for _ in range(_MOST_KNOWN):
             left = self._mended(self.recent, known)
-            if known.any() and distance.measure(left).max() < self.limit.high:
+            if known.any() and distance.measure(left).max() < self.limit.cap(self.smoothing):
                 break
             blame = np.where(known, 0, distance.blame(left).sum(axis=0))
             known[(blame if suspects is None else blame * suspects).argmax()] = True

@@ -203,9 +203,9 @@ class Baseline:
         self._catch_up(scorer, min(1, max(0.25, ripeness)))
 
     def _catch_up(self, scorer: Scorer, growth: float) -> None:
-        due = np.greater(scorer.due, 0) & np.less_equal(scorer.due, self.pca.n_rows_seen_)
-        model = self._renew(growth * (not due.any())) or scorer.model
-        if (late := scorer.model.unknown & ~model.unknown).any():
+        due = np.count_nonzero((scorer.due > 0) & (scorer.due <= self.pca.n_rows_seen_))
+        model = self._renew(0 if due else growth) or scorer.model
+        if scorer.model.has_slow and (late := scorer.model.unknown & ~model.unknown).any():
             scorer.admit(late, model, self.options.warm_up)
         scorer.limit.age(model.rows / scorer.model.rows)
         scorer.revise(model)

@@ -30,6 +30,7 @@ _LEAST_VARIANCE = 1e-8
 FEW_VALUES = 8
 """Fewer tell nothing of what is usual."""
 _ASTRAY = 4
+"""Standard deviations beyond which a value is outside its feature's range."""
 _FARTHEST = 100
 """A mean square of the means, in standard units, beyond which rows must be centred first."""
 FLOAT32_ERROR = 2.0**-22
@@ -142,7 +143,7 @@ class Distance:
         lacking = self.variances + self.residual_variances / (1.001 - shares)
         return np.where(self.unknown, self.boundless, lacking * (shares > 0.5))
 
-    @property
+    @cached_property
     def boundless(self) -> Floats:
         """A variance under which no value of a feature counts."""
         return np.where(self.variances > 0, 1e12 * self.variances + 1e8 * self.mean**2, 1e60)

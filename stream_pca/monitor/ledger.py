@@ -53,7 +53,7 @@ class Case:
         most, evidence = _full_say(distance), distance.blame(seen - centres)
         if np.any(self.known):
             fresh = distance.blame(distance.filled(np.where(self.known, np.nan, seen - centres)))
-            evidence = np.where(self.known, evidence.clip(0, most / 2), fresh.clip(0, most))
+            evidence = np.where(self.known, evidence.clip(0, most / 2), fresh)
         if verdict.gaps is not None:  # they were filled from the faulty value too
             blame = verdict.blame()[first:]
             unknown = verdict.gaps[first:] | (blame == blame.max(axis=1, keepdims=True))

@@ -117,7 +117,7 @@ class Levels:
         return levels.repeat(BLOCK, 0)[own], heights * (heights > 1)
 
     def begin(self, features: Flags, model: Distance) -> None:
-        """These features have had few values to follow. They start where the model has them."""
+        """These features have had their first few values. They start where the model has them."""
         self.past, self.means, self.rest = (
             np.where(features, model.mean, rows) for rows in (self.past, self.means, self.rest)
         )
@@ -163,6 +163,7 @@ class Levels:
         # The median of rows that straddle a jump would pass a part of it off as gradual.
         steady = abs(seen - both[:-1]).mean(axis=0) < 1.2 * usual
         gross, moved = self._is_gross(model), steady * (seen - self.last_seen)
+        # A feature that drifts fast comes back far from where it left.
         leapt = -moved * np.sign(self.last_seen) > (1 - _SETTLED) * self.furthest
         self.last_seen = self.last_seen + moved
         away = np.minimum(abs(seen), abs(step + self.slack))  # a neighbour may have drifted

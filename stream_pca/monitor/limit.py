@@ -95,8 +95,8 @@ class Limit:
 
     def _above(self, height: float) -> float:
         """The log score at this height. Under a rate below 1%, heights count from the limit."""
-        more = min((height - 1) * self.unit, math.log(_MOST_GROSS / self._span**2))
-        return self.centre + max(self.spread, self.unit) + more
+        more = min((height - 1) * (unit := self.unit), math.log(_MOST_GROSS / self._span**2))
+        return self.centre + max(self.spread, unit) + more
 
     @property
     def gross(self) -> float:
@@ -120,8 +120,8 @@ class Limit:
         the `quiet_rows` that it takes at least, it is the evidence for closing instead, which a
         `high` row undoes.
         """
-        logs = np.log(scores + 1e-300)
-        steps = (logs - self._above(1)) / (self.unit * self._span)
+        logs, unit = np.log(scores + 1e-300), self.unit
+        steps = (logs - (self.centre + max(self.spread, unit))) / (unit * self._span)
         if quiet_rows is None:
             steps[logs > self._above(_GROSS)] = AT_ONCE
         else:

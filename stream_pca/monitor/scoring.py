@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_pca.monitor.distance import CERTAIN, Distance, Flags
 from stream_pca.monitor.habits import Habits
-from stream_pca.monitor.levels import FIRST_ROWS, MEMORY, Levels
+from stream_pca.monitor.levels import FIRST_ROWS, Levels
 from stream_pca.monitor.limit import Limit, deviations
 from stream_pca.monitor.rounding import decimal_steps, rounding_noise
 from stream_pca.monitor.smoothing import smoothed
@@ -107,7 +107,7 @@ class Scorer:
         if not len(ends := (verdict.evidence >= 1).nonzero()[0]):
             return twin, verdict
         end = int(ends[0])
-        if verdict.within and verdict.scores[end] > self.limit.value:  # a new fault
+        if verdict.within and verdict.scores[end] > self.limit.high:  # a new fault
             if rows.shape[0] > 1:
                 return self.after(rows[: end or 1], sound=sound)
             twin.known, twin.was_gross = None, False
@@ -147,13 +147,11 @@ class Scorer:
             quiet_rows = _QUIET_ROWS + 2 * self.awaited
             self.held_for += len(scores)
         high = scores > limit.high
-        if not sparse and self.model.has_slow:  # smoothing plays down their lone readings
-            high |= self._is_far(rows - centres).any(axis=1) & (scores > limit.value)
         evidence = limit.evidence(scores, high, self.evidence, quiet_rows)
         self.evidence, places = float(evidence[-1]), (scores > limit.value).nonzero()[0]
         if not within and (recurring := limit.recurrence(high, self.recurrence)) is not None:
             self.recurrence, evidence = float(recurring[-1]), np.maximum(evidence, recurring)
-        if self.known is not None and not (sparse or self.known.all()):
+        if self.known is not None and not (sparse or self.known.all()):  # is there a new fault?
             left = np.minimum(distances, distance.measure(self._mended(given, self.known)))
             left += 0 if extra is None else (extra * ~self.known).max(axis=(0, 2))
             gross = high & (left > max(cap, limit.gross))
@@ -214,6 +212,7 @@ class Scorer:
         return rows, centres, distances, extra
 
     def _mended(self, rows: Floats, features: Flags) -> Floats:
+        """The rows less their held levels, with these features as the others expect."""
         apart = rows - self.levels.level - self.levels.slack
         return self.distance.filled(np.where(features, np.nan, apart))
 
@@ -230,10 +229,6 @@ class Scorer:
         else:
             known[:] = True
         return np.asarray(known if suspects is None else known & suspects)
-
-    def _is_far(self, apart: Floats) -> Flags:
-        """Where a slow sensor is far outside its own range."""
-        return self.distance.astray(apart) & (self.model.lacking > 0)
 
     def _for_rounding(self, row: Floats) -> Scorer | None:
         """A scorer that allows for how coarsely this row is written, if only that makes it wild."""
@@ -263,19 +258,15 @@ class Scorer:
     def revise(self, model: Distance) -> None:
         """Between two stretches: take on the model, and what the rows have shown."""
         levels, (rounding, _, spare), held_for = self.levels, self.allowances, self.held_for
-        is_new, old, late = model is not self.model, self.model, np.greater(self.due, 0)
-        if is_new and old.has_slow:
-            few = (old.lacking > 0) & (old.rows_seen - old.gaps < MEMORY)
-            levels.begin(few & (self.habits.longest[1] > 0), model)
-        if is_new and late.any():
-            levels.settle(late, model)
+        if (is_new := model is not self.model) and np.count_nonzero(self.due):
+            levels.settle(np.greater(self.due, 0), model)
             self.due = self.due * np.greater(self.due, model.rows_seen)
         noise = np.where(self.due, model.boundless, model.lacking)
         self.model = model
         self.habits.revise()
         gaussian = math.sqrt(2 / model.freedom * self.smoothing / (2 - self.smoothing))
         self.limit.least_unit = math.log1p(2 * gaussian)
-        far = model.has_slow and self._is_far(self.habits.last - levels.level)
+        far = model.has_slow and self.distance.astray(self.habits.last - levels.level) & (noise > 0)
         self.awaited = int((self.habits.longest[1] * far).max())
         if (is_new or held_for) and (self.recent != self.recent[:1]).any():
             # The change may have come among these rows, so the last says whether it still holds.
@@ -287,9 +278,8 @@ class Scorer:
             levels.revise(model, deviations(self.limit.rate * _SHIFT_SHARE / len(model.mean)))
             # A few steps of a count add up to more than Gaussian noise of that variance would.
             steps = self.habits.steps
-            bar = (
-                np.sqrt(np.where((model.variances == 0) & (steps > 0), 0, levels.bar)) + steps / 5
-            ) ** 2
+            bar = np.where((model.variances == 0) & (steps > 0), 0, levels.bar)
+            bar = (np.sqrt(bar) + steps / 5) ** 2
             levels.bar = np.where(noise > 0, np.inf, np.maximum(bar, 12 * rounding))
             self.anchor, spare = levels.level, levels.spare(model) if is_new else spare
             spare = np.maximum(spare, self.habits.spare(model.variances))

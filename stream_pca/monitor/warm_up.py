@@ -53,18 +53,14 @@ class WarmUp:
             return scores, scores <= cap / 2
         spikes = distances > model.spike
         if spikes.any() and not is_sparse(rows):  # a state not seen before breaks exact relations
-            wild = ((rows - model.mean) ** 2 > model.spike * model.variances) & (
-                model.variances > 0
-            )
-            spikes &= wild.any(axis=1) | ~model.moved(rows).any(axis=1)
-        return scores, ~self._left_out(spikes, spikes & (distances > _ABSURD * model.spike))
-
-    def _left_out(self, spikes: Flags, absurd: Flags) -> Flags:
-        absurd = absurd & (absurd.cumsum() <= self.burst_left)
-        spikes = spikes & ~absurd & ((spikes & ~absurd).cumsum() <= self.spikes_left)
+            moved, astray = model.moved(rows), model.astray(rows - model.mean)
+            spikes &= (astray & ~moved).any(axis=1) | ~moved.any(axis=1)
+        absurd = spikes & (distances > _ABSURD * model.spike)
+        absurd &= absurd.cumsum() <= self.burst_left
+        spikes &= ~absurd & ((spikes & ~absurd).cumsum() <= self.spikes_left)
         self.burst_left -= int(absurd.sum())
         self.spikes_left -= int(spikes.sum())
-        return spikes | absurd
+        return scores, ~(spikes | absurd)
 
     def hold(self, block: Block) -> None:
         self.held.append(block.owned(block.rows.copy() if is_sparse(block.rows) else None))

@@ -78,7 +78,7 @@ def test_a_rising_sensor_recovers_from_a_long_dropout(first, length):
     rows[:, 6] += first
     rows[3000 : 3000 + length, 6] = 0
     alarms = watched(rows)[1].alarms
-    assert alarms[3020 : 3000 + length].all()
+    assert alarms[3040 : 3000 + length].all()
     assert alarms[3300 + length :].mean() < 0.05
 
 

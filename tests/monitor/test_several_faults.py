@@ -59,3 +59,11 @@ def test_so_does_a_second_silence_whatever_the_batches():
     rows[4000:, 3] = np.nan
     assert [(e.start, e.culprit) for e in watched(rows)[1].opened[-2:]] == [(3001, 2), (4020, 3)]
     assert_same_in_pieces(rows, [3000, 3001, 3002, 4020])
+
+
+def test_a_chance_alarm_that_closes_an_episode_opens_no_other():
+    rows = related()
+    rows[1000::200, 2] += 1000
+    monitor = Monitor(StreamingPCA(), 0.25)
+    monitor.update(rows)
+    assert [episode.opened for episode in monitor.episodes] == [*range(1000, 9000, 200)]

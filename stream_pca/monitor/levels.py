@@ -226,14 +226,14 @@ class Levels:
         """Twice the drift a row that would explain the variance that the levels have taken up.
 
         It is no more than the other features leave unexplained.
-        Against a faint move, it also counts that a level has come some way already.
+        It also counts that a level has come some way already.
         """
         if self.origin is None:
             return 0 * self.level
         (slow, noise), come = self.variances, abs(self.level - self.origin)
         own = (model.variances - 1.5 * noise - 2 * slow).clip(0, model.residual_variances)
         taken_up = np.sqrt(12 * own) / model.rows
-        come *= (come**2 > np.maximum(noise / 4, 2 * slow)) & ~self._is_gross(model)
+        come *= come**2 > np.maximum(noise / 4, 2 * slow)
         rows = max(FIRST_ROWS, model.rows_seen - FIRST_ROWS)
         return np.asarray(2 * np.maximum(taken_up, 2 * come / rows))
 

@@ -52,11 +52,12 @@ def test_a_drift_that_is_over_excuses_no_step(rows):
     assert_one_episode(rows, 3000, 8000)
 
 
+@pytest.mark.parametrize("start", [1000, 3000])
 @pytest.mark.parametrize("end", [6000, 6008, 6016, 6024])
-def test_nor_does_one_that_goes_on_and_the_repair_is_still_seen(rows, end):
+def test_nor_does_one_that_goes_on_and_the_repair_is_still_seen(rows, start, end):
     rows[:, 2] += 0.005 * ROW
-    rows[3000:end, 2] += 20
-    assert_one_episode(rows, 3000, end)
+    rows[start:end, 2] += 20
+    assert_one_episode(rows, start, end)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_pca_connectors.names import unnamed
 
@@ -24,6 +25,9 @@ GROUPING = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
 CURRENCIES = "$€£¥₹"
 DATE = re.compile(r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d)")
 """How a date or a time of day begins."""
+_TEXT_BITS = 0x7FFC << 48
+TEXT = float(np.int64(_TEXT_BITS).view(np.float64))
+"""A NaN that says by its bits, even as a float32, that its cell held text."""
 
 
 def number_pattern(decimal: str) -> str:
@@ -91,11 +95,16 @@ def is_number(cell: str) -> bool:
     return value is not None and not math.isnan(value)
 
 
+def is_text(values: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which are `TEXT`, and not plain gaps."""
+    return np.asarray(values.view(np.int64) == _TEXT_BITS)
+
+
 class GapCodes:
     """The user's own codes for a missing value: words, numbers, or `COLUMN=NUMBER`.
 
     A number matches by value, so -200 also finds `-200,0` and `-2e2`. If it is `lenient`, every
-    word is a gap but for true and false.
+    other word is `TEXT` but for true and false.
     """
 
     def __init__(self, codes: Iterable[str] = (), *, lenient: bool = False) -> None:
@@ -112,9 +121,11 @@ class GapCodes:
     def number(self, text: str, decimal: str = ".") -> float | None:
         """`to_number`, with the user's words as gaps too. Numeric codes are left to `blank`."""
         value = to_number(text, decimal)
+        if value is None and text.strip().lower() in self.words:
+            return math.nan
         if value is None and self.lenient:
-            return math.nan if (value := to_boolean(text)) is None else value
-        return math.nan if value is None and text.strip().lower() in self.words else value
+            return TEXT if (value := to_boolean(text)) is None else value
+        return value
 
     def sample(self, cells: Iterable[object]) -> list[float]:
         """The numbers among some cells of any type, without the gaps."""

@@ -76,7 +76,7 @@ def open_source(
         options,
         live=follow or "-" in specs,
         resumable=resumable,
-        stamped=is_topic(specs[0]),
+        piped=not follow and "-" in specs,
     )
 
 
@@ -87,15 +87,15 @@ def shaped(
     *,
     live: bool = False,
     resumable: bool = False,
-    stamped: bool = False,
+    piped: bool = False,
 ) -> Source:
     """A source of the rows that are `wanted`, through any `Shaping` that is among the options."""
     if not (shaping := build(Shaping, options)):
         return open_records(wanted)
     from stream_pca_connectors.shaping.source import ShapedSource
 
-    records = open_records(shaping.of_source(wanted, stamped=stamped))
-    return ShapedSource(records, shaping, wanted, live=live, resumable=resumable)
+    records = open_records(shaping.of_source(wanted))
+    return ShapedSource(records, shaping, wanted, live=live, piped=piped, resumable=resumable)
 
 
 def would_read(specs: Sequence[str], file: Path) -> bool:

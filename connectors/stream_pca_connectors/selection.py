@@ -94,7 +94,7 @@ class Demand:
     only once one of them has had the field.
     """
     lenient: bool = False
-    """Whether a column of numbers may also hold booleans, as 1 and 0, and any text, as gaps."""
+    """Whether a column of numbers may also hold booleans, as 1 and 0, and text, as `cells.TEXT`."""
     keys: bool = False
     """Whether batches bring their messages' keys along."""
     typed: bool = False

@@ -15,6 +15,7 @@ from stream_pca.cli.running import (
     INHERITED,
     build_model,
     check_output,
+    check_shaping,
     drive,
     for_keys,
     reading_for,
@@ -80,6 +81,7 @@ def command(
     pca: Any
     pca, start, _ = build_model(model, start_from)
     reading = reading_for(pca, start, reading, sources, *INHERITED)
+    check_shaping(start, reading)
     if start_from and reading.get("by"):
         pca = _models_of(pca, start_from)
     if (fleet := for_keys(pca, reading, limits)) is not None:

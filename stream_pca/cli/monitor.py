@@ -17,6 +17,7 @@ from stream_pca.cli.running import (
     INHERITED,
     build_model,
     check_output,
+    check_shaping,
     drive,
     for_keys,
     reading_for,
@@ -128,6 +129,8 @@ def command(
         raise OptionError("--chart is of one monitor; for a key, use --save, then plot --key")
     if watching.get("frozen"):  # it learns no row twice, so it may score those that it knows
         start = replace(start, position=None, earlier=[])
+    else:
+        check_shaping(start, wanted)
     with ExitStack() as exits:
         sinks = [
             exits.enter_context(

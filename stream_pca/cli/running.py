@@ -15,13 +15,13 @@ import click
 from stream_pca.cli.flags import Given
 from stream_pca.cli.live import LiveView, LogLines
 from stream_pca.cli.messages import SIGNALLED, say
-from stream_pca.errors import OptionError
-from stream_pca.history import History, marked
+from stream_pca.errors import OptionError, StreamPCAError
+from stream_pca.history import History, changed_setting, marked
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.kafka.address import Address
-from stream_pca_connectors.opening import is_topic, open_sink, would_read
+from stream_pca_connectors.opening import is_topic, open_sink, settings, would_read
 from stream_pca_connectors.options import flag, options_of
-from stream_pca_connectors.shaping.options import passed_on
+from stream_pca_connectors.shaping.options import meaning, passed_on
 from stream_pca_connectors.sources import module_for
 
 if TYPE_CHECKING:
@@ -76,6 +76,13 @@ def reading_for(
     ):
         reading.setdefault("features", pca.features.width)
     return reading
+
+
+def check_shaping(start: History, reading: Given) -> None:
+    """Refuse to add rows of another meaning to a model, as `merge` does."""
+    change = changed_setting(meaning(start.settings), meaning(settings(reading)))
+    if change and start.positions:
+        raise OptionError(f"the model's rows were shaped in another way: {change}")
 
 
 def for_keys(model: Model | Monitor, reading: Given, limits: Given) -> Keyed | None:
@@ -169,7 +176,14 @@ def drive(run: Run, *, prints_rows: bool = False) -> None:
     with ExitStack() as exits:
         run.watchers.append(LiveView(exits) if live else LogLines(run))
         run.glimpses = live and run.solves
-        run.finish()
+        try:
+            run.finish()
+        except StreamPCAError as error:
+            if str(error) != run.job.objection() or "resample" not in run.history().settings:
+                raise
+            raise StreamPCAError(
+                f"{error} or --columns. A slow sensor needs a --stale longer than its period"
+            ) from None
     if run.stop.signal and not run.endless:
         advice = "; the same command resumes" if run.options.snapshots else ""
         say(f"stopped by {run.stop.signal.name} after {run.gauge.progress.rows:,} rows{advice}")

@@ -12,6 +12,7 @@ from stream_pca.history import History, changed_setting, marked
 from stream_pca.keyed.fleet import Model
 from stream_pca.stored import load_model
 from stream_pca_connectors import sources
+from stream_pca_connectors.shaping.options import meaning
 
 
 def merge_snapshots(paths: Sequence[Path]) -> tuple[Model, History]:
@@ -45,8 +46,11 @@ def _conflict(one: History, other: History) -> str | None:
         return "they overlap, since both come from the same run, whose rows would count twice"
     if one.positions and other.positions:
         # The way a file is laid out may differ; what a row means may not.
-        meaning = ("time_column", "weight_column", "by", "resample", "rate")
-        before, now = ({name: part.settings.get(name) for name in meaning} for part in (one, other))
+        roles = ("time_column", "weight_column", "by")
+        before, now = (
+            {name: part.settings.get(name) for name in roles} | meaning(part.settings)
+            for part in (one, other)
+        )
         if change := changed_setting(before, now):
             return f"their options differ: {change}"
     return None

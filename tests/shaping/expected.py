@@ -38,9 +38,13 @@ def lateness(starts, grace):
 
 
 def increases(counter, times):
+    """Of readings in the order given."""
     counter = counter.dropna()
+    counter = counter[times[counter.index].diff() != 0]
     rises, seconds = counter.diff(), times[counter.index].diff()
-    return rises.mask(rises < 0, counter).where(seconds > 0), seconds.where(seconds > 0)
+    level = counter.shift().where((rises < 0) & (seconds > 0)).ffill()
+    known = (rises >= 0) & (seconds > 0) & ~((counter.shift() < level) & (counter >= level))
+    return rises.where(known), seconds.where(known)
 
 
 def rows_of_one(wide, interval=None, rate=(), grace=0, stale=900):
@@ -51,7 +55,8 @@ def rows_of_one(wide, interval=None, rate=(), grace=0, stale=900):
     late = lateness(starts, grace)
     values, weights = values[~late], values[~late].notna().astype(float)
     for name in rate:
-        values[name], weights[name] = increases(values[name], times / 1000)
+        ordered = values.assign(time=times).sort_values(["time", name])[name]
+        values[name], weights[name] = increases(ordered, times / 1000)
     rows = (values.groupby(starts).sum() / weights.groupby(starts).sum()).dropna(how="all")
     if interval and stale:
         every = np.arange(rows.index[0], rows.index[-1] + 1, interval)

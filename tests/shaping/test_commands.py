@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 
 from stream_pca import StreamingPCA, load, shape, subscribe
 from stream_pca_connectors.opening import open_source
+from stream_pca_connectors.shaping import shaper
 from stream_pca_connectors.shaping import source as shaped
 from stream_pca_connectors.sources import join, overlap
 from tests.service.programs import assert_batch_pca
@@ -84,10 +86,12 @@ def test_some_tags_may_be_text_or_booleans(cli, long, table, name, first):
     ]
     extra = pd.DataFrame(extra).assign(time=lambda rows: rows.time.clip(START))
     write(pd.concat([extra, long]).sort_values("time", kind="stable"), name)
-    result = cli("fit", name, *FLAGS, "--json").json
+    assert '"flow" has text among its numbers' in cli("fit", name, *FLAGS, status=1).err
+    call = ["fit", name, *FLAGS, "--na", "BAD", "--json"]
+    result = cli(*call).json
     assert result["features"] == ["flow", "heat", "on", "slow", "total"]
     assert result["left_out"]["state"] == "no numbers"
-    assert_batch_pca(cli("fit", name, *FLAGS, "--exclude", "on", "--json").json, table.dropna())
+    assert_batch_pca(cli(*call, "--exclude", "on").json, table.dropna())
 
 
 def test_columns_and_gap_codes_name_tags(cli, long, table):
@@ -185,6 +189,78 @@ def test_a_grace_sorts_a_file_that_is_in_order_of_tags(cli, long, table):
     assert_batch_pca(cli("fit", "a.csv", *FLAGS, "--grace", "1h", "--json").json, table.dropna())
 
 
+@pytest.mark.parametrize("seconds", [100, 3000])
+@pytest.mark.parametrize("order", ["tag", "newest"])
+@pytest.mark.parametrize("command", ["fit", "monitor"])
+def test_a_file_out_of_order_stops_and_saves_nothing(cli, long, command, order, seconds):
+    long = long[long.time < START + seconds]
+    write(long.sort_values("tag", kind="stable") if order == "tag" else long[::-1], "a.csv")
+    flags = ["--missing", "zero", "-o" if command == "fit" else "--save", "m.npz"]
+    error = cli(command, "a.csv", *FLAGS, *flags, status=1).err.splitlines()[-1]
+    assert "sort the source by time" in error
+    assert not Path("m.npz").exists()
+
+
+def test_a_grace_sorts_the_counters_of_a_newest_first_file(cli, long, table):
+    result = cli("fit", write(long[::-1], "a.csv"), *FLAGS, "--grace", "1h", "--json").json
+    assert_batch_pca(result, table.dropna())
+    write(long[long.tag == "total"][::-1], "a.csv")
+    assert "out of order; sort" in cli("fit", "a.csv", "--rate", "value", status=1).err
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+@pytest.mark.parametrize("text", ["135,7", "135.7 l/s", "Bad Input"])
+def test_text_among_numbers_is_not_carried_over(cli, long, name, text):
+    long = long.astype({"value": str})
+    long.loc[(long.tag == "flow") & (long.time > START + 2500), "value"] = text
+    assert "--na" in cli("fit", write(long, name), *FLAGS, status=1).err
+
+
+def test_rows_wait_for_a_gateway_that_uploads_every_quarter_hour(tmp_path, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(shaped, "time", clock)
+    monkeypatch.setattr(shaper, "time", clock)
+    now, path, values = 0, tmp_path / "a.csv", []
+    path.write_text("time,a\n")
+    with closing(open_source([str(path)], follow=True, resample="10s")) as source:
+        for minute in range(0, 120, 5):
+            now = 60 * minute
+            if minute in (0, 15, 30, 45):
+                with path.open("a") as file:
+                    file.writelines(f"{START + 5 * minute + s},{s % 2}\n" for s in range(75))
+            while batch := source.read() or source.read():
+                values += batch.values[:, 0].tolist()
+        assert (len(values), source.status().late) == (30, 0)
+
+
+@pytest.mark.parametrize("change", [("--rate", ""), ("--resample", "5m")])
+def test_a_model_learns_only_rows_that_are_shaped_alike(cli, long, change):
+    cli("fit", write(long[:1000], "a.csv"), *FLAGS, "-o", "m.npz")
+    call = [write(long[1000:], "b.csv"), "--from", "m.npz", *change]
+    for command in ("fit", "monitor"):
+        assert f"{change[0]} was" in cli(command, *call, status=2).err
+    cli("monitor", *call, "--frozen")
+
+
+def test_a_rare_tag_draws_advice_on_shaping(cli, long):
+    long.loc[500, "tag"] = "alarm"
+    error = cli("fit", write(long, "a.csv"), *FLAGS, status=1).err
+    assert all(word in error for word in ('"alarm"', "--stale", "--columns"))
+
+
+def test_a_messages_own_time_beats_its_timestamp(cli, broker, long, table):
+    def call(records):
+        topic = broker.create_topic(1)
+        messages = [json.dumps(each).encode() for each in records.to_dict("records")]
+        broker.produce(topic, messages, times=[time.time()] * len(messages))
+        return "fit", broker.url(topic), *FLAGS, "--json"
+
+    dates = pd.to_datetime((long.time * 1000).round(), unit="ms").astype(str)
+    for records in (long, long.assign(time=dates, installed="2020-01-01")):
+        assert_batch_pca(cli(*call(records)).json, table.dropna())
+    assert "--time-column" in cli(*call(long.rename(columns={"time": "when"})), status=1).err
+
+
 def test_a_silent_device_is_closed_and_later_forgotten(tmp_path, monkeypatch):
     monkeypatch.setattr(shaped, "QUIET", 0.05)
     monkeypatch.setattr(shaped, "OVER", 0.05)
@@ -203,7 +279,7 @@ def test_a_silent_device_is_closed_and_later_forgotten(tmp_path, monkeypatch):
 
 
 def test_a_sensor_whose_stamp_is_stuck_holds_no_row_for_ever(monkeypatch):
-    monkeypatch.setattr(shaped, "STUCK", 0)
+    monkeypatch.setattr(shaped, "QUIET", 0)
     monkeypatch.setattr(shaped, "PATIENCE", 0)
 
     def readings():
@@ -253,8 +329,13 @@ def test_messages(cli, long, flags, status, words):
         ("time,tag,value\n2026-01-01,a,1\n2026-01-01,,2\n", 'line 3, column "tag": no tag'),
         ("time,tag,value\n2026-01-01,a,1\n2026-01-01,a,inf\n", "line 3, an infinite value"),
         ("time,tag,value\n" + "".join(f"1,t{n}x,1\n" for n in range(5000)), "at most 4,096 tags"),
+        ("time,tag,value\n25.10.2026 01:00,a,1\n", '"25.10.2026 01:00" is neither an ISO date'),
+        ("time,tag,value\n2026-10-25 01:00:00 CEST,a,1\n", 'CEST" is neither an ISO date'),
+        ("time,tag,value\n2026-01-01,a,1\nnoon,a,2\n", 'line 3, column "time": "noon" is neither'),
+        ("date,time,tag,value\n2026-01-01,12:00:00,a,1\n", "date and time in one column"),
+        ("time,tag,value\n46320.5,a,1\n", "a spreadsheet's days"),
     ],
-    ids=range(6),
+    ids=range(11),
 )
 def test_readings_that_cannot_be_placed(cli, text, words):
     Path("a.csv").write_text(text)

@@ -1,5 +1,6 @@
 """Each step equals pandas for each key, whatever the batches and wherever it is resumed."""
 
+from functools import partial
 from itertools import pairwise
 
 import msgspec
@@ -12,8 +13,9 @@ from stream_pca import shape
 from stream_pca.service.iterable import IterableSource
 from stream_pca_connectors import opening
 from stream_pca_connectors.cells import GapCodes
+from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.selection import Demand
-from stream_pca_connectors.shaping import shaper
+from stream_pca_connectors.shaping import clocks, shaper
 from stream_pca_connectors.tables.series import to_times
 from tests.shaping.expected import START, feed, increases, rows_of_one, widened
 
@@ -33,13 +35,13 @@ def cut(table, rng):
     return [table[start:stop] for start, stop in pairwise(edges)]
 
 
-def read(table, options, rng=None):
+def read(table, options, rng=None, live=True):
     """(all rows in their order, late readings). With `rng`, it is cut and resumed at random."""
     options = {"by": "pump", **options}
     wanted, position, frames = opening.selection(options, Demand(carry=True)), None, []
     while True:
         items = iter(cut(table, rng) if rng else [table])
-        source = opening.shaped(lambda read: IterableSource(items, read), wanted, options)  # noqa: B023
+        source = opening.shaped(partial(IterableSource, items), wanted, options, live=live)
         if position:
             source.seek(msgspec.msgpack.decode(position))
         while not rng or rng.random() > 0.1:
@@ -61,7 +63,7 @@ def test_shaping_equals_pandas_whatever_the_history(case, seed, monkeypatch):
     options, rng = CASES[case], np.random.default_rng(seed)
     long = feed(rng, jitter=seed * 3, aligned="resample" not in options)
     table = long if "pivot" in options else widened(long)
-    rows, late = read(table, options)
+    rows, late = read(table, options, live=seed > 0)
     again, late_again = read(table, options, rng)
     pd.testing.assert_frame_equal(again, rows, check_exact=True)
     assert rows.place.is_unique
@@ -155,3 +157,54 @@ def test_clocks_that_jump_about_do_not_depend_on_the_batches(seed):
     again, late_again = read(long, CASES["all"], rng)
     pd.testing.assert_frame_equal(again, rows, check_exact=True)
     assert late == late_again < 300
+
+
+def test_a_stream_that_starts_afresh_says_so_and_a_file_stops(caplog):
+    twice = steady([*range(0, 3600, 10)] * 2)
+    assert len(read(twice, {"resample": "10s"})[0]) == 716
+    assert caplog.text.count("times may repeat") == 1
+    with pytest.raises(SourceError, match="row 364: time has gone back"):
+        read(twice, {"resample": "10s"}, live=False)
+
+
+def test_a_stream_that_runs_backwards_takes_one_pass_a_batch(monkeypatch):
+    passes, pairs = [], clocks.pairs
+    monkeypatch.setattr(clocks, "pairs", lambda *parts: passes.append(1) or pairs(*parts))
+    read(steady(range(0, -900_000, -900)), {"resample": "15m"})
+    assert len(passes) <= 4
+
+
+def meter(totals, step=10):
+    return steady(step * np.arange(len(totals))).assign(a=np.array(totals, float))
+
+
+@pytest.mark.parametrize(
+    ("totals", "gaps"),
+    [
+        pytest.param([65_400, 65_450, 65_500, 14, 64, 114], [3], id="wrap"),
+        pytest.param([9000, 9050, 9100, 20, 70, 120], [3], id="reboot"),
+        pytest.param([9000, 9050, 9049.99, 9150, 9200, 9250], [2, 3], id="dip"),
+        pytest.param([9000, 9050, 0, 9150, 9200, 9250], [2, 3], id="false 0"),
+    ],
+)
+def test_a_fall_gives_no_false_rate(totals, gaps):
+    rates = read(meter(totals), {"rate": "a"})[0].a
+    np.testing.assert_array_equal(rates, [np.nan if n in (0, *gaps) else 5 for n in range(6)])
+    assert read(meter(totals), {"rate": "a", "resample": "1h"})[0].a.tolist() == [5]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_rates_of_coarse_stamps_in_either_order(order):
+    table = meter(5 * np.arange(80), 0.5).assign(time=lambda rows: rows.time // 1)[::order]
+    options = {"rate": "a", "resample": "10s", "grace": "1h", "time_column": "time"}
+    assert read(table, options, np.random.default_rng(0), live=False)[0].a.tolist() == [10] * 4
+    assert {*read(table[::order], {"rate": "a"})[0].a.dropna()} == {10}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_text_is_a_fault_from_a_tags_first_number_on(seed):
+    values = ["off"] * 30 + ["1"] * 30 + ["1 l/s"]
+    table = steady(range(61)).assign(tag="flow", value=values)
+    assert len(read(table[:60], CASES["pivot"], np.random.default_rng(seed))[0]) == 30
+    with pytest.raises(SourceError, match='"flow" has text among its numbers'):
+        read(table, CASES["pivot"], np.random.default_rng(seed))

@@ -47,6 +47,13 @@ class Runs:
     arrivals: Indices
     """Each one's first reading."""
     of_reading: Indices
+    put_back: Indices
+    """The readings with which a clock began again."""
+
+    def clocks_of(self, keys: Indices) -> Floats:
+        """Their numbers from before the batch, or -1 for a key that is not in it."""
+        first = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[first] == keys, self.floors.real[first], -1)
 
     @property
     def on_time(self) -> Mask:
@@ -82,12 +89,21 @@ class Clocks(Table):
             streaks = total - np.maximum.accumulate((total - steps) * (first | ~far))
             if not len(due := np.flatnonzero(streaks >= RUNS_TO_RESET)):
                 break
-            due = due[changes(keys[due])]
-            begins[due], reached[due] = True, -np.inf
+            for run in np.flatnonzero(np.isin(keys, keys[due])).tolist():
+                if first[run]:
+                    clock, behind = reached[run], streaks[run]
+                    continue
+                clock = max(clock, reached[run])
+                if (behind := (behind + 1) * (starts[run] < clock - FAR)) >= RUNS_TO_RESET:
+                    begins[run], reached[run], clock = True, -np.inf, -np.inf
         last = ends(first)
         self.cells[present, 0] = np.column_stack([starts[last], floors.imag[last], streaks[last]])
-        return Runs(keys, starts, floors, order[heads], run_of[len(present) :])
+        arrivals = order[heads] - len(present)
+        return Runs(
+            keys, starts, floors, order[heads], run_of[len(present) :], arrivals[begins & ~first]
+        )
 
     def close(self, keys: Indices, starts: Floats) -> None:
-        """Hear that these rows were given out before their time."""
-        np.maximum.at(self.cells[:, 0, 1], keys, starts + 1)
+        """Hear that these rows were given out before their time. A wild one makes nothing late."""
+        near = starts <= self.cells[keys, 0, 0] + self._grace + FAR
+        np.maximum.at(self.cells[:, 0, 1], keys[near], starts[near] + 1)

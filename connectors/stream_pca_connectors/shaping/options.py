@@ -85,11 +85,11 @@ class Shaping:
             return self.duration("stale")
         return max(15 * 60 * MICROSECONDS, 10 * self.duration("resample"))
 
-    def of_source(self, wanted: Selection, *, stamped: bool = False) -> Selection:
-        """What to read, so that the rows are as `wanted`. `stamped` records bring their times."""
+    def of_source(self, wanted: Selection) -> Selection:
+        """What to read, so that the rows are as `wanted`."""
         if not self:
             return wanted
-        seeks_time = not (stamped or wanted.time_column)
+        seeks_time = not wanted.time_column
         read = replace(wanted, ordered=True, carry=wanted.carry or seeks_time)
         if self.rate:
             read = replace(read, known=(*wanted.known, *self.rate))
@@ -109,6 +109,11 @@ class Shaping:
             columns=(),
             exclude=(),
         )
+
+
+def meaning(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The steps that decide what a row's values are. Rows of one model must agree in them."""
+    return {"resample": settings.get("resample"), "rate": sorted(settings.get("rate", ())) or None}
 
 
 def passed_on(settings: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[str, ...]:

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Mapping
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
 
-from stream_pca_connectors.cells import GapCodes
+from stream_pca_connectors.cells import DATE, GapCodes, is_text
 from stream_pca_connectors.keys import key_text, looked_up
 from stream_pca_connectors.names import find_name, places_of, unnamed
 from stream_pca_connectors.protocol import Batch, SourceError
-from stream_pca_connectors.selection import Kind, Selection, is_clock, matching
+from stream_pca_connectors.selection import Kind, Selection, is_clock, like_epochs, matching
 from stream_pca_connectors.shaping.options import Shaping
 from stream_pca_connectors.shaping.state import Floats, Indices, Mask
 from stream_pca_connectors.shaping.steps import Cells
 from stream_pca_connectors.tables.series import to_times
+from stream_pca_connectors.times import not_a_time, to_seconds
 from stream_pca_connectors.wording import listed, quoted
 
 MOST_TAGS = 4096
 _UNWANTED, _UNTAGGED = -1, -2
+_PLAIN_TIME = re.compile(
+    r"(.*\.|_|@)?(event_?)?(time(_?stamp)?|date_?time|ts|t)(_?(s|ms|us|ns|utc))?", re.IGNORECASE
+)
+_DAY = re.compile(r"\d{4}-\d\d-\d\d( 00:00:00)?")
+_SERIAL_DAYS = 32_874, 54_789
+"""From 1990 to 2050, as spreadsheets count."""
 
 
 class Numbering(dict[str, int]):
@@ -38,6 +47,8 @@ class Reader:
         """The tags that are not wanted, and why."""
         self.time_column = selection.time_column
         """Empty if there is none, and None until that is known."""
+        self.numeric = {*selection.needs, *selection.known}
+        """The tags that have had a number."""
         self.named, self._counters = True, np.empty(0, bool)
         self._verbatim = options.of_source(selection).verbatim
         self._choice = Selection(selection.columns, selection.exclude, known=options.rate)
@@ -46,43 +57,71 @@ class Reader:
         return np.full(len(batch), self.keys[""]) if batch.by is None else self.keys.of(batch.by)
 
     def times_of(self, batch: Batch) -> Floats | None:
-        """In seconds. Without the source's own, those of the one column that is plainly a time."""
-        if batch.times is not None:
+        """In seconds: by the column that is named or is plainly a time, or else the source's."""
+        if self._selection.time_column:
             return batch.times
         carried = pl.DataFrame() if batch.carried is None else batch.carried
         if self.time_column is None:
-            others = carried.drop(self._verbatim, strict=False)
-            found = [cells.name for cells in others if self._tells_time(cells)]
-            if len(found) > 1 or (self._options.regroups and not found):
-                choice = f", from {listed(map(quoted, found))}" if found else ""
-                step = next(s for s in ("resample", "pivot", "rate") if getattr(self._options, s))
-                raise SourceError(
-                    f"--{step} needs each reading's time; name it with --time-column{choice}"
-                )
-            self.time_column = found[0] if found else ""
+            self.time_column = self._clock_among(carried, stamped=batch.times is not None)
         if self.time_column not in carried.columns:
-            return np.full(len(batch), np.nan) if self.time_column else None
-        times, odd = to_times(carried[self.time_column], ".", self._gaps)
-        return times if odd is None else np.where(np.arange(len(batch)) == odd, np.nan, times)
+            return np.full(len(batch), np.nan) if self.time_column else batch.times
+        times, odd = to_times(cells := carried[self.time_column], ".", self._gaps)
+        return times if odd is None else np.array([*map(to_seconds, cells)], float)
 
-    def _tells_time(self, cells: pl.Series) -> bool:
-        first = cells.drop_nulls()[:1]
-        if cells.dtype == pl.String and first.str.contains(r"^\d{4}-\d\d-\d\d").any():
-            return True
-        numbers = self._gaps.sample(first)
-        return cells.dtype in (pl.Date, pl.Datetime) or bool(
-            numbers and is_clock(cells.name, numbers)
+    def _clock_among(self, carried: pl.DataFrame, *, stamped: bool) -> str:
+        others = [*self._verbatim, *matching(self._selection.exclude, carried.columns)]
+        filled = (cells.drop_nulls() for cells in carried.drop(others, strict=False))
+        firsts = {cells.name: cells[0] for cells in filled if len(cells)}
+        found = [name for name, cell in firsts.items() if self._tells_time(name, cell)]
+        if stamped:  # they are overruled only by what cannot be anything else
+            plain = filter(_PLAIN_TIME.fullmatch, found)
+            found = [name for name in plain if like_epochs([to_seconds(str(firsts[name])) or 0])]
+        vague = all(_DAY.fullmatch(str(firsts[name])) for name in found)
+        for name, cell in () if stamped else firsts.items():
+            seconds, sought = to_seconds(str(cell)), self._options.regroups and not found
+            rival = vague and (sought or is_clock(name, [1e9])) and not isinstance(cell, timedelta)
+            if seconds is None and rival and DATE.match(str(cell)):
+                raise SourceError(
+                    f"column {quoted(name)}: {not_a_time(str(cell))}; write each reading's date "
+                    "and time in one column, in either form"
+                )
+            if found == [name] and _SERIAL_DAYS[0] < (seconds or 0) < _SERIAL_DAYS[1]:
+                raise SourceError(
+                    f"column {quoted(name)}: {cell} may be a spreadsheet's days; write them as ISO "
+                    "dates, or if they are seconds, name the column with --time-column"
+                )
+        if len(found) > 1 or (self._options.regroups and not (found or stamped)):
+            choice = f", from {listed(map(quoted, found))}" if found else ""
+            step = next(s for s in ("resample", "pivot", "rate") if getattr(self._options, s))
+            raise SourceError(
+                f"--{step} needs each reading's time; name it with --time-column{choice}"
+            )
+        return found[0] if found else ""
+
+    def _tells_time(self, name: str, cell: object) -> bool:
+        if _DAY.match(str(cell)):
+            return to_seconds(str(cell)) is not None
+        return bool((numbers := self._gaps.sample([cell])) and is_clock(name, numbers))
+
+    def why_no_time(self, batch: Batch, reading: int) -> str:
+        if batch.carried is None or (name := self.time_column or "") not in batch.carried.columns:
+            return "no time"
+        cell = batch.carried[name][reading]
+        return (
+            "no time"
+            if to_seconds(cell) is not None
+            else f"column {quoted(name)}: {not_a_time(cell)}"
         )
 
-    def cells_of(self, batch: Batch) -> tuple[Cells, Indices]:
-        """And the readings that have a value but no tag."""
+    def cells_of(self, batch: Batch) -> tuple[Cells, dict[int, str]]:
+        """And what is wrong with any readings."""
         if not isinstance(batch.values, np.ndarray):
             raise SourceError("--pivot, --resample and --rate need dense rows in main memory")
         values = batch.values.astype(float, copy=False)
         if not self._options.pivot:
             self.named, columns = batch.columns is not None, self.columns.of(_names_of(batch))
             readings, places = np.nonzero(present := ~np.isnan(values))
-            return Cells(readings, columns[places], values[present]), places[:0]
+            return Cells(readings, columns[places], values[present]), {}
         if len(batch.columns or ()) != 1 or not find_name(self._options.value, batch.columns or ()):
             raise SourceError(
                 f"{batch.locate(0)}: --pivot finds no column {quoted(self._options.value)}"
@@ -93,7 +132,22 @@ class Reader:
             if tag and tag in self.columns:
                 present &= (columns != self.columns[tag]) | (values != code)
         cells = Cells(np.arange(len(batch)), columns, values)[present & (columns >= 0)]
-        return cells, np.flatnonzero(present & (columns == _UNTAGGED))
+        untagged = np.flatnonzero(present & (columns == _UNTAGGED)).tolist()
+        faults = dict.fromkeys(untagged, f"column {quoted(self._options.tag)}: no tag")
+        return cells, faults | self._texts_among(cells, columns, is_text(values) & (columns >= 0))
+
+    def _texts_among(self, numbers: Cells, columns: Indices, texts: Mask) -> dict[int, str]:
+        """Text from a tag that has had a number is a fault, or the number would be carried on."""
+        names = [*self.columns]
+        since = np.array([-1 if name in self.numeric else len(texts) for name in names], np.intp)
+        np.minimum.at(since, numbers.columns, numbers.readings)
+        self.numeric.update(names[column] for column in np.flatnonzero(since < len(texts)))
+        found = np.flatnonzero(texts)
+        return {
+            reading: f"tag {quoted(names[columns[reading]])} has text among its numbers; if that "
+            "marks a gap, name it with --na, or leave the tag out with --exclude"
+            for reading in found[found > since[columns[found]]].tolist()
+        }
 
     def _tags_of(self, batch: Batch) -> Indices:
         name = batch.carried is not None and find_name(self._options.tag, batch.carried.columns)

@@ -12,7 +12,7 @@ import numpy as np
 
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import Selection, matching
-from stream_pca_connectors.shaping.clocks import Clocks
+from stream_pca_connectors.shaping.clocks import Clocks, Pairs, pairs
 from stream_pca_connectors.shaping.labelling import labelled
 from stream_pca_connectors.shaping.options import MICROSECONDS, Shaping
 from stream_pca_connectors.shaping.reading import Reader
@@ -25,7 +25,14 @@ from stream_pca_connectors.shaping.state import (
     packed,
     unpacked,
 )
-from stream_pca_connectors.shaping.steps import Cells, gathered, increases, means, row_numbers
+from stream_pca_connectors.shaping.steps import (
+    Cells,
+    gathered,
+    increases,
+    means,
+    row_numbers,
+    with_rates,
+)
 from stream_pca_connectors.wording import quoted
 
 log = logging.getLogger(__name__)
@@ -33,7 +40,9 @@ log = logging.getLogger(__name__)
 SETTLING_ROWS, FEWEST_ROWS = 10_000, 10
 """The tags in so many first rows are the first columns. In haste, so few of one key will do."""
 MOST_OPEN = 1 << 25
-"""Cells in open rows. Beyond that they are all closed, so that memory is bounded."""
+"""Cells in open rows, so that memory is bounded."""
+MOST_LATE = 0.05
+"""The share of late readings beyond which a source that ends is taken to be out of order."""
 
 Reject = Callable[[Batch, Mapping[int, str]], Sequence[int]]
 
@@ -43,10 +52,17 @@ class Shaper:
 
     def __init__(self, options: Shaping, selection: Selection, *, live: bool = False) -> None:
         self._options, self._selection, self._live = options, selection, live
-        self.reader, self.late, self._warned = Reader(options, selection), 0, False
+        self.reader, self._warned = Reader(options, selection), set[str]()
+        self.late = self._readings = 0
+        self._put_back: str | None = None
+        """Says where a clock first began again."""
+        self._span = np.inf, -np.inf, 0
+        """The first and last times since it was made, and the count of their values."""
         self._clocks = Clocks(options.duration("grace"))
-        self._counters, self._values = Table(np.nan, np.nan), Table(np.nan, np.nan)
+        self._counters, self._values = Table(*[np.nan] * 4), Table(np.nan, np.nan)
         """Each key's last value of each column, and its time: as read, and as given out."""
+        self._held = np.empty((0, 5))
+        """The counters' readings in open rows: key, start, column, value and time."""
         self._counts, self._heard = Table(0), Table(time.monotonic())
         self.open, self.ready = Rows(), Rows()
         self.shown: list[str] = []
@@ -67,10 +83,10 @@ class Shaper:
         self._counters.grow(keys, columns * bool(self._options.rate))
         self._values.grow(keys, columns * bool(self._options.freshness))
 
-    def _read(self, batch: Batch) -> tuple[Indices, Floats | None, Cells, Indices]:
+    def _read(self, batch: Batch) -> tuple[Indices, Floats | None, Cells, dict[int, str]]:
         reader, first = self.reader, not self.reader.columns
         times, keys = reader.times_of(batch), reader.keys_of(batch)
-        cells, untagged = reader.cells_of(batch)
+        cells, faults = reader.cells_of(batch)
         if first and not self._options.regroups:
             self._check_names()
         has_model = self._selection.needs or self._selection.known
@@ -78,7 +94,7 @@ class Shaper:
             self.shown = [*reader.columns]
         self._grow()
         self._heard.cells[keys] = time.monotonic()
-        return keys, times, cells, untagged
+        return keys, times, cells, faults
 
     def rated(self, batch: Batch) -> Batch:
         """The same rows, with rates in place of the counters."""
@@ -86,18 +102,21 @@ class Shaper:
         clock = row_numbers(self._counts, keys) if times is None else times
         cells = cells[self.reader.counters[cells.columns] & np.isfinite(cells.values)]
         values = batch.values.astype(float)
-        rises, seconds = increases(self._counters, cells, keys, np.rint(clock * MICROSECONDS))
+        clock = np.rint(clock[cells.readings] * MICROSECONDS)
+        rises, seconds = increases(self._counters, keys[cells.readings], cells, clock)
+        self._count(batch, np.unique(cells.readings[seconds < 0]))
+        seconds = seconds.clip(0)
         with np.errstate(invalid="ignore"):
             values[cells.readings, self.reader.places_in(batch)[cells.columns]] = rises / seconds
         carried = batch.carried if self._selection.carry else None
         return replace(batch, values=values, times=times, carried=carried)
 
     def add(self, batch: Batch, reject: Reject) -> None:
-        keys, times, cells, untagged = self._read(batch)
+        keys, times, cells, faults = self._read(batch)
         assert times is not None
-        faults = dict.fromkeys(untagged.tolist(), f"column {quoted(self._options.tag)}: no tag")
         usable = np.bincount(cells.readings, minlength=len(batch)) > 0
-        faults |= dict.fromkeys(np.flatnonzero(usable & ~np.isfinite(times)).tolist(), "no time")
+        for reading in np.flatnonzero(usable & ~np.isfinite(times)).tolist():
+            faults[reading] = self.reader.why_no_time(batch, reading)
         faults |= dict.fromkeys(
             cells.readings[np.isinf(cells.values)].tolist(), "an infinite value"
         )
@@ -114,39 +133,87 @@ class Shaper:
             (times.astype(np.int64) // interval * interval).astype(float) if interval else times
         )
         runs = self._clocks.advance(keys, starts)
-        if not (on_time := runs.on_time[runs.of_reading]).all():
-            self._count_late(batch, np.flatnonzero(~on_time))
-            cells = cells[on_time[cells.readings]]
-        weights = np.ones(len(cells.values))
-        if (counters := self.reader.counters).any():
-            counted, cells = counters[cells.columns], replace(cells, values=cells.values.copy())
-            rates = increases(self._counters, cells[counted], keys, times)
-            cells.values[counted], weights[counted] = rates
-        complete, self.open = gathered(self.open, runs, cells, weights, len(self.reader.columns))
-        self.ready += complete
-        if self.open.sums.size > MOST_OPEN:
-            log.warning("closing %s open rows early, to bound memory", f"{len(self.open):,}")
-            self.close(for_good=False)
-
-    def _count_late(self, batch: Batch, late: Indices) -> None:
-        self.late += len(late)
-        if not self._warned:
-            self._warned = True
-            log.warning(
-                "%s: this reading comes after its row was complete. Such late ones are counted, "
-                "and not used; sort the source by time, or wait longer with --grace",
-                batch.locate(int(late[0])),
+        on_time, (first, last, count) = runs.on_time[runs.of_reading], self._span
+        self._span = min(first, times.min()), max(last, times.max()), count + len(cells.values)
+        if len(runs.put_back):
+            cause = (
+                f"{batch.locate(int(runs.put_back.min()))}: time has gone back by over 10 minutes"
             )
+            self._put_back = self._put_back or self._disorder(cause)
+            if not self._live:
+                raise SourceError(self._put_back)
+            self._warn("%s, so its key starts afresh, and rows' times may repeat", cause)
+        self._count(batch, np.flatnonzero(~on_time))
+        cells, width = cells[on_time[cells.readings]], len(self.reader.columns)
+        complete, names, self.open = gathered(self.open, runs, cells, width)
+        clocks = runs.clocks_of(self._held[:, 0].astype(np.intp))
+        if (counters := self.reader.counters).any():
+            at, columns, values = vars(cells[counters[cells.columns]]).values()
+            held = np.column_stack([keys[at], starts[at], columns, values, times[at]])
+            self._held = np.concatenate([self._held, held])
+            clocks = np.append(clocks, runs.floors.real[runs.of_reading[at]])
+        self._complete(complete, names, clocks)
+        if self.open.sums.size + len(self._held) > MOST_OPEN:
+            cause = f"over {MOST_OPEN:,} values are in open rows"
+            if not self._live:
+                raise SourceError(f"{cause}; sort the source by time, and shorten --grace")
+            self._warn("%s, which are closed early to bound memory", cause)
+            self.close()
 
-    def close(self, chosen: Mask | None = None, *, for_good: bool = True) -> None:
-        """Take these open rows, or all, as complete. If `for_good`, more readings will be late."""
+    def _complete(self, rows: Rows, names: Pairs, owners: Floats) -> None:
+        """Rows are named by an owner and a start. `owners` are those of the held readings."""
+        if rows and len(held := self._held):
+            order, wanted = np.argsort(names), pairs(owners, held[:, 1])
+            places = order[np.searchsorted(names[order], wanted).clip(max=len(names) - 1)]
+            due = names[places] == wanted
+            readings = Cells(places[due], held[due, 2].astype(np.intp), held[due, 3])
+            rows, self._held = with_rates(rows, self._counters, readings, held[due, 4]), held[~due]
+        self.ready += rows
+
+    def _warn(self, message: str, *parts: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message, *parts)
+
+    def _disorder(self, cause: str) -> str:
+        grace = ", or give a --grace as long as the disorder" * self._options.regroups
+        return f"{cause}; sort the source by time, with zones on any local times{grace}"
+
+    def _count(self, batch: Batch, late: Indices) -> None:
+        self.late, self._readings = self.late + len(late), self._readings + len(batch)
+        if len(late):
+            cause = f"{batch.locate(int(late[0]))}: a late reading, which is counted and not used"
+            self._warn("%s", self._disorder(cause))
+
+    def check_order(self) -> None:
+        """At the end of a source, which could have been sorted."""
+        if self._put_back or self.late > MOST_LATE * self._readings:
+            cause = f"{self.late:,} of {self._readings:,} readings are out of order"
+            raise SourceError(self._put_back or self._disorder(cause))
+
+    def check_clock(self) -> None:
+        """Hundreds of readings of each sensor in moments were likely stamped by a wrong clock."""
+        (first, last, count), reader = self._span, self.reader
+        seconds, sensors = (last - first) / MICROSECONDS, len(reader.keys) * len(reader.columns)
+        few = last - first < 10 * self._options.duration("resample")
+        if few and count > max(100, 20 * seconds) * sensors:
+            clock = quoted(reader.time_column) if reader.time_column else "the messages' timestamps"
+            cause = (
+                f"by {clock}, all {count:,} readings lie within {seconds:.3g} s and make "
+                "hardly any rows; name their clock with --time-column, or shorten --resample"
+            )
+            if not (self._live or self._selection.time_column):
+                raise SourceError(cause)
+            log.warning("%s", cause)
+
+    def close(self, chosen: Mask | None = None) -> None:
+        """Take these open rows, or all, as complete. More readings for them will be late."""
         chosen = np.ones(len(self.open), bool) if chosen is None else chosen
         if rows := self.open[chosen]:
-            if for_good:
-                self._clocks.close(rows.keys, rows.starts)
+            self._clocks.close(rows.keys, rows.starts)
             names = np.array([*self.reader.keys], object)[rows.keys]
-            self.ready += rows[np.lexsort((names, rows.starts))]
-            self.open = self.open[~chosen]
+            rows, self.open = rows[np.lexsort((names, rows.starts))], self.open[~chosen]
+            self._complete(rows, pairs(rows.keys, rows.starts), self._held[:, 0])
 
     def finish(self) -> None:
         """Close all rows. Any readings after this are another stream's, and are not late."""
@@ -229,11 +296,15 @@ class Shaper:
         for name, rows in {"open": self.open, "ready": self.ready}.items():
             rows = replace(rows, keys=np.searchsorted(keys, rows.keys))
             arrays[name] = [*vars(rows).values()]
+        held = np.column_stack([np.searchsorted(keys, self._held[:, 0]), self._held[:, 1:]])
         return {
+            "held": packed(held),
+            "readings": self._readings,
             "keys": np.array([*reader.keys], object)[keys].tolist(),
             "columns": [*reader.columns],
             "shown": self.shown,
             "named": reader.named,
+            "numeric": sorted(reader.numeric),
             "time_column": reader.time_column,
             "late": self.late,
         } | {name: [*map(packed, parts)] for name, parts in arrays.items()}
@@ -243,8 +314,12 @@ class Shaper:
         reader = self.reader
         keys, columns = reader.keys.of(state["keys"]), reader.columns.of(state["columns"])
         reader.named, reader.time_column = state["named"], state["time_column"]
+        reader.numeric.update(state["numeric"])
         self.shown = [*dict.fromkeys(state["shown"] + self.shown)]
-        self.late += state["late"]
+        self.late, self._readings = self.late + state["late"], self._readings + state["readings"]
+        held = unpacked(state["held"]).copy()
+        held[:, 0], held[:, 2] = keys[held[:, 0].astype(int)], columns[held[:, 2].astype(int)]
+        self._held = np.concatenate([self._held, held])
         self._grow()
         for name, table in self._tables.items():
             cells = unpacked(state[name][0])

@@ -31,23 +31,30 @@ MOST_CELLS, MOST_READINGS = 1 << 22, 1 << 17
 """In one step, should each reading make a row of its own."""
 PATIENCE, OVER = 2.0, 120.0
 """Seconds that a stream has to settle the columns, and of silence after which any rows do."""
-QUIET, GONE = 10.0, 86_400.0
-"""The least seconds of silence after which a key's rows are closed, and the key is forgotten."""
-STUCK = 600.0
-"""The least seconds for which a row stays open while its key's clock does not pass it."""
+QUIET, GONE = 1200.0, 86_400.0
+"""The least seconds that a row waits for its key's clock, and that a silent key is remembered."""
 IDLE = Batch(np.empty((0, 0)), None)
 
 
 class ShapedSource(Source):
     """Its position is that of the `source`, with the steps' state.
 
-    A `live` source has no end at which to close rows, so a key's silence closes them. If it is
-    `resumable`, the rows still open at the end are provisional, since more readings may come.
+    A `live` source has no end at which to close rows, so waiting closes them. One that is `piped`
+    may prove to have an end. If it is `resumable`, the rows still open at the end are provisional,
+    since more readings may come.
     """
 
     def __init__(
-        self, source: Source, options: Shaping, wanted: Selection, *, live: bool, resumable: bool
+        self,
+        source: Source,
+        options: Shaping,
+        wanted: Selection,
+        *,
+        live: bool,
+        piped: bool,
+        resumable: bool,
     ) -> None:
+        self._sortable, self._caught_up = piped or not live, False
         self._source, self._options, self._wanted = source, options, wanted
         self._live, self._resumable, self.starts_now = live, resumable, source.starts_now
         self._shaper = Shaper(options, wanted, live=live)
@@ -62,6 +69,8 @@ class ShapedSource(Source):
     def read(self, limit: int | None = None) -> Batch | None:
         if not self._options.regroups:
             if not (batch := self._source.read(limit)):
+                if batch is None and self._sortable:
+                    self._shaper.check_order()
                 return batch
             self._last = batch
             self._forget_gone()
@@ -86,6 +95,9 @@ class ShapedSource(Source):
         batch = self._source.read(min(most, MOST_READINGS, 1024 + 16 * (limit or most)))
         if batch is None or batch.provisional:
             self._unfinished = [] if batch is None else [batch, *iter(self._source.read, None)]
+            if self._sortable:
+                shaper.check_order()
+            self._check_clock()
             self._ended = True
             if shaper.has_enough_rows:
                 shaper.settle()
@@ -97,7 +109,13 @@ class ShapedSource(Source):
         if not shaper.shown and status.done is None and waited and shaper.has_enough_rows:
             shaper.settle()
         if self._live and (not batch or status.lag == 0):
+            self._check_clock()
             self._close_overdue()
+
+    def _check_clock(self) -> None:
+        if not self._caught_up and self._shaper.open:
+            self._shaper.check_clock()
+            self._caught_up = True
 
     def _end(self) -> None:
         shaper = self._drafted() if self._resumable else self._shaper
@@ -114,17 +132,16 @@ class ShapedSource(Source):
         return self._draft
 
     def _close_overdue(self) -> None:
-        """The rows of silent keys, and any that no clock has passed since the sweep before."""
+        """The rows that no clock has passed since the sweep before, as of a silent key."""
         shaper, now = self._shaper, time.monotonic()
         interval, grace = (self._options.duration(n) / MICROSECONDS for n in ("resample", "grace"))
-        quiet = shaper.silences > max(QUIET, 2 * interval) + grace
-        shaper.close(quiet[shaper.open.keys])
-        if quiet.all() and (shaper.silences > OVER).all():
-            shaper.settle()
-        if now - self._swept > max(STUCK, 5 * interval) + grace:
-            names = pairs(shaper.open.keys, shaper.open.starts)
-            shaper.close(np.isin(names, self._lingering), for_good=False)
+        if now - self._swept > max(QUIET, 5 * interval) + grace:
+            keys = np.array([*map(hash, shaper.reader.keys)])  # their numbers may have changed
+            names = pairs(keys[shaper.open.keys], shaper.open.starts)
+            shaper.close(np.isin(names, self._lingering))
             self._lingering, self._swept = names, now
+        if (shaper.silences > OVER).all():
+            shaper.settle()
         self._forget_gone()
 
     def _forget_gone(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_pca_connectors.shaping.clocks import Runs, pairs
+from stream_pca_connectors.shaping.clocks import Pairs, Runs, pairs
 from stream_pca_connectors.shaping.options import MICROSECONDS
 from stream_pca_connectors.shaping.state import (
     Floats,
@@ -40,29 +40,47 @@ def row_numbers(counts: Table, keys: Indices) -> Floats:
     return numbers
 
 
-def increases(latest: Table, cells: Cells, keys: Indices, times: Floats) -> tuple[Floats, Floats]:
+def increases(latest: Table, keys: Indices, cells: Cells, times: Floats) -> tuple[Floats, Floats]:
     """Of counters since their readings before, and the seconds between. Both 0 where unknown.
 
-    A counter that has fallen was reset, and has counted up from 0.
+    That is across a fall, and across the step that regains the level before it, as after a false
+    0. A reading that repeats a time is passed over, and one that goes back has negative seconds.
+    `latest` has each counter's last value and the level before its last fall, with their times.
     """
-    values, times = cells.values, times[cells.readings]
-    slots = keys[cells.readings] * latest.cells.shape[1] + cells.columns
-    found = last_known(latest.cells.reshape(-1, 1, 2), slots, values[:, None], times)
-    before, then = (part[:, 0] for part in found)
-    known = times > then
-    increase = np.where(values < before, values, values - before)
-    return np.where(known, increase, 0), np.where(known, times - then, 0) / MICROSECONDS
+    table = latest.cells.reshape(-1, 1, 4)
+    slots, values = keys * latest.cells.shape[1] + cells.columns, cells.values[:, None]
+    saved = table[slots]
+    new = times != last_known(table[..., :2], slots, values, times)[1][:, 0]
+    table[slots] = saved
+    slots, values, times = slots[new], values[new], times[new]
+    before, then = last_known(table[..., :2], slots, values, times)
+    spans = (times[:, None] - then) / MICROSECONDS
+    fell = (values < before) & (spans > 0)
+    level, _ = last_known(table[..., 2:], slots, np.where(fell, before, np.nan), times)
+    known = (spans > 0) & ~fell & ~((before < level) & (level <= values))
+    rises, seconds = np.zeros((2, len(new), 1))
+    rises[new], seconds[new] = np.where(known, values - before, 0), spans * (known | (spans < 0))
+    return rises[:, 0], np.nan_to_num(seconds[:, 0])
 
 
-def gathered(
-    held: Rows, runs: Runs, cells: Cells, weights: Floats, width: int
-) -> tuple[Rows, Rows]:
-    """The rows that are complete, in the order in which they became so, and those still open."""
-    first_run = np.searchsorted(runs.keys, held.keys).clip(max=len(runs.keys) - 1)
-    touched = runs.keys[first_run] == held.keys
-    going, clocks = held[touched].widened(width), runs.floors.real
+def with_rates(rows: Rows, latest: Table, readings: Cells, times: Floats) -> Rows:
+    """Complete rows, given their counters' readings, which are numbered by their rows."""
+    order = np.lexsort((readings.values, times, readings.readings))
+    cells = Cells(*(part[order] for part in vars(readings).values()))
+    rises, seconds = increases(latest, rows.keys[cells.readings], cells, times[order])
+    places = cells.readings, cells.columns
+    for totals, parts in ((rows.sums, rises), (rows.weights, seconds.clip(0))):
+        totals[places] = 0
+        np.add.at(totals, places, parts)
+    return rows[rows.weights.any(axis=1)]
+
+
+def gathered(held: Rows, runs: Runs, cells: Cells, width: int) -> tuple[Rows, Pairs, Rows]:
+    """The complete rows in the order of becoming so, their clocks and starts, and the open rows."""
+    earlier, clocks = runs.clocks_of(held.keys), runs.floors.real
+    going = held[touched := earlier >= 0].widened(width)
     names, row_of = np.unique(
-        np.append(pairs(clocks[first_run[touched]], going.starts), pairs(clocks, runs.starts)),
+        np.append(pairs(earlier[touched], going.starts), pairs(clocks, runs.starts)),
         return_inverse=True,
     )
     # Adding each value in turn to the sum so far gives the same bits whatever the batches.
@@ -70,14 +88,14 @@ def gathered(
     sums, totals = np.zeros((2, len(names), width))
     sums[row_of[: len(going)]], totals[row_of[: len(going)]] = going.sums, going.weights
     np.add.at(sums.reshape(-1), places, cells.values)
-    np.add.at(totals.reshape(-1), places, weights)
+    np.add.at(totals.reshape(-1), places, 1.0)
     rows = Rows(runs.keys[np.searchsorted(clocks, names.real)], names.imag, sums, totals)
 
     closer = np.searchsorted(runs.floors, names, side="right")
     closed, filled = np.append(runs.keys, -1)[closer] == rows.keys, totals.any(axis=1)
     complete = np.flatnonzero(closed & filled)
     complete = complete[stable_order(runs.arrivals[closer[complete]])]
-    return rows[complete], held[~touched] + rows[filled & ~closed]
+    return rows[complete], names[complete], held[~touched] + rows[filled & ~closed]
 
 
 def means(rows: Rows, latest: Table, freshness: float) -> Floats:

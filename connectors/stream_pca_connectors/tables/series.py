@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from stream_pca_connectors.cells import GROUPING, MISSING, GapCodes, number_pattern
+from stream_pca_connectors.cells import GROUPING, MISSING, TEXT, GapCodes, number_pattern
 from stream_pca_connectors.keys import key_text
 from stream_pca_connectors.times import bounded, epoch_seconds, to_seconds
 
@@ -47,7 +47,9 @@ def to_numbers(
         return values, int(places[found.is_null().arg_true()[0]])
     values[places] = found.to_numpy()
     if spellings is not None and len(spellings) < 16:
-        spellings.update([cell for cell, value in meanings.items() if value != value][:16])
+        spellings.update(
+            [cell for cell, value in meanings.items() if value != value and value is not TEXT][:16]
+        )
     return values, None
 
 

@@ -242,6 +242,14 @@ def test_a_model_learns_only_rows_that_are_shaped_alike(cli, long, change):
     cli("monitor", *call, "--frozen")
 
 
+def test_devices_that_are_pooled_draw_a_hint(cli, long):
+    long["quality"] = np.where(long.index % 9, "good", "poor")
+    assert not cli("fit", write(long, "a.csv"), *FLAGS).err
+    pumps = pd.concat([long.assign(pump="a"), long.assign(pump="b")])
+    assert "--by" in cli("fit", write(pumps, "a.csv"), *FLAGS[:4], status=1).err.splitlines()[-1]
+    assert "--by pump" in cli("fit", write(pumps.sort_values("time"), "a.csv"), *FLAGS[:4]).err
+
+
 def test_a_rare_tag_draws_advice_on_shaping(cli, long):
     long.loc[500, "tag"] = "alarm"
     error = cli("fit", write(long, "a.csv"), *FLAGS, status=1).err

@@ -12,6 +12,7 @@ import numpy as np
 
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import Selection, matching
+from stream_pca_connectors.shaping.advice import suggest_by
 from stream_pca_connectors.shaping.clocks import Clocks, Pairs, pairs
 from stream_pca_connectors.shaping.labelling import labelled
 from stream_pca_connectors.shaping.options import MICROSECONDS, Shaping
@@ -114,6 +115,9 @@ class Shaper:
     def add(self, batch: Batch, reject: Reject) -> None:
         keys, times, cells, faults = self._read(batch)
         assert times is not None
+        if not (self._readings or self._selection.by or self.shown or batch.carried is None):
+            others = batch.carried.drop(self.reader.time_column or "", strict=False)
+            suggest_by(others, self._options.tag)
         usable = np.bincount(cells.readings, minlength=len(batch)) > 0
         for reading in np.flatnonzero(usable & ~np.isfinite(times)).tolist():
             faults[reading] = self.reader.why_no_time(batch, reading)
@@ -166,8 +170,10 @@ class Shaper:
             order, wanted = np.argsort(names), pairs(owners, held[:, 1])
             places = order[np.searchsorted(names[order], wanted).clip(max=len(names) - 1)]
             due = names[places] == wanted
-            readings = Cells(places[due], held[due, 2].astype(np.intp), held[due, 3])
-            rows, self._held = with_rates(rows, self._counters, readings, held[due, 4]), held[~due]
+            if due.any():
+                (*_, columns, values, times), self._held = held[due].T, held[~due]
+                readings = Cells(places[due], columns.astype(np.intp), values)
+                rows = with_rates(rows, self._counters, readings, times)
         self.ready += rows
 
     def _warn(self, message: str, *parts: str) -> None:
@@ -177,7 +183,8 @@ class Shaper:
 
     def _disorder(self, cause: str) -> str:
         grace = ", or give a --grace as long as the disorder" * self._options.regroups
-        return f"{cause}; sort the source by time, with zones on any local times{grace}"
+        by = "" if self._selection.by else ". If it has several devices, name them with --by"
+        return f"{cause}; sort the source by time, with zones on any local times{grace}{by}"
 
     def _count(self, batch: Batch, late: Indices) -> None:
         self.late, self._readings = self.late + len(late), self._readings + len(batch)

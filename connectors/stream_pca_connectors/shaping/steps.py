@@ -14,6 +14,7 @@ from stream_pca_connectors.shaping.state import (
     Mask,
     Rows,
     Table,
+    changes,
     last_known,
     stable_order,
 )
@@ -50,13 +51,16 @@ def increases(latest: Table, keys: Indices, cells: Cells, times: Floats) -> tupl
     table = latest.cells.reshape(-1, 1, 4)
     slots, values = keys * latest.cells.shape[1] + cells.columns, cells.values[:, None]
     saved = table[slots]
-    new = times != last_known(table[..., :2], slots, values, times)[1][:, 0]
-    table[slots] = saved
-    slots, values, times = slots[new], values[new], times[new]
     before, then = last_known(table[..., :2], slots, values, times)
+    if not (new := times != then[:, 0]).all():
+        table[slots] = saved
+        slots, values, times = slots[new], values[new], times[new]
+        before, then = last_known(table[..., :2], slots, values, times)
     spans = (times[:, None] - then) / MICROSECONDS
     fell = (values < before) & (spans > 0)
-    level, _ = last_known(table[..., 2:], slots, np.where(fell, before, np.nan), times)
+    level = table[slots, :, 2]
+    if fell.any():
+        level, _ = last_known(table[..., 2:], slots, np.where(fell, before, np.nan), times)
     known = (spans > 0) & ~fell & ~((before < level) & (level <= values))
     rises, seconds = np.zeros((2, len(new), 1))
     rises[new], seconds[new] = np.where(known, values - before, 0), spans * (known | (spans < 0))
@@ -65,14 +69,18 @@ def increases(latest: Table, keys: Indices, cells: Cells, times: Floats) -> tupl
 
 def with_rates(rows: Rows, latest: Table, readings: Cells, times: Floats) -> Rows:
     """Complete rows, given their counters' readings, which are numbered by their rows."""
-    order = np.lexsort((readings.values, times, readings.readings))
-    cells = Cells(*(part[order] for part in vars(readings).values()))
+    order = stable_order(slots := readings.readings * latest.cells.shape[1] + readings.columns)
+    order = order[np.argsort(pairs(slots, times)[order], kind="stable")]
+    # Of those with one time, the lowest came first.
+    heads = np.flatnonzero(changes(slots[order], times[order]))
+    values, order = np.minimum.reduceat(readings.values[order], heads), order[heads]
+    cells = Cells(readings.readings[order], readings.columns[order], values)
     rises, seconds = increases(latest, rows.keys[cells.readings], cells, times[order])
     places = cells.readings, cells.columns
     for totals, parts in ((rows.sums, rises), (rows.weights, seconds.clip(0))):
         totals[places] = 0
         np.add.at(totals, places, parts)
-    return rows[rows.weights.any(axis=1)]
+    return rows[np.flatnonzero(rows.weights.any(axis=1))]
 
 
 def gathered(held: Rows, runs: Runs, cells: Cells, width: int) -> tuple[Rows, Pairs, Rows]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stream_pca import Monitor, StreamingPCA, load, subscribe
+from stream_pca import Keyed, Monitor, StreamingPCA, load, subscribe
 from stream_pca.snapshot import FORMAT_VERSION
 from stream_pca.stored import load_model
 from stream_pca_connectors.decoders.raw import RawDecoder
@@ -110,3 +110,38 @@ def test_raw_messages_keep_the_columns_that_were_chosen_by_name():
     decoder = RawDecoder(Selection(), "float64", names=["time", "a"])
     decoder.restore(2)
     assert decoder.decode([ROWS[:, :2].tobytes()]).columns == ("a",)
+
+
+FLEETS = {
+    "keyed": StreamingPCA(2),
+    "keyed-window": StreamingPCA(2, window=100),
+    "keyed-monitor": Monitor(StreamingPCA(), warm_up=100),
+}
+SHAPING = {"by": "unit", "pivot": "tag:value", "resample": "10s", "rate": "e"}
+
+
+@pytest.mark.parametrize("name", FLEETS)
+def test_a_model_of_many_keys_opens_and_goes_on(name):
+    old = Keyed.load(FOLDER.with_name("version-3") / f"{name}.npz")
+    old.partial_fit(ROWS[SAVED:], keys=STEPS[SAVED:] % 2, times=STEPS[SAVED:])
+    new = Keyed(FLEETS[name]).partial_fit(ROWS, keys=STEPS % 2, times=STEPS)
+    for key in (0, 1):
+        variances = [fleet.bases[key].explained_variance for fleet in (old, new)]
+        np.testing.assert_allclose(*variances, atol=1e-9)
+
+
+def readings():
+    wide = pd.DataFrame(ROWS, columns=[*"abcde"]).assign(timestamp=1.8e9 + STEPS, unit=STEPS % 2)
+    long = wide.assign(e=wide.e.cumsum()).melt(["timestamp", "unit"], var_name="tag")
+    return long.sort_values("timestamp", kind="stable")
+
+
+def test_shaped_rows_that_were_open_are_completed(tmp_path):
+    shutil.copy(
+        FOLDER.with_name("version-3") / "shaped.npz", tmp_path / "snapshot-000000000001.npz"
+    )
+    old, new = (Keyed(StreamingPCA(2, missing="skip")) for _ in range(2))
+    list(subscribe(iter([readings()]), old, snapshots=tmp_path, **SHAPING))
+    list(subscribe(iter([readings()]), new, **SHAPING))
+    assert old.n_rows_seen_ == new.n_rows_seen_ == 160
+    np.testing.assert_allclose(old[1].explained_variance_, new[1].explained_variance_)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import polars as pl
 import pytest
 
 from stream_pca.service.iterable import IterableSource
@@ -97,3 +98,13 @@ def test_parts_have_the_keys_of_the_whole(name, tmp_path, monkeypatch):
             found += [key for batch in iter(part.read, None) for key in batch.by]
     assert len(openers) > 2
     assert found == [f"{key},{path}" for key in keys]
+
+
+@pytest.mark.parametrize("size", [15_000, 50_000])
+def test_a_large_batch_has_the_keys_of_its_rows(size, tmp_path):
+    rng = np.random.default_rng(0)
+    cells = {name: rng.choice(COLUMNS[name], size).tolist() for name in ("name", "code", "running")}
+    pl.DataFrame(cells | {"a": rng.random(size)}).write_parquet(path := tmp_path / "a.parquet")
+    with closing(opening.open_source([str(path)], by=[*cells])) as source:
+        found = [key for batch in iter(source.read, None) for key in batch.by]
+    assert found == [*map(key_text, zip(*cells.values(), strict=True))]

@@ -17,7 +17,7 @@ from stream_pca_connectors.selection import Kind, Selection, is_clock, like_epoc
 from stream_pca_connectors.shaping.options import Shaping
 from stream_pca_connectors.shaping.state import Floats, Indices, Mask
 from stream_pca_connectors.shaping.steps import Cells
-from stream_pca_connectors.tables.series import to_times
+from stream_pca_connectors.tables.series import factorized, to_times
 from stream_pca_connectors.times import not_a_time, to_seconds
 from stream_pca_connectors.wording import listed, quoted
 
@@ -153,10 +153,8 @@ class Reader:
         name = batch.carried is not None and find_name(self._options.tag, batch.carried.columns)
         if not name or batch.carried is None:
             return np.full(len(batch), _UNTAGGED)
-        cells = batch.carried[name].fill_null("")
-        written = cells.unique(maintain_order=True)
-        columns = np.array([*map(self._column_of, map(key_text, written))], np.intp)
-        return np.asarray(columns[cells.cast(pl.Enum(written)).to_physical().to_numpy()])
+        written, places = factorized(batch.carried[name])
+        return np.array([*map(self._column_of, map(key_text, written))], np.intp).take(places)
 
     def _column_of(self, tag: str | None) -> int:
         if tag is None or tag in self.left_out:

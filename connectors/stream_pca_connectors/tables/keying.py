@@ -47,11 +47,16 @@ class _Keys(dict[Any, str]):
             return self._of_each(parts)
         import polars as pl
 
-        frame = pl.DataFrame({str(place): part for place, part in enumerate(series)})
-        *distinct, rows = frame.with_row_index().group_by(frame.columns).agg("index").get_columns()
-        keys = np.empty(len(frame), object)
-        keys[rows.explode().to_numpy()] = self._of_each(distinct).repeat(rows.list.len().to_numpy())
-        return keys
+        from stream_pca_connectors.tables.series import factorized
+
+        distinct, places = factorized(series[0])
+        found = [distinct]
+        for part in series[1:]:  # a pair of places is one number
+            more, others = factorized(part)
+            pairs, places = factorized(pl.Series(places.astype(np.int64) * len(more) + others))
+            found = [[cells[pair // len(more)] for pair in pairs] for cells in found]
+            found.append([more[pair % len(more)] for pair in pairs])
+        return self._of_each(found).take(places)
 
     def _of_each(self, parts: Sequence[Cells]) -> NDArray[Any]:
         lists = [part if isinstance(part, list) else part.to_list() for part in parts]

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_pca_connectors.cells import GROUPING, MISSING, TEXT, GapCodes, number_pattern
-from stream_pca_connectors.keys import key_text
+from stream_pca_connectors.keys import key_text, looked_up
 from stream_pca_connectors.times import bounded, epoch_seconds, to_seconds
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z|[-+]\d\d:?\d\d)?")
@@ -123,6 +123,17 @@ def frame_of(columns: Mapping[str, Any], verbatim: Collection[str]) -> pl.DataFr
     """Arrays as a frame, in which the `verbatim` ones are text."""
     series = {name: pl.Series(cells) for name, cells in columns.items()}
     return pl.DataFrame(series | {name: as_text(series[name]) for name in {*verbatim} & {*series}})
+
+
+def factorized(cells: pl.Series) -> tuple[list[Any], NDArray[Any]]:
+    """(the distinct cells in the order of their coming, each cell's place among those)"""
+    if len(cells) < _WORTH_ARROW:
+        every = cells.to_list()
+        places = {cell: place for place, cell in enumerate(dict.fromkeys(every))}
+        return [*places], looked_up(places, every)
+    whole = cells.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
+    encoded = whole.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 
 def as_text(cells: pl.Series) -> pl.Series:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -111,6 +111,10 @@ class Source(Protocol):
 
     starts_now: bool = False
     """Whether it would begin at a later row if it were opened later."""
+
+    def remainder(self) -> Iterable[Batch]:
+        """When a stream is stopped for good: the rows that it has read and not yet given out."""
+        return ()
 
     def reject(self, batch: Batch, faults: Mapping[int, str]) -> Sequence[int]:
         """Hear that rows of the last batch (row -> reason) cannot be used.

@@ -267,6 +267,10 @@ class Run:
                 if self.glimpses and self._glimpsed != self.gauge.rows_read:
                     self._budget.spend(self._glimpse)
                 self._report(tick=False)
+        if self.stop.signal and self.endless and not self._folder:
+            for batch in self.source.remainder():
+                self.gauge.rows_read += len(batch)
+                feed(self.job, self.source, batch)
         self.ended = True
 
     def _flush(self) -> None:

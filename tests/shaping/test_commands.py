@@ -1,6 +1,7 @@
 """Shaping through the commands and `subscribe`."""
 
 import json
+import signal
 import time
 from contextlib import closing
 from pathlib import Path
@@ -15,7 +16,7 @@ from stream_pca_connectors.opening import open_source
 from stream_pca_connectors.shaping import shaper
 from stream_pca_connectors.shaping import source as shaped
 from stream_pca_connectors.sources import join, overlap
-from tests.service.programs import assert_batch_pca
+from tests.service.programs import assert_batch_pca, running, write_csv
 from tests.shaping.expected import START
 
 FLAGS = ["--pivot", "tag:value", "--resample", "10s", "--rate", "total"]
@@ -398,3 +399,12 @@ def test_consumers_of_other_devices_join_their_open_rows(broker, long):
     assert not overlap([here], [there])
     produce(slice(500, None))
     assert one | other | read(join([here, there]))[0] == read()[0]
+
+
+def test_a_signal_gives_out_the_open_rows_of_a_run_that_will_not_resume(tmp_path):
+    stamps = 1.8e9 + np.arange(100)
+    path = write_csv(tmp_path / "a.csv", np.c_[stamps, np.sin(stamps)], "timestamp,a")
+    with running("fit", path, "--resample", "5s", "--follow", "--every", 10, "--json") as process:
+        assert "10 rows" in process.stderr.readline()
+        process.send_signal(signal.SIGTERM)
+        assert json.loads(process.communicate()[0])["rows"] == 20

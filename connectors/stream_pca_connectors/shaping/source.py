@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -79,6 +79,10 @@ class ShapedSource(Source):
             self._feed(limit)
             rows = self._take(limit)
         return rows or (None if self._ended else IDLE)
+
+    def remainder(self) -> Iterable[Batch]:
+        self._ended = True
+        return iter(self.read, None) if self._options.regroups else ()
 
     def _take(self, limit: int | None) -> Batch | None:
         if (rows := self._shaper.take(limit)) or not self._ended:

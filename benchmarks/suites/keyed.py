@@ -105,13 +105,13 @@ def learning(n_keys, width, target, **options):
 def monitoring():
     from river.anomaly import HalfSpaceTrees
 
-    batches = batches_of(1000, 10, 120)
+    batches = batches_of(1000, 10, 123)
     warm = [np.concatenate(parts) for parts in zip(*batches[:100], strict=True)]
     fleet = fed(Keyed(Monitor(StreamingPCA())), [warm])
     monitors = pickle.loads(pickle.dumps(dict(fleet)))
 
-    def by_groupby():
-        for rows, keys in batches[100:]:
+    def by_groupby(some):
+        for rows, keys in some:
             for key, own in pd.DataFrame(rows).groupby(keys):
                 monitors[key].update(own.to_numpy())
 
@@ -125,11 +125,17 @@ def monitoring():
             trees[key].learn_one(record)
 
     by_trees(records[:6000])
-    sides = {"ours": partial(fed, fleet, batches[100:]), "dict": by_groupby}
+    timed = batches[100:120]
+    sides = {"ours": partial(fed, fleet, timed), "dict": partial(by_groupby, timed)}
     times = race(sides | {"trees": partial(by_trees, records[6000:])}, 1)
     case, row = "Monitoring 1,000 keys of 10", times["ours"] / (20 * BATCH)
     yield Figure(case, "a dict of `Monitor`s", times["dict"] / times["ours"], 5)
     yield Figure(case, "a dict of `HalfSpaceTrees`", times["trees"] / 6000 / row, 10)
+    small = [
+        (x[i : i + 1000], k[i : i + 1000]) for x, k in batches[120:] for i in range(0, BATCH, 1000)
+    ]
+    times = race({"ours": partial(fed, fleet, small), "dict": partial(by_groupby, small)}, 1)
+    yield Figure(f"{case}, batches of 1,000", "a dict of `Monitor`s", times["dict"] / times["ours"])
 
 
 def topic():

@@ -18,7 +18,7 @@ from stream_pca.rows.arrays import Floats, Indices, State
 from stream_pca.rows.block import Block
 from stream_pca.rows.features import Features
 
-_WIDEST, _WAITING_CELLS, _MOST_ROUNDS = 64, 2560, 64
+_WIDEST, _WAITING_CELLS, _MOST_ROUNDS = 64, 1920, 64
 
 
 class _Kind(NamedTuple):
@@ -30,7 +30,7 @@ class _Kind(NamedTuple):
 
 
 class Monitors(Members):
-    buffered_rows = 384
+    buffered_rows = 192
 
     def __init__(self, template: Monitor) -> None:
         super().__init__(template)

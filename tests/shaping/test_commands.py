@@ -217,6 +217,7 @@ def test_text_among_numbers_is_not_carried_over(cli, long, name, text):
     assert "--na" in cli("fit", write(long, name), *FLAGS, status=1).err
 
 
+@pytest.mark.slow
 def test_rows_wait_for_a_gateway_that_uploads_every_quarter_hour(tmp_path, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr(shaped, "time", clock)

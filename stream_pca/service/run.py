@@ -309,7 +309,7 @@ class Run:
             if self._folder:
                 self._folder.export(result)
             if self._publisher:
-                self._publisher.publish_many(self._messages(result))
+                self._publisher.publish(self._messages(result))
             self._exported = rows
         elif self._publisher:
             self._publisher.retry()

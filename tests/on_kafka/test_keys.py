@@ -96,8 +96,8 @@ def test_the_latest_result_of_each_key_outlasts_an_outage(broker, monkeypatch, c
     with closing(Publisher(broker.url(topic), KafkaOptions())) as publisher:
         with monkeypatch.context() as patch:
             patch.setattr(TopicWriter, "send", away)
-            publisher.publish_many(results.items())
-            publisher.publish_many([("pump-7", b"new")])
+            publisher.publish(results.items())
+            publisher.publish([("pump-7", b"new")])
         publisher.retry()
     results["pump-7"] = b"new"
     assert sorted(written(broker, topic)) == sorted((k.encode(), v) for k, v in results.items())
@@ -107,7 +107,7 @@ def test_the_latest_result_of_each_key_outlasts_an_outage(broker, monkeypatch, c
 def test_a_result_that_is_too_large_holds_up_no_other(broker, caplog):
     topic = broker.create_topic(configs={"max.message.bytes": "1000"})
     with closing(Publisher(broker.url(topic), KafkaOptions())) as publisher:
-        publisher.publish_many([("a", b"x" * 2000), ("b", b"1")])
-        publisher.publish_many([("c", b"2")])
+        publisher.publish([("a", b"x" * 2000), ("b", b"1")])
+        publisher.publish([("c", b"2")])
     assert written(broker, topic) == [(b"b", b"1"), (b"c", b"2")]
     assert "too large" in caplog.text

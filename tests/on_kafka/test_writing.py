@@ -154,7 +154,7 @@ def test_publishing_is_keyed_and_survives_a_refusal(broker, caplog):
     topic = broker.create_topic(configs={"max.message.bytes": "1000"})
     with closing(Publisher(broker.url(topic), KafkaOptions())) as publisher:
         for value in (b"1", b"x" * 2000, b"2"):
-            publisher.publish("model", value)
+            publisher.publish([("model", value)])
     published = [(record.key, record.value) for record in consumed(broker, topic, 2)]
     assert published == [(b"model", b"1"), (b"model", b"2")]
     assert "too large" in caplog.text

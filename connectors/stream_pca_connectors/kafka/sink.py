@@ -88,10 +88,7 @@ class Publisher:
         self._writer, self._timeout = TopicWriter(url, options, sources), options.broker_timeout
         self._unsent: dict[str, bytes] = {}
 
-    def publish(self, key: str, value: bytes) -> None:
-        self.publish_many([(key, value)])
-
-    def publish_many(self, results: Iterable[tuple[str, bytes]]) -> None:
+    def publish(self, results: Iterable[tuple[str, bytes]]) -> None:
         """Send them in batches, along with the latest of any other key that failed before."""
         # A first failure gets the whole timeout. While it lasts, learning is hardly held up.
         failing = bool(self._unsent)
@@ -119,7 +116,7 @@ class Publisher:
 
     def retry(self) -> None:
         """Send the latest message of each key, if that failed before."""
-        self.publish_many(())
+        self.publish(())
 
     def close(self) -> None:
         self.retry()

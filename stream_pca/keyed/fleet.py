@@ -143,8 +143,8 @@ class Keyed(Mapping[Any, Any]):
     ) -> Self:
         """Learn each row under its key. The other arguments are those of `StreamingPCA`.
 
-        `keys` has a value or a tuple for each row, or is one value for all. For a frame it may
-        name the key's column, or list several, which are then not learned.
+        `keys` has a value or a tuple for each row, or is one value for all. For a frame, text
+        names the key's column, or a list several, which are then not learned.
         """
         if self.monitors:
             self.update(X, keys=keys, sample_weight=sample_weight, times=times, columns=columns)

@@ -27,6 +27,8 @@ class History:
     """A mark for each run that gave rows. Two models that share one share rows."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The options that decide which numbers are read."""
+    notation: dict[str, Any] = field(default_factory=dict)
+    """How the source wrote its values, where there is more than one way."""
     left_out: dict[str, str] = field(default_factory=dict)
     set_aside: int = 0
     late: int = 0

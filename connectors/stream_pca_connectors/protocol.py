@@ -92,6 +92,8 @@ class Status:
     """Messages waiting, where that is known."""
     late: int = 0
     """Readings that came after their row was complete, those before a resume included."""
+    notation: Mapping[str, Any] = field(default_factory=dict)
+    """What it has settled about how values are written, as plain JSON. See `Demand.notation`."""
 
 
 class Source(Protocol):

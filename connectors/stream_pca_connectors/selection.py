@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import pairwise
+from typing import Any
 
 from stream_pca_connectors.keys import FILE, MESSAGE_KEY
 from stream_pca_connectors.names import find_name
@@ -103,6 +104,8 @@ class Demand:
     """Whether a line of bare separators, unless it is among the last, is a row of gaps."""
     advise: bool = True
     """Whether to suggest `--by`. A second pass need not say it again."""
+    notation: Mapping[str, Any] = field(default_factory=dict)
+    """The `Status.notation` of the source that a model learned, so that this one is read alike."""
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,7 @@ class Run:
             earlier=start.positions,
             lineage=[*start.lineage, new_mark()],
             settings=opening.settings(reading),
+            notation=start.notation,
         )
         self._folder: SnapshotFolder | None = None
         self._publisher: Any = None
@@ -157,6 +158,7 @@ class Run:
         history = replace(
             self._history,
             position=self.source.position(),
+            notation={**self._history.notation, **status.notation},
             left_out={**self._history.left_out, **status.left_out},
             set_aside=status.set_aside,
             late=status.late,
@@ -166,7 +168,8 @@ class Run:
         return self.job.annotate(history)
 
     def _open(self, exits: ExitStack) -> None:
-        follow, demand, items = self.options.follow, self.job.demand(), self._batches
+        follow, items = self.options.follow, self._batches
+        demand = replace(self.job.demand(), notation=self._history.notation)
         if items is None:
             source = opening.open_source(
                 self._sources, demand, follow=follow, resumable=bool(self._folder), **self._reading
@@ -231,10 +234,10 @@ class Run:
         if cause := changed_setting(history.settings, self._history.settings):
             raise OptionsChangedError(cause)
         self.job.restore(state)
+        self._history = replace(history, settings=self._history.settings)
         self._open(exits)  # only now does the job know all that it needs
         if history.position is not None:
             seek(self.source, history.position)
-        self._history = replace(history, settings=self._history.settings)
         self._saved = 0, history.position, (state["extra"] or {}).get("outputs", [])
         self.gauge.saved(path.stat().st_mtime)
         self.gauge.look(self.job.basis(), tick=True)

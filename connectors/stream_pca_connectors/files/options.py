@@ -24,6 +24,8 @@ class FileOptions:
     header: bool | None = option(None, None, "Whether the table's first line names the columns.")
     skip_lines: int | None = option(None, "N", "The number of lines above the table's header.")
     sheet: str | None = option(None, "NAME", "The sheet of a workbook, by name or number.")
+    array: str | None = option(None, "NAME", "Which table, where a file holds several.")
+    transpose: bool = option(False, None, "Each row of the file is a variable.")
     features: int | None = option(None, "N", "The number of features of LIBSVM input.")
 
     def __post_init__(self) -> None:

@@ -1,0 +1,155 @@
+"""Anything with a shape that slices, read a bounded number of rows at a time."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SLICE = 8 << 20
+"""Bytes of rows given at a time, unless a single row has more."""
+BAND = 128 << 20
+"""The most bytes read at once so that each stored chunk is unpacked only once."""
+
+
+@dataclass(frozen=True)
+class Compressed:
+    """A sparse matrix as the three arrays of SciPy's "csr" or "csc", which need only slice."""
+
+    data: Any
+    indices: Any
+    indptr: Any
+    shape: tuple[int, int]
+    format: str = "csr"
+
+    @property
+    def dtype(self) -> Any:
+        return self.data.dtype
+
+
+def slices(
+    array: Any, start: int = 0, stop: int | None = None, *, transpose: bool = False
+) -> Iterator[Any]:
+    """Rows `start` to `stop` as NumPy or CSR arrays of (rows, width), in the stored type.
+
+    The first axis counts the rows, and the others are flattened; records stay one axis.
+    `transpose` reverses the axes first. A sparse matrix that is unsound raises `ValueError`.
+
+    >>> [*slices(np.arange(12).reshape(3, 2, 2), 1)]
+    [array([[ 4,  5,  6,  7],
+           [ 8,  9, 10, 11]])]
+    """
+    height = array.shape[-1 if transpose else 0]
+    stop = height if stop is None else min(stop, height)
+    if start >= stop:
+        return iter(())
+    if hasattr(array, "tocsr") and array.format not in ("csr", "csc"):
+        array = array.tocsr()
+    if getattr(array, "format", None) not in ("csr", "csc"):
+        return _dense(array, start, stop, transpose)
+    names = ("data", "indices", "indptr")
+    group = getattr(array, "group", None)  # of a backed AnnData, which slices only one way
+    data, indices, indptr = (getattr(array, n) if group is None else group[n] for n in names)
+    shape = array.shape[::-1] if transpose else array.shape
+    if (array.format == "csr") != transpose:
+        return _by_row(Compressed(data, indices, indptr, shape), start, stop)
+    return _by_column(Compressed(data, indices, indptr, shape[::-1]), start, stop)
+
+
+def _chunk_height(array: Any, axis: int) -> int:
+    chunks = getattr(array, "chunks", None)
+    if not chunks and (stored := getattr(array, "encoding", {}).get("preferred_chunks")):
+        chunks = [stored.get(name, 1) for name in array.dims]  # xarray, without Dask
+    return int(np.max(chunks[axis])) if chunks else 1  # Dask lists the size of each
+
+
+def _dense(array: Any, start: int, stop: int, transpose: bool) -> Iterator[NDArray[Any]]:
+    axis = -1 if transpose else 0
+    width = math.prod(array.shape) // array.shape[axis]
+    row_bytes = max(1, width * getattr(getattr(array, "dtype", None), "itemsize", 8))
+    step, chunk = max(1, SLICE // row_bytes), _chunk_height(array, axis)
+    if chunk <= step:
+        band = step = step - step % chunk
+    else:
+        band = -(-chunk // -(-chunk * row_bytes // BAND))
+    for first, last in pairwise([start, *range(start - start % band + band, stop, band), stop]):
+        if transpose:
+            rows = np.asanyarray(
+                array[(*[slice(None)] * (len(array.shape) - 1), slice(first, last))]
+            ).T
+        else:
+            rows = np.asanyarray(array[first:last])
+        for at in range(0, last - first, step):
+            piece = rows[at : at + step]
+            if at and at + step >= len(rows):  # or its holder would keep this band beside the next
+                piece = piece.copy("K")
+            if hasattr(piece, "mask"):
+                piece = np.where(piece.mask, np.nan, piece.data)
+            yield np.asarray(piece).reshape(-1 if piece.dtype.names else (len(piece), width))
+        del rows
+
+
+def _by_row(matrix: Compressed, start: int, stop: int, size: int = 0) -> Iterator[Any]:
+    from scipy.sparse import csr_array
+
+    most = max(1, (size or SLICE) // 8)
+    while start < stop:
+        ends = np.asarray(matrix.indptr[start : min(stop, start + most) + 1], np.int64)
+        if len(ends) < 2 or ends[0] < 0 or (np.diff(ends) < 0).any():
+            raise ValueError("the index pointers of its sparse matrix are out of order")
+        start += len(ends) - 1
+        while len(ends) > 1:
+            count = max(1, int(np.searchsorted(ends, ends[0] + most, "right")) - 1)
+            span = slice(int(ends[0]), int(ends[count]))
+            data, indices = np.asarray(matrix.data[span]), np.asarray(matrix.indices[span])
+            if len(indices) and not 0 <= indices.min() <= indices.max() < matrix.shape[1]:
+                raise ValueError("its sparse matrix has an entry outside its shape")
+            if data.dtype == np.float16 or not data.dtype.isnative:  # SciPy has neither
+                data = data.astype(np.promote_types(data.dtype, np.float32))
+            pointers = (ends[: count + 1] - ends[0]).astype(np.int32)
+            yield csr_array((data, indices, pointers), shape=(count, matrix.shape[1]))
+            ends = ends[count:]
+
+
+def _by_column(columns: Compressed, start: int, stop: int) -> Iterator[Any]:
+    """Every row has entries all over the store. So it is read once, a slab of columns at a time,
+    and each slab is laid out by row in a temporary file."""
+    from scipy.sparse import hstack
+
+    with tempfile.TemporaryFile() as file:
+        slabs, sizes = [], np.zeros(stop - start + 1, np.int64)
+        for slab in _by_row(columns, 0, columns.shape[0], BAND // 4):
+            rows = slab.T.tocsr()
+            rows = rows if stop - start == rows.shape[0] else rows[start:stop]
+            sizes += rows.indptr
+            data, indices, indptr = (
+                _Spilled(file, a) for a in (rows.data, rows.indices, rows.indptr)
+            )
+            slabs.append(Compressed(data, indices, indptr, rows.shape))
+            del slab, rows
+        first, most = 0, max(1, SLICE // 8)
+        while first < stop - start:
+            last = max(first + 1, int(np.searchsorted(sizes, sizes[first] + most, "right")) - 1)
+            last = min(last, first + most)
+            yield hstack([next(_by_row(each, first, last)) for each in slabs], format="csr")
+            first = last
+
+
+class _Spilled:
+    """A vector that is kept in a file, and read by slice."""
+
+    def __init__(self, file: IO[bytes], vector: NDArray[Any]) -> None:
+        self._file, self._start, self.dtype = file, file.tell(), vector.dtype
+        file.write(vector.data)
+
+    def __getitem__(self, span: slice) -> NDArray[Any]:
+        vector = np.empty(span.stop - span.start, self.dtype)
+        self._file.seek(self._start + span.start * self.dtype.itemsize)
+        self._file.readinto(vector.data)  # type: ignore[attr-defined]
+        return vector

@@ -6,10 +6,12 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from stream_pca_connectors.protocol import Position
+from stream_pca_connectors.tables.notation import joined
 
 STALE_ROWS = 20
 """So many skipped rows in succession draw a warning."""
@@ -52,6 +54,7 @@ class History:
             earlier=[position for part in parts for position in part.positions],
             lineage=[mark for part in parts for mark in part.lineage],
             settings=next((part.settings for part in parts if part.settings), {}),
+            notation=reduce(joined, (part.notation for part in parts), {}),
             left_out={name: why for part in parts for name, why in part.left_out.items()},
             set_aside=sum(part.set_aside for part in parts),
             late=sum(part.late for part in parts),

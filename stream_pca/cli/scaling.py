@@ -76,8 +76,8 @@ def fit_on_cluster(
         if objection := job.objection():
             raise StreamPCAError(objection)
         pca.replace_with(converged(learned, plan, sources, client))
-    whole = History(position, lineage=[new_mark()], settings=opening.settings(reading))
-    return replace(whole, left_out=learned.history.left_out, set_aside=learned.history.set_aside)
+    whole = replace(learned.history, position=position, earlier=[], lineage=[new_mark()])
+    return replace(whole, settings=opening.settings(reading), age=0)
 
 
 class _Meter:

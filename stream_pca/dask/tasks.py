@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import combinations
 from logging.handlers import BufferingHandler
 from typing import Any
 
@@ -26,6 +27,7 @@ from stream_pca.rows.features import Features
 from stream_pca.service.iterable import IterableSource
 from stream_pca_connectors.protocol import Source, SourceError
 from stream_pca_connectors.selection import SAMPLE_ROWS, Selection
+from stream_pca_connectors.tables.notation import conflict
 
 PROCESS = uuid.uuid4().hex
 """Tells a task whether it runs in the process that asked for it."""
@@ -123,12 +125,18 @@ def learn_part(
             size += len(batch)
         status = source.status()
         history = History(
-            source.position(), left_out={**status.left_out}, set_aside=status.set_aside
+            source.position(),
+            notation={**status.notation},
+            left_out={**status.left_out},
+            set_aside=status.set_aside,
         )
     return Learned(_to_send(job.pca, n_parts), job.annotate(history), warnings, [size])
 
 
 def merge(*parts: Learned) -> Learned:
+    for one, other in combinations(parts, 2):
+        if cause := conflict(one.history.notation, other.history.notation):
+            raise SourceError(cause)
     pca: Any = parts[0].pca.fresh()
     for part in parts:
         pca.merge(part.pca)

@@ -13,6 +13,7 @@ from stream_pca.keyed.fleet import Model
 from stream_pca.stored import load_model
 from stream_pca_connectors import sources
 from stream_pca_connectors.shaping.options import meaning
+from stream_pca_connectors.tables.notation import conflict
 
 
 def merge_snapshots(paths: Sequence[Path]) -> tuple[Model, History]:
@@ -53,4 +54,4 @@ def _conflict(one: History, other: History) -> str | None:
         )
         if change := changed_setting(before, now):
             return f"their options differ: {change}"
-    return None
+    return conflict(one.notation, other.notation)

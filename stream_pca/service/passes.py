@@ -71,7 +71,7 @@ class RunWithPasses(Run):
 
     def _read_again(self, blank: StreamingPCA) -> StreamingPCA:
         job, resumable = Learning(blank), bool(self._folder)
-        demand = replace(job.demand(), advise=False)
+        demand = replace(job.demand(), advise=False, notation=self.source.status().notation)
         source = opening.open_source(self._sources, demand, resumable=resumable, **self._reading)
         with closing(source):
             for batch in _retraced(source, self.job.trail):

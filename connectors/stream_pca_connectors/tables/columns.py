@@ -23,6 +23,7 @@ from stream_pca_connectors.selection import (
     like_epochs,
 )
 from stream_pca_connectors.tables.grouping import Grouping
+from stream_pca_connectors.tables.notation import joined
 from stream_pca_connectors.times import epoch_seconds
 from stream_pca_connectors.wording import listed, quoted
 
@@ -73,6 +74,8 @@ class Columns:
         """Those left out only until they show a number."""
         self.width: int | None = None
         """The length of the rows, where they have no names."""
+        self.notation = selection.notation
+        """What the model and the tables so far have settled."""
         self._new_decoder = new_decoder
         self._decoder: RecordDecoder | None = None
         self._decoder_state: Any = None
@@ -87,6 +90,7 @@ class Columns:
             "left_out": dict(self.left_out),
             "empty": sorted(self.empty),
             "width": self.width,
+            "notation": dict(self.notation),
             "json": self._decoder.state() if self._decoder else self._decoder_state,
         }
 
@@ -96,6 +100,13 @@ class Columns:
         self.grouping.looking &= not self.settled
         in_version_1 = (name for name, why in self.left_out.items() if why == "empty")
         self.empty = frozenset(state.get("empty", in_version_1))
+        apart = {key: state[key] for key in ("booleans", "first_index") if key in state}
+        self.note(**state.get("notation", apart))
+
+    def note(self, **settled: Any) -> None:
+        """Add to the `notation`."""
+        told = {key: value for key, value in settled.items() if value not in (None, [], {})}
+        self.notation = joined(self.notation, told)
 
     def open_decoder(self) -> RecordDecoder:
         """The first call fixes its selection by the tables so far."""

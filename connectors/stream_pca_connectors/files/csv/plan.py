@@ -46,7 +46,8 @@ class TextPlan:
         layout, context, choice = self.layout, self._context, self.selection
         places = {name: place for place, name in enumerate(layout.names)}
         context.header = layout.names
-        context.booleans |= {name for name in places if layout.kinds[name] is Kind.BOOLEAN}
+        context.columns.note(booleans=[n for n in places if layout.kinds[n] is Kind.BOOLEAN])
+        self._booleans = set(context.columns.notation.get("booleans", ()))
 
         def sample(name: str) -> list[float]:
             values = map(self.converter(places[name]), layout.sample[places[name]][:SAMPLE_ROWS])
@@ -80,7 +81,7 @@ class TextPlan:
         return sorted({*self._watched, *self._carried, *labels})
 
     def is_boolean(self, place: int) -> bool:
-        return self.layout.names[place] in self._context.booleans
+        return self.layout.names[place] in self._booleans
 
     def converter(self, place: int) -> Callable[[str], float | None]:
         """From a cell of this column to its number: NaN for a gap, and None for a fault."""

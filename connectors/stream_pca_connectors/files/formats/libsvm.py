@@ -44,14 +44,17 @@ class LibsvmReader(LineReader):
                 stream.decode(self.state["encoding"])
                 for top, has_zero in map(_index_range, line_blocks(stream)):
                     highest, zero = max(highest, top), zero or has_zero
-        self.context.first_index = 0 if zero else 1
-        self.state["width"] = self.options.features or max(1, highest + zero)
+        self.columns.note(first_index=0 if zero else 1)  # unless a model has settled it
+        from_zero = self.columns.notation["first_index"] == 0
+        self.state["width"] = self.options.features or max(1, highest + from_zero)
         check_width(self.label, self.state["width"], limits.MAX_SPARSE_COLUMNS)
 
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
-        columns, context = self.columns, self.context
-        if context.first_index is None:
+        columns = self.columns
+        sized = columns.settled or "width" in self.state
+        if not (sized and "first_index" in columns.notation):
             self._measure(block, last)
+        first = columns.notation["first_index"]
         width = (
             self.state.get("width")
             or columns.width
@@ -80,13 +83,17 @@ class LibsvmReader(LineReader):
         if odd.any():
             raise refuse(odd.argmax(), "is not index:value")
         numbers, pairs = tokens.to_numpy(), np.flatnonzero(after == _COLON)
-        indexes = numbers[pairs] - context.first_index
+        indexes = numbers[pairs] - first
+        if first and (indexes == -1).any():
+            raise refuse(
+                pairs[(indexes == -1).argmax()],
+                "has index 0, but the model counts from 1, since the rows that it began with had "
+                "no such index; fit all the files together",
+            )
         odd = ~((indexes >= 0) & (indexes == np.floor(indexes)))
         odd[1:] |= (indexes[1:] <= indexes[:-1]) & (np.diff(pairs) == 2)
         if odd.any():
-            raise refuse(
-                pairs[odd.argmax()], f"is out of order: indexes rise from {context.first_index}"
-            )
+            raise refuse(pairs[odd.argmax()], f"is out of order: indexes rise from {first}")
         if (indexes >= width).any():
             raise refuse(
                 pairs[(indexes >= width).argmax()],

@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,9 +31,13 @@ from stream_pca.options import EFFORT, Options, Span
 from stream_pca.rows.arrays import State, to_numpy
 from stream_pca.rows.features import Features
 from stream_pca.rows.per_row import read_counts, read_times
+from stream_pca.rows.streams import is_stream
 from stream_pca.rows.tables import read_table
 from stream_pca.snapshot import PathLike
 from stream_pca.summaries.protocol import Summary
+
+if TYPE_CHECKING:
+    from stream_pca.service.calls import Call
 
 log = logging.getLogger("stream_pca")
 _ndarray = np.ndarray
@@ -76,6 +80,8 @@ class StreamingPCA(FittedAttributes):
     """
 
     options: Options
+    origin: State
+    """How its sources wrote their numbers and gaps, so that later ones are read alike."""
     _untimed: bool
     _learner: Learner | None
     _solved: _Solved
@@ -103,12 +109,18 @@ class StreamingPCA(FittedAttributes):
         options = Options(**{name: given[name] for name in _OPTIONS})
         self._lock = threading.Lock()  # guards the learner
         self._solving = threading.RLock()  # held by reads; taken first, so learning never waits
+        self._reading = threading.RLock()  # held while a stream is learned, on a copy
         self._busy = False  # whether a thread is solving
         self._advised: set[object] = set()  # shared with copies, so that each is given once
         self._become(options, None, _Solved())
 
     def _become(
-        self, options: Options, learner: Learner | None, solved: _Solved, due: State | None = None
+        self,
+        options: Options,
+        learner: Learner | None,
+        solved: _Solved,
+        due: State | None = None,
+        origin: State | None = None,
     ) -> None:
         schedule = Schedule(options, options.refresh) if options.refresh else None
         if schedule and due:
@@ -116,6 +128,7 @@ class StreamingPCA(FittedAttributes):
         with self._solving, self._lock:
             vars(self).update(  # in one step, which no interrupt can split
                 options=options,
+                origin=origin or {},
                 _untimed=not options.timed,
                 _learner=learner,
                 _solved=solved,
@@ -148,19 +161,27 @@ class StreamingPCA(FittedAttributes):
     def partial_fit(
         self,
         X: Any,
+        y: Any = None,
         *,
         sample_weight: Any = None,
         times: Any = None,
         columns: Sequence[str] | None = None,
+        **reading: Any,
     ) -> Self:
         """Learn any number of rows.
 
         Args:
             X: (rows, features) or one row: an array, lists, a frame, or a SciPy sparse array.
+                Or anything that `subscribe` reads: a path, batches, a query, an array on disk.
+            y: Ignored.
             sample_weight: How many times each row counts.
             times: Each row's date, or seconds since the epoch, for a half-life or window in time.
-            columns: Names for the columns of an array.
+            columns: Names for the columns of an array. Of a file or a query, those to learn.
+            reading: The options of `subscribe` on how to read: `exclude`, `na`, `time_column`...
         """
+        if reading or (type(X) is not _ndarray and is_stream(X)):
+            given = {"sample_weight": sample_weight, "times": times, "columns": columns}
+            return self._learn(_call(X, given | reading, self.origin))
         with self._lock:
             learner = self._learner
             if (
@@ -194,13 +215,31 @@ class StreamingPCA(FittedAttributes):
                     self._schedule.expire()
         return self
 
+    def _learn(self, call: Call) -> Self:
+        with self._reading:
+            stamp = self.stamp
+            twin = call.learn(self.copy())
+            learner, due = twin._flushed(), twin._schedule and twin._schedule.state()
+            with self._solving, self._lock:
+                if self.stamp != stamp:
+                    raise StreamPCAError(
+                        "the model learned other rows while this source was read, so it has none "
+                        "of the source's; to learn side by side, use subscribe"
+                    )
+                if self._schedule and due:
+                    self._schedule.restore(due)
+                vars(self).update(_learner=learner, origin=twin.origin)
+        return self
+
     def _note(self, schedule: Schedule, n_rows: int, weights: Any, times: Any) -> None:
         weight = n_rows if weights is None else float(read_counts(weights, n_rows).sum())
         time = None if self._untimed or not n_rows else float(read_times(times, n_rows).max())
         schedule.note(n_rows, weight, time)
 
-    def fit(self, X: Any, **keywords: Any) -> Self:
+    def fit(self, X: Any, y: Any = None, **keywords: Any) -> Self:
         """Forget everything, then learn `X`: as `partial_fit`, but wide rows in several passes."""
+        if _is_read(X, keywords):
+            return self._fit(_call(X, keywords, {}))
         table, options = read_table(X, keywords.pop("columns", None), others=True), self.options
 
         def read(model: StreamingPCA) -> StreamingPCA:
@@ -212,6 +251,11 @@ class StreamingPCA(FittedAttributes):
         else:
             learner = read(self.fresh()).converge(read)._learner
         self._become(options, learner, _Solved())
+        return self
+
+    def _fit(self, call: Call) -> Self:
+        call.fit(model := self.fresh())
+        self._become(self.options, model._learner, _Solved(), origin=model.origin)
         return self
 
     @property
@@ -239,11 +283,25 @@ class StreamingPCA(FittedAttributes):
                         self._schedule.expire()
         return self
 
-    def fit_transform(self, X: Any, **keywords: Any) -> Any:
-        return self.fit(X, **keywords).transform(X, columns=keywords.get("columns"))
+    def fit_transform(self, X: Any, y: Any = None, **keywords: Any) -> Any:
+        """Rows that can be read only once wait in a temporary file meanwhile."""
+        if not _is_read(X, keywords):
+            return self.fit(X, **keywords).transform(X, columns=keywords.get("columns"))
+        with ExitStack() as exits:
+            (call := _call(X, keywords, {})).keep_rows(exits)
+            model = self.fresh()._fit(call)
+            scores = call.scores(model.basis)
+        self.replace_with(model)
+        return scores
 
-    def transform(self, X: Any, *, columns: Sequence[str] | None = None) -> Any:
-        """The scores, (rows, k), under the current basis or, with `refresh`, a recent one."""
+    def transform(self, X: Any, *, columns: Sequence[str] | None = None, **reading: Any) -> Any:
+        """The scores, (rows, k), under the current basis or, with `refresh`, a recent one.
+
+        A path or a stream, as in `partial_fit`, gives one array.
+        """
+        if reading or (type(X) is not _ndarray and is_stream(X)):
+            basis = self._for_scores(due=True) if self._schedule else self.basis
+            return _call(X, {"columns": columns, **reading}, self.origin).scores(basis)
         if (schedule := self._schedule) is None:
             return self.basis.transform(X, columns=columns)
         scores = self._for_scores(due=schedule.rows_left <= 0).transform(X, columns=columns)
@@ -421,7 +479,7 @@ class StreamingPCA(FittedAttributes):
         """A copy that is small to send, since it keeps no wide rows whole."""
         twin = self.copy()
         if twin._learner and (small := passes.sketched(twin._learner)) is not twin._learner:
-            twin._become(self.options, small, _Solved())
+            twin._become(self.options, small, _Solved(), origin=self.origin)
         return twin
 
     def replace_with(self, other: StreamingPCA, **effort: Any) -> Self:
@@ -433,13 +491,13 @@ class StreamingPCA(FittedAttributes):
             alike = options.refresh == other.options.refresh
             due = other._schedule.state() if other._schedule and alike else None
             solved, scored = other._solved, other._scored if alike else None
-        self._become(options, learner, solved, due)
+        self._become(options, learner, solved, due, other.origin)
         self._scored = scored
         return self
 
     def save(self, path: PathLike, extra: State | None = None) -> None:
         """Write a snapshot atomically. `extra` holds plain values and arrays to keep with it."""
-        snapshot.write(path, {**self.state(), "extra": extra})
+        snapshot.write(path, {**self.state(), "extra": {**self.origin, **(extra or {})} or extra})
 
     def state(self) -> State:
         """What a snapshot holds of the model, with the current basis if there is one."""
@@ -467,12 +525,13 @@ class StreamingPCA(FittedAttributes):
             "basis_is_current": learner is not None and learner.revision == revision,
             "scored": twin._scored and twin._scored.state(),
             "schedule": twin._schedule and twin._schedule.state(),
-        }
+        } | ({"extra": self.origin} if self.origin else {})
 
     def __setstate__(self, state: State) -> None:
         if "keyed" in state:
             raise StreamPCAError("it holds a model for each key; use Keyed.load, or give --by")
         StreamingPCA.__init__(self, **state["options"])
+        self.origin = origin_of(state.get("extra") or {})
         if state["model"] is None:
             return
         learner = self._learner = Learner.from_state(self.options, state["model"])
@@ -511,6 +570,24 @@ class _Pass(StreamingPCA):
     def __setstate__(self, state: State) -> None:
         _Pass.__init__(self, state["blank"])
         self._learner = state["learner"]
+
+
+def _is_read(X: Any, keywords: State) -> bool:
+    return bool(keywords.keys() - {"sample_weight", "times", "columns"}) or is_stream(X)
+
+
+def _call(X: Any, keywords: State, origin: State) -> Call:
+    from stream_pca.service.calls import Call
+
+    return Call(X, keywords, origin)
+
+
+def origin_of(history: State) -> State:
+    """The part of a history that decides how later sources are read."""
+    settings = history.get("settings")
+    codes = isinstance(settings, dict) and settings.get("na")  # `save` takes any `extra`
+    parts = {"notation": history.get("notation"), "settings": codes and {"na": codes}}
+    return {name: part for name, part in parts.items() if part}
 
 
 def _fitted(learner: Learner | None) -> Learner:

@@ -16,6 +16,7 @@ from stream_pca.errors import OptionError, StreamPCAError, needs_extra
 from stream_pca.estimator import StreamingPCA
 from stream_pca.options import EFFORT, Options, Span
 from stream_pca.rows.arrays import Floats, Rows
+from stream_pca.rows.streams import is_stream
 from stream_pca.rows.tables import Names, Table, read_table
 
 with needs_extra("sklearn"):
@@ -100,6 +101,13 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
         """Forget everything, then learn `X`."""
         return self._start(X, sample_weight, times, solve=True)
 
+    def fit_transform(self, X: Any, y: Any = None, **keywords: Any) -> Any:
+        """As `fit` and then `transform`, also of rows that can be read only once."""
+        if not is_stream(X):
+            return self.fit(X, **keywords).transform(X)
+        scores = (model := self._new_model()).fit_transform(X, **keywords)
+        return scores[:, : self._adopt(model).n_components_]
+
     def partial_fit(
         self,
         X: Any,
@@ -121,32 +129,37 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
         model.partial_fit(self._rows(X), sample_weight=sample_weight, times=times)
         return self
 
-    def _start(self, X: Any, sample_weight: Any, times: Any, *, solve: bool) -> Self:
+    def _new_model(self) -> StreamingPCA:
         self._validate_params()
         options = dict(zip(_FIXED, _fixed_values(self), strict=True), whiten=self.whiten)
         if isinstance(self.random_state, np.random.RandomState):
             options["random_state"] = self.random_state.randint(2**31 - 1)
-        model = StreamingPCA(**options, refresh=self.refresh, passes=self.passes)
-        # Validating writes to the estimator, and a call that fails must leave this one as it is.
-        seen = decomposition.IncrementalPCA()
-        least = 1 + (sample_weight is None) if solve else 0
-        rows = _validated(seen, X, _read(X).rows, reset=True, least=least)
-        if not rows.shape[0]:
-            return self
-        names = tuple(seen.feature_names_in_) if hasattr(seen, "feature_names_in_") else None
+        return StreamingPCA(**options, refresh=self.refresh, passes=self.passes)
+
+    def _start(self, X: Any, sample_weight: Any, times: Any, *, solve: bool) -> Self:
+        model, rows, names = self._new_model(), X, None
+        if not is_stream(X):
+            # Validating writes to the estimator, and a failed call must leave this one as it is.
+            seen = decomposition.IncrementalPCA()
+            least = 1 + (sample_weight is None) if solve else 0
+            rows = _validated(seen, X, _read(X).rows, reset=True, least=least)
+            names = tuple(seen.feature_names_in_) if hasattr(seen, "feature_names_in_") else None
         learn = model.fit if solve else model.partial_fit
         learn(rows, sample_weight=sample_weight, times=times, columns=names)
         if solve:
             if not model.n_samples_seen_ and not model.n_skipped_rows_:
                 raise StreamPCAError("every sample weight is zero, so there is nothing to learn")
             _ = model.basis
+        return self._adopt(model) if model.features else self
+
+    def _adopt(self, model: StreamingPCA) -> Self:
         self.__dict__.pop("feature_names_in_", None)
-        if names is not None:
-            self.feature_names_in_ = seen.feature_names_in_
-        self.n_features_in_: int = rows.shape[1]
-        self.batch_size_ = self.batch_size or 5 * rows.shape[1]
+        if (names := model.feature_names_in_) is not None:
+            self.feature_names_in_ = names
+        self.n_features_in_: int = model.n_features_in_
+        self.batch_size_ = self.batch_size or 5 * model.n_features_in_
         self.model_ = model
-        self._names: Names | None = names
+        self._names: Names | None = None if names is None else tuple(names)
         self._fitted_with: tuple[Any, ...] = _fixed_values(self)
         return self
 
@@ -159,6 +172,8 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
             and X.dtype.kind in "fiub"
         ):
             return X
+        if is_stream(X):
+            return X
         table = _read(X)
         if table.names is not None and table.names == self._names:
             return table.rows
@@ -167,7 +182,11 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
     def transform(self, X: Any) -> Any:
         """The scores, (rows, components)."""
         model = self._model
-        scores = model.transform(rows := self._rows(X))
+        if (rows := self._rows(X)) is X and type(X) is not np.ndarray and is_stream(X):
+            from stream_pca.service.calls import Call
+
+            return Call(X, {}, model.origin).scores(self.basis)
+        scores = model.transform(rows)
         adapted = self._adapted(basis := model.recent_basis())
         return scores if adapted is basis else adapted.transform(rows)
 

@@ -53,8 +53,6 @@ def read_times(times: Any, n_rows: int) -> Floats:
             "a half_life or window in time needs each row's time: pass times= (--time-column), "
             "or give it as a number of rows"
         )
-    if getattr(getattr(times, "dtype", None), "tz", None):  # pandas would box each one
-        times = times.to_numpy("datetime64[us]")
     given = _one_each(times, n_rows, "times")
     if given.dtype.kind in "Mm":
         elapsed = given - np.datetime64(0, "s") if given.dtype.kind == "M" else given
@@ -85,9 +83,16 @@ def _seconds(time: Any) -> float | None:
         return None
 
 
+def per_row(values: Any) -> NDArray[Any]:
+    """Weights or times of any library, as an array."""
+    if getattr(getattr(values, "dtype", None), "tz", None):  # pandas would box each one
+        values = values.to_numpy("datetime64[us]")
+    return to_numpy(from_library(values)) if of_library(values) else np.asarray(values)
+
+
 def _one_each(values: Any, n_rows: int, name: str) -> NDArray[Any]:
     """An array of a value per row, from those or from one for all."""
-    array = to_numpy(from_library(values)) if of_library(values) else np.asarray(values)
+    array = per_row(values)
     if array.ndim == 0:
         return np.full(n_rows, array)
     if array.shape != (n_rows,):

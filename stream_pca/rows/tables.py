@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from stream_pca.errors import RowError, StreamPCAError
 from stream_pca.rows.arrays import Rows, from_library, is_sparse, namespace, of_library
+from stream_pca.rows.streams import is_collection, is_stream, unreadable
 
 Names = tuple[str, ...]
 
@@ -73,6 +75,10 @@ def read_table(
         single = table.rows.shape[0] > 0
         rows = namespace(table.rows).reshape(table.rows, (int(single), table.rows.shape[0]))
         table = table._replace(rows=rows, single=single)
+    if table.rows.ndim > 2 and hasattr(data, "shape"):
+        n_rows, *others = table.rows.shape
+        rows = namespace(table.rows).reshape(table.rows, (n_rows, math.prod(others)))
+        table = table._replace(rows=rows if table.given is not None else _numbers(rows, names))
     if table.rows.ndim != 2:
         raise StreamPCAError(
             f"expected rows by features, got {type(data).__name__} of shape "
@@ -99,8 +105,9 @@ def _canonical(matrix: Any) -> Rows:
 
 def _from_cells(data: Any, names: Names | None) -> Table:
     first = data[0] if isinstance(data, list) and data else data
-    if isinstance(first, Mapping):
-        raise StreamPCAError("for dicts, make a data frame or use stream_pca.river.PCA")
+    # NumPy would go through these cell by cell, which can take hours.
+    if is_collection(first) or (not hasattr(data, "__array__") and is_stream(data)):
+        raise unreadable(data)
     try:
         if hasattr(first, "filled"):  # masked cells are gaps
             masked = np.ma.asarray(data)
@@ -111,6 +118,8 @@ def _from_cells(data: Any, names: Names | None) -> Table:
         sizes = {row: np.size(np.asarray(values, object)) for row, values in enumerate(data)}
         faults = {row: f"{n} values instead of {width}" for row, n in sizes.items() if n != width}
         raise RowError(faults or {0: "a cell holds several values"}) from None
+    if not cells.ndim and not cells.dtype.names:
+        raise unreadable(data)
     if cells.dtype.names:
         return _side_by_side(
             [_from_values(cells.ravel()[name], name) for name in cells.dtype.names]
@@ -173,6 +182,8 @@ def as_frame(data: Any) -> Any:
         labels = data.column_names if hasattr(data, "column_names") else data.columns
         raise repeated_name(tuple(map(str, labels))) from None
     except TypeError:
+        if is_stream(data):
+            raise unreadable(data) from None
         raise StreamPCAError(
             f"expected a data frame in memory, got {type(data).__name__}; if it is lazy, collect "
             "it, or pass its batches one at a time"

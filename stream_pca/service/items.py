@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_pca.errors import StreamPCAError
 from stream_pca.rows.arrays import on_device, to_numpy
+from stream_pca.rows.streams import Named, is_lazy, way_of
 from stream_pca.rows.tables import has_labels, read_table
 from stream_pca_connectors.protocol import Batch, Locate, SourceError
 from stream_pca_connectors.selection import SAMPLE_ROWS, Kind, Selection
@@ -41,20 +42,31 @@ def is_frame(item: Any) -> bool:
     )
 
 
+def is_bare(item: Any) -> bool:
+    """Whether it is an array, whose columns have no names."""
+    return way_of(item) in (None, "slices") and not (is_frame(item) or as_records(item))
+
+
 class Items:
     """Converts the items of one iterable. `every` is all of them, where they are at hand."""
 
     def __init__(self, selection: Selection, every: Sequence[Any] = ()) -> None:
-        self.columns, self._every = Columns(selection, _object_decoder), every
+        self.columns = Columns(selection, _object_decoder)
+        self._every = () if any(map(is_lazy, every)) else every
         self._planned: tuple[Any, TablePlan] | None = None
 
-    def batch(self, item: Any, label: str) -> Batch:
+    def batch(self, item: Any, label: str, first: int = 0) -> Batch:
+        """`first` is the number of its first row, if it is a later piece of what has that label."""
+
         def locate(row: int) -> str:
-            return f"{label}, row {row}"
+            return f"{label}, row {first + row}"
 
         try:
             if type(item) is np.ndarray and item.dtype.names is None:
                 return self._of_array(item, label, locate)
+            if isinstance(item, Named):
+                rows = read_table(item.rows).rows
+                return self.columns.align(self.columns.matrix(label, rows, locate, item.names))
             if (records := as_records(item)) is not None:
                 return self._of_records(records, label, locate)
             if is_frame(item):
@@ -64,6 +76,8 @@ class Items:
             raise SourceError(f"{label}, {error}") from error
 
     def _of_array(self, item: Any, label: str, locate: Locate) -> Batch:
+        if isinstance(item, list | tuple) and item and len(getattr(item[0], "shape", ())) > 1:
+            raise StreamPCAError("it holds several arrays, as (X, y) does; yield only X")
         rows, columns, choice = read_table(item).rows, self.columns, self.columns.selection
         chooses = choice.columns or choice.exclude or choice.roles or choice.verbatim
         if on_device(rows) and (chooses or choice.na):

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import copy
 import logging
+import os
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from stream_pca.errors import OptionError
 from stream_pca.rows.arrays import to_numpy
+from stream_pca.rows.streams import PATH, is_batches, is_lazy, pieces, unreadable
 from stream_pca.service.items import IDLE, Items, as_records, is_frame
 from stream_pca.service.signals import WaitEndedError
+from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.names import places_of
+from stream_pca_connectors.options import options_of
 from stream_pca_connectors.protocol import Batch, Position, Source, SourceError, Status
-from stream_pca_connectors.selection import SAMPLE_ROWS, Selection
+from stream_pca_connectors.selection import SAMPLE_ROWS, Selection, matching
 from stream_pca_connectors.tables.keying import Keying, check_key
 from stream_pca_connectors.wording import listed, quoted
 
@@ -28,6 +33,20 @@ FEWEST_ROWS, PATIENCE = 10, 1.0
 """Where values decide which columns are used, so few rows will do after so many seconds."""
 MOST_ROWS = 10_000
 """In which a column that begins empty may show that it holds numbers."""
+
+
+def paths_or_batches(source: Any, reading: Mapping[str, Any]) -> tuple[list[str], Any]:
+    """What a caller gave, as (paths and URLs, None) or else as ([], an iterable of items)."""
+    named = [source] if isinstance(source, PATH) else source
+    if isinstance(named, list | tuple) and named and isinstance(named[0], PATH):
+        return [*map(os.fspath, named)], None
+    if unfit := [name for name in options_of(FileOptions) if reading.get(name)]:
+        raise OptionError(f"{unfit[0]}= is for files, and does not go with {type(source).__name__}")
+    if is_batches(source):
+        return [], source
+    if is_lazy(source) or hasattr(source, "shape"):
+        return [], [source]
+    raise unreadable(source)
 
 
 class IterableSource(Source):
@@ -50,7 +69,9 @@ class IterableSource(Source):
         every = items if isinstance(items, Sequence) else ()
         if every and all(isinstance(item, Mapping) for item in every):
             items = [every]
-        self._items, self._live, self._label = enumerate(items), live, label
+        self._items, self._live, self._label = _numbered(items), live, label
+        self._place = 0, 0
+        """The number of the latest item, and how many rows its pieces have had."""
         self._converter = Items(selection, every)
         self._gathered: deque[tuple[int, Any]] = deque()
         self._held, self._handed, self._rows = IDLE, 0, 0
@@ -92,7 +113,10 @@ class IterableSource(Source):
             if numbered is None:
                 self._converter.columns.check_names()
                 return None
-            batch = self._batch(*numbered)
+            number, item = numbered
+            first = self._place[1] if number == self._place[0] else 0
+            batch = self._batch(number, item, first)
+            self._place = number, first + len(batch)
             self._held = self._keying.passed(self, batch, self._converter.columns.left_out)
             self._handed = 0
         batch = self._held[self._handed : limit and self._handed + limit]
@@ -104,12 +128,12 @@ class IterableSource(Source):
             self._rows, self._handed = self._rows + rows, self._handed + rows
         return batch
 
-    def _batch(self, number: int, item: Any) -> Batch:
+    def _batch(self, number: int, item: Any, first: int) -> Batch:
         if item is None or isinstance(item, Batch):
             return item or IDLE
         converter, columns = self._converter, self._converter.columns
         if columns.settled or not (rows := _named_rows(item)):
-            return converter.batch(item, self._label(number))
+            return converter.batch(item, self._label(number), first)
         label, choice = self._label(number), columns.selection
         if rows < SAMPLE_ROWS and converter.is_in_doubt(item):
             item = self._look_ahead(item, SAMPLE_ROWS, label)
@@ -117,12 +141,7 @@ class IterableSource(Source):
         if rows < MOST_ROWS and columns.empty:
             batch = converter.batch(self._look_ahead(item, MOST_ROWS, label), label)
         _refuse_renamed(choice.known, columns.used)
-        asked = {*choice.roles, *choice.exclude, *choice.verbatim_among(columns.left_out)}
-        unasked = [name for name in columns.left_out if name not in asked]
-        # Python has no report in which to read this.
-        if unasked and not (choice.columns or choice.texts or choice.carry):
-            reasons = (f"{quoted(name)} ({columns.left_out[name]})" for name in unasked)
-            log.warning("left out: %s; columns= takes a column by name", listed(reasons))
+        mention_left_out(choice, columns.left_out)
         return batch
 
     def _look_ahead(self, item: Any, enough: int, label: str) -> Any:
@@ -142,6 +161,21 @@ class IterableSource(Source):
 
     def status(self) -> Status:
         return Status(left_out=self._converter.columns.left_out)
+
+
+def _numbered(items: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+    for number, item in enumerate(items):
+        for piece in [item] if isinstance(item, Batch) else pieces(item):
+            yield number, piece
+
+
+def mention_left_out(choice: Selection, left_out: Mapping[str, str]) -> None:
+    """Python has no report in which to read this."""
+    asked = {*choice.roles, *matching(choice.exclude, left_out), *choice.verbatim_among(left_out)}
+    unasked = [f"{quoted(name)} ({why})" for name, why in left_out.items() if name not in asked]
+    chosen = choice.columns or choice.needs or choice.texts or choice.carry
+    if unasked and choice.advise and not chosen:
+        log.warning("left out: %s; columns= takes a column by name", listed(unasked))
 
 
 def _named_rows(item: Any) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +25,15 @@ def to_arrow(frame: Any, names: Collection[str] | None = None) -> Any:
         columns = [*frame.items()] if names is None else [(each, frame[each]) for each in labels]
     else:
         return _whole(pa.table(frame if names is None else frame.select(list(names))))
+    return _joined(columns)
+
+
+def from_rows(names: Sequence[Any], rows: Sequence[Iterable[Any]]) -> Any:
+    """Rows of Python's values, as a database gives them."""
+    return _joined(zip(names, zip(*rows, strict=True), strict=True))
+
+
+def _joined(columns: Iterable[tuple[Any, Any]]) -> Any:
     converted = [_column(str(label), cells) for label, cells in columns]
     return _whole(pa.table([cells for _, cells in converted], pa.schema(f for f, _ in converted)))
 

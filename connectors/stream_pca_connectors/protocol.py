@@ -92,6 +92,8 @@ class Status:
     """Messages waiting, where that is known."""
     late: int = 0
     """Readings that came after their row was complete, those before a resume included."""
+    fault: str | None = None
+    """Why it cannot be read at present, while it waits for that to pass."""
     notation: Mapping[str, Any] = field(default_factory=dict)
     """What it has settled about how values are written, as plain JSON. See `Demand.notation`."""
 
@@ -162,6 +164,14 @@ class Sink(Protocol):
 
     def flush(self) -> None:
         """Return once everything written so far is durable."""
+
+    def waiting(self) -> int:
+        """The rows that it has yet to deliver. Its position holds them, so that none is lost."""
+        return 0
+
+    def drain(self) -> None:
+        """At the end of a run, give the rows that wait a last chance."""
+        return
 
     def position(self) -> Any:
         """After a flush, where it stands, as plain JSON. None if it cannot be cut back."""

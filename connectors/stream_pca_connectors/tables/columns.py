@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -76,6 +76,8 @@ class Columns:
         """The length of the rows, where they have no names."""
         self.notation = selection.notation
         """What the model and the tables so far have settled."""
+        self._matrix_names: tuple[str, ...] = ()
+        self._matrix_used: tuple[str, ...] = ()
         self._new_decoder = new_decoder
         self._decoder: RecordDecoder | None = None
         self._decoder_state: Any = None
@@ -178,42 +180,59 @@ class Columns:
             self._point_out(label, _sample_of(rows.values, names))
         return None
 
-    def matrix(self, label: str, values: Any, locate: Locate, names: Sequence[str] = ()) -> Batch:
-        """A batch of an array, dense or sparse. Choosing among its columns gives them names."""
-        choice, width = self.selection, values.shape[1]
+    def matrix(
+        self,
+        label: str,
+        values: Any,
+        locate: Locate,
+        names: Sequence[str] = (),
+        beside: Mapping[str, Any] | None = None,
+    ) -> Batch:
+        """A batch of an array, dense or sparse. Choosing among its columns gives them names.
+
+        The columns `beside` it, such as its rows' names, are carried and never learned.
+        """
+        choice, width, beside = self.selection, values.shape[1], beside or {}
         by_name = names or self.used or choice.columns or choice.exclude or choice.roles
         by_name = by_name or choice.verbatim
         if not by_name and not any(name.startswith("column_") for name in choice.needs[:1]):
             self._bare(label, width)
-            return Batch(values, None, locate)
+            return Batch(values, None, locate, carried=_carried(beside, ()))
         check_width(label, width)
         if not names:
             names = [unnamed(place) for place in range(width)]
-            if self.used and {*names} != {*self.used, *self.left_out} - {"label"}:
+            if self.used and {*names} != {*self.used, *self.left_out} - {"label", *beside}:
                 raise SourceError(
                     f"{label}: its {width:,} unnamed columns are not the earlier ones"
                 )
-        used = self.used or self.admit(
-            label, dict.fromkeys(names, Kind.NUMBER), _sample_of(values, names)
-        )
+        names, dense = tuple(names), isinstance(values, np.ndarray)
+        if names != self._matrix_names:
+            kinds = dict.fromkeys(beside, Kind.ROW_NAMES) | dict.fromkeys(names, Kind.NUMBER)
+            self._matrix_used = self.admit(label, kinds, _sample_of(values, names), quiet=not dense)
+            self._matrix_names = names
+        used = self._matrix_used
+        if not dense and len(used) < len(self.used):
+            absent = listed(map(quoted, sorted({*self.used} - {*used})))
+            raise SourceError(f"{label}: it has no column {absent}; --exclude what files differ in")
+        if asked := [name for name in beside if name in used]:
+            raise SourceError(f"{label}: {quoted(asked[0])} labels its rows, and cannot be learned")
 
         def column(name: str) -> NDArray[np.float64]:
-            return _dense(values[:, [names.index(name)]]).ravel().astype(float)
+            cells = beside[name] if name in beside else _dense(values[:, [names.index(name)]])
+            return np.ravel(cells).astype(float)
 
-        carried, verbatim = None, choice.verbatim_among(names)
-        everything = choice.carry and isinstance(values, np.ndarray)
-        if others := [name for name in self.left_out if everything or name in verbatim]:
-            from stream_pca_connectors.tables.series import frame_of
-
-            cells = _dense(values[:, places_of(others, names)]).T
-            carried = frame_of(dict(zip(others, cells, strict=True)), verbatim)
+        verbatim = choice.verbatim_among([*beside, *names]) if choice.verbatim else {}
+        others = [name for name in self.left_out if (choice.carry and dense) or name in verbatim]
+        carried = {name: beside[name] for name in beside if choice.carry or name in verbatim}
+        if others := others and [*filter({*names}.__contains__, others)]:
+            carried |= zip(others, _dense(values[:, places_of(others, names)]).T, strict=True)
         return Batch(
-            values if used == tuple(names) else values[:, places_of(used, names)],
+            values if used == names else values[:, places_of(used, names)],
             used,
             locate,
             times=epoch_seconds(column(choice.time_column)) if choice.time_column else None,
             weights=column(choice.weight_column) if choice.weight_column else None,
-            carried=carried,
+            carried=_carried(carried, verbatim),
         )
 
     def align(self, batch: Batch) -> Batch:
@@ -272,6 +291,14 @@ class Columns:
             log.warning(
                 "%s: %s often holds %g; if that means missing, use --na %g", label, name, code, code
             )
+
+
+def _carried(columns: Mapping[str, Any], verbatim: Collection[str]) -> Any:
+    if not columns:
+        return None
+    from stream_pca_connectors.tables.series import frame_of
+
+    return frame_of(columns, verbatim)
 
 
 def _dense(values: Any) -> NDArray[Any]:

@@ -44,3 +44,20 @@ def find_name(term: str, names: Collection[str]) -> str | None:
     term = term.strip().casefold()
     alike = [name for name in names if name.casefold() == term]
     return alike[0] if len(alike) == 1 else None
+
+
+def distinct(written: Iterable[str]) -> list[str]:
+    """A table's names, with none empty or repeated.
+
+    >>> distinct(["a", "", "a"])
+    ['a', 'column_2', 'a_2']
+    """
+    names: dict[str, None] = {}
+    copies: dict[str, int] = {}
+    for place, text in enumerate(written):
+        name = stem = " ".join(text.split()) or unnamed(place)
+        while name in names:
+            copies[stem] = copies.get(stem, 1) + 1
+            name = f"{stem}_{copies[stem]}"
+        names[name] = None
+    return list(names)

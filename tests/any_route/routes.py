@@ -20,8 +20,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
+import safetensors.numpy
 from click.testing import CliRunner
 from scipy import sparse
+from scipy.io import mmwrite, savemat
 
 from stream_pca import dask, subscribe
 from stream_pca.cli import commands
@@ -113,12 +115,51 @@ def in_file(name, write):
     return route
 
 
-def array_in_file(name, write):
+def array_in_file(name, write, **reading):
     def route(case, matrix, folder):
         write(folder / name, matrix)
-        return subscribed(case, folder / name)
+        return subscribed(case, folder / name, **reading)
 
     return of_array(route)
+
+
+def genes_in_file(name, write, **reading):
+    """Genes are all measurements, so the columns that are not are left out here."""
+
+    def route(case, folder):
+        case, matrix = numeric(case, names=True)
+        if case is None or "ok" in case.cells:
+            return None
+        if "columns" not in case.reading:
+            others = {"id", "step", "timestamp"} & {*case.cells}
+            case.reading["exclude"] = [*case.reading.get("exclude", ()), *others]
+        write(folder / name, matrix, list(case.cells))
+        return subscribed(case, folder / name, **reading)
+
+    return route
+
+
+def transposed_csv(path, matrix, names):
+    pd.DataFrame(matrix, columns=names).add_prefix("s", axis=0).T.to_csv(path)
+
+
+def weka(case, path):
+    columns = {name: [*map(plain, cells)] for name, cells in arrow(case).to_pydict().items()}
+    kinds = {name: {*map(type, cells)} - {type(None)} for name, cells in columns.items()}
+    attributes = [(n, "NUMERIC" if kinds[n] <= {int, float} else "STRING") for n in columns]
+    formats.weka(path, [*zip(*columns.values(), strict=True)], attributes)
+
+
+def sqlite(case, path):
+    """It has no booleans, and any column may hold a word."""
+    frame = pandas(case)
+    formats.database(path, t=frame.astype({"ok": str}) if "ok" in frame else frame)
+
+
+def hugging_face(case, path):
+    from datasets import Dataset
+
+    Dataset(arrow(case)).save_to_disk(path)
 
 
 def in_files(case, folder):
@@ -205,6 +246,30 @@ FILES = {
     "libsvm": array_in_file("a.svm", lambda path, matrix: path.write_text(formats.libsvm(matrix))),
     "mixed files": lambda case, folder: subscribed(case, in_files(case, folder)),
     "command": command,
+}
+CONTAINERS = {
+    "hdf5": array_in_file("a.h5", lambda path, x: formats.hdf5(path, {"x": x})),
+    "zarr": array_in_file("a.zarr", formats.zarr_array),
+    "npz": array_in_file("a.npz", np.savez_compressed),
+    "sparse npz": array_in_file("a.npz", lambda p, x: sparse.save_npz(p, sparse.csc_array(x))),
+    "safetensors": array_in_file(
+        "a.safetensors", lambda path, x: safetensors.numpy.save_file({"x": x.copy()}, path)
+    ),
+    "mat": array_in_file("a.mat", lambda path, x: savemat(path, {"x": x})),
+    "mat 7.3": array_in_file("a.mat", lambda path, x: formats.matlab_73(path, {"x": x})),
+    "mtx": array_in_file("a.mtx", lambda path, x: mmwrite(path, sparse.csr_array(x))),
+    "transposed npy": array_in_file("a.npy", lambda path, x: np.save(path, x.T), transpose=True),
+    "transposed csv": genes_in_file("a.csv", transposed_csv, transpose=True),
+    "h5ad": genes_in_file("a.h5ad", lambda p, x, genes: formats.annotated(x, genes).write_h5ad(p)),
+    "anndata zarr": genes_in_file(
+        "a.zarr",
+        lambda path, x, genes: formats.annotated(sparse.csr_matrix(x), genes).write_zarr(path),
+    ),
+    "10x folder": genes_in_file("10x", formats.tenx_folder),
+    "10x hdf5": genes_in_file("a.h5", formats.tenx_hdf5),
+    "arff": in_file("a.arff", weka),
+    "sqlite": in_file("a.db", sqlite),
+    "hugging face": in_file("saved", hugging_face),
 }
 DASK = {
     "dask array": lambda case, _: on_dask(

@@ -15,6 +15,7 @@ from tests.any_route.tables import cases
 GROUPS = {
     "memory": lambda _: routes.IN_MEMORY,
     "files": lambda _: routes.FILES,
+    "containers": lambda _: routes.CONTAINERS,
     "dask": lambda _: routes.DASK,
     "topics": lambda request: routes.topics(request.getfixturevalue("broker")),
 }
@@ -40,7 +41,7 @@ def test_any_route(group, examples, request, monkeypatch):
     monkeypatch.setattr(reader, "PART", 700)
     chosen, taken = GROUPS[group](request), set()
 
-    @settings(max_examples=examples // 3 + 5 if group == "topics" else examples)
+    @settings(max_examples=examples // 3 + 5 if group in ("topics", "containers") else examples)
     @given(cases())
     def law(case):
         expected = case.expected()
@@ -60,6 +61,8 @@ def test_any_route(group, examples, request, monkeypatch):
 def test_each_key_has_the_model_of_its_rows_alone(group, examples, request, monkeypatch):
     monkeypatch.setattr(reader, "PART", 700)
     bare = re.compile("arrays?|sparse|npy|libsvm|dask array|(raw|float).*")
+    if group == "containers":
+        bare = re.compile("(?!arff|sqlite|hugging face).*")
     chosen = {name: way for name, way in GROUPS[group](request).items() if not bare.fullmatch(name)}
     taken = set()
 

@@ -2,6 +2,7 @@ import pytest
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.csv import bulk
+from stream_pca_connectors.tables import slicing
 
 
 @pytest.fixture
@@ -27,3 +28,4 @@ def parser(request, monkeypatch):
 def small_blocks(monkeypatch):
     """Files of a few kilobytes come in several blocks."""
     monkeypatch.setattr(limits, "BLOCK", 2048)
+    monkeypatch.setattr(slicing, "SLICE", 2048)

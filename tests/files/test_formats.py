@@ -18,7 +18,7 @@ import zstandard
 from numpy.testing import assert_array_equal
 
 from stream_pca_connectors.files import limits, reader
-from stream_pca_connectors.files.formats import arrays, columnar
+from stream_pca_connectors.files.formats import columnar
 from stream_pca_connectors.protocol import SourceError
 from tests.files.formats import WRITERS, X, written
 from tests.files.reading import drain, lines, read, source, stacked, text
@@ -64,11 +64,12 @@ def test_resume_after_every_batch(tmp_path, small_blocks, name):
 
 @every_format
 def test_parts_make_the_whole(tmp_path, monkeypatch, name):
-    for module in (reader, arrays, columnar):
+    for module in (reader, columnar):
         monkeypatch.setattr(module, "PART", 2000)
     parts = pickle.loads(pickle.dumps(source(written(tmp_path, name)).split()))
     assert_array_equal(np.vstack([drain(part()).values for part in parts]), X)
-    assert len(parts) > 1 or name not in ("a.csv", "a.jsonl", "a.parquet", "a.npy", "libsvm")
+    shared = "a.csv a.jsonl a.parquet a.npy libsvm a.h5 csr.h5ad a.safetensors v73.mat a.arff"
+    assert len(parts) > 1 or name not in shared.split()
 
 
 @pytest.mark.parametrize("suffix", PACKERS)
@@ -78,7 +79,9 @@ def test_a_truncated_archive_is_refused(tmp_path, save, suffix):
         read(save(packed[:-20], f"cut.csv.{suffix}"))
 
 
-@pytest.mark.parametrize("name", [n for n in WRITERS if not n.endswith(("csv", "vec", "libsvm"))])
+@pytest.mark.parametrize(
+    "name", [n for n in WRITERS if not n.endswith(("csv", "vec", "libsvm", "a.arff"))]
+)
 def test_a_truncated_file_is_refused(tmp_path, save, name):
     with pytest.raises(SourceError, match=f"cut-{name}"):
         read(save(written(tmp_path, name).read_bytes()[:-43], f"cut-{name}"))
@@ -121,7 +124,7 @@ def server(tmp_path):
         httpd.shutdown()
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.h5", "a.db"])
 def test_http(tmp_path, server, name):
     written(tmp_path, name)
     opened = source(f"http://ann:hunter2@{server}/{name}?token=hunter2")

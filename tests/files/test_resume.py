@@ -44,7 +44,21 @@ def test_a_moved_folder_resumes(save, tmp_path):
     assert read(tmp_path / "new/a.csv", position=position).values.tolist() == [[5, 6]]
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet", "a.npy", "a.xlsx"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a.csv",
+        "a.jsonl",
+        "a.parquet",
+        "a.npy",
+        "a.xlsx",
+        "a.h5",
+        "a.npz",
+        "a.mat",
+        "a.arff",
+        "a.db",
+    ],
+)
 @pytest.mark.parametrize("other", [X[:200], np.vstack([X[::-1], X])], ids=["shorter", "longer"])
 def test_a_replaced_file_is_refused(tmp_path, name, other):
     position = read(written(tmp_path, name)).position

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from mmap import mmap
@@ -43,19 +44,13 @@ class Context:
         self.options, self.locations = options, locations
         self.header: list[str] = []
         """The names of the latest text table, for a sequel that has no header of its own."""
-        self.booleans: set[str] = set()
-        """The columns of text tables that hold true and false."""
-        self.first_index: int | None = None
-        """Whether LIBSVM input counts its features from 0 or from 1."""
 
     def state(self) -> dict[str, Any]:
-        own = {"header": self.header, "first_index": self.first_index}
-        return self.columns.state() | own | {"booleans": sorted(self.booleans)}
+        return self.columns.state() | {"header": self.header}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.columns.restore(state)
-        self.header, self.first_index = state["header"], state["first_index"]
-        self.booleans = set(state.get("booleans", ()))
+        self.header = state["header"]
 
 
 def _json_decoder(selection: Selection) -> RecordDecoder:
@@ -66,6 +61,8 @@ def _json_decoder(selection: Selection) -> RecordDecoder:
 
 class Reader(ABC):
     START: ClassVar[State] = {}
+    TRANSPOSES: ClassVar[bool] = False
+    """Whether it heeds `--transpose` itself."""
 
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         self.stream, self.label, self.context = stream, stream.label, context
@@ -132,6 +129,24 @@ class RowReader(Reader):
         first = self.state["row"]
         self.state["row"] += rows
         return lambda row: self.where(first + row)
+
+    def matrix(
+        self, values: Any, names: Sequence[str] = (), beside: Mapping[str, Any] | None = None
+    ) -> Batch:
+        """Pass these rows of any real type, and give them as `Columns.matrix` does."""
+        narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
+        dtype = np.float32 if narrow else np.float64
+        if not (self.columns.selection.verbatim and values.dtype.isnative):  # ids keep their digits
+            values = values.astype(dtype, copy=False)
+        locate = self.advance(values.shape[0])
+        batch = self.columns.matrix(self.label, values, locate, names, beside)
+        return replace(batch, values=batch.values.astype(dtype, copy=False))
+
+
+def even_parts(rows: int, row_bytes: float) -> list[State]:
+    """The states of a `RowReader` from which parts of about `PART` bytes start."""
+    starts = range(0, max(1, rows), max(1, int(PART / max(1, row_bytes))))
+    return [*({"row": a, "stop": b} for a, b in pairwise(starts)), {"row": starts[-1]}]
 
 
 def count(data: bytes, byte: bytes) -> int:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -24,6 +24,7 @@ from stream_pca_connectors.files.io.lakehouse import Tables
 from stream_pca_connectors.files.io.ledger import Entry, pack, unpack
 from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.older import upgraded
+from stream_pca_connectors.files.io.partitions import Partitions
 from stream_pca_connectors.files.io.rotation import lasting_name
 from stream_pca_connectors.files.io.stream import RewrittenError
 from stream_pca_connectors.files.io.tracking import TrackedFile, Tracker
@@ -31,6 +32,7 @@ from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.files.reader import Context, LineReader, Reader, State
 from stream_pca_connectors.files.splitting import parts_of
 from stream_pca_connectors.keys import FILE
+from stream_pca_connectors.options import flag
 from stream_pca_connectors.protocol import (
     Batch,
     OtherDataError,
@@ -91,6 +93,7 @@ class FileSource(Source):
         self._tables, self._tracker = Tables(), Tracker(follow=follow)
         self._context = Context(selection, options, self._locations)
         self._columns, self._begun = self._context.columns, False
+        self._partitions = Partitions(self._locations, typed=selection.typed)
         self._listed, self._fault = ([part[0]], None) if part else self._tables.locations(specs)
         if self._fault and not (follow or resumable):
             raise self._fault
@@ -127,7 +130,15 @@ class FileSource(Source):
             10.0, _REST * (time.monotonic() - started)
         )
 
+    def _reading(self) -> dict[str, Any]:
+        """The options that decide which rows a file has."""
+        options = self._context.options
+        return {"array": options.array, "transpose": options.transpose}
+
     def seek(self, position: Position) -> None:
+        for name, value in position.get("reading", {"transpose": False}).items():
+            if value != self._reading()[name]:
+                raise OtherDataError(f"the snapshot was not reading with this {flag(name)}")
         if self._tables.state:
             self._tables.state = dict(position.get("tables", {}))
             self._listed, _ = self._tables.locations(self._specs)
@@ -152,6 +163,7 @@ class FileSource(Source):
             "specs": _digest(self._specs),
             "columns": (self._context if self._begun else blank).state(),
             "files": pack(entries),
+            "reading": self._reading(),
             "tables": dict(self._tables.state),
             "held_rows": any(entry.leftover for entry in entries),
         }
@@ -244,6 +256,8 @@ class FileSource(Source):
             file.digest = None
         before = file.signature() if file.stream else None
         if file.reader is None:
+            if self._follow and file.location.store and not mark and 0 < _age(file) < _QUIET:
+                raise SourceError("it is being written")  # its missing chunks would read as zeros
             verdict = self._tracker.open(file)
             if isinstance(verdict, TrackedFile):
                 self._queue.appendleft(verdict)
@@ -292,10 +306,12 @@ class FileSource(Source):
         rows = reader.read(final) or None
         mark = self._mark(reader, reader.extent())
         last = rows is not None and not reader.stream.pipe and reader.is_at_end()
-        return _Block(rows and self._finished(entry, rows), dict(reader.state), mark, last)
+        return _Block(rows and self._finished(entry, reader, rows), dict(reader.state), mark, last)
 
-    def _finished(self, entry: Entry, rows: Batch) -> Batch:
+    def _finished(self, entry: Entry, reader: Reader, rows: Batch) -> Batch:
         columns = self._columns
+        if columns.selection.carry:
+            rows = self._partitions.carried_by(rows, reader.stream.location)
         return self._keying.passed(self, columns.align(rows), columns.left_out, entry.log)
 
     def _mark(self, reader: Reader, extent: int) -> Mark | None:
@@ -314,7 +330,7 @@ class FileSource(Source):
         try:
             if (
                 rows := (batch := reader.unfinished())
-                and self._finished(entry, batch)[entry.skip :]
+                and self._finished(entry, reader, batch)[entry.skip :]
             ):
                 entry.leftover = leftover.stored(rows)
                 self._tracker.ledger.change(entry, mark=self._mark(reader, stream.reach))
@@ -353,12 +369,15 @@ class FileSource(Source):
             done = before[finished] / before[-1]
             if self._queue and (reader := self._queue[0].reader):
                 done += reader.share_read() * (before[finished + 1] / before[-1] - done)
-        return Status(left_out=dict(self._columns.left_out), done=done)
+        return Status(
+            left_out=dict(self._columns.left_out), done=done, notation=self._columns.notation
+        )
 
     def split(self) -> Sequence[Callable[[], Source]]:
         context = self._context
         parts = parts_of(self._locations(), context, by_content=self._by_content)
-        opener = partial(self._part, self._columns.selection, context.options)
+        selection = replace(self._columns.selection, notation=self._columns.notation)
+        opener = partial(self._part, selection, context.options)
         return [partial(opener, *part) for part in parts]
 
     @classmethod

@@ -16,6 +16,9 @@ def overlap(one: Position, other: Position) -> str | None:
     from stream_pca_connectors.files.io.ledger import shared_file
     from stream_pca_connectors.files.source import entries_of
 
+    arrays = {each.get("reading", {}).get("array") for each in (one, other)}
+    if len(arrays - {None}) > 1:
+        return None
     theirs = other.get("tables", {})
     tables = (table["root"] for id_, table in one.get("tables", {}).items() if id_ in theirs)
     return shared_file(entries_of(one), entries_of(other)) or next(tables, None)

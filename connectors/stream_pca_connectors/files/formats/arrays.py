@@ -5,20 +5,21 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from stream_pca_connectors.files import limits
+from stream_pca_connectors.files.formats.sliced import check_two_axes
 from stream_pca_connectors.files.io.fingerprint import HEAD
+from stream_pca_connectors.files.io.stored import StoredArray
 from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import PART, Context, RowReader, State
+from stream_pca_connectors.files.reader import Context, RowReader, State, even_parts
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.tables.columns import MAX_COLUMNS, check_width
+from stream_pca_connectors.tables.slicing import slices
 
 if TYPE_CHECKING:
     from stream_pca_connectors.tables.arrow import TablePlan
@@ -48,26 +49,26 @@ class _FixedRows(RowReader):
             raise SourceError(f"{self.where(self.state['row'] + rows)}: the file is cut short here")
         return data[: len(data) - rest]
 
-    def _batch(self, values: NDArray[Any]) -> Batch:
-        narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
-        dtype = np.float32 if narrow else np.float64
-        if not (self.columns.selection.verbatim and values.dtype.isnative):  # ids keep their digits
-            values = values.astype(dtype, copy=False)
-        batch = self.columns.matrix(self.label, values, self.advance(len(values)))
-        return replace(batch, values=batch.values.astype(dtype, copy=False))
-
     def parts(self) -> list[State]:
         if not self.stream.plain:
             return [{}]
         rows = (
             self.stream.signature().size // self._row_bytes if self.height is None else self.height
         )
-        starts = range(0, max(1, rows), max(1, PART // self._row_bytes))
-        return [*({"row": a, "stop": b} for a, b in pairwise(starts)), {"row": starts[-1]}]
+        return even_parts(rows, self._row_bytes)
+
+
+def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether it is in Fortran's order, and the type."""
+    old = npy.read_magic(file) == (1, 0)
+    read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+    return read(file, max_header_size=HEAD)
 
 
 class NpyReader(_FixedRows):
     """The first axis counts the rows; the others are flattened."""
+
+    TRANSPOSES = True
 
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         super().__init__(stream, context, state)
@@ -75,9 +76,10 @@ class NpyReader(_FixedRows):
         header = io.BytesIO(
             head if len(head) > 127 and b"\n" in head[12:] else stream.wait_for(HEAD)
         )
-        old = npy.read_magic(header) == (1, 0)
-        read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-        self._shape, by_column, self._dtype = read(header, max_header_size=HEAD)
+        self._shape, by_column, self._dtype = npy_header(header)
+        if self.options.transpose:
+            check_two_axes(self.label, self._shape)
+            self._shape, by_column = self._shape[::-1], not by_column
         numeric = self._dtype.kind in "fiub" or (
             self._dtype.names and not self._dtype.hasobject and len(self._shape) == 1
         )
@@ -90,24 +92,21 @@ class NpyReader(_FixedRows):
         self._width = math.prod(self._shape[1:])
         check_width(self.label, self._width)
         self._row_bytes = self._width * self._dtype.itemsize
-        self._whole: NDArray[Any] | None = None
+        self._turned: Iterator[NDArray[Any]] | None = None
         self._plan: TablePlan | None = None
         if by_column and self._width > 1:
-            memory = stream.mapped()
-            if len(memory) < self._start + self._shape[0] * self._row_bytes:
-                raise SourceError(f"{self.label}: the file is cut short")
-            self._whole = np.ndarray(self._shape, self._dtype, memory, self._start, order="F")
+            file = stream.random_access(local=True)
+            stored = StoredArray(file, self._start, self._shape[::-1], self._dtype)
+            self._turned = slices(stored, self.state["row"], self.state.get("stop"), transpose=True)
 
     def read(self, final: bool) -> Batch | None:
-        if self._whole is not None:
-            rows = self._whole[self.state["row"] :][: self._wanted()]
-            values = rows.reshape(-1, self._width).copy("F")
-            self.stream.release()
+        if self._turned:
+            values = next(self._turned, np.empty(0))
         else:
             values = np.frombuffer(self._next_rows(), self._dtype).reshape(-1, self._width)
         if not len(values):
             return None
-        return self._records(values[:, 0]) if self._dtype.names else self._batch(values)
+        return self._records(values[:, 0]) if self._dtype.names else self.matrix(values)
 
     def _records(self, records: NDArray[Any]) -> Batch:
         from stream_pca_connectors.files.formats.columnar import plan_table
@@ -144,4 +143,4 @@ class FvecsReader(_FixedRows):
                 f"{self.where(self.state['row'] + odd[0])}: {lengths[odd[0]]:,} values "
                 f"where the first row has {self._width:,}"
             )
-        return self._batch(rows[:, 1:]) if len(rows) else None
+        return self.matrix(rows[:, 1:]) if len(rows) else None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from importlib import import_module
+from importlib.util import find_spec
 
-from stream_pca_connectors.files.formats import FORMATS
+from stream_pca_connectors.files.formats import FOREIGN, FORMATS
 from stream_pca_connectors.files.io.fingerprint import HEAD
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import BOM, Context, Reader, State
@@ -13,6 +14,8 @@ from stream_pca_connectors.protocol import SourceError
 
 # Numbers hold too few letters to tell other code pages apart.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+_CONTROLS = bytes([*range(1, 9), *range(14, 26), *range(28, 32)])
+_LIBRARIES = {"hdf5": "h5py", "zarr": "zarr"}
 
 
 def open_reader(stream: Stream, context: Context, state: State) -> Reader | None:
@@ -24,13 +27,45 @@ def open_reader(stream: Stream, context: Context, state: State) -> Reader | None
     named = next((name for name, each in FORMATS.items() if unpacked.endswith(each.suffixes)), None)
     name = state.get("format") or context.options.format or _by_start(head, binary=True)
     if not FORMATS[name or named or "csv"].binary:
+        _refuse_foreign(stream.label, head)
         encoding = state.get("encoding") or context.options.encoding or _encoding(head)
         stream.decode(encoding)
+        _refuse_binary(stream, context.options.separator or "")
         name, state = name or _text_format(stream, named), {**state, "encoding": encoding}
     name = name or named or "csv"
     module, _, title = FORMATS[name].reader.rpartition(".")
     reader: type[Reader] = getattr(import_module(f"..{module}", __package__), title)
+    if (extra := FORMATS[name].extra) and not find_spec(_LIBRARIES[extra]):
+        raise SourceError(
+            f'{stream.label}: {_LIBRARIES[extra]} is not installed; it comes with the "{extra}" '
+            f'extra: run pip install ".[{extra}]" in a clone of stream-pca'
+        )
+    if context.options.transpose and not reader.TRANSPOSES:
+        from stream_pca_connectors.files.formats.transposed import TransposedReader
+
+        return TransposedReader(reader, stream, context, {**state, "format": name})
     return reader(stream, context, {**state, "format": name})
+
+
+def _refuse_foreign(label: str, head: bytes) -> None:
+    """A known binary format is foreign too, if `--format` has taken it for text."""
+    if own := _by_start(head, binary=True):
+        raise SourceError(f"{label}: it is not text; its --format is {own}")
+    for start, what in FOREIGN.items():
+        if re.match(start, head):
+            raise SourceError(f"{label}: it is {what}")
+
+
+def _refuse_binary(stream: Stream, separator: str) -> None:
+    """A tenth of random bytes are control characters. A log may have a run of zeros in it."""
+    head = stream.peek(HEAD)
+    controls = len(head) - len(head.translate(None, _CONTROLS.replace(separator.encode(), b"")))
+    controls += len(re.findall(rb"\0+", head)) if (zeros := head.count(b"\0")) else 0
+    if zeros > len(head) // 5 or controls > 2 + len(head) // 200:
+        raise SourceError(
+            f"{stream.label}: it is neither text nor a known binary format; "
+            "name its --format, its --encoding or its --separator"
+        )
 
 
 def _by_start(head: bytes, binary: bool) -> str | None:
@@ -41,11 +76,6 @@ def _by_start(head: bytes, binary: bool) -> str | None:
 def _text_format(stream: Stream, named: str | None) -> str | None:
     """The format that the content shows, or None where the name is the better guide."""
     head = stream.peek(HEAD).removeprefix(BOM)
-    if head.count(b"\0") > len(head) // 5:
-        raise SourceError(
-            f"{stream.label}: it is neither text nor a known binary format; "
-            "name its --format or its --encoding"
-        )
     found = _by_start(head, binary=False)
     if (named, found) == ("jsonl", "json") and not re.match(rb"\s*(\[|\{\s*\n)", head):
         return None  # its first line is too long to see the end of

@@ -1,76 +1,163 @@
-"""MatrixMarket files. Entries come in any order, so the whole matrix is read before any row."""
+"""MatrixMarket files, alone or in a 10x folder. Entries may come in any order."""
 
 from __future__ import annotations
 
 import io
 import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.io import mminfo, mmread
 
 from stream_pca_connectors.files import limits
+from stream_pca_connectors.files.formats.sliced import GENES, SlicedReader, Table, tenx_tables
+from stream_pca_connectors.files.io.location import Location
+from stream_pca_connectors.files.io.stored import StoredArray
+from stream_pca_connectors.files.io.stores import tenx_companions
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import (
     BOM,
-    Context,
-    RowReader,
-    State,
+    count,
+    line_blocks,
     too_long,
+    whole_lines,
     with_line_feeds,
 )
-from stream_pca_connectors.protocol import Batch, SourceError
-from stream_pca_connectors.tables.columns import check_width
+from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.tables.slicing import Compressed
 from stream_pca_connectors.wording import quoted
 
-_COMMENTS = re.compile(rb"(?:[ \t\r]*(?:%.*)?\n)*+")
+_HEADER = re.compile(rb"(?:[ \t\r]*(?:%.*)?\n)*+.*\n")
+_BLANK = re.compile(rb"\n[ \t\r]*(?=\n)")
 _NUMERALS = b"0123456789+-.eE \t\r\n"
 
 
-class MatrixMarketReader(RowReader):
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, state)
-        text = self._text()
-        rows, width, entries, _, field, symmetry = mminfo(io.BytesIO(text))
-        check_width(self.label, width, limits.MAX_SPARSE_COLUMNS)
+class MatrixMarketReader(SlicedReader):
+    seeks = False
+
+    def tables(self) -> Mapping[str, Table]:
+        matrix = self._matrix()
+        genes, barcodes = map(_first_table, tenx_companions(self.stream.location.address))
+        if not (genes and barcodes):
+            return {"matrix": Table(matrix)}
+        self.usual = GENES
+        names = [row[:2][-1] for row in genes]  # an id, a symbol and, since version 3, a kind
+        kinds = [row[2] for row in genes] if min(map(len, genes)) > 2 else None
+        return tenx_tables(matrix, names, kinds, np.array([row[0] for row in barcodes], object))
+
+    def _matrix(self) -> Any:
+        head = with_line_feeds(self.stream.wait_for(limits.MAX_LINE // 32))
+        if not (found := _HEADER.match(head + b"\n", len(BOM) * head.startswith(BOM))):
+            raise too_long(self.label)
+        self.stream.advance(min(len(head), found.end()))
+        header, self._line = found[0], found[0].count(b"\n")
+        rows, width, entries, layout, field, symmetry = mminfo(io.BytesIO(header))
         if field == "complex":
             raise SourceError(f"{self.label}: it holds complex numbers")
         # SciPy allocates what the header declares, and crashes on some shapes.
-        sized = 0 < rows <= limits.MAX_SPARSE_COLUMNS and width > 0 and 0 <= entries <= len(text)
-        if not sized or (symmetry != "general" and rows != width):
+        misfit = SourceError(
+            f"{self.label}: it does not hold the {symmetry} {rows:,} x {width:,} matrix of "
+            f"{entries:,} entries that it declares"
+        )
+        if max(rows, width) > limits.MAX_SPARSE_COLUMNS:
             raise SourceError(
-                f"{self.label}: it cannot hold the {symmetry} {rows:,} x {width:,} matrix of "
-                f"{entries:,} entries that it declares"
+                f"{self.label}: it is past the limit of {limits.MAX_SPARSE_COLUMNS:,}"
             )
-        self._check_numerals(text)
-        matrix = mmread(io.BytesIO(text.replace(b" integer ", b" real ", 1)))
-        matrix = sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix
-        self._matrix, self.height = matrix.astype(np.float64, copy=False), rows
-        self._step = max(1, min(1 << 16, rows * (limits.BLOCK // 8) // max(1, entries)))
-
-    def _text(self) -> bytes:
-        chunks: list[bytes] = []
-        while chunk := with_line_feeds(self.stream.read(limits.MAX_LINE)):
-            if len(chunk) == limits.MAX_LINE and b"\n" not in chunk:
-                raise too_long(self.label)
-            if self.stream.offset > limits.MAX_WHOLE:
+        if min(rows, width) < 1 or (symmetry != "general" and rows != width):
+            raise misfit
+        if layout == "array":
+            text = header.replace(b" integer ", b" real ", 1) + b"".join(self._blocks(whole=True))
+            if entries > len(text):
+                raise misfit
+            return mmread(io.BytesIO(text))
+        field = field if field == "pattern" else "real"
+        banner = f"%%MatrixMarket matrix coordinate {field} {symmetry}\n{rows} {width} "
+        store = _Entries(self.stream, (rows, width))
+        for block in self._blocks(whole=False):
+            entries -= (lines := count(block, b"\n") - len(_BLANK.findall(b"\n" + block)))
+            try:
+                store.add(mmread(io.BytesIO(f"{banner}{lines}\n".encode() + block)))
+            except (ValueError, OverflowError) as error:
+                line, _, why = str(error).removeprefix("Line ").partition(": ")
+                if not line.isdecimal():
+                    raise
                 raise SourceError(
-                    f"{self.label}: it is past the limit of {limits.MAX_WHOLE >> 30} GiB for "
-                    "MatrixMarket; save it as LIBSVM"
-                )
-            chunks.append(chunk)
-        return b"".join([*chunks, b"\n"]).removeprefix(BOM)
+                    f"{self.label}, line {self._line + int(line) - 2}: {why}"
+                ) from None
+        if entries:
+            raise misfit
+        return store.matrix()
 
-    def _check_numerals(self, text: bytes) -> None:
-        """SciPy stops at a stray character without a word, and so would read 1,5 as 1."""
-        start = comments.end() if (comments := _COMMENTS.match(text)) else 0
-        if stray := text[start:].translate(None, _NUMERALS):
-            line = text.count(b"\n", 0, text.index(stray[:1], start)) + 1
-            shown = quoted(stray[:1].decode(errors="replace"))
-            raise SourceError(f"{self.label}, line {line}: {shown} has no place in a number")
+    def _blocks(self, whole: bool) -> Iterator[bytes]:
+        stream = self.stream
+        while data := with_line_feeds(stream.wait_for(limits.BLOCK)):
+            if not (end := len(data) if stream.ended else whole_lines(data)):
+                raise too_long(f"{self.label}, line {self._line + 1}")
+            block = data[:end] if data[end - 1] == 10 else data + b"\n"
+            # SciPy stops at a stray character without a word, and so would read 1,5 as 1.
+            if stray := block.translate(None, _NUMERALS)[:1]:
+                line = self._line + block.count(b"\n", 0, block.index(stray)) + 1
+                shown = quoted(stray.decode(errors="replace"))
+                raise SourceError(f"{self.label}, line {line}: {shown} has no place in a number")
+            if whole:
+                _check_whole(self.label, stream.offset)
+            yield block
+            stream.advance(end)
+            self._line += count(block, b"\n")
 
-    def read(self, final: bool) -> Batch | None:
-        if (row := self.state["row"]) >= self.height:
-            return None
-        rows = self._matrix[row : row + self._step]
-        return self.columns.matrix(self.label, rows, self.advance(rows.shape[0]))
+
+class _Entries:
+    """Entries in temporary files. Those that came by row or by column are sliced from there."""
+
+    def __init__(self, stream: Stream, shape: tuple[int, int]) -> None:
+        self._label, self._shape, self._size = stream.label, shape, 0
+        self._files = [stream.closing.enter_context(tempfile.TemporaryFile()) for _ in range(3)]  # noqa: SIM115
+        self._counts = {axis: np.zeros(size + 1, np.int64) for axis, size in enumerate(shape)}
+        """For each axis that is in order so far, the number of entries at each place, from 1."""
+        self._last = [0, 0]
+
+    def add(self, entries: Any) -> None:
+        places = [axis.astype(np.int32, copy=False) for axis in (entries.row, entries.col)]
+        for file, vector in zip(self._files, [*places, entries.data], strict=True):
+            file.write(vector.data)
+        self._size += entries.nnz
+        for axis in [*self._counts] if entries.nnz else ():
+            at = places[axis]
+            if at[0] < self._last[axis] or (at[1:] < at[:-1]).any():
+                del self._counts[axis]
+            else:
+                ends = at.searchsorted(np.arange(at[0], at[-1] + 2, dtype=np.int32))
+                self._counts[axis][at[0] + 1 : at[-1] + 2] += np.diff(ends)
+                self._last[axis] = at[-1]
+        if not self._counts:
+            _check_whole(self._label, 16 * self._size)
+
+    def matrix(self) -> Any:
+        *places, data = (
+            StoredArray(file, 0, (self._size,), np.dtype(dtype))
+            for file, dtype in zip(self._files, ("i4", "i4", "f8"), strict=True)
+        )
+        for axis, counts in self._counts.items():
+            kind = ("csr", "csc")[axis]
+            return Compressed(data, places[1 - axis], counts.cumsum(), self._shape, kind)
+        return sparse.csr_array((data[:], (places[0][:], places[1][:])), self._shape)
+
+
+def _check_whole(label: str, size: int) -> None:
+    if size > limits.MAX_WHOLE:
+        raise SourceError(
+            f"{label}: it is past the limit of {limits.MAX_WHOLE >> 30} GiB for MatrixMarket "
+            "that is dense, or not in the order of its rows or columns"
+        )
+
+
+def _first_table(addresses: list[str]) -> list[list[str]]:
+    """The cells of the first of these files that is there."""
+    for location in map(Location, addresses):
+        if not location.http and location.signature():
+            text = b"".join(line_blocks(Stream(location))).decode("utf-8-sig", "replace")
+            return [line.split("\t") for line in text.splitlines() if line]
+    return []

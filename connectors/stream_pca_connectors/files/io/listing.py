@@ -10,12 +10,18 @@ from functools import cache
 from pathlib import Path
 
 from stream_pca_connectors.files.io.location import Location
+from stream_pca_connectors.files.io.stores import (
+    ZARR_MARKERS,
+    with_whole_stores,
+    without_companions,
+)
 from stream_pca_connectors.protocol import SourceError
 
 # What lies beside the data in a folder: hidden files, Spark's markers, Excel's locks, downloads.
 _NOT_DATA = re.compile(
     r"[._].*|~\$.*|.*~|(readme|license|licence|notice)(\.\w+)?|thumbs\.db|desktop\.ini"
-    r"|.*\.(md|rst|pdf|png|jpe?g|html?|py|ipynb|npz|crc|md5|sha256|lock|tmp|part|partial|crdownload)",
+    r"|.*\.(md|rst|pdf|png|jpe?g|html?|py|ipynb|crc|md5|sha256|lock|tmp|part|partial|crdownload)"
+    r"|.*\.(db|sqlite3?)-(wal|shm|journal)",
     re.IGNORECASE,
 )
 _NOT_OF_DATA = re.compile(r"\..*|_[^=]*|[^=]*(~|\.(tmp|part|partial))", re.IGNORECASE)
@@ -70,6 +76,9 @@ def _walk(folder: str, visited: set[str]) -> Iterator[str]:
         items = sorted(os.scandir(folder), key=lambda item: item.name)
     except FileNotFoundError:  # it was removed just now
         return
+    if any(item.name in ZARR_MARKERS for item in items):
+        yield folder
+        return
     for item in items:
         if item.is_dir() and not _NOT_OF_DATA.fullmatch(item.name) and item.name != "lost+found":
             yield from _walk(item.path, visited)
@@ -85,7 +94,8 @@ def _remote(url: str) -> list[str]:
     system, path = fsspec.url_to_fs(url)
     system.invalidate_cache()
     if system.isdir(path):
-        paths = [file for file in system.find(path) if _is_data(file[len(path) :])]
+        found = with_whole_stores(system.find(path))
+        paths = [file for file in found if _is_data(file[len(path) :].rstrip("/"))]
     else:
         paths = system.glob(path) if glob.has_magic(path) else [path]
     if url.startswith("file://"):
@@ -101,5 +111,8 @@ def _is_data(path: str) -> bool:
 
 
 def _in_order(paths: Iterable[str]) -> list[str]:
-    """Sorted as people count: part-2 before part-10."""
-    return sorted(paths, key=lambda path: re.sub("[0-9]+", lambda run: run[0].zfill(24), path))
+    """The files of rows, sorted as people count: part-2 before part-10."""
+    return sorted(
+        without_companions([*paths]),
+        key=lambda path: re.sub("[0-9]+", lambda run: run[0].zfill(24), path),
+    )

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +36,13 @@ class Signature(NamedTuple):
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
+def _signatures_in(folder: str) -> Iterator[Signature]:
+    for item in [*os.scandir(folder)]:
+        with suppress(FileNotFoundError):  # a chunk that was being written
+            yield Signature.of(item.stat())
+            yield from _signatures_in(item.path) if item.is_dir(follow_symlinks=False) else ()
+
+
 def without_secrets(url: str) -> str:
     """
     >>> without_secrets("zip://a.csv::https://me:pw@host/b.zip?sig=1#token")
@@ -63,7 +70,14 @@ class Location:
 
     @cached_property
     def pipe(self) -> bool:
-        return self.address == "-" or self._kind() not in (None, stat.S_IFREG)
+        return self.address == "-" or self._kind() not in (None, stat.S_IFREG, stat.S_IFDIR)
+
+    @property
+    def store(self) -> bool:
+        """Whether it is a folder that stands for one file, as zarr's do."""
+        if self.remote:
+            return self.address.endswith("/") and not _HTTP.search(self.address)
+        return self.address != "-" and self._kind() == stat.S_IFDIR
 
     def _kind(self) -> int | None:
         try:
@@ -95,7 +109,12 @@ class Location:
             return Signature()
         try:
             if not self.remote:
-                return Signature.of(os.stat(self.address))  # noqa: PTH116 (twice as fast)
+                status = os.stat(self.address)  # noqa: PTH116 (twice as fast)
+                if not stat.S_ISDIR(status.st_mode):
+                    return Signature.of(status)
+                parts = [Signature.of(status)._replace(size=0), *_signatures_in(self.address)]
+                _, sizes, modified, changed = zip(*parts, strict=True)
+                return Signature(status.st_ino, sum(sizes), max(modified), max(changed))
             import fsspec
 
             system, path = fsspec.url_to_fs(self.address)

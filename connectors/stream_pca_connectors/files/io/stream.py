@@ -6,6 +6,7 @@ import codecs
 import io
 import mmap
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -16,6 +17,7 @@ from typing import BinaryIO
 from stream_pca_connectors.files.io.fingerprint import HEAD, TAIL, Digest, Mark, openings, samples
 from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.prefetch import Prefetcher, packing
+from stream_pca_connectors.files.io.stores import zarr_fingerprint
 from stream_pca_connectors.files.limits import BLOCK
 from stream_pca_connectors.protocol import OtherDataError, SourceError
 
@@ -42,20 +44,24 @@ class Stream(io.RawIOBase):
         self._samples: tuple[int, int] | None = None
         self._held = b""
         self._decoder: codecs.IncrementalDecoder | None = None
-        self._closing = ExitStack()
+        self.closing = ExitStack()
+        """What is closed along with it."""
         self._file: BinaryIO | None = None
         self._prefetcher: Prefetcher | None = None
         self.pipe = location.pipe
-        if not (location.remote or self.pipe):
+        if location.store:
+            self._file = io.BytesIO(zarr_fingerprint(location.address))
+        elif not (location.remote or self.pipe):
             self._file = Path(location.address).open("rb", buffering=0)  # noqa: SIM115
+        self._has_descriptor = isinstance(self._file, io.FileIO)
         self.opened_as: Signature = (
-            self.signature() if self._file else location.signature() or Signature()
+            self.signature() if self._has_descriptor else location.signature() or Signature()
         )
         if self._file and not packing(self._read_at(0, 10)):
-            self._closing.enter_context(self._file)
+            self.closing.enter_context(self._file)
         else:
             self._prefetcher, self._file = Prefetcher(location, self._file), None
-            self._closing.callback(self._prefetcher.stop)
+            self.closing.callback(self._prefetcher.stop)
         self._fetched = 0
         self._map: mmap.mmap | None = None
 
@@ -175,14 +181,24 @@ class Stream(io.RawIOBase):
         file: BinaryIO
         seeks = self.location.remote and not self.location.http
         if self._file and self.plain:
-            file = self._closing.enter_context(open(self._file.fileno(), "rb", closefd=False))  # noqa: SIM115
+            file = self.closing.enter_context(open(self._file.fileno(), "rb", closefd=False))  # noqa: SIM115
         elif self._prefetcher and seeks and not (self._prefetcher.packed or local):
-            file = self._closing.enter_context(self.location.open_remote())
+            file = self.closing.enter_context(self.location.open_remote())
         else:
-            file = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            file = self.closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             file.writelines(iter(lambda: self.read(BLOCK), b""))
         self._samples = self._samples or samples(file)
         return file
+
+    def local_path(self) -> str:
+        """The same, for a library that takes only the name of a file."""
+        file = self.random_access(local=True)
+        if self.plain:
+            return self.location.address
+        copy = self.closing.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        return copy.name
 
     def mapped(self) -> mmap.mmap:
         """The whole of it, as memory. Call `release` after each block."""
@@ -196,7 +212,9 @@ class Stream(io.RawIOBase):
             self._map.madvise(mmap.MADV_DONTNEED)
 
     def signature(self) -> Signature:
-        return Signature.of(os.fstat(self._file.fileno())) if self._file else self.opened_as
+        if self._file and self._has_descriptor:
+            return Signature.of(os.fstat(self._file.fileno()))
+        return self.opened_as
 
     def share_read(self) -> float:
         size = self.signature().size
@@ -228,7 +246,7 @@ class Stream(io.RawIOBase):
         return digest.mark(telling)
 
     def close(self) -> None:
-        self._closing.close()
+        self.closing.close()
         super().close()
 
     def _read_at(self, offset: int, size: int) -> bytes:

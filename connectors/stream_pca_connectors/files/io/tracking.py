@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
+from stream_pca_connectors.files.formats import FORMATS
 from stream_pca_connectors.files.io.fingerprint import HEAD, Digest
 from stream_pca_connectors.files.io.identity import Identity, identify, is_replay, replaced
 from stream_pca_connectors.files.io.ledger import Entry, Ledger
@@ -118,8 +119,9 @@ class Tracker:
         for name in self._successors(sought, keys, watched, folders):
             newcomers.setdefault(name, Location(name))
         new = [*map(self._watch, newcomers.values())]
-        for fault in self._faults(vacated, keys, same_specs):
-            if not (self._follow and self._looked):
+        for entry, fault in self._faults(vacated, keys, same_specs).items():
+            in_place = entry.name in keys and FORMATS[entry.state.get("format", "csv")].in_place
+            if in_place or not (self._follow and self._looked):
                 raise fault
             log.warning("%s, and no copy of it is in sight; going on", fault.args[0])
         self._looked = True
@@ -238,10 +240,10 @@ class Tracker:
 
     def _faults(
         self, vacated: list[Entry], listed: set[str], same_specs: bool
-    ) -> list[SourceError]:
+    ) -> dict[Entry, SourceError]:
         """What to say of the files that have gone with rows that may be unread."""
         if not vacated:
-            return []
+            return {}
         faults: dict[Entry, SourceError] = {}
         folders = {os.path.split(name)[0] for name in listed}
         copies = {entry.mark.opening for entry in self.files if entry.copy and entry.mark}
@@ -270,7 +272,7 @@ class Tracker:
                     found.entries if found and (found.entry.done or not found.start_only) else ()
                 ):
                     faults.pop(entry, None)
-        return [*faults.values()]
+        return faults
 
     def open(self, file: TrackedFile) -> TrackedFile | bool:
         """Find out what a file is, and say whether to read it, or which to read first."""

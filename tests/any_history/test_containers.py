@@ -1,0 +1,82 @@
+"""Arrays, stores and databases count once too, wherever they are moved and however often read."""
+
+import random
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from stream_pca_connectors.files import source as files
+from stream_pca_connectors.protocol import OtherDataError
+from tests.files import formats
+from tests.files.formats import WRITERS, X
+from tests.files.reading import await_rows, read, source, stacked
+
+KINDS = {
+    name: WRITERS[name]
+    for name in ("a.h5", "csc.h5ad", "a.npz", "a.safetensors", "a.mat", "a.arff", "a.db")
+}
+KINDS["a.zarr"] = lambda path, x: formats.zarr_array(path, x, chunks=(40, 4), compressors=None)
+KINDS["10x"] = lambda path, x: formats.tenx_folder(path, x, formats.names(x))
+
+
+def copy(path, target):
+    (shutil.copytree if path.is_dir() else shutil.copy)(path, target)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 9))]
+)
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_history_equals_one_pass(tmp_path, kind, seed):
+    chance, position, batches, made = random.Random(seed), None, [], []
+    for step in range(12):
+        act = chance.choice(["add", "move", "copy", "none"]) if made else "add"
+        new, paths = tmp_path / f"{step}-{kind}", sorted(tmp_path.iterdir())
+        if act == "add":  # it differs from the others only in its last row
+            made.append(np.vstack([X[:99], X[100 + step]]))
+            KINDS[kind](new, made[-1])
+        elif act != "none":
+            {"move": shutil.move, "copy": copy}[act](chance.choice(paths), new)
+        with closing(source(tmp_path, resumable=True, position=position)) as opened:
+            batches.append(opened.read(chance.randrange(1, 60)))
+            position = opened.position()
+    batches += read(tmp_path, resumable=True, position=position).batches
+    assert sorted(stacked(batches).tolist()) == sorted(np.vstack(made).tolist())
+
+
+def test_an_edited_store_is_refused(tmp_path):
+    import zarr
+
+    KINDS["a.zarr"](path := tmp_path / "a.zarr", X)
+    position = read(path).position
+    zarr.open(path)[299, 3] = 0.5
+    with pytest.raises(OtherDataError, match="edited since"):
+        read(path, position=position)
+
+
+def test_a_follower_does_not_learn_a_grown_database_again(tmp_path):
+    with closing(source(path := formats.written(tmp_path, "a.db"), follow=True)) as opened:
+        await_rows(opened, len(X))
+        assert not opened.read()
+        with closing(sqlite3.connect(path)) as database, database:
+            database.execute("INSERT INTO readings VALUES (1, 2, 3, 4)")
+        with pytest.raises(OtherDataError, match="edited since"):
+            await_rows(opened, 1)
+
+
+def test_a_follower_waits_for_a_stores_chunks(tmp_path, monkeypatch):
+    import zarr
+
+    monkeypatch.setattr(files, "_QUIET", 600)
+    array = zarr.create_array(tmp_path / "a.zarr", shape=X.shape, chunks=(40, 4), dtype=float)
+    time.sleep(0.01)
+    with closing(source(tmp_path, follow=True)) as opened:
+        assert not opened.read()
+        array[:] = X
+        monkeypatch.setattr(files, "_QUIET", 0)
+        assert_array_equal(await_rows(opened, len(X)), X)

@@ -162,13 +162,17 @@ def in_process(path):
 
 
 def peak_memory(*paths):
+    return peak_of(*COMMAND, *paths)
+
+
+def peak_of(*command):
     """In MiB. A small process stands between, since a child starts from its parent's peak."""
     script = (
         "import resource, subprocess, sys\n"
         "subprocess.run(sys.argv[1:], check=True, capture_output=True)\n"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    size = int(process(sys.executable, "-c", script, *COMMAND, *paths)().stdout)
+    size = int(process(sys.executable, "-c", script, *command)().stdout)
     return size / (1 << 20 if sys.platform == "darwin" else 1 << 10)
 
 

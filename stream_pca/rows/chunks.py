@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca.rows.arrays import Rows, on_device_of
+from stream_pca.rows.arrays import Rows, is_sparse, on_device_of
 
 CACHE_BYTES = 1 << 19
 _DEVICE_CELLS = 1 << 26
@@ -24,6 +24,13 @@ def centred_chunks(
     """
     n_rows, width = rows.shape
     origin = on_device_of(rows, origin, dtype)
+    if is_sparse(rows):
+        parts = _parts(n_rows, max(least, CACHE_BYTES // (width * dtype.itemsize)))
+        scratch = np.empty((parts[0].stop, width), dtype)
+        for part in parts:
+            chunk = rows[part].astype(dtype, copy=False).toarray(out=scratch[: part.stop - part.start])
+            yield part, np.subtract(chunk, origin, out=chunk)
+        return
     if not isinstance(rows, np.ndarray):
         for part in _parts(n_rows, max(least, _DEVICE_CELLS // width)):
             yield part, rows[part, :] - origin

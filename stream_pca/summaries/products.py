@@ -27,6 +27,8 @@ _THREAD_WORK = 1 << 23
 """Multiplications that repay waking a thread."""
 _SPLIT_FEATURES = 1024
 """Beyond this BLAS keeps its own threads busy, and a matrix for each of ours costs memory."""
+_SPARSE_COST = 2000
+"""A multiplication of sparse entries takes as long as BLAS needs for so many bytes of cells."""
 _TALLEST = 4096
 _PANEL = 128
 
@@ -49,13 +51,19 @@ def diagonal(second: Floats) -> Floats:
 
 def products(rows: Rows, origin: Floats, roots: Floats | None, *, full: bool) -> Products:
     """sum(w z) and sum(w z zᵀ), where z = row - origin and w = root²."""
-    if is_sparse(rows):
-        return _sparse(rows, origin, roots, full)
     dtype = work_dtype(rows)
+    if is_sparse(rows) and not (full and _is_quicker_dense(rows, dtype)):
+        return _sparse(rows, origin, roots, full)
     result = _dense(rows, origin, roots, full, dtype)
     if dtype is FLOAT32 and not _fits_float32(rows, result):
         return _dense(rows, origin, roots, full, FLOAT64)
     return result
+
+
+def _is_quicker_dense(rows: Rows, dtype: Any) -> bool:
+    """Each row takes a multiplication for every pair of its entries, or of its cells."""
+    entries, (n_rows, width) = np.diff(rows.indptr).astype(FLOAT64), rows.shape
+    return bool(_SPARSE_COST * (entries @ entries) > dtype.itemsize * n_rows * width**2)
 
 
 def _fits_float32(rows: Rows, result: Products) -> bool:
@@ -66,11 +74,11 @@ def _fits_float32(rows: Rows, result: Products) -> bool:
     if squares.min() > 1e-25:
         return True
     faint = squares <= 1e-25
-    return bool((rows[:, faint] == result.origin[faint].astype(FLOAT32)).all())
+    return bool((to_numpy(rows[:, faint]) == result.origin[faint].astype(FLOAT32)).all())
 
 
 def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: Any) -> Products:
-    xp, (n_rows, width) = namespace(rows), rows.shape
+    xp, (n_rows, width) = namespace(rows) if on_device(rows) else np, rows.shape
     narrow = dtype == xp.float32
     if narrow:
         origin = origin.astype(FLOAT32).astype(FLOAT64)

@@ -15,6 +15,7 @@ from stream_pca_connectors.cells import GapCodes, is_number, to_boolean
 from stream_pca_connectors.names import element_names
 from stream_pca_connectors.protocol import Batch, Locate, SourceError
 from stream_pca_connectors.selection import SAMPLE_ROWS, Kind
+from stream_pca_connectors.tables import spark
 from stream_pca_connectors.tables.columns import Columns, check_width
 from stream_pca_connectors.times import not_a_time
 from stream_pca_connectors.wording import quoted
@@ -100,7 +101,7 @@ class TablePlan:
             with suppress(SourceError):  # the reading proper names the fault
                 grouping.see(Batch(self._values(rows, str), self.used), labels)
 
-    def _values(self, rows: Any, locate: Locate) -> NDArray[Any]:
+    def _values(self, rows: Any, locate: Locate) -> Any:
         fields = {name: cells for _, name, cells in _fields(rows)}
         blocks = []
         for vector, members in self._runs:
@@ -111,6 +112,10 @@ class TablePlan:
                 blocks.append(block if whole else block[:, elements])
             else:
                 blocks.append(_floats([self._numeric(n, fields[n], locate) for n, _ in members]))
+        if len(blocks) > 1 and not all(isinstance(block, np.ndarray) for block in blocks):
+            from scipy.sparse import csr_array, hstack
+
+            return hstack([*map(csr_array, blocks)], format="csr")
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
 
     def described(self, batch: Batch, rows: Any) -> Batch:
@@ -172,7 +177,7 @@ def _fields(rows: Any) -> Iterator[tuple[str, str, Any]]:
         pending = [(top, column)]
         while pending:
             name, cells = pending.pop()
-            if isinstance(cells, pa.StructArray):
+            if isinstance(cells, pa.StructArray) and not spark.is_vectors(cells):
                 names = (f"{name}.{field.name}" for field in cells.type)
                 pending += reversed(list(zip(names, cells.flatten(), strict=True)))
             else:
@@ -214,9 +219,10 @@ def _column_kind(cells: Any, gaps: GapCodes) -> Kind:
 def _vector_length(cells: Any) -> int | None:
     """The length of most of the lists, if the column holds lists of numbers and most agree."""
     lists = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
-    if not isinstance(cells, lists) or _type_kind(cells.type.value_type) is not Kind.NUMBER:
+    are_lists = isinstance(cells, lists) and _type_kind(cells.type.value_type) is Kind.NUMBER
+    if not (are_lists or spark.is_vectors(cells)):
         return None
-    lengths = np.diff(_offsets(cells))
+    lengths = _lengths(cells)
     found, counts = np.unique(lengths[lengths > 0], return_counts=True)
     return int(found[counts.argmax()]) if 2 * counts.max(initial=0) > counts.sum() else None
 
@@ -227,17 +233,30 @@ def _offsets(lists: Any) -> NDArray[np.int64]:
     return np.asarray(np.from_dlpack(lists.offsets), np.int64)
 
 
-def _matrix(name: str, lists: Any, length: int, locate: Locate) -> NDArray[Any]:
+def _lengths(lists: Any) -> NDArray[np.int64]:
+    if spark.is_vectors(lists):
+        return spark.lengths(lists)
+    lengths = np.diff(_offsets(lists))
+    return lengths * np.array(lists.is_valid().to_pylist()) if lists.null_count else lengths
+
+
+def _matrix(name: str, lists: Any, length: int, locate: Locate) -> Any:
     """Vectors as rows. A null or empty list is a row of gaps."""
-    offsets = _offsets(lists)
-    lengths = np.diff(offsets)
-    if lists.null_count:
-        lengths *= np.array(lists.is_valid().to_pylist())
+    lengths = _lengths(lists)
     if len(odd := np.flatnonzero((lengths != length) & (lengths > 0))):
         raise SourceError(
             f"{locate(int(odd[0]))}, column {quoted(name)}: {lengths[odd[0]]:,} values where "
             f"the others have {length:,}; if it is no vector, --exclude it"
         )
+    if spark.is_vectors(lists):
+        matrix, unsound = spark.matrix(lists, length)
+        if unsound is not None:
+            raise SourceError(
+                f"{locate(unsound)}, column {quoted(name)}: the vector's indices do not match its "
+                "values and its size"
+            )
+        return matrix
+    offsets = _offsets(lists)
     flat = _floats([_widened(lists.values[offsets[0] : offsets[-1]])])[:, 0]
     if lengths.all():
         return flat.reshape(-1, length)

@@ -51,7 +51,8 @@ class Grouping:
             return
         values, runs = batch.values, _runs(len(batch))
         places = list(range(0, values.shape[1], -(-values.shape[1] // _MOST_FEATURES) or 1))
-        block = np.concatenate([values[run, places] for run in runs])
+        parts = (values[run, places] for run in runs)
+        block = np.concatenate([p if isinstance(p, np.ndarray) else p.toarray() for p in parts])
         block = self._gaps.blank(block, batch.columns and [batch.columns[p] for p in places])
         if self._blocks and self._blocks[0].shape[1] != len(places):
             self.forget()

@@ -35,6 +35,7 @@ from stream_pca.rows.streams import is_stream
 from stream_pca.rows.tables import read_table
 from stream_pca.snapshot import PathLike
 from stream_pca.summaries.protocol import Summary
+from stream_pca_connectors.tables import notation
 
 if TYPE_CHECKING:
     from stream_pca.service.calls import Call
@@ -343,11 +344,16 @@ class StreamingPCA(FittedAttributes):
                 "cannot merge with a half_life or window in rows: two streams' rows have no "
                 "common order; give it in time"
             )
+        ours, others = (model.origin.get("notation", {}) for model in (self, other))
+        if misread := notation.conflict(ours, others):
+            raise StreamPCAError(f"cannot merge: {misread}")
         theirs = other._flushed()
         if theirs is not None:
             self.options.require(theirs.method, "merge")
             with self._lock:
                 self._learner = self._learner.merged(theirs) if self._learner else theirs
+                both = {"notation": notation.joined(ours, others)}
+                self.origin = origin_of(other.origin | self.origin | both)
                 if self._schedule:
                     self._schedule.expire()
         return self

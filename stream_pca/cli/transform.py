@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -14,6 +15,7 @@ from stream_pca.cli.running import check_output, drive, for_keys, reading_for, w
 from stream_pca.errors import OptionError
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.opening import format_of
+from stream_pca_connectors.protocol import Sink, Status
 
 
 @click.command("transform", cls=flags.Command)
@@ -37,11 +39,17 @@ def command(
     """Write the scores of each row.
 
     There is one row out for each row in, in order, with the columns that the model does not use
-    carried along. MODEL is a snapshot, or a folder of them (the newest).
+    carried along. MODEL is a snapshot, or a folder of them (the newest). An output that is a
+    folder, as in -o scores/, gets one file for each input file.
     """
-    options, written = RunOptions(**running), format_of(output, output_format)
-    check_output(output, sources, model, again=options.goes_on)
+    options = RunOptions(**running)
+    sharded = "://" not in output and (output.endswith(("/", os.sep)) or Path(output).is_dir())
+    if not sharded:
+        output_format = format_of(output, output_format)
+        check_output(output, sources, model, again=options.goes_on)
 
+    from stream_pca import snapshot
+    from stream_pca.history import History
     from stream_pca.jobs.projecting import Projection, Reconstruction
     from stream_pca.jobs.protocol import Job
     from stream_pca.rows.features import columns_named
@@ -54,18 +62,36 @@ def command(
         raise OptionError("--by needs a model of many keys, and does not go with --inverse")
     wanted = reading if inverse else reading_for(pca, history, reading, sources, *["by"] * keyed)
     fleet = for_keys(pca, wanted, {}) if keyed else None
-    with writing(output, sources, output_format, options, reading) as sink:
-        if fleet is None:
-            kind = Reconstruction if inverse else Projection
-            job: Job = kind(single(pca, model), sink, written, newest=model.is_dir())
-        else:
-            from stream_pca.jobs.keyed import KeyedProjection
+    start = History(notation={} if inverse else history.notation)
+    rows = incomplete = 0
+    status = Status()
+    lacking: dict[str, str] = {}
 
-            job = KeyedProjection(fleet, sink, written, newest=model.is_dir())
-        with Run(sources, job, options, wanted) as run:
-            drive(run, prints_rows=output == "-")
-            status = run.source.status()
-    rows, incomplete = run.gauge.progress.rows, run.gauge.progress.skipped_rows
+    def project(names: Sequence[str], sink: Sink, written: str, options: RunOptions) -> None:
+        nonlocal rows, incomplete, status
+        with sink:
+            if fleet is None:
+                kind = Reconstruction if inverse else Projection
+                job: Job = kind(single(pca, model), sink, written, newest=model.is_dir())
+            else:
+                from stream_pca.jobs.keyed import KeyedProjection
+
+                job = KeyedProjection(fleet, sink, written, newest=model.is_dir())
+            with Run(names, job, options, wanted, start=start) as run:
+                drive(run, prints_rows=output == "-")
+                status = run.source.status()
+        rows += run.gauge.progress.rows
+        incomplete += run.gauge.progress.skipped_rows
+        lacking.update(status.left_out if written == "npy" else {})
+
+    if sharded:
+        from stream_pca.cli.sharding import for_each_file
+
+        work = snapshot.packed([pca.state(), history.notation, inverse])
+        for_each_file(project, work, sources, Path(output), output_format, options, wanted)
+    else:
+        sink = writing(output, sources, output_format, options, reading)
+        project(sources, sink, format_of(output, output_format), options)
     if incomplete:
         why = "are incomplete" + " or of a key that has no result" * keyed
         say(f"{incomplete:,} of {rows:,} rows {why}, so their results are NaN")
@@ -73,5 +99,5 @@ def command(
         say(f"bad messages set aside: {status.set_aside:,}")
     if status.late:
         say(f"late readings, which were not used: {status.late:,}")
-    if written == "npy" and status.left_out:
-        say(f"a .npy file holds only the results, so it lacks {columns_named([*status.left_out])}")
+    if lacking:
+        say(f"a .npy file holds only the results, so it lacks {columns_named([*lacking])}")

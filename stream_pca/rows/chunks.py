@@ -28,7 +28,9 @@ def centred_chunks(
         parts = _parts(n_rows, max(least, CACHE_BYTES // (width * dtype.itemsize)))
         scratch = np.empty((parts[0].stop, width), dtype)
         for part in parts:
-            chunk = rows[part].astype(dtype, copy=False).toarray(out=scratch[: part.stop - part.start])
+            chunk = (
+                rows[part].astype(dtype, copy=False).toarray(out=scratch[: part.stop - part.start])
+            )
             yield part, np.subtract(chunk, origin, out=chunk)
         return
     if not isinstance(rows, np.ndarray):

@@ -16,6 +16,8 @@ from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.wording import listed, quoted
 
 SAMPLE_ROWS = 100
+LONG_VECTOR = 8
+"""A shorter one may be a few measurements among others, such as the axes of a sensor."""
 Sample = Callable[[str], Sequence[float]]
 """A column's name -> its values in the first `SAMPLE_ROWS` rows, gaps left out."""
 
@@ -61,6 +63,8 @@ _REASONS = {
     Kind.NUMERIC_TEXT: "numbers saved as text; --columns takes it by name",
     Kind.OTHER: "lists or other data",
 }
+NOT_NUMBERS = _REASONS[Kind.TEXT], _REASONS[Kind.MIXED], _REASONS[Kind.TIME]
+"""Why columns are left out that may seem to hold numbers in another file."""
 LABELS = _REASONS[Kind.TEXT], _REASONS[Kind.BOOLEAN]
 """Why the columns that may name groups of rows are left out."""
 
@@ -194,6 +198,9 @@ class Selection(Demand):
                 left_out[name] = why
                 if kind is Kind.EMPTY:
                     empty.add(name)
+        if not (needed or self.columns):
+            beside = _beside_vectors([n for n in kinds if n not in left_out], known, sample)
+            left_out |= dict.fromkeys(beside, "beside a vector; --columns takes both")
         used = tuple(name for name in asked or kinds if name not in left_out)
         return Pick(used, left_out, frozenset(empty))
 
@@ -271,6 +278,31 @@ class _Names:
         wild = re.sub(r"(\\\*)+", ".*", re.escape(term)).replace(r"\?", ".")
         pattern = re.compile(wild + r"(\[\d+\].*|\..+)?", re.DOTALL)
         return [name for name in self.names if pattern.fullmatch(name)]
+
+
+def vector_lengths(names: Iterable[str]) -> dict[str, int]:
+    """The vectors that these columns are elements of.
+
+    >>> vector_lengths(["v[0]", "v[1]", "T[1]", "speed [m/s]"])
+    {'v': 2}
+    """
+    lengths: dict[str, int] = {}
+    for name in (name for name in names if name.endswith("]")):
+        vector, _, index = name[:-1].rpartition("[")
+        if index == str(lengths.get(vector, 0)):
+            lengths[vector] = int(index) + 1
+    return lengths
+
+
+def _beside_vectors(names: list[str], known: set[str], sample: Sample | None) -> list[str]:
+    """The columns that say something about a vector, on a scale that would swamp it."""
+    lengths = vector_lengths(names)
+    others = [name for name in names if name.rpartition("[")[0] not in lengths] if lengths else []
+    longest = max(lengths.values(), default=0)
+    if longest <= max(2, len(others)) or not known.isdisjoint(others):
+        return []
+    measured = longest < LONG_VECTOR and sample and any(v % 1 for n in others for v in sample(n))
+    return [] if measured else others
 
 
 def _bookkeeping(name: str, sample: Sample | None) -> str | None:

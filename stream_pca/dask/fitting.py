@@ -24,7 +24,7 @@ from stream_pca.dask.inputs import (
     whole_rows,
 )
 from stream_pca.errors import OptionError, StreamPCAError
-from stream_pca.estimator import StreamingPCA
+from stream_pca.estimator import StreamingPCA, origin_of
 from stream_pca.jobs.learning import Learning
 from stream_pca.keyed.fleet import Keyed, Model
 from stream_pca.options import Options
@@ -60,7 +60,7 @@ def fit(
     pca = StreamingPCA() if pca is None else pca
     plan = _plan(data, pca.fresh(), sample_weight, times, scheduler, reading)
     first = received(computed(plan(pca.fresh(), None), scheduler))
-    return pca.replace_with(converged(first, plan, paths_of(data), scheduler))
+    return pca.replace_with(_noted(converged(first, plan, paths_of(data), scheduler), first))
 
 
 def partial_fit(
@@ -83,8 +83,15 @@ def partial_fit(
         reading: Except for an array, the options of the source, such as `columns` or `na`.
     """
     plan = _plan(data, pca, sample_weight, times, scheduler, reading)
-    learned: Any = received(computed(plan(pca.fresh(), None), scheduler)).pca
-    return pca.merge(learned)
+    learned = received(computed(plan(pca.fresh(), None), scheduler))
+    return pca.merge(_noted(learned.pca, learned))
+
+
+def _noted(pca: Any, learned: tasks.Learned) -> Any:
+    """The model, which now knows how its source wrote its values."""
+    if isinstance(pca, StreamingPCA):
+        pca.origin = origin_of(vars(learned.history))
+    return pca
 
 
 def _plan(
@@ -112,7 +119,7 @@ def _plan(
         return lambda blank, _: _frame_leaves(data, blank, choice, sample_weight, times)
     if sample_weight is not None or times is not None:
         raise OptionError("a source takes its weights and times from weight_column and time_column")
-    return source_plan(split(data, reading, demand), options, scheduler)
+    return source_plan(split(data, reading, demand, pca), options, scheduler)
 
 
 def converged(first: tasks.Learned, plan: Plan, paths: Sequence[str] | None, scheduler: Any) -> Any:

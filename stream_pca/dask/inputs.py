@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -73,8 +74,9 @@ def paths_of(data: Any) -> list[str] | None:
     return None
 
 
-def split(data: Any, reading: Mapping[str, Any], demand: Demand) -> Sequence[Opener]:
-    """The parts of a source, or of what one or several paths and URLs name."""
+def split(data: Any, reading: Mapping[str, Any], demand: Demand, pca: Any) -> Sequence[Opener]:
+    """The parts of a source, or of what one or several paths and URLs name, read as for `pca`."""
+    demand = replace(demand, notation=getattr(pca, "origin", {}).get("notation", {}))
     if (specs := paths_of(data)) is not None:
         if not specs:
             raise StreamPCAError("the list of paths is empty")

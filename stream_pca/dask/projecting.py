@@ -51,7 +51,7 @@ def transform(data: Any, pca: StreamingPCA, **reading: Any) -> Any:
         index = make_meta(data).index  # type: ignore[no-untyped-call]
         meta = pd.DataFrame(index=index, columns=basis.score_names, dtype=dtype)
         return data.map_partitions(_project_partition, shared, dtype, meta=meta)
-    parts = split(data, reading, scoring_demand(basis))
+    parts = split(data, reading, scoring_demand(basis), pca)
     frames = [
         delayed(_project_part)(shared, delayed(part, traverse=False), not index)
         for index, part in enumerate(parts)

@@ -297,7 +297,8 @@ def test_an_index_that_pandas_saved_again_and_again_stays_out(tmp_path):
 def test_the_commas_of_a_list_in_a_cell_are_not_the_separator(tmp_path):
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "v": np.tile(X, 8).tolist()})
     frame.to_csv(tmp_path / "a.tsv", sep="\t", index=False)
-    assert_array_equal(read(tmp_path / "a.tsv").values, X[:, :2])
+    assert_array_equal(read(tmp_path / "a.tsv").values, np.tile(X, 8))
+    assert_array_equal(read(tmp_path / "a.tsv", exclude=("v",)).values, X[:, :2])
 
 
 def test_grouped_digits_as_text_in_a_workbook(tmp_path):
@@ -316,6 +317,6 @@ def test_a_damaged_banner_is_not_read_as_a_table(save, banner):
 
 
 def test_an_index_is_not_learned_for_want_of_other_numbers(tmp_path):
-    pd.DataFrame({"v": X.tolist()}).to_csv(tmp_path / "a.csv")
+    pd.DataFrame({"v": [[7] * (1 + row % 5) for row in range(40)]}).to_csv(tmp_path / "a.csv")
     with pytest.raises(SourceError, match=r'no numeric column.*"v" \(text\)'):
         read(tmp_path / "a.csv")

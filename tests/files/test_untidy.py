@@ -171,7 +171,7 @@ def test_repeated_names(save):
         ),
         (text("1,2,3", lines(matrix(seed=1) - 50)), "--header", {"header": False}, [1, 2, 3]),
         (text("x", "1,5", "2,25"), "--separator", {"separator": ";"}, [1.5]),
-        (text("Rate,10,5", "a,b,c", ROWS), "--", {"skip_lines": 1}, X[0]),
+        (text("7.5,10,5", "a,b,c", ROWS), "--skip-lines", {"skip_lines": 1}, X[0]),
         (text("a,b,c,d,e", ROWS), "--skip-lines", {"skip_lines": 1}, X[0]),
     ],
 )

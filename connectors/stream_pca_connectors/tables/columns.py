@@ -14,6 +14,7 @@ from stream_pca_connectors.cells import GapCodes
 from stream_pca_connectors.names import find_name, places_of, unnamed
 from stream_pca_connectors.protocol import Batch, Locate, SourceError
 from stream_pca_connectors.selection import (
+    NOT_NUMBERS,
     SAMPLE_ROWS,
     Kind,
     Pick,
@@ -21,9 +22,11 @@ from stream_pca_connectors.selection import (
     Selection,
     counts_up,
     like_epochs,
+    vector_lengths,
 )
 from stream_pca_connectors.tables.grouping import Grouping
 from stream_pca_connectors.tables.notation import joined
+from stream_pca_connectors.tables.vectors import usual_length
 from stream_pca_connectors.times import epoch_seconds
 from stream_pca_connectors.wording import listed, quoted
 
@@ -123,12 +126,27 @@ class Columns:
 
     def _chosen_so_far(self) -> Selection:
         declined = {name: why for name, why in self.left_out.items() if name not in self.empty}
+        if not (self.selection.columns or self.selection.needs):
+            declined = self.selection.notation.get("texts", {}) | declined
         declined |= self.selection.declined
         return replace(self.selection, known=self.selection.known + self.used, declined=declined)
 
     def wanted(self, names: Iterable[str]) -> set[str]:
         """Those that would be used if they held numbers."""
         return set(self.selection.pick(dict.fromkeys(names, Kind.NUMBER), complete=False).used)
+
+    def text_vectors(self, samples: Mapping[str, Sequence[str]]) -> dict[str, int]:
+        """From the first cells of a table's text columns: those to read as vectors, how long."""
+        choice, lengths = self.selection, {}
+        known = vector_lengths(choice.needs or self.used or choice.known) if samples else {}
+        named = {term.partition("[")[0].strip().casefold() for term in choice.columns}
+        passed = {*choice.verbatim_among(samples), *choice.roles, *choice.exclude, *self.left_out}
+        for name, cells in samples.items():
+            asked = name in known or name.casefold() in named
+            if asked or not (choice.needs or choice.columns or name in passed):
+                length = usual_length(cells[:SAMPLE_ROWS], self.gaps, asked=asked)
+                lengths[name] = length or known.get(name, 0)
+        return {name: length for name, length in lengths.items() if length}
 
     def check_names(self) -> None:
         """At the end of the source: neither more rows nor a field that was asked for can come."""
@@ -265,6 +283,7 @@ class Columns:
         reasons = self.left_out | pick.left_out
         self.left_out = {name: why for name, why in reasons.items() if name not in known}
         self.empty = (self.empty.difference(pick.left_out) | pick.empty).intersection(self.left_out)
+        self.note(texts={name: why for name, why in self.left_out.items() if why in NOT_NUMBERS})
 
     def _point_out(self, label: str, sample: Sample) -> None:
         """Say which columns are used although they may well spoil the result."""

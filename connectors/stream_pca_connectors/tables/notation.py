@@ -51,8 +51,8 @@ def conflict(one: Notation, other: Notation) -> str | None:
         return "some rows count their features from 0 and some from 1; fit the files together"
     if {PRESUMED, ","} in _marks(one, other).values():
         return (
-            "some rows show that the decimal mark is a comma, and in others a number like 1.234 "
-            "was read with a decimal point; fit again with --decimal"
+            "some rows show a decimal comma, but in others a number like 1.234 was read with a "
+            "decimal point; fit them all with --decimal , or --decimal ."
         )
     return None
 

@@ -17,12 +17,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_pca_connectors.files.csv.careful import parse_carefully
+from stream_pca_connectors.files.csv.dialect import LineError
+from stream_pca_connectors.files.csv.footer import ASIDE
 from stream_pca_connectors.files.csv.layout import Layout
 from stream_pca_connectors.files.csv.plan import Piece, TextPlan, some_cells
 from stream_pca_connectors.files.reader import BOM, count
 from stream_pca_connectors.tables.series import booleans_as_digits, to_numbers, to_times
 
 _COMMENT = re.compile(rb"\n# [^\n]*")
+_MARKED = "[.,][0-9]|[0-9][.,]"
 _SMALLEST = 1 << 12
 _WIDE = 4000
 """From this many columns on, polars is faster reading all cells as one column."""
@@ -69,7 +72,7 @@ class BulkParser:
             if self.width >= _WIDE and not quoted:
                 return self._as_one_column(block, above)
             return self._as_table(block, above, quoted)
-        except pl.exceptions.PolarsError:
+        except (pl.exceptions.PolarsError, LineError):
             return None
 
     def _blanked(self, line: re.Match[bytes]) -> bytes:
@@ -120,7 +123,8 @@ class BulkParser:
             gaps = None if carries else sorted(self.plan.gap_spellings) or None
             with suppress(pl.exceptions.ComputeError):
                 frame = read(schema=texts | numeric, decimal_comma="," in marks, null_values=gaps)
-                if "," not in marks or b"." not in block or _points(frame) == count(block, b"."):
+                pointed = self.layout.decimals and "," not in marks
+                if pointed or b"." not in block or _points(frame) == count(block, b"."):
                     return frame, True
         return read(schema=texts), False
 
@@ -133,8 +137,8 @@ class BulkParser:
             cells = stacked([plan.numbers[i] for i in group])
             if boolean:
                 cells = booleans_as_digits(cells)
-            if self.layout.decimals is None and cells.str.contains(",", literal=True).any():
-                return None  # the first comma in the file: which mark it is remains to be found
+            if self.layout.decimals is None and cells.str.contains(_MARKED).any():
+                return None  # the first mark in the file: what it means remains to be found
             found, odd = to_numbers(cells, mark, plan.gaps, plan.gap_spellings)
             if odd is not None:
                 return None
@@ -156,7 +160,8 @@ class BulkParser:
         marks = {self.layout.decimal(place) for place in plan.numbers}
         read = partial(pl.read_csv, flat, separator="\r", quote_char=None, encoding="utf8-lossy")
         lines = above + np.array(kept, np.intp)
-        if len(plan.numbers) == width and marks == {"."}:
+        settled = self.layout.decimals or b"." not in flat
+        if len(plan.numbers) == width and marks == {"."} and settled:
             with suppress(pl.exceptions.ComputeError):
                 gaps = sorted(self.plan.gap_spellings) or None
                 cells = read(schema={"0": pl.Float64}, null_values=gaps).to_series()
@@ -170,11 +175,14 @@ class BulkParser:
 
     def _finished(self, values: Any, lines: Any, column: Any) -> Piece | None:
         plan, times = self.plan, None
+        if self.layout.dates is not None and _has_aside(column(self.layout.dates)):
+            return None
         if plan.time is not None:
             times, odd = to_times(column(plan.time), self.layout.decimal(plan.time), plan.gaps)
             if odd is not None:
                 return None
-        return Piece(values, lines, times, {place: column(place) for place in plan.texts})
+        texts = {place: column(place) for place in plan.texts}
+        return plan.with_vectors(Piece(values, lines, times, texts))
 
     def _record_ends(self, block: bytes, quoted: bool) -> NDArray[np.intp]:
         codes = np.frombuffer(block, np.uint8)
@@ -203,7 +211,7 @@ class BulkParser:
 
     def _filled_rows(self, block: bytes, values: Any, quoted: bool) -> NDArray[np.bool_] | None:
         """Which rows are not blank, or None if all are filled. A row of `NA` is filled."""
-        void = np.flatnonzero(np.isnan(values[:, 0]))
+        void = np.flatnonzero(np.isnan(values[:, :1]).all(axis=1))
         if not len(void := void[np.isnan(values[void]).all(axis=1)]):
             return None
         starts, lengths = self._lengths(block, quoted)
@@ -213,6 +221,12 @@ class BulkParser:
         for row in void[kept[void]].tolist():
             kept[row] = bool(block[starts[row] : starts[row] + lengths[row]].strip(blanks))
         return kept
+
+
+def _has_aside(dates: pl.Series) -> bool:
+    """Letters sort after digits, so most blocks need no search."""
+    worded = dates.dtype == pl.String and str(dates.max()) >= "A"
+    return worded and dates.str.contains(ASIDE).any()
 
 
 def _points(frame: pl.DataFrame) -> int:

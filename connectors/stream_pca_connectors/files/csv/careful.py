@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 
 from stream_pca_connectors.cells import MISSING, is_number
 from stream_pca_connectors.files.csv.dialect import LineError
+from stream_pca_connectors.files.csv.footer import ASIDE
 from stream_pca_connectors.files.csv.header import is_blank
-from stream_pca_connectors.files.csv.layout import Layout, find_decimals
+from stream_pca_connectors.files.csv.layout import Layout
 from stream_pca_connectors.files.csv.plan import Piece, TextPlan
 from stream_pca_connectors.times import epoch_seconds, not_a_time, to_seconds
 from stream_pca_connectors.wording import quoted
@@ -20,28 +22,32 @@ def parse_carefully(plan: TextPlan, block: bytes, above: int) -> Piece:
     """The rows of a block with `above` lines above it. A fault is a `LineError`."""
     layout, width = plan.layout, len(plan.layout.names)
     if layout.decimals is None:
-        records = list(layout.dialect.records(block, above, strict=False))
-        layout.decimals = find_decimals(records, layout.dialect, width)
+        plan.settle_decimals([*layout.dialect.records(block, above, strict=False)])
     converters = [(place, plan.converter(place)) for place in plan.numbers]
     lines, rows, values = [], [], []
     for line, written in layout.dialect.records(block, above):
         cells = written if len(written) == width else _refitted(layout, written)
-        numbers = [convert(cells[place]) for place, convert in converters] if cells else []
+        numbers = [convert(cells[place]) for place, convert in converters] if cells else None
         if is_row(plan, line, written, numbers) and cells:
             lines.append(line)
             rows.append(cells)
             values.append(numbers)
     times = None if plan.time is None else read_times(plan, lines, [c[plan.time] for c in rows])
     texts = {place: [cells[place] or None for cells in rows] for place in plan.texts}
-    return Piece(np.array(values, float).reshape(-1, len(converters)), lambda: lines, times, texts)
+    table = np.array(values, float).reshape(len(rows), len(converters))
+    return plan.with_vectors(Piece(table, lambda: lines, times, texts))
 
 
-def is_row(plan: TextPlan, line: int, cells: list[str], numbers: list[float | None]) -> bool:
+def is_row(plan: TextPlan, line: int, cells: list[str], numbers: list[float | None] | None) -> bool:
     """Whether a record is data, or may be passed over. It has no `numbers` if it does not fit."""
     layout, width = plan.layout, len(plan.layout.names)
     if is_blank(cells):
         return plan.selection.every_row and len(cells) == width
     if _repeats_header(layout, cells):
+        plan.repeats.append(line)
+        return False
+    if (label := layout.date_in(cells)) >= "A" and re.search(ASIDE, label):
+        plan.set_aside(label)
         return False
     if numbers and None not in numbers:
         return True
@@ -49,6 +55,8 @@ def is_row(plan: TextPlan, line: int, cells: list[str], numbers: list[float | No
     first = cells[0].strip()
     if first.startswith("#") and first.lower() not in MISSING and not layout.vectors:
         return False
+    if numbers == []:  # its only numbers are in vectors
+        return True
     if not numbers:
         found = f"{len(cells):,} field{'s' * (len(cells) != 1)}"
         raise LineError(line, f"{found} where the table has {width:,}; mend or remove the line")

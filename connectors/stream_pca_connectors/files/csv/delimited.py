@@ -6,14 +6,17 @@ import logging
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from mmap import mmap
 
 from stream_pca_connectors.files.csv.careful import parse_carefully
-from stream_pca_connectors.files.csv.dialect import located
+from stream_pca_connectors.files.csv.dialect import LineError, located
 from stream_pca_connectors.files.csv.footer import split_footer
 from stream_pca_connectors.files.csv.layout import Layout
 from stream_pca_connectors.files.csv.plan import Piece, TextPlan
-from stream_pca_connectors.files.csv.survey import Survey
+from stream_pca_connectors.files.csv.stacked import shapes_of, stacked_tables
+from stream_pca_connectors.files.csv.survey import Survey, first_lines
+from stream_pca_connectors.files.formats.choice import choose_table
 from stream_pca_connectors.files.io.fingerprint import HEAD, telling_text
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import Context, LineReader, State
@@ -28,17 +31,19 @@ _MOST_HELD_BACK = 1 << 20
 _LONGEST_CELL = 4 << 20
 """How far past a cut a quote is looked for. In a longer cell, the part above refuses the cut."""
 _CUT_TRIES = 1000
+_HEADING = 8
+"""About the most lines from one table's last row to the next one's first."""
 
 
 class DelimitedReader(LineReader):
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         super().__init__(stream, context, state)
-        self._survey = Survey(stream, context, vectors=self.state["format"] == "vectors")
+        self._survey = Survey(stream, context, self.state)
+        self._searched = self.options.skip_lines is not None
+        """Whether there is no more need to look for other tables."""
         if "sample" in self.state:
             with located(self.where):
-                layout = self._survey.again(self.state["sample"])
-            if "decimals" in self.state:
-                layout.decimals = list(self.state["decimals"])
+                layout = self._survey.again(self.state)
             self._adopt(layout, quiet=True)
 
     def _adopt(self, layout: Layout, quiet: bool) -> None:
@@ -55,14 +60,21 @@ class DelimitedReader(LineReader):
                 return False
             layout, size, start = found
             self.state |= {"sample": size, "offset": start, "line": layout.above}
+            self.state |= {"table": self._survey.table} if self._survey.table else {}
             self._adopt(layout, quiet=False)
+            self._keep_decimals()
         return True
+
+    def _keep_decimals(self) -> None:
+        if "decimals" not in self.state and (marks := self._layout.decimals):
+            self.state["decimals"] = "".join(marks[:1] if len({*marks}) == 1 else marks)
 
     def read(self, final: bool) -> Batch | None:
         return super().read(final) if self._settled(final) else None
 
     def unfinished(self) -> Batch | None:
-        state = dict(self.state)  # what is concluded from half a line is not kept
+        # What is concluded from half a line is not kept.
+        state, notation = dict(self.state), self.columns.notation
         try:
             if not self._settled(final=True):
                 return None
@@ -71,10 +83,12 @@ class DelimitedReader(LineReader):
         finally:
             if "sample" in state and "decimals" in self.state.keys() - state:
                 self._layout.decimals = None
-            self.state = state
+            self.state, self.columns.notation = state, notation
 
     def parts(self) -> list[State]:
-        return super().parts() if self._settled(final=True) else []
+        if not self._settled(final=True):
+            return []
+        return [{}] if "table" in self.state else super().parts()
 
     def next_cut(self, text: mmap, near: int) -> int | None:
         """A line's start is outside any quoted cell if the next lone quote cannot close one."""
@@ -111,18 +125,39 @@ class DelimitedReader(LineReader):
         return telling_text(head, self._layout.above, row_lines=True)
 
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
-        layout, undecided = self._layout, self._layout.decimals is None
-        end, footer = split_footer(layout, block) if last else (len(block), {})
-        self.footer = len(block) - end
+        layout, cut = self._layout, False
+        for stop in self._survey.table[1:]:
+            own = first_lines(block, stop - line)
+            block, cut = own, len(own) < len(block)
+        end, footer = split_footer(layout, block) if last or cut else (len(block), {})
+        self.footer = 0 if cut else len(block) - end
         body = layout.dialect.tidy(block[:end])
         with located(self.where):
-            batch = self._plan.batch(lambda: self._pieces(body, line), self.where)
-        if undecided and layout.decimals:
-            self.state["decimals"] = "".join(layout.decimals)
+            try:
+                batch = self._plan.batch(lambda: self._pieces(body, line), self.where)
+            except LineError as error:
+                self._plan.repeats.append(error.args[0])
+                raise
+            finally:
+                self._refuse_stacked(body, line)
+        self._keep_decimals()
         for offset, what in sorted(footer.items()):
             above = line + block.count(b"\n", 0, offset)
             log.warning("%s: left out as %s", self.where(above + 1), what)
         return batch
+
+    def _refuse_stacked(self, block: bytes, line: int) -> None:
+        """A fault or a header may begin another table, too far down for the survey to have seen."""
+        dialect, odd, self._plan.repeats = self._layout.dialect, self._plan.repeats, []
+        lines = block.split(b"\n") if odd and not self._searched else []
+        for index in (above - line for above in odd if lines):
+            near = b"\n".join(lines[max(0, index - _HEADING) : index + _HEADING])
+            with suppress(LineError):
+                records = [(0, ["0"]), *dialect.records(near, strict=False)]
+                if len(stacked_tables(records, dialect.spaced)) > 1:
+                    choose_table(self.label, shapes_of(self._survey.tables(dialect)), None)
+                    self._searched = True
+                    return
 
     def _pieces(self, block: bytes, line: int) -> Iterable[Piece]:
         if "polars" in sys.modules or len(block) * len(self.context.locations()) > _WORTH_IMPORTING:

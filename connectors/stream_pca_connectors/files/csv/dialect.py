@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from stream_pca_connectors.cells import is_number
 from stream_pca_connectors.files.limits import MAX_LINE
 from stream_pca_connectors.files.reader import whole_lines
 from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.tables.vectors import is_vector
 from stream_pca_connectors.wording import quoted
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
@@ -25,8 +28,6 @@ Record = tuple[int, list[str]]
 
 _SEPARATORS = "\t,;| "
 _JUDGED_CELLS = 1500
-_LIST = re.compile(rb"\[[-+.,0-9eE\s]++\]")
-"""A list or an array in one cell, as Python prints it. Its separators are not the table's."""
 
 
 class LineError(SourceError):
@@ -50,9 +51,13 @@ class Dialect:
     """A space stands for any run of spaces and tabs."""
     quotes: bool = True
 
+    @property
+    def spaced(self) -> bool:
+        return self.separator == " "
+
     def tidy(self, block: bytes) -> bytes:
         """`block` with one separator between cells, and none around a line."""
-        if self.separator != " ":
+        if not self.spaced:
             return block
         if b"\t" in block or b"\r" in block:
             block = block.translate(bytes.maketrans(b"\t\r", b"  "))
@@ -108,21 +113,37 @@ class Dialect:
         return match.end() if match else 0
 
 
+class _Trial(NamedTuple):
+    """What a dialect makes of a sample."""
+
+    score: tuple[float, int]
+    width: int
+    records: list[Record]
+    header: int | None = None
+    """The number of lines above a line of words that has the width of all the rows under it."""
+    top: int = 0
+    """The number of lines above the first of this width."""
+
+
 def sniff(sample: bytes, separator: str | None) -> tuple[Dialect, int, list[Record]]:
     """The dialect, the table's width and the sample's records.
 
-    The best dialect finds the most digits in whole numbers, in rows of one width. That holds up
-    under titles and decimal commas, where counting separators (as `csv.Sniffer` does) fails.
+    The best dialect gives the header and the rows one width. Short of that, it finds the most
+    digits in whole numbers, in rows of one width. That holds up under titles and decimal commas,
+    where counting separators (as `csv.Sniffer` does) fails.
     """
-    if not separator and (masked := _LIST.sub(b"list", sample)) != sample:
-        separator = sniff(masked, None)[0].separator
     present = [mark for mark in _SEPARATORS if mark.encode() in sample] or [","]
+    present += ["\t"] * (b"[" in sample)  # a whole line may be one vector
     trials = {d: _trial(d, sample) for d in map(Dialect, [separator] if separator else present)}
-    dialect = max(trials, key=lambda dialect: trials[dialect][0])
-    _, width, records = trials[dialect]
+    best = max(trials.values(), key=lambda trial: trial.score)
+    above = best.top if best.header is None else 0
+    headed = [d for d, t in trials.items() if t.header is not None and t.header < above]
+    headed = [dialect for dialect in headed if not dialect.spaced]
+    dialect = max(headed or trials, key=lambda dialect: trials[dialect].score)
+    _, width, records, *_ = trials[dialect]
     if dialect.separator in "\t " and b'"' in sample:
         # Such files often have no quoting at all, and then a quote is a character like any other.
-        _, bare_width, bare = _trial(Dialect(dialect.separator, quotes=False), sample)
+        _, bare_width, bare, *_ = _trial(Dialect(dialect.separator, quotes=False), sample)
         fitting = sum(len(cells) == width for _, cells in records)
         if sum(len(c) == bare_width for _, c in bare) > fitting or _misquoted(dialect, sample):
             return Dialect(dialect.separator, quotes=False), bare_width, bare
@@ -137,8 +158,7 @@ def _misquoted(dialect: Dialect, sample: bytes) -> bool:
     return False
 
 
-def _trial(dialect: Dialect, sample: bytes) -> tuple[tuple[float, int], int, list[Record]]:
-    """How well the dialect fits, and the width and the records that it finds."""
+def _trial(dialect: Dialect, sample: bytes) -> _Trial:
     records: list[Record] = []
     # A quote that is left open must not hide the rows below it. The reading proper names it.
     parser = (
@@ -146,21 +166,34 @@ def _trial(dialect: Dialect, sample: bytes) -> tuple[tuple[float, int], int, lis
     )
     with suppress(LineError):
         records.extend(parser.records(dialect.tidy(sample), strict=False))
-    rows = [cells for _, cells in records if any(cells) and not cells[0].startswith("# ")]
+    rows = [(line, cells) for line, cells in records if any(cells) and cells[0][:2] != "# "]
     if not rows:
-        return (0, 0), 1, records
+        return _Trial((0, 0), 1, records)
+    most = max(3, min(50, _JUDGED_CELLS * len(rows) * 8 // len(sample)))
+    judged = [(len(cells), _digits(dialect, cells)) for _, cells in rows[: -most - 1 : -1]]
     digits: Counter[int] = Counter()
-    judged = rows[-max(3, min(50, _JUDGED_CELLS * len(rows) * 8 // len(sample))) :]
-    for cells in judged:
-        some = cells[-_JUDGED_CELLS:]
-        found = sum(len(cell.strip()) for cell in some if is_number(cell))
-        digits[len(cells)] += found * len(cells) // len(some)
-    if not digits.total():
-        width, fitting = Counter(map(len, judged)).most_common(1)[0]
-        return (0, fitting * (width > 1) * (dialect.separator != " ")), width, records
-    width = digits.most_common(1)[0][0]
-    score = digits[width] * (0.75 if dialect.separator == " " else 1)
-    first = next(cells for cells in rows if len(cells) == width)
-    if width > 1 and not any(map(is_number, first[:_JUDGED_CELLS])):  # a header fits too
-        score *= 1.25 if dialect.separator == " " else 2
-    return (score, width), width, records
+    for index, (width, found) in enumerate(judged):
+        if not found and index > 2 and {w for w, _ in judged[:index]} == {width} != {1}:
+            break  # a header: what stands above it is no part of the table
+        digits[width] += found
+    width = (digits if digits.total() else Counter(w for w, _ in judged)).most_common(1)[0][0]
+    fitting = sum(each == width for each, _ in judged)
+    top = next(index for index, (_, cells) in enumerate(rows) if len(cells) == width)
+    named = width > 1 and not _digits(dialect, rows[top][1])
+    run = [*takewhile(lambda row: len(row[1]) == width, rows[top : top + most])]
+    header = rows[top][0] if named and 2 * len(run) > min(most, len(rows) - top + 1) else None
+    spaced = dialect.spaced
+    score = digits[width] * (0.75 if spaced else 1) * (1 if not named else 1.25 if spaced else 2)
+    rank = (score, width if score else fitting * (width > 1) * (not spaced))
+    return _Trial(rank, width, records, header, rows[top][0])
+
+
+def _digits(dialect: Dialect, cells: list[str]) -> int:
+    """About how many characters of a row are in numbers. A bare vector may be a row of its own."""
+    some, tabs = cells[-_JUDGED_CELLS:], dialect.separator == "\t"
+
+    def counts(cell: str) -> bool:
+        apart = "[" in cell or (len(cells) > 1 and (tabs or "," not in cell))
+        return is_number(cell) or (apart and is_vector(cell))
+
+    return sum(len(cell.strip()) for cell in filter(counts, some)) * len(cells) // len(some)

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from stream_pca_connectors.cells import any_number
+from stream_pca_connectors.files.csv.header import is_undated
 from stream_pca_connectors.files.csv.layout import Layout
 
 _TOTAL = re.compile(
     r"(grand )?totals?|totale|sum|summe|somme|suma|gesamt|mean|average|合计|合計|итого",
     re.IGNORECASE,
 )
+ASIDE = rf"(?i)\b(sub)?({_TOTAL.pattern})\b|:\s*$"
+"""Among dated rows, the label of one that is surely not data. For `re` and polars alike."""
 _NOTE = re.compile(r"```|\(\d+ rows?\b|[*©]|(sources?|notes?|end)\b|\S+ \S+ \S", re.IGNORECASE)
 DEPTH = 30
 """The most lines in a footer, not counting the empty rows below it."""
@@ -36,6 +39,8 @@ def find_footer(layout: Layout, upwards: Sequence[list[str]]) -> dict[int, str]:
             found[index] = "a row of totals"
         elif filled and _is_note(layout, cells, set_apart=above == []):
             found[index] = "a note"
+        elif is_undated(layout.date_in(cells), layout.gaps) and len(cells) == len(layout.names):
+            found[index] = "a row without a date"
         elif filled and not filled[0].startswith("#"):
             break
     return found
@@ -65,6 +70,6 @@ def _is_note(layout: Layout, cells: list[str], set_apart: bool) -> bool:
     if text.startswith("#") or not (set_apart or _NOTE.match(text)):
         return False
     numbers = sum(any_number(cell) is not None for cell in cells if cell.strip())
-    if layout.dialect.separator == " ":
+    if layout.dialect.spaced:
         return 2 * numbers < len(cells)
     return not numbers and (len(cells) < len(layout.names) or not any(map(str.strip, cells[1:])))

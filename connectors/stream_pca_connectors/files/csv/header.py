@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
-from stream_pca_connectors.cells import GapCodes, any_number, is_number
+from stream_pca_connectors.cells import DATE, GapCodes, any_number, is_number
 from stream_pca_connectors.files.csv.dialect import LineError, Record
 from stream_pca_connectors.selection import counts_up
+from stream_pca_connectors.tables.vectors import is_vector, usual_length
 from stream_pca_connectors.wording import quoted
 
 _RULE = re.compile(r"[\s:+|]*[-=_][-=_\s:+|]{2,}")
@@ -17,6 +20,10 @@ _UNIT = re.compile(r"[(\[].*[)\]]")
 _FAULT = re.compile(
     r"err(or)?\d*|off(line)?|fail(ed|ure)?|invalid|bad|timeout|<.*|.*\d\.\d.*", re.I
 )
+_YEAR = re.compile(r"(?<![\w.,])(19|20)\d\d(\d{4})?(?![\d.,])")
+_DIGIT = re.compile(r"\d")
+_DETAILS = 10
+"""The most rows above a header that are taken for details, where only their place suggests it."""
 _SETTLE = "say --header or --no-header"
 
 
@@ -32,6 +39,17 @@ def is_blank(cells: list[str]) -> bool:
     return not any(map(str.strip, cells))
 
 
+def is_dated(label: str) -> bool:
+    return bool(DATE.match(label) or _YEAR.search(label))
+
+
+def is_undated(label: str, gaps: GapCodes) -> bool:
+    """Whether a label in a column of dates is a word, and so belongs to a row that is not data."""
+    word = label.strip()
+    known = word[:1].isalpha() and gaps.number(word) is None and not _FAULT.fullmatch(word)
+    return known and not is_dated(word)
+
+
 class HeaderSearch:
     """Among the first records of a table of known width."""
 
@@ -41,20 +59,33 @@ class HeaderSearch:
         self.body: list[list[str]] = []
         """Rows from the end of the sample, the likeliest to be data."""
         for cells in rows:
-            if any(map(is_number, cells)):
+            if any(map(is_number, cells)) or any(map(is_vector, cells)):
                 self.body.append(cells)
+            elif len(self.body) > 2 and len({*cells} - {""}) == width > 1:
+                break
             if len(self.body) >= max(4, min(30, 3000 // width)):
                 break
         self.numeric = []
-        for place, column in enumerate(zip(*self.body, strict=True)):
-            numbers, words = self._tally(column)
-            if numbers and numbers >= words:
+        for place, column in enumerate(columns := [*zip(*self.body, strict=True)]):
+            numbers, words = self._tally([cell for cell in column if not is_vector(cell)])
+            if (numbers and numbers >= words) or usual_length(column, gaps, asked=False):
                 self.numeric.append(place)
+
+        def mostly(holds: Callable[[str], object], place: int) -> bool:
+            return 2 * sum(map(bool, map(holds, columns[place]))) > len(self.body) > 2
+
+        places = [place for place, column in enumerate(columns[:3]) if any(column)][:2]
+        self.dates = next((place for place in places if mostly(is_dated, place)), None)
+        """The place of the dates that label the rows."""
+        self._label = places[0] if places else 0
+        self._numbered = bool(places) and mostly(_DIGIT.search, self._label)
 
     def _tally(self, cells: list[str] | tuple[str, ...]) -> tuple[int, int]:
         """How many of the cells are numbers, and how many are words. The others are gaps."""
         values = [any_number(c) for c in cells if c.strip().lower() not in self.gaps.words]
-        return sum(v is not None and not math.isnan(v) for v in values), values.count(None)
+        vectors = sum(map(is_vector, cells)) if None in values else 0
+        numbers = sum(v is not None and not math.isnan(v) for v in values)
+        return numbers + vectors, values.count(None) - vectors
 
     def _measured(self, cells: list[str]) -> tuple[int, int]:
         return self._tally([cells[place] for place in self.numeric if place < len(cells)])
@@ -98,24 +129,71 @@ class HeaderSearch:
     def _is_filler(self, cells: list[str]) -> bool:
         return is_blank(cells) or bool(_RULE.fullmatch("".join(cells)))
 
+    def _breaks_pattern(self, cells: list[str]) -> bool:
+        """Whether a row's label is a word, where those of the others are dates or have numbers."""
+        place = self._label if self.dates is None else self.dates
+        label = "".join(cells[place : place + 1])
+        patterned = self.dates is not None or (self._numbered and not _DIGIT.search(label))
+        return patterned and is_undated(label, self.gaps)
+
+    def _holds_codes(self, cells: list[str]) -> bool:
+        """Whether a row under the header says something about each column, and is not data."""
+        if not self._breaks_pattern(cells):
+            return False
+        if self.dates is not None or cells[self._label].strip().endswith(":"):
+            return True
+        # Among S1, S2 and so on, a row called "control" is data.
+        whole = [all(row[p].strip().isdecimal() for p in self.numeric) for row in self.body]
+        codes = len(cells) >= self.width and all(cells[p].strip().isdecimal() for p in self.numeric)
+        return codes and sum(whole) <= sum(map(self._breaks_pattern, self.body))
+
+    def _under_details(self, filled: list[int]) -> list[int]:
+        """The lines from the last header that has only details, such as gains, above it."""
+        top, details, named, sure = 0, 0, list[str](), True
+        for place, index in enumerate(filled):
+            cells = self.records[index][1]
+            if not self._is_data(cells):
+                if self._names_columns(cells) and self._are_distinct(cells):
+                    apart = filled[place - 1] < index - 1 and cells != named
+                    if details and (sure or apart or not named) and not self._is_faulty(cells):
+                        top, details = place, 0
+                    named = cells
+            elif not self._breaks_pattern(cells):
+                details, sure = details + 1, False
+                word = any_number(cells[self._label]) is None
+                if self._numbered or not word or details > _DETAILS:
+                    break
+            else:
+                with suppress(LineError):
+                    if details and not named and self._names_are_numbers(index):
+                        top = place
+                details += 1
+        rows = (self._is_data(self.records[index][1]) for index in filled[top:])
+        return filled[top:] if any(rows) else filled
+
+    def _are_distinct(self, cells: list[str]) -> bool:
+        names = [cells[place] for place in self.numeric if place < len(cells)]
+        return 2 * len({name for name in names if not _UNIT.fullmatch(name)}) > len(names)
+
     def start(self, header: bool | None, at_top: bool) -> Start:
         """`header` says whether there is one, and `at_top` that no title stands above the table."""
         records = self.records
         filled = [i for i, (_, cells) in enumerate(records) if not is_blank(cells)]
         if not filled:
             return Start(None, len(records))
+        filled = filled if at_top else self._under_details(filled)
         data = next((i for i in filled if self._is_data(records[i][1])), None)
         if at_top and header is False:
             return Start(None, filled[0])
         if data is None or (at_top and header):
             top = next((i for i in filled if self._fitted(records[i][1])), filled[0])
-            return (
-                Start(None, top) if header is False else self._named(filled[0] if at_top else top)
-            )
+            if header is False:
+                return Start(None, top)
+            return self._named(filled[0] if at_top else top, units=data is not None)
         above = [i for i in filled if i < data]
         named = [i for i in above if self._names_columns(records[i][1])]
         if named and header is not False:
-            return self._below_labels(named, data)
+            return self._below_labels(named)
         first = data
         for i in reversed(above):  # rows with gaps, or broken ones, may come first
             numbers, words = self._measured(cells := records[i][1])
@@ -129,15 +207,40 @@ class HeaderSearch:
                     raise self._misfit(*records[i])
                 break
             first = i
-        if header or (header is None and self._names_are_numbers(first)):
+        if header or (header is None and (self._heads(first) or self._names_are_numbers(first))):
             return self._named(first)
         return Start(None, first)
 
-    def _named(self, index: int) -> Start:
+    def _heads(self, index: int) -> bool:
+        """Whether a first row of numbers is a header by its label, or by type codes under it."""
+        cells, *below = (cells for _, cells in self.records[index : index + 2])
+        return self._are_distinct(cells) and (
+            (self.dates is not None and self._breaks_pattern(cells))
+            or any(
+                self._names_columns(row) and not (self._are_distinct(row) or self._is_faulty(row))
+                for row in below
+            )
+        )
+
+    def _named(self, index: int, last: int | None = None, units: bool = True) -> Start:
+        """The data begin under a header, or the `last` of several, and its units and codes."""
         line, cells = self.records[index]
         if (names := self._fitted(cells)) is None:
             raise self._misfit(line, cells)
-        return Start((line, names), index + 1)
+        first, described = (last or index) + 1, bool(last and last > index)
+        for _, cells in self.records[first:] if units else ():
+            numbers, words = self._measured(cells)
+            if words > numbers and not (self._is_faulty(cells) or is_dated("".join(cells[:1]))):
+                described = True
+            elif not (
+                self._is_filler(cells)
+                or self._is_comment(cells)
+                or self._holds_codes(cells)
+                or (described and not any(cells[p] for p in self.numeric if p < len(cells)))
+            ) or (described and not words and not numbers and _DIGIT.search("".join(cells))):
+                break
+            first += 1
+        return Start((line, names), first)
 
     def _misfit(self, line: int, cells: list[str]) -> LineError:
         return LineError(
@@ -149,9 +252,11 @@ class HeaderSearch:
     def _names_columns(self, cells: list[str]) -> bool:
         if (names := self._fitted(cells)) is None or self._is_filler(cells):
             return False
-        if self.numeric == [0] and self.width > 1 and not names[0] and all(names[1:]):
-            return self._indexed()  # its only numbers are the index
         numbers, words = self._measured(names)
+        corner = self.width > 1 and not names[0] and all(names[1:])
+        written = len(cells) == self.width
+        if corner and self.numeric[:1] == [0] and words == len(self.numeric) - 1 <= written:
+            return self._indexed()  # its numbers are the index, and one column at most
         return words >= max(1, numbers) and 2 * (numbers + words) > len(self.numeric)
 
     def _is_faulty(self, cells: list[str]) -> bool:
@@ -159,7 +264,7 @@ class HeaderSearch:
         measured = (cells[place].strip() for place in self.numeric if place < len(cells))
         return any(_FAULT.fullmatch(c) or (is_number(c) and c != "1") for c in measured)
 
-    def _below_labels(self, named: list[int], data: int) -> Start:
+    def _below_labels(self, named: list[int]) -> Start:
         """Choose among lines of labels: names, and perhaps groups above them or units below."""
         records = self.records
         plain = [i for i in named if not self._commented(records[i][1])] or named[-1:]
@@ -179,15 +284,7 @@ class HeaderSearch:
             # On a tie, units follow the names; but in a narrow table, details precede them.
             return sum(not _UNIT.fullmatch(n) for n in names), -index if self.width > 2 else index
 
-        best = max(group, key=merit)
-        first = group[-1] + 1
-        while first < data:
-            numbers, words = self._measured(cells := records[first][1])
-            units = first == best + 1 and words > numbers and not self._is_faulty(cells)
-            if not (units or self._is_filler(cells) or self._is_comment(cells)):
-                break
-            first += 1
-        return Start(self._named(best).header, first)
+        return self._named(max(group, key=merit), group[-1])
 
     def _names_are_numbers(self, index: int) -> bool:
         """Whether a first row of numbers is a header, of wavelengths or years for instance."""

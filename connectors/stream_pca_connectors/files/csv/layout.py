@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from stream_pca_connectors.cells import DATE, GapCodes, is_number, to_boolean, to_number
+from stream_pca_connectors.cells import DATE, GapCodes, is_number, to_boolean
+from stream_pca_connectors.files.csv.decimals import find_decimals
 from stream_pca_connectors.files.csv.dialect import Dialect, LineError, Record
 from stream_pca_connectors.files.csv.header import HeaderSearch, Start, is_blank
 from stream_pca_connectors.files.reader import Context
-from stream_pca_connectors.names import element_names, unnamed
+from stream_pca_connectors.names import distinct, element_names, unnamed
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.selection import Kind
 from stream_pca_connectors.tables.columns import Columns, check_width
-from stream_pca_connectors.wording import listed, quoted
+from stream_pca_connectors.wording import listed
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,9 @@ class Layout:
     sample: list[tuple[str, ...]]
     """The first cells of each column."""
     decimals: list[str] | None
-    """Each column's decimal mark, or None while all numbers have been whole."""
+    """As `find_decimals` gives them."""
+    dates: int | None
+    """The place of the dates that label the rows."""
     vectors: bool
     """Whether each line is a word and its vector. A word may hold quotes and spaces."""
     gaps: GapCodes
@@ -53,7 +56,10 @@ class Layout:
             self.kinds[name] = Kind.ROW_NAMES
 
     def decimal(self, place: int) -> str:
-        return self.decimals[place] if self.decimals else "."
+        return "," if self.decimals and self.decimals[place] == "," else "."
+
+    def date_in(self, cells: Sequence[str]) -> str:
+        return "" if self.dates is None else "".join(cells[self.dates : self.dates + 1])
 
     def is_margin(self, place: int) -> bool:
         """Whether a column is only a sheet's margin, or a separator at the end of each line."""
@@ -72,7 +78,7 @@ class Layout:
     def report(self, label: str) -> None:
         if self.passed:
             lines = f"line{'s' * (len(self.passed) > 1)} {listed(map(str, self.passed))}"
-            log.info("%s: passed over %s, as a title or units", label, lines)
+            log.info("%s: passed over %s, as titles, units or codes", label, lines)
 
 
 def find_layout(
@@ -82,13 +88,15 @@ def find_layout(
     records: list[Record],
     context: Context,
     vectors: bool | None,
+    decimals: str = "",
 ) -> Layout:
     """The layout of a table that starts with these records, or a `LineError`.
 
     `vectors` says whether each line is a word and its vector, or leaves that to the records.
+    `decimals` are those of an earlier run: one for each column, or one for all.
     """
     check_width(label, width)
-    options, gaps, spaced = context.options, context.columns.gaps, dialect.separator == " "
+    options, gaps, spaced = context.options, context.columns.gaps, dialect.spaced
     search, at_top = HeaderSearch(records, width, gaps, spaced), options.skip_lines is not None
     start = Start(None, 0) if vectors else search.start(options.header, at_top)
     data = [(line, cells) for line, cells in records[start.first :] if not is_blank(cells)]
@@ -103,11 +111,11 @@ def find_layout(
     if vectors:
         dialect, names = Dialect(" ", quotes=False), ["word", *element_names("vector", width - 1)]
     else:
-        names = _names(label, header, width, context) if rows else _distinct([""] * width)
+        names = _names(label, header, width, context) if rows else distinct([""] * width)
     first = start.first
     while first and len(above := records[first - 1][1]) == width and is_blank(above):
         first -= 1  # it may be a row of gaps
-    decimals = [options.decimal] * width if options.decimal else find_decimals(rows, dialect, width)
+    marks = [*decimals] * (width if len(decimals) == 1 else 1)
     return Layout(
         dialect,
         names,
@@ -120,7 +128,8 @@ def find_layout(
             and line != (start.header and start.header[0])
         ],
         sample=columns,
-        decimals=decimals,
+        decimals=marks or find_decimals(rows, dialect, names, context),
+        dates=None if vectors else search.dates,
         vectors=bool(vectors),
         gaps=gaps,
     )
@@ -135,7 +144,7 @@ def _names(label: str, header: list[str] | None, width: int, context: Context) -
                 f"{len(context.header):,}"
             )
         return context.header
-    names, features = _distinct(header or [""] * width), list(context.columns.selection.needs)
+    names, features = distinct(header or [""] * width), list(context.columns.selection.needs)
     nameless = not header or features == list(map(unnamed, range(width)))
     alike = len(features) == width and set(features).isdisjoint(names)
     return features if nameless and alike else names
@@ -149,18 +158,6 @@ def _refuse_one_column(above: list[Record], rows: list[Record]) -> None:
             rows[0][0],
             "the comma may be a decimal mark or a separator; say --separator ';' or --separator ,",
         )
-
-
-def _distinct(written: Sequence[str]) -> list[str]:
-    names: dict[str, None] = {}
-    copies: dict[str, int] = {}
-    for place, text in enumerate(written):
-        name = stem = " ".join(text.split()) or unnamed(place)
-        while name in names:
-            copies[stem] = copies.get(stem, 1) + 1
-            name = f"{stem}_{copies[stem]}"
-        names[name] = None
-    return list(names)
 
 
 def _column_kind(cells: Sequence[str], decimal: str, gaps: GapCodes) -> Kind:
@@ -177,40 +174,3 @@ def _column_kind(cells: Sequence[str], decimal: str, gaps: GapCodes) -> Kind:
     if kinds <= 2 or (kinds < 5 and numbers >= len(words)) or numbers >= 4 * len(words):
         return Kind.NUMBER
     return Kind.MIXED
-
-
-def find_decimals(records: Sequence[Record], dialect: Dialect, width: int) -> list[str] | None:
-    """Each column's decimal mark. One that cannot tell, with only `1,234`, follows the others."""
-    records = [record for record in records if len(record[1]) == width]
-    columns = list(zip(*(cells for _, cells in records), strict=True))
-    if dialect.separator == "," and not any("," in "".join(column) for column in columns):
-        return ["."] * width
-    marks: list[str | None] = []
-    doubts = []
-    for column in columns:
-        lead, doubt = 0, None
-        for row, cell in enumerate(column):
-            if ("," in cell or "." in cell) and any(map(str.isdigit, cell[-2:] + cell[:2])):
-                point, comma = to_number(cell), to_number(cell, ",")
-                lead += (point is not None) - (comma is not None)
-                if doubt is None and point is not None and comma is not None:
-                    doubt = (records[row][0], cell, any(c.strip(" -").isdigit() for c in column))
-                if abs(lead) >= 3 or (point is None and comma is None and row > 20):
-                    break
-        marks.append("." if lead > 0 else "," if lead else None)
-        doubts += [doubt] if doubt and not lead else []
-    found = set(filter(None, marks))
-    if len(found) == 1 or (found and not doubts):
-        usual = max(".,", key=marks.count)
-        return [mark or usual for mark in marks]
-    for line, cell, beside_whole in doubts:
-        # 1,234 is safely a group only between commas and beside 987; 1.234 only fails to be a
-        # decimal where 987 stands beside it between semicolons.
-        comma = "," in cell and not (dialect.separator == "," and beside_whole)
-        if found or comma or (dialect.separator == ";" and beside_whole):
-            raise LineError(
-                line,
-                f"{quoted(cell)} may have a decimal mark or grouped digits; "
-                "name the decimal mark with --decimal , or --decimal .",
-            )
-    return ["."] * len(marks) if doubts else None

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -12,11 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca_connectors.cells import is_number, to_boolean
+from stream_pca_connectors.files.csv.decimals import by_name, find_decimals
+from stream_pca_connectors.files.csv.dialect import LineError, Record
 from stream_pca_connectors.files.csv.layout import Layout
 from stream_pca_connectors.files.reader import Context
+from stream_pca_connectors.names import element_names, places_of
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import SAMPLE_ROWS, Kind
+from stream_pca_connectors.tables.vectors import to_matrix
 from stream_pca_connectors.wording import quoted
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -39,8 +46,25 @@ class TextPlan:
         self.selection = context.columns.selection
         self.gap_spellings: set[str] = set()
         """Those that the table has used so far."""
+        self.repeats: list[int] = []
+        """For each time that the header has come again, the number of lines above it."""
         self._label, self._context = label, context
+        self._asides = 0
         self._admit(quiet)
+        self.settle_decimals(())
+
+    def settle_decimals(self, records: Sequence[Record]) -> None:
+        """Find the marks in these rows if they are not yet known, and tell the source."""
+        layout, context = self.layout, self._context
+        marks = layout.decimals or find_decimals(records, layout.dialect, layout.names, context)
+        if marks:
+            layout.decimals = marks
+            context.columns.note(decimals=by_name(layout.names, marks))
+
+    def set_aside(self, label: str) -> None:
+        if (asides := self._asides + 1) <= 3:
+            log.warning("%s: left out a row that has %s for a date", self._label, quoted(label))
+        self._asides = asides
 
     def _admit(self, quiet: bool) -> None:
         layout, context, choice = self.layout, self._context, self.selection
@@ -49,12 +73,24 @@ class TextPlan:
         context.columns.note(booleans=[n for n in places if layout.kinds[n] is Kind.BOOLEAN])
         self._booleans = set(context.columns.notation.get("booleans", ()))
 
+        words = (n for n in places if layout.kinds[n] in (Kind.TEXT, Kind.MIXED, Kind.EMPTY))
+        lengths = context.columns.text_vectors({n: layout.sample[places[n]] for n in words})
+        kinds = {} if lengths else layout.kinds
+        for name, kind in layout.kinds.items() if lengths else ():
+            elements = element_names(name, lengths.get(name, 0))
+            kinds |= dict.fromkeys(elements, Kind.NUMBER) or {name: kind}
+
         def sample(name: str) -> list[float]:
+            if name not in places:
+                return []
             values = map(self.converter(places[name]), layout.sample[places[name]][:SAMPLE_ROWS])
             return [value for value in values if value is not None and not math.isnan(value)]
 
-        self._used = context.columns.admit(self._label, layout.kinds, sample, quiet=quiet)
-        rest = {name: places[name] for name in context.columns.left_out if name in places}
+        self._used = context.columns.admit(self._label, kinds, sample, quiet=quiet)
+        taken = {name.rpartition("[")[0] for name in self._used if name not in places}
+        self._vectors = {name: (places[name], n) for name, n in lengths.items() if name in taken}
+        unused = (*context.columns.left_out, *(name for name in lengths if name not in taken))
+        rest = {name: places[name] for name in unused if name in places}
         wanted = context.columns.wanted(places) if rest else set()
         # An empty column, or one that has only said "off", may yet turn to numbers.
         self._watched = [
@@ -70,7 +106,7 @@ class TextPlan:
             for name, place in rest.items()
             if name in self._verbatim or (choice.carry and not layout.is_margin(place))
         ]
-        self.numbers = [places[name] for name in (*self._used, choice.weight_column) if name]
+        self.numbers = [places[n] for n in (*self._used, choice.weight_column) if n in places]
         self.time = places[choice.time_column] if choice.time_column else None
         labels = context.columns.grouping.candidates(context.columns.left_out)
         self._labels = {name: places[name] for name in labels if name in places}
@@ -78,7 +114,22 @@ class TextPlan:
     @property
     def texts(self) -> list[int]:
         labels = self._labels.values() if self._context.columns.grouping.looking else ()
-        return sorted({*self._watched, *self._carried, *labels})
+        vectors = (place for place, _ in self._vectors.values())
+        return sorted({*self._watched, *self._carried, *labels, *vectors})
+
+    def with_vectors(self, piece: Piece) -> Piece:
+        """A piece of the `numbers` alone, with the elements of the vectors among them."""
+        if not self._vectors:
+            return piece
+        names, blocks = [self.layout.names[place] for place in self.numbers], [piece.values]
+        for name, (place, length) in self._vectors.items():
+            matrix, fault = to_matrix(piece.texts[place], length, self.gaps)
+            if fault:
+                raise LineError(int(piece.lines()[fault[0]]), fault[1], name)
+            names += element_names(name, length)
+            blocks.append(matrix)
+        wanted = filter(None, (*self._used, self.selection.weight_column))
+        return replace(piece, values=np.hstack(blocks)[:, places_of(wanted, names)])
 
     def is_boolean(self, place: int) -> bool:
         return self.layout.names[place] in self._booleans

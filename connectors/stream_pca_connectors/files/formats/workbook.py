@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import re
 import zipfile
-from collections.abc import Iterable
-from functools import cache, partial
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any, BinaryIO
 
@@ -17,11 +17,13 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from stream_pca_connectors.cells import is_number
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.csv.careful import is_row, read_times
-from stream_pca_connectors.files.csv.dialect import Dialect, located
+from stream_pca_connectors.files.csv.dialect import Dialect, Record, located
 from stream_pca_connectors.files.csv.footer import DEPTH, find_footer
 from stream_pca_connectors.files.csv.header import is_blank
-from stream_pca_connectors.files.csv.layout import Layout, find_decimals, find_layout
+from stream_pca_connectors.files.csv.layout import Layout, find_layout
 from stream_pca_connectors.files.csv.plan import Piece, TextPlan, some_cells
+from stream_pca_connectors.files.csv.stacked import Table, shapes_of, stacked_tables
+from stream_pca_connectors.files.formats.choice import choose_table
 from stream_pca_connectors.files.reader import RowReader
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.wording import listed, quoted
@@ -43,10 +45,8 @@ class WorkbookReader(RowReader):
         self._check_size(file)
         file.seek(0)
         with CalamineWorkbook.from_filelike(file) as book:
-            sheet = self._choose(book)
-        label = f"{self.label}, sheet {quoted(sheet.name)}"
-        rows: list[list[Any]] = list(sheet.iter_rows() if sheet.height else ())
-        del sheet
+            name, rows = self._choose(book)
+        label = f"{self.label}, sheet {quoted(name)}"
         start = self.state["row"] or _rows_in(rows, self.state.get("line", 0))
         self.height = self.state["row"] = len(rows)
         _cut_end(rows, 0)
@@ -107,34 +107,48 @@ class WorkbookReader(RowReader):
                 f"{limits.MAX_SHEET_CELLS:,} cells in a sheet; save it as CSV"
             )
 
-    def _choose(self, book: Any) -> Any:
+    def _choose(self, book: Any) -> tuple[str, list[list[Any]]]:
+        """A sheet's name and its rows, in which any table but the one that is meant is blank."""
+        sheets, asked = self._sheets(book), self.options.array
+
+        @lru_cache(1)
+        def rows_of(name: str) -> list[list[Any]]:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            return list(sheet.iter_rows() if sheet.height else ())
+
+        tables: dict[str, tuple[str, Table]] = {}
+        for sheet in sheets:
+            outline = (["0" if type(c) is float else _text(c) for c in r] for r in rows_of(sheet))
+            for title, table in (own := stacked_tables(enumerate(outline))).items():
+                name = sheet if len(own) == 1 else f"{sheet}: " * (len(sheets) > 1) + title
+                tables[name] = sheet, table
+        if len(tables) < 2 and asked is None:
+            sheet = next(iter(tables.values()))[0] if tables else sheets[0]
+            return sheet, rows_of(sheet)
+        shapes = shapes_of({name: table for name, (_, table) in tables.items()})
+        asked = None if asked in sheets and asked not in tables and len(sheets) == 1 else asked
+        sheet, table = tables[name := choose_table(self.label, shapes, asked)]
+        if len(tables) > 1:
+            log.info("%s: reading table %s, one of %d", self.label, quoted(name), len(tables))
+        rows = rows_of(sheet)
+        if self.options.skip_lines is not None:
+            return sheet, rows
+        return sheet, [[""] * len(rows[0])] * table.start + rows[table.start : table.end]
+
+    def _sheets(self, book: Any) -> list[str]:
+        """The one that is asked for, or else the visible ones."""
         names, asked = book.sheet_names, self.options.sheet
-        load = partial(book.get_sheet_by_name, load_merged_cells=False)
-        if asked in names:
-            return load(asked)
+        if (name := asked or self.options.array or "") in names:
+            return [name]
         if asked and asked.isdecimal() and 1 <= int(asked) <= len(names):
-            return load(names[int(asked) - 1])
+            return [names[int(asked) - 1]]
         if asked is not None:
             raise SourceError(
                 f"{self.label}: it has no sheet {quoted(asked)}, only {listed(map(quoted, names))}"
             )
         usual = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
-        shown = [
-            sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == usual
-        ]
-        for sheet in map(load, shown):
-            if len(shown) == 1:
-                return sheet
-            if sum(any(is_number(str(c)) for c in row) for row in sheet.to_python(nrows=200)) > 2:
-                others = listed(quoted(name) for name in shown if name != sheet.name)
-                log.warning(
-                    "%s: reading sheet %s and not %s; --sheet chooses",
-                    self.label,
-                    quoted(sheet.name),
-                    others,
-                )
-                return sheet
-        return load(names[0])
+        shown = [each.name for each in book.sheets_metadata if (each.typ, each.visible) == usual]
+        return shown or names[:1]
 
 
 def _cut_end(rows: list[list[Any]], count: int) -> None:
@@ -148,8 +162,7 @@ def _piece(plan: TextPlan, rows: list[list[Any]], start: int) -> Piece:
     """Cells that are numbers are taken as they are. The others are read as their text would be."""
     layout, cells = plan.layout, np.array(rows[start:], object).reshape(-1, len(plan.layout.names))
     if layout.decimals is None and any("," in c for c in cells.flat if type(c) is str):
-        records = [(line, _texts(row)) for line, row in enumerate(rows[start:], start)]
-        layout.decimals = find_decimals(records, layout.dialect, len(layout.names))
+        plan.settle_decimals([*_records(rows, start)])
     found = np.empty((len(cells), len(plan.numbers)), object)
     for index, place in enumerate(plan.numbers):
         convert = cache(plan.converter(place))
@@ -159,12 +172,18 @@ def _piece(plan: TextPlan, rows: list[list[Any]], start: int) -> Piece:
     # Only a row that may be a fault, empty or the header again needs a closer look.
     kept = ~np.isnan(values).all(axis=1) & (values != np.array(header, float)).any(axis=1)
     kept &= np.array([None not in row for row in found.tolist()], bool)
+    if layout.dates is not None:
+        kept &= np.array([type(c) is not str or c < "A" for c in cells[:, layout.dates]], bool)
     for row in np.flatnonzero(~kept).tolist():
         kept[row] = is_row(plan, start + row, _texts(cells[row]), found[row].tolist())
     lines = (start + np.flatnonzero(kept)).tolist()
     times = None if plan.time is None else read_times(plan, lines, cells[kept, plan.time].tolist())
     texts = {place: [_text(cell) or None for cell in cells[kept, place]] for place in plan.texts}
-    return Piece(values[kept], lambda: lines, times, texts)
+    return plan.with_vectors(Piece(values[kept], lambda: lines, times, texts))
+
+
+def _records(rows: list[list[Any]], start: int = 0) -> Iterator[Record]:
+    return ((line, _texts(row)) for line, row in enumerate(rows[start:], start))
 
 
 def _text(cell: Any) -> str:

@@ -1,0 +1,100 @@
+"""Tables that stand one under another in a text file or a sheet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from stream_pca_connectors.cells import any_number, is_number
+from stream_pca_connectors.files.csv.dialect import Record
+from stream_pca_connectors.tables.vectors import elements_of, is_vector
+
+_LONGEST_PREAMBLE = 10
+"""So many labelled rows, above a header that has no title, are details of its table."""
+
+
+@dataclass
+class Table:
+    title: str
+    start: int
+    """The number of lines above its title."""
+    end: int | None = None
+    """The number of lines above whatever follows its last row, unless it is the last table."""
+    rows: int = 0
+    width: int = 0
+    """The most numbers in one of its first rows."""
+    labelled: bool = True
+    """Whether each row begins with a word."""
+
+
+def shapes_of(tables: Mapping[str, Table]) -> dict[str, tuple[int, int]]:
+    return {name: (table.rows, table.width) for name, table in tables.items()}
+
+
+def stacked_tables(records: Iterable[Record], spaced: bool = False) -> dict[str, Table]:
+    """By title, or else by number. A table begins with a title or a blank line, then its header.
+
+    Where cells are `spaced`, a title is cut into words, of which some may be numbers.
+    """
+    tables: list[Table] = []
+    between: list[Record] = []
+    """The lines since the last row of numbers."""
+    first: list[str] = []
+    for line, cells in records:
+        if not _is_row(cells, spaced):
+            between.append((line, cells))
+            continue
+        if between or not tables:
+            header, title = _heading(between, cells, spaced)
+            # Files that were joined end to end repeat their comments and their header.
+            another = header != first or title[:1] not in "#"
+            title = title.strip("#[]: ")
+            if not tables:
+                tables.append(Table(title, 0))
+            elif header and another and _set_apart(between, title):
+                above = tables[-1]
+                if not title and above.labelled and above.rows <= _LONGEST_PREAMBLE:
+                    tables[-1] = Table(above.title, above.start)
+                else:
+                    above.end = between[0][0]
+                    tables.append(Table(title, above.end))
+            first, between = header or first, []
+        table = tables[-1]
+        table.rows += 1
+        if table.rows <= _LONGEST_PREAMBLE:
+            table.width = max(table.width, sum(is_number(c) or len(elements_of(c)) for c in cells))
+            table.labelled &= not is_number(cells[0])
+    titles = [table.title for table in tables]
+    alike = len({*titles}) < len(titles)
+    return {
+        " ".join([*[str(number)] * (alike or not table.title), table.title]).strip(): table
+        for number, table in enumerate(tables, 1)
+    }
+
+
+def _is_row(cells: list[str], spaced: bool) -> bool:
+    if spaced:
+        return 2 * sum(map(is_number, cells[-5:])) > len(cells[-5:])
+    return any(map(is_number, cells)) or any(map(is_vector, cells))
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _heading(lines: list[Record], row: list[str], spaced: bool) -> tuple[list[str], str]:
+    """The names that stand over a row's numbers, and the last title above them. Either may lack."""
+    header: list[str] = []
+    for _, cells in reversed(lines):
+        over = {name for name, cell in zip(cells, row, strict=False) if is_number(cell)}
+        filled = _filled(cells) if "\n" not in "".join(cells) else []
+        if header and (len(filled) == 1 or (spaced and filled)):
+            return header, " ".join(filled)
+        if sum(any_number(name) is None for name in over) > 1:
+            header = _filled(cells)
+    return header, ""
+
+
+def _set_apart(lines: list[Record], title: str) -> bool:
+    """A label with gaps beside it is a row, unless a blank line stands near it."""
+    return any(not _filled(cells) or (bool(title) and len(cells) == 1) for _, cells in lines)

@@ -2,10 +2,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo kafka-demo test test-all lint bench
+.PHONY: demo live kafka-demo test test-all lint bench
 
 demo: .venv/with-river
 	$(BIN)/python -m scenarios.demo
+
+live: .venv/with-serve
+	$(BIN)/python -m scripts.live $(PORT)
 
 kafka-demo: .venv/with-river
 	$(BIN)/python -m scenarios.kafka_resume

@@ -53,6 +53,7 @@ def main():
     )
     assert result["rows"] == len(rows) == len(scores) - 1
     assert error < 1e-10
+    print("\nTo watch a live stream in your browser, with faults as they happen:\n\n    make live")
 
 
 if __name__ == "__main__":

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from dataclasses import fields
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from stream_pca.errors import OptionError
 from stream_pca.estimator import StreamingPCA
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 
 def subscribe(
-    source: str | os.PathLike[str] | Iterable[Any],
+    source: str | os.PathLike[str] | Iterable[Any] | AsyncIterable[Any],
     pca: Model,
     *,
     every: str | int | timedelta = DEFAULT_EVERY,
     snapshots: str | os.PathLike[str] | None = None,
     follow: bool | None = None,
     **options: Any,
-) -> Generator[Any, None, None]:
+) -> Subscription:
     """Feed `source` to `pca`, and yield its basis at each tick and at the end.
 
     `source` is a path, glob or URL, a list of them, or any iterable of batches. `every` is a
@@ -37,7 +37,8 @@ def subscribe(
     file is read to its end, unless `follow` says otherwise. Every other flag of `stream-pca fit`
     about the source or the run is a keyword here: `keep`, `publish`, `columns`, `group`...
 
-    With `by`, `pca` is a `Keyed`, and is itself what is yielded.
+    With `by`, `pca` is a `Keyed`, and is itself what is yielded. Under `async for`, the work is
+    done in a thread, and `source` may be an async iterable.
 
     >>> import numpy as np
     >>> from stream_pca import StreamingPCA
@@ -45,6 +46,10 @@ def subscribe(
     >>> [int(basis.n_samples) for basis in subscribe(batches, StreamingPCA(2), every=100)]
     [100, 200, 250]
     """
+    if isinstance(source, AsyncIterable):
+        from stream_pca.service.asynchronous import Bridge
+
+        source = Bridge(source)
     named = [source] if isinstance(source, str | os.PathLike) else source
     sources, batches = [], None
     if isinstance(named, list | tuple) and named and isinstance(named[0], str | os.PathLike):
@@ -59,7 +64,36 @@ def subscribe(
         item.name: options.pop(item.name) for item in fields(RunOptions) if item.name in options
     }
     run_options = RunOptions(follow=follow, snapshots=snapshots, every=every, **plan)
-    return _bases(Run(sources, Learning(pca), run_options, options, batches=batches), pca)
+    run = Run(sources, Learning(pca), run_options, options, batches=batches)
+    return Subscription(run, pca, batches)
+
+
+class Subscription(Generator[Any, None, None]):
+    """A generator, which is an async iterator too."""
+
+    def __init__(self, run: Run, pca: Model, source: object) -> None:
+        self._bases, self._stop, self._source = _bases(run, pca), run.stop, source
+        self._in_thread: AsyncGenerator[Any, None] | None = None
+
+    def send(self, value: None) -> Any:
+        return self._bases.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._bases.throw(*error)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        from stream_pca.service.asynchronous import in_thread
+
+        self._in_thread = self._in_thread or in_thread(self._bases, self._stop, self._source)
+        return await anext(self._in_thread)
+
+    async def aclose(self) -> None:
+        if self._in_thread:
+            await self._in_thread.aclose()
+        self.close()
 
 
 def _bases(run: Run, pca: Model) -> Generator[Any, None, None]:

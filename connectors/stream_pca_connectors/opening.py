@@ -22,11 +22,17 @@ if TYPE_CHECKING:
 
 OUTPUT_FORMATS = ("csv", "tsv", "jsonl", "parquet", "npy")
 TEXT_FORMATS = ("csv", "tsv", "jsonl")
+WEBHOOK = "webhook"
+"""Stands for the format of one."""
 SPELLINGS = {"ndjson": "jsonl", "pq": "parquet"}
 
 
 def is_topic(name: str) -> bool:
     return name.startswith("kafka://")
+
+
+def is_webhook(name: str) -> bool:
+    return name.lower().startswith(("http://", "https://"))
 
 
 def selection(options: Mapping[str, Any], demand: Demand | None = None) -> Selection:

@@ -7,6 +7,7 @@ import gc
 import os
 import signal
 import sys
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -22,7 +23,17 @@ COMMANDS = (
     "merge",
     "monitor",
     "plot",
+    "serve",
 )
+
+
+@cache
+def _command(name: str) -> click.Command:
+    from stream_pca.cli.config import configurable
+
+    command: click.Command = import_module(f"{__name__}.{name}").command
+    configurable(command, COMMANDS)
+    return command
 
 
 class Commands(click.Group):
@@ -32,10 +43,7 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
-        return command
+        return _command(cmd_name) if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         with show_logs(), failures_explained():

@@ -18,7 +18,7 @@ from click.core import ParameterSource
 
 from stream_pca.keyed.options import KeyOptions
 from stream_pca.methods import METHODS
-from stream_pca.service.options import RunOptions
+from stream_pca.service.options import HttpOptions, RunOptions
 from stream_pca_connectors.opening import OUTPUT_FORMATS
 from stream_pca_connectors.options import flag, options_of
 from stream_pca_connectors.selection import Selection
@@ -48,32 +48,44 @@ class Command(click.Command):
                 formatter.write_dl(records, col_max=26)
 
 
-def _split(name: str, texts: Iterable[str]) -> tuple[str, ...]:
-    """Commas or repeats. An item that holds a comma goes in double quotes, as in CSV."""
-    items: list[str] = []
-    for text in texts:
-        if name == "na" and re.fullmatch(r"-?\d+,\d\d?", text):
-            raise click.BadParameter(
-                f"{text} could be one code or two; write {text.replace(',', '.')}, or repeat --na"
-            )
-        try:
-            items += next(csv.reader([text], skipinitialspace=True)) or [text]
-        except csv.Error:  # a line break, which only a whole name can hold
-            items.append(text)
-    return tuple(items)
+class ListFlag(Flag):
+    """Takes commas or repeats. An item that holds a comma goes in double quotes, as in CSV."""
+
+    def value_from_envvar(self, ctx: click.Context) -> Any:
+        """Click would split it at each space, which a column's name may hold."""
+        value = self.resolve_envvar_value(ctx)
+        return value and [value]
+
+    @staticmethod
+    def whole(item: str) -> str:
+        return '"' + item.replace('"', '""') + '"'
+
+    def split(self, texts: Iterable[str]) -> tuple[str, ...]:
+        items: list[str] = []
+        for text in texts:
+            if self.name == "na" and re.fullmatch(r"-?\d+,\d\d?", text):
+                raise click.BadParameter(
+                    f"{text} could be one code or two; write {text.replace(',', '.')}, "
+                    "or repeat --na"
+                )
+            try:
+                items += next(csv.reader([text], skipinitialspace=True)) or [text]
+            except csv.Error:  # a line break, which only a whole name can hold
+                items.append(text)
+        return tuple(items)
 
 
 def _group(key: str, heading: str, flags: dict[str, dict[str, Any]]) -> Callable[[F], F]:
     def collect(ctx: click.Context, param: click.Parameter, value: Any) -> None:
         given, name = ctx.params.setdefault(key, {}), str(param.name)
         if ctx.get_parameter_source(name) is not ParameterSource.DEFAULT:
-            given[name] = _split(name, value) if param.multiple else value
+            given[name] = param.split(value) if isinstance(param, ListFlag) else value
 
     def decorate(command: F) -> F:
         for names, settings in reversed(flags.items()):
             command = click.option(
                 *names.split(),
-                cls=Flag,
+                cls=ListFlag if settings.get("multiple") else Flag,
                 heading=heading,
                 callback=collect,
                 expose_value=False,
@@ -187,7 +199,10 @@ def reading_flags(command: F) -> F:
 
 def run_flags(*only: str) -> Callable[[F], F]:
     """Gives `running`: fields of `RunOptions`, all of them unless some are named."""
-    return flags_of(RunOptions, "running", "Running", only or None)
+    names, http = only or options_of(RunOptions).keys(), options_of(HttpOptions).keys()
+    running = flags_of(RunOptions, "running", "Running", {*names} - http)
+    serving = flags_of(RunOptions, "running", "Serving", {*names} & http)
+    return lambda command: running(serving(command))
 
 
 def rows_output(command: F) -> F:

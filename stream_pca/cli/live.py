@@ -69,8 +69,8 @@ def _panel(progress: Progress) -> RenderableType:
 
     table.add_row("rows", f"{progress.rows:,}")
     table.add_row("rate", f"{progress.rate:,.0f} rows/s")
-    if progress.keys is not None:
-        table.add_row("keys", f"{progress.keys:,}{progress.of_keys}")
+    if progress.n_keys is not None:
+        table.add_row("keys", f"{progress.n_keys:,}{progress.of_keys}")
     if progress.done is not None:
         add_share("read", progress.done)
     if progress.lag is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,7 @@ from stream_pca.history import History
 from stream_pca.monitor.options import MonitorOptions
 from stream_pca.service.options import RunOptions
 from stream_pca.service.ticks import Budget
-from stream_pca_connectors.opening import OUTPUT_FORMATS, format_of
+from stream_pca_connectors.opening import OUTPUT_FORMATS, WEBHOOK, format_of, is_webhook
 from stream_pca_connectors.wording import listed, shortened
 
 if TYPE_CHECKING:
@@ -49,7 +50,8 @@ EPISODES_TOLD = 5
     multiple=True,
     default=["-"],
     metavar="FILE|URL",
-    help="A file or a kafka:// topic. By default, standard output. Give one for each --emit.",
+    help="A file, a kafka:// topic or an https:// webhook. By default, standard output. Repeat "
+    "it for several.",
 )
 @click.option(
     "--output-format",
@@ -61,9 +63,7 @@ EPISODES_TOLD = 5
     "emits",
     type=click.Choice(["rows", "alarms", "episodes", "drift"]),
     multiple=True,
-    default=["rows"],
-    show_default=True,
-    help="What gets a record. Repeat it with -o for several outputs.",
+    help="What gets a record, for each -o in turn. By default rows, and for a webhook episodes.",
 )
 @click.option("--chart", type=Path, metavar="FILE", help="Draw the control chart: PNG, SVG or PDF.")
 @flags.from_flag("Start from this model, or from this monitor with its limit.")
@@ -94,14 +94,14 @@ def command(
     The first rows are taken as normal. After that, slow drift is followed and reported, and a
     sudden change alarms for as long as it lasts. Gaps are imputed by default. SOURCE is as for fit.
     """
-    options, formats = RunOptions(**running), [format_of(path, output_format) for path in outputs]
-    if len(emits) != len(outputs):
-        raise OptionError("give each --emit its own -o, in the same order; - is standard output")
+    options = RunOptions(**running)
+    formats = [WEBHOOK if is_webhook(path) else format_of(path, output_format) for path in outputs]
+    emits = _paired(emits, formats)
     if MonitorOptions(**watching).frozen and start_from is None:
         raise OptionError("--frozen needs a model to score against; name it with --from")
     if "npy" in formats:
         raise OptionError("a .npy file cannot hold the records' text; use csv, jsonl or parquet")
-    for output in outputs:
+    for output in filterfalse(is_webhook, outputs):
         check_output(output, sources, *filter(None, [start_from]), again=options.goes_on)
     extras = [path for path in (chart, save_to) if path]
     for path in extras:
@@ -156,6 +156,20 @@ def command(
     _sum_up(job.monitor if fleet is None else fleet, history)
 
 
+def _paired(emits: tuple[str, ...], formats: list[str]) -> tuple[str, ...]:
+    """What each output gets. Webhooks may be passed over."""
+    if len(emits) != len(formats):
+        if emits and len(emits) != len(formats) - formats.count(WEBHOOK):
+            raise OptionError(
+                "give each --emit its own -o, in the same order; - is standard output"
+            )
+        given = iter(emits)
+        emits = tuple("episodes" if kind == WEBHOOK else next(given, "rows") for kind in formats)
+    if {("rows", WEBHOOK), ("alarms", WEBHOOK)} & {*zip(emits, formats, strict=True)}:
+        raise OptionError("a webhook takes episodes or drift; write rows to a file or a topic")
+    return emits
+
+
 def _build_monitor(pca: Model, extra: Any, watching: Given) -> Any:
     """One monitor or, from a model of many keys, a `Keyed` of them."""
     from stream_pca.keyed.fleet import Keyed
@@ -181,7 +195,7 @@ def _build_monitor(pca: Model, extra: Any, watching: Given) -> Any:
 def _draw(job: Monitoring, path: Path) -> None:
     from stream_pca.plot import canvas, control
 
-    canvas.save(control.draw_chart(job.trace, job.monitor), path)
+    canvas.save(control.draw_chart(job.trace, job.monitor.episodes, job.monitor.drifts), path)
 
 
 def _sum_up(watcher: Monitor | Keyed, history: History) -> None:

@@ -19,7 +19,7 @@ from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.history import History, changed_setting, marked
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.kafka.address import Address
-from stream_pca_connectors.opening import is_topic, open_sink, settings, would_read
+from stream_pca_connectors.opening import is_topic, is_webhook, open_sink, settings, would_read
 from stream_pca_connectors.options import flag, options_of
 from stream_pca_connectors.shaping.options import meaning, passed_on
 from stream_pca_connectors.sources import module_for
@@ -161,6 +161,10 @@ def writing(
     """The sink of a run's rows. See `open_sink`."""
     # A file that is replaced at the end would lose the rows from before a restart.
     grows = options.goes_on or options.append
+    if is_webhook(output):
+        from stream_pca_connectors.sinks.webhook import WebhookSink
+
+        return WebhookSink(output, resumable=options.snapshots is not None)
     return open_sink(
         output, sources, output_format=output_format, append=grows, complete=complete, **reading
     )

@@ -39,10 +39,14 @@ class KeyedMonitoring(Recording):
         assert isinstance(fleet.template, Monitor)
         super().__init__(fleet, fleet.template.options, outputs, protective=protective)
         self._tellers: dict[str, Teller] = {}  # of the keys with an episode, or the start of one
+        self._highest: dict[str, float | None] = {}
 
     def step(self, batch: Batch) -> None:
         fleet, batch = self.pca, self._conformed(batch)
         report = fleet.update(batch.values, **self._keywords(batch))
+        top = (report.scores / report.limits).argmax()
+        score, limit = float(report.scores[top]), float(report.limits[top])
+        self._highest = {"score": score, "limit": limit if limit < np.inf else None}
         self._write_rows(batch, report)
         episodes: list[tuple[str, Record]] = []
         drifts: list[tuple[str, Record]] = []
@@ -64,19 +68,28 @@ class KeyedMonitoring(Recording):
         self._write_keyed("episodes", episodes)
         self._write_keyed("drift", drifts)
 
-    def _write_keyed(self, emit: str, pairs: Sequence[tuple[str, Record]]) -> None:
-        self._write(emit, [record for _, record in pairs], [key for key, _ in pairs])
+    def _write_keyed(self, emit: str, pairs: list[tuple[str, Record]], news: bool = True) -> None:
+        self._write(emit, [record for _, record in pairs], [key for key, _ in pairs], news=news)
 
     def flush(self) -> None:
         tellers = self._tellers.items()
         grown = ((key, t.growth(self.pca[key])) for key, t in tellers if t.told is not None)
-        self._write_keyed("episodes", [(key, record) for key, own in grown for record in own])
+        self._write_keyed("episodes", [(key, r) for key, own in grown for r in own], news=False)
+
+    def accept(self, key: str | None) -> None:
+        ended: list[tuple[str, Record]] = []
+        for each in self.pca.heard() if key is None else [key]:
+            (monitor := self.pca[each]).rebaseline()
+            if teller := self._tellers.pop(each, None):
+                ended += ((each, record) for record in teller.ending(monitor))
+        self._write_keyed("episodes", ended)
 
     def progress(self) -> dict[str, Any]:
         fleet = self.pca
         faulty = sum(teller.told is not None for teller in self._tellers.values())
         own = {"alarms": fleet.n_alarms, "keys_in_alarm": faulty, "silent_keys": fleet.n_silent}
-        return super().progress() | own | {"rows": fleet.n_rows_seen_ + fleet.n_skipped_rows_}
+        own["rows"] = fleet.n_rows_seen_ + fleet.n_skipped_rows_
+        return super().progress() | own | self._highest | {"warming_up": fleet.n_warming_up}
 
     def state(self) -> State:
         tellers = [[key, teller.state()] for key, teller in self._tellers.items()]

@@ -24,6 +24,7 @@ from stream_pca_connectors.selection import Demand
 from stream_pca_connectors.wording import listed, quoted
 
 if TYPE_CHECKING:
+    from stream_pca.jobs.view import View
     from stream_pca.keyed.fleet import Model
 
 log = logging.getLogger(__name__)
@@ -115,9 +116,10 @@ class Learning(Job):
     def progress(self) -> dict[str, Any]:
         pca = self.pca
         counts = {"rows": pca.n_rows_seen_, "skipped_rows": pca.n_skipped_rows_}
+        counts["learned_rows"] = pca.n_rows_seen_
         if isinstance(pca, StreamingPCA):
             return counts | {"age": self._age}
-        return counts | {"keys": len(pca), "retired_keys": pca.n_retired}
+        return counts | {"n_keys": len(pca), "retired_keys": pca.n_retired}
 
     def state(self) -> State:
         return self.pca.state()
@@ -169,6 +171,11 @@ class Learning(Job):
 
         self._objects = results.objects(self.pca, history)
         return results.joined(self._objects) if any(self._objects.values()) else None
+
+    def view(self, history: History) -> View:
+        from stream_pca.jobs.view import View
+
+        return View.of(self.pca, history)
 
     def changes(self) -> Mapping[str, bytes] | None:
         if isinstance(self.pca, StreamingPCA):

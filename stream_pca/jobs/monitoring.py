@@ -12,12 +12,13 @@ import polars as pl
 
 from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.history import changed_setting
+from stream_pca.history import History, changed_setting
 from stream_pca.jobs.learning import OTHER_WORK, Learning
 from stream_pca.jobs.projecting import carrying, with_key
 from stream_pca.jobs.protocol import Job
-from stream_pca.jobs.records import SCHEMAS, Record, clock_of, row_records
+from stream_pca.jobs.records import SCHEMAS, Record, as_alerts, clock_of, row_records
 from stream_pca.jobs.telling import Teller
+from stream_pca.jobs.view import View
 from stream_pca.keyed.fleet import Model
 from stream_pca.keyed.report import KeyedReport
 from stream_pca.monitor.options import MonitorOptions
@@ -27,6 +28,7 @@ from stream_pca.monitor.watching import Monitor
 from stream_pca.rows.arrays import Floats, State, to_numpy
 from stream_pca.rows.features import Features
 from stream_pca.rows.screening import count_gaps
+from stream_pca_connectors.opening import WEBHOOK
 from stream_pca_connectors.protocol import Batch, Sink
 from stream_pca_connectors.selection import Demand
 from stream_pca_connectors.sinks.text import escaped
@@ -42,15 +44,20 @@ class Output:
     format: str
     written: bool = False
 
+    @property
+    def alerts(self) -> bool:
+        """Whether someone is told of each record, and so not of how an episode grows."""
+        return self.format == WEBHOOK
+
     def write(self, records: pl.DataFrame, origin: Batch | None = None) -> None:
-        self.sink.write(records, origin)
+        self.sink.write(as_alerts(records) if self.alerts else records, origin)
         self.written = True
 
 
 class Recording(Learning):
     """What one monitor and those of many keys have in common: writing their records."""
 
-    complete = False
+    complete, monitors = False, True
 
     def __init__(
         self, pca: Model, options: MonitorOptions, outputs: Sequence[Output], *, protective: bool
@@ -78,9 +85,11 @@ class Recording(Learning):
                 if len(chosen):
                     output.write(row_records(batch, report, chosen), batch[chosen])
 
-    def _write(self, emit: str, records: list[Record], keys: list[str] | None = None) -> None:
+    def _write(
+        self, emit: str, records: list[Record], keys: list[str] | None = None, *, news: bool = True
+    ) -> None:
         for output in self._outputs:
-            if records and output.emit == emit:
+            if records and output.emit == emit and (news or not output.alerts):
                 table = pl.DataFrame(records, SCHEMAS[emit], orient="row")
                 output.write(with_key(keys, table))
                 if emit == "episodes" and table["ongoing"].any():
@@ -107,13 +116,14 @@ class Monitoring(Recording):
         self.monitor, self.trace = monitor, Trace()
         self.after_tick: Callable[[], None] | None = None
         self._alarming, self._teller = False, Teller()
+        self._score: float | None = None
 
     def step(self, batch: Batch) -> None:
         monitor, batch = self.monitor, self._conformed(batch)
         was_warming, learns = monitor.warming_up, not monitor.options.frozen
         report = monitor.update(batch.values, **self._keywords(batch))
         self.trace.add(report)
-        self._alarming = bool(report.alarms[-1])
+        self._alarming, self._score = bool(report.alarms[-1]), float(report.scores[-1])
         if learns and self.pca.options.missing == "skip" and count_gaps(batch[-1:].values)[0][0]:
             self._grow_older(batch)
         else:
@@ -129,14 +139,30 @@ class Monitoring(Recording):
             log.info("drift, by row %s: %s", f"{drift.row:,}", escaped(str(drift)))
 
     def flush(self) -> None:
-        self._write("episodes", self._teller.growth(self.monitor))
+        self._write("episodes", self._teller.growth(self.monitor), news=False)
         if self.after_tick:
             self.after_tick()
 
     def progress(self) -> dict[str, Any]:
         monitor = self.monitor
-        own = {"rows": monitor.n_rows_seen, "alarms": monitor.n_alarms, "alarming": self._alarming}
-        return super().progress() | own
+        return super().progress() | {
+            "rows": monitor.n_rows_seen,
+            "alarms": monitor.n_alarms,
+            "alarming": self._alarming,
+            "score": self._score,
+            "limit": None if monitor.warming_up else monitor.limit,
+            "warming_up": int(monitor.warming_up),
+        }
+
+    def view(self, history: History) -> View:
+        return View.of(self.monitor, history, self.trace)
+
+    def accept(self, key: str | None) -> None:
+        if key is not None:
+            raise KeyError(key)
+        self.monitor.rebaseline()
+        self._alarming, self._age = False, 0
+        self._write("episodes", self._teller.ending(self.monitor))
 
     def state(self) -> State:
         own = {"monitor": self.monitor.state(), "trace": vars(self.trace), **self._teller.state()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from stream_pca.history import History
 from stream_pca.rows.arrays import State
 from stream_pca_connectors.protocol import Batch, Sink, Source
 from stream_pca_connectors.selection import Demand
+
+if TYPE_CHECKING:
+    from stream_pca.jobs.view import View
 
 
 class Job(Protocol):
@@ -30,6 +33,8 @@ class Job(Protocol):
     """Whether an output is of no use without the rows of earlier runs."""
     most_rows: int | None = None
     """The largest batch to read, for work whose output is far wider than its input."""
+    monitors: bool = False
+    """Whether it has a normal, and so can `accept` a new one."""
 
     def demand(self) -> Demand:
         return Demand()
@@ -69,6 +74,14 @@ class Job(Protocol):
     def changes(self) -> Mapping[str, bytes] | None:
         """To publish in place of the last result, if that has keys: the parts that were new."""
         return None
+
+    def view(self, history: History) -> View | None:
+        """What to serve over HTTP."""
+        return None
+
+    def accept(self, key: str | None) -> None:
+        """Take the rows from now on as normal, for this key or all. It may be a `KeyError`."""
+        raise KeyError(key)
 
 
 def feed(job: Job, source: Source, batch: Batch) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import html
 from typing import Any
 
 import numpy as np
 import polars as pl
+from xxhash import xxh3_128_hexdigest
 
 from stream_pca.jobs.projecting import with_carried, with_key
 from stream_pca.keyed.report import KeyedReport
@@ -17,6 +19,7 @@ from stream_pca_connectors.cells import GapCodes
 from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.sinks.text import escaped
 from stream_pca_connectors.tables.series import to_times
+from stream_pca_connectors.wording import printable
 
 Record = tuple[Any, ...]
 """The values of one, in the order of its schema."""
@@ -63,6 +66,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "explanation": pl.String,
     },
 }
+_IDENTITY = ("key", "episode", "drift", "source", "start", "start_time", "ongoing")
 
 
 def clock_of(batch: Batch) -> Floats | None:
@@ -124,6 +128,21 @@ def drift_record(drift: Drift, source: str) -> Record:
     return (
         *(drift.number, source, drift.row, _cell(drift.feature), drift.size),
         *(drift.direction, drift.level, drift.began_at, drift.time, escaped(str(drift))),
+    )
+
+
+def as_alerts(records: pl.DataFrame) -> pl.DataFrame:
+    """Episodes or drift, with an `id` that is the same each time that one is sent, and a `text`."""
+    ids, texts = [], []
+    for record in records.iter_rows(named=True):
+        marks = [str(record.get(name)) for name in _IDENTITY]
+        ids.append(xxh3_128_hexdigest(repr(marks).encode()))
+        whose = f"{printable(record['key'])}: " if "key" in record else ""
+        state = {True: "Alarm: ", False: "Ended: ", None: "Drift: "}[record.get("ongoing")]
+        # Chat services take <...> for a link or a mention.
+        texts.append(html.escape(state + whose + record["explanation"], quote=False))
+    return records.with_columns(
+        id=pl.Series(ids, dtype=pl.String), text=pl.Series(texts, dtype=pl.String)
     )
 
 

@@ -39,6 +39,10 @@ class Teller:
             [drift_record(drift, source(drift.row)) for drift in report.drifts],
         )
 
+    def ending(self, monitor: Monitor) -> list[Record]:
+        """After a `rebaseline`."""
+        return self.news(monitor, Report(monitor.n_rows_seen, 0), str)[0]
+
     def growth(self, monitor: Monitor) -> list[Record]:
         """At a tick."""
         if self.told is None or monitor.unsettled[1] <= self.told:

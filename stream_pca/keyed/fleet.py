@@ -309,6 +309,11 @@ class Keyed(Mapping[Any, Any]):
     def n_silent(self) -> int:
         return len(self._silences.ongoing)
 
+    @property
+    def n_warming_up(self) -> int:
+        with self._lock:
+            return self._store.n_warming_up if isinstance(self._store, Monitors) else 0
+
     def merge(self, other: Keyed) -> Self:
         """Learn the rows that `other` has learned, under the same keys, leaving it as it is."""
         if not isinstance(other, Keyed) or self.monitors or other.monitors:

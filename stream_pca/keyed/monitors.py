@@ -121,6 +121,13 @@ class Monitors(Members):
             if self._kind and slot < len(sizes) and sizes[slot]:
                 self._hand_on(slot, None, self._kind.features)
 
+    @property
+    def n_warming_up(self) -> int:
+        """A key whose rows are foreseen has a limit, so only the others are asked."""
+        self._outlooks.grow(len(self.members))
+        unforeseen = np.flatnonzero(self._outlooks["rows_left"] <= 0).tolist()
+        return sum(self.members[slot].warming_up for slot in unforeseen)
+
     def keep(self, slots: Indices) -> None:
         self._begin(self._kind)
         super().keep(slots)

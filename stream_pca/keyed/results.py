@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from stream_pca.export import encoded
+from stream_pca.export import Result, encoded
 from stream_pca.history import History
 from stream_pca.keyed.fleet import Keyed
-from stream_pca.monitor.episodes import foremost, told_apart
+from stream_pca.monitor.episodes import Episode, foremost, told_apart
+from stream_pca.rows.features import Features
 
 _MAD_TO_DEVIATION = 1.4826
 
@@ -42,10 +43,18 @@ class Standing(NamedTuple):
 
 
 def ranked(fleet: Keyed) -> list[Standing]:
+    episodes = fleet.episodes
+    return ranking(dict(fleet.results()), [episodes.get(key, []) for key in fleet], fleet.features)
+
+
+def ranking(
+    results: Mapping[str, Result | None],
+    episodes: Sequence[Sequence[Episode]],
+    features: Features | None,
+) -> list[Standing]:
     """Keys with an open episode, then those with past ones, then the rest by their oddity."""
-    episodes, ranks = fleet.episodes, {}
-    for key, standing in zip(fleet, _standings(fleet), strict=True):
-        own = episodes.get(key, [])
+    ranks = {}
+    for own, standing in zip(episodes, _standings(results, features), strict=True):
         remark, ongoing = standing.remark, [episode for episode in own if episode.ongoing]
         if worst := foremost(ongoing or own, 1):
             remark = f"{'now' if ongoing else worst[0].when}: {worst[0].explanation}"
@@ -54,9 +63,8 @@ def ranked(fleet: Keyed) -> list[Standing]:
     return sorted(ranks, key=ranks.__getitem__, reverse=True)
 
 
-def _standings(fleet: Keyed) -> list[Standing]:
+def _standings(results: Mapping[str, Result | None], features: Features | None) -> list[Standing]:
     """Each key is judged by its features' means, and by their spread along its components."""
-    results, features = dict(fleet.results()), fleet.features
     standings = {key: Standing(key, 0, np.nan, "too few rows") for key in results}
     solved = {key: result for key, result in results.items() if result}
     if not solved or features is None:

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from stream_pca.estimator import StreamingPCA
 from stream_pca.monitor.levels import MOST_AT_ONCE
+from stream_pca.options import Options
 from stream_pca.rows.arrays import Rows
 from stream_pca.rows.features import Features
 from stream_pca.rows.screening import is_sound, refuse_faults, zero_gaps
 from stream_pca.rows.tables import Table
 
 
-def checked(table: Table, pca: StreamingPCA, features: Features) -> tuple[Rows, bool]:
+def checked(table: Table, options: Options, features: Features) -> tuple[Rows, bool]:
     """(the rows with a column per feature, whether they surely have no gaps)
 
     A batch is learned in parts, so whatever the model would refuse is refused here, before any.
     """
-    rows = features.arrange(table, takes_gaps=pca.options.takes_gaps)
+    rows = features.arrange(table, takes_gaps=options.takes_gaps)
     if not (sound := is_sound(rows)):
-        refuse_faults(rows, features.names, gaps_too=pca.options.missing == "raise")
+        refuse_faults(rows, features.names, gaps_too=options.missing == "raise")
     return rows, sound
 
 
-def as_scored(rows: Rows, pca: StreamingPCA, *, sound: bool) -> Rows:
-    return rows if sound or pca.options.missing != "zero" else zero_gaps(rows)
+def as_scored(rows: Rows, options: Options, *, sound: bool) -> Rows:
+    return rows if sound or options.missing != "zero" else zero_gaps(rows)
 
 
 def rows_at_once(rows: Rows) -> int:

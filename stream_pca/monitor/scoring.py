@@ -100,6 +100,12 @@ class Scorer:
         twin.levels = Levels(*vars(self.levels).values())
         return twin
 
+    def apart(self) -> Scorer:
+        """A copy that no later revision reaches."""
+        twin = self._copy()
+        twin.limit = Limit(*vars(self.limit).values())
+        return twin
+
     def after(self, rows: Rows, *, sound: bool) -> tuple[Scorer, Verdict]:
         """Judge the rows on a copy, up to one at which an episode opens or closes."""
         twin = self._copy()

@@ -18,6 +18,7 @@ from stream_pca.monitor.baseline import Baseline
 from stream_pca.monitor.drift import Drift, Drifts
 from stream_pca.monitor.episodes import Episode
 from stream_pca.monitor.intake import as_scored, checked, rows_at_once
+from stream_pca.monitor.judge import Judge
 from stream_pca.monitor.ledger import GRAVEST_KEPT, LATEST_KEPT, Ledger
 from stream_pca.monitor.levels import FIRST_ROWS
 from stream_pca.monitor.options import SMOOTHING, MonitorOptions
@@ -132,18 +133,18 @@ class Monitor:
 
     def score(self, X: Any, *, columns: Sequence[str] | None = None) -> Any:
         """A score for each row, as if the rows came next. Nothing is learned or remembered."""
-        scorer, features = self._informed(self._previewed()), self.pca.features
-        assert features is not None
-        table = read_table(X, columns, features.places or None)
+        judge = self.judge()
+        table = read_table(X, columns, judge.features.places or None)
         if not table.rows.shape[0]:
             return np.empty(0)
-        rows, sound = checked(table, self.pca, features)
-        block, most, scores, done = Block(rows), rows_at_once(rows), np.empty(rows.shape[0]), 0
-        while done < len(scores):
-            part = as_scored(block[done : done + most].rows, self.pca, sound=sound)
-            scorer, verdict = scorer.after(part, sound=sound)
-            scores[done : (done := done + len(verdict.scores))] = verdict.scores
+        scores = judge.report(table).scores
         return scores[0] if table.single else scores
+
+    def judge(self) -> Judge:
+        """What scores rows as the monitor would now, whatever it is given later."""
+        scorer, features = self._informed(self._previewed().apart()), self.pca.features
+        assert features is not None
+        return Judge(scorer, features, self.pca.options, self.warming_up)
 
     def expected(
         self, X: Any, features: Sequence[str | int], *, columns: Sequence[str] | None = None
@@ -191,7 +192,7 @@ class Monitor:
         if not n_rows:
             return report
         features = self._features_for(table)
-        rows, sound = checked(table, self.pca, features)
+        rows, sound = checked(table, self.pca.options, features)
         block = Block(rows)
         if sample_weight is not None:
             block.counts = read_counts(sample_weight, n_rows)
@@ -220,7 +221,7 @@ class Monitor:
             size = min(size, max(1, case.start + accept_after - self.n_rows_seen))
         if size < len(block):
             block = block[done : done + size]
-        rows = as_scored(block.rows, self.pca, sound=sound)
+        rows = as_scored(block.rows, self.pca.options, sound=sound)
         if baseline.scorer is None:
             scores, limit = baseline.warm(block, rows), np.inf
         else:

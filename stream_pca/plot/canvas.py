@@ -5,10 +5,12 @@ from __future__ import annotations
 import io
 import logging
 import os
+import threading
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -25,6 +27,8 @@ log = logging.getLogger("stream_pca")
 BLUE, RED, INK, GREY = "#2b6ca3", "#d1382f", "#222222", "#8a8f98"
 SERIES = (BLUE, "#e08a1e", "#3a9a6b", "#8e5bb5", "#8c6d4f", "#d46fa5")
 _DOTS_AN_INCH = 130
+_SETTINGS = threading.Lock()
+"""Those of matplotlib and of `warnings` are shared by all threads."""
 
 
 class Picture(Figure):
@@ -92,11 +96,16 @@ def picture_format(path: Path) -> str:
 def save(figure: Figure, path: str | os.PathLike[str]) -> None:
     """Write a PNG, SVG or PDF file, which appears whole or not at all."""
     kind = picture_format(Path(path))
+    with atomic_write(path) as file:
+        write(figure, file, kind)
+
+
+def write(figure: Figure, file: BinaryIO, kind: str) -> None:
     # In SVG, text stays text: it can be searched, and the viewer finds fonts for any script.
-    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(record=True) as raised:
+    text_as_text = rc_context({"svg.fonttype": "none"})
+    with _SETTINGS, text_as_text, warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always")
-        with atomic_write(path) as file:
-            figure.savefig(file, format=kind, dpi=_DOTS_AN_INCH)
+        figure.savefig(file, format=kind, dpi=_DOTS_AN_INCH)
     others = [warning for warning in raised if "missing from" not in str(warning.message)]
     if len(others) < len(raised) and kind != "svg":
         log.warning("the font lacks some letters of the names; an .svg picture shows them all")

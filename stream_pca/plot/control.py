@@ -18,7 +18,7 @@ from stream_pca.monitor.watching import Monitor
 from stream_pca.plot.along import Along
 from stream_pca.plot.canvas import BLUE, GREY, INK, RED, SERIES, figure_of, labels, panel
 
-_MOST_LABELS = 6
+_MOST_LABELS, _NARROW = 6, 6.0
 _TALLEST = 1e3
 """Scores are cut off at this multiple of the usual, or one spike would flatten all the others."""
 
@@ -30,10 +30,12 @@ def control_chart(
     trace = Trace()
     for report in [reports] if isinstance(reports, Report) else reports:
         trace.add(report)
-    return draw_chart(trace, monitor, ax)
+    return draw_chart(trace, monitor.episodes, monitor.drifts, ax)
 
 
-def draw_chart(trace: Trace, monitor: Monitor, ax: Axes | None = None) -> Figure:
+def draw_chart(
+    trace: Trace, episodes: Iterable[Episode], drifts: Iterable[Drift], ax: Axes | None = None
+) -> Figure:
     ax = panel(ax, "Control chart", (10, 4))
     along = Along(trace.rows, trace.times)
     along.label(ax, "" if trace.step == 1 else f", the highest score of each {trace.step:,} rows")
@@ -64,11 +66,12 @@ def draw_chart(trace: Trace, monitor: Monitor, ax: Axes | None = None) -> Figure
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     ax.yaxis.set_minor_formatter(NullFormatter())
     first, last = trace.rows[0], trace.rows[-1] + trace.step
-    marked = foremost(
-        [e for e in monitor.episodes if e.end >= first and e.start <= last], _MOST_LABELS
-    )
+    within = [e for e in episodes if e.end >= first and e.start <= last]
+    if narrow := figure_of(ax).get_figwidth() < _NARROW:  # the legend needs a line of its own
+        panel(ax, "Control chart\n")
+    marked = foremost(within, 1 if narrow else _MOST_LABELS)
     tiers = _mark(ax, along, sorted(marked, key=lambda e: e.start))
-    if drifts := [drift for drift in monitor.drifts if first <= drift.row <= last]:
+    if drifts := [drift for drift in drifts if first <= drift.row <= last]:
         _mark_drifts(ax, along, drifts)
     ax.set_ylim(low, high * (high / low) ** (0.05 + 0.26 * tiers))
     where: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}

@@ -7,12 +7,45 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from stream_pca.errors import OptionError
+from stream_pca.options import parse_span
 from stream_pca.service.ticks import DEFAULT_EVERY, Ticks
 from stream_pca_connectors.options import option
 
 
 @dataclass(frozen=True)
-class RunOptions:
+class HttpOptions:
+    http: int | None = option(
+        None, "PORT", "Serve health, scores and a live page; 0 takes a free port."
+    )
+    http_host: str = option(
+        "127.0.0.1", "HOST", "The address to serve on. Any but loopback needs STREAM_PCA_TOKEN."
+    )
+    http_name: tuple[str, ...] = option(
+        (), "A,B", "Other host names by which clients call this server."
+    )
+    stuck_after: str | timedelta = option(
+        "1m", "TIME", "/health fails while one step of the loop takes longer."
+    )
+
+    @property
+    def patience(self) -> float:
+        if not isinstance(span := parse_span(self.stuck_after, "stuck_after"), timedelta):
+            raise OptionError(f"stuck_after is a time, such as 30s or 5m, not {self.stuck_after}")
+        return span.total_seconds()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.http_name,) if isinstance(self.http_name, str) else tuple(self.http_name)
+
+    def __post_init__(self) -> None:
+        _ = self.patience
+        for port in (self.http, getattr(self, "metrics_port", None)):
+            if port is not None and not 0 <= port <= 65535:
+                raise OptionError(f"a port is a number from 0 to 65535, not {port}")
+
+
+@dataclass(frozen=True)
+class RunOptions(HttpOptions):
     """Each field is also a flag, and an argument of `subscribe`, of the same name."""
 
     follow: bool = option(False, None, "Wait for more rows until SIGINT or SIGTERM.")
@@ -29,7 +62,7 @@ class RunOptions:
         None, "KEY", "The key of those messages. By default, the source's name."
     )
     metrics_port: int | None = option(
-        None, "PORT", "Serve Prometheus metrics; 0 takes a free port."
+        None, "PORT", "Serve /metrics and /health alone, with no token; 0 takes a free port."
     )
     metrics_host: str = option("127.0.0.1", "HOST", "The address to serve metrics on.")
 
@@ -39,12 +72,11 @@ class RunOptions:
         return self.follow or self.snapshots is not None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         Ticks(self.every)
         if self.keep < 2:
             raise OptionError(
                 f"keep is at least 2, so that a damaged snapshot has a fallback, not {self.keep}"
             )
-        if self.metrics_port is not None and not 0 <= self.metrics_port <= 65535:
-            raise OptionError(f"a port is a number from 0 to 65535, not {self.metrics_port}")
         if self.publish is not None and not self.publish.startswith("kafka://"):
             raise OptionError("publish takes a topic, as in kafka://localhost:9092/bases")

@@ -13,11 +13,11 @@ from stream_pca_connectors.protocol import Sink
 log = logging.getLogger(__name__)
 
 Ends = list[dict[str, Any]]
-"""For each sink, in order: its `name` and its `position`."""
+"""For each sink, in order: its `name`, its `position` and any rows `waiting` in that."""
 
 
 def ends_of(sinks: Sequence[Sink]) -> Ends:
-    return [{"name": sink.name(), "position": sink.position()} for sink in sinks]
+    return [{"name": s.name(), "waiting": s.waiting(), "position": s.position()} for s in sinks]
 
 
 def are_same(sinks: Sequence[Sink], ends: Ends) -> bool:
@@ -34,17 +34,31 @@ def refuse_repeats(sinks: Sequence[Sink]) -> None:
         )
 
 
-def cut_back(sinks: Sequence[Sink], ends: Ends, *, may_change: bool) -> None:
-    """Take each sink back to its end in a snapshot."""
-    for sink, end in zip_longest(sinks, ends):
-        if sink is None:
+def cut_back(sinks: Sequence[Sink], ends: Ends, *, may_change: bool, may_drop: bool) -> None:
+    """Take each sink back to its end in a snapshot. Those of one name are paired in order."""
+    left, new, paired = [*ends], [], []
+    for sink in sinks:
+        if end := next((end for end in left if end["name"] == sink.name()), None):
+            left.remove(end)
+            paired.append((sink, end["position"]))
+        else:
+            new.append(sink)
+    for other, end in zip_longest(new, left):
+        if end is None:
+            paired.append((other, None))
+        elif end.get("waiting") and not may_drop:
+            raise StreamPCAError(
+                f"{end['waiting']:,} records still wait for {end['name']}; name it again with -o, "
+                "or go on without them with --append"
+            )
+        elif other is None:
             log.warning(
                 "this run does not write to %s as the last did, so it has a gap", end["name"]
             )
-        elif end is None or end["name"] == sink.name():
-            sink.seek(end and end["position"])
         else:
-            change = f"the earlier rows went to {end['name']}, and not to {sink.name()}"
+            change = f"the earlier rows went to {end['name']}, and not to {other.name()}"
             if not may_change:
                 raise StreamPCAError(f"{change}; --append sends the later rows there all the same")
             log.warning("%s", change)
+    for sink, position in paired:
+        sink.seek(position)

@@ -18,6 +18,10 @@ RATE_SECONDS = 5.0
 @dataclass(frozen=True)
 class Progress:
     rows: int = 0
+    learned_rows: int = 0
+    """Those in the model. A monitor has had others too."""
+    learned_time: float | None = None
+    """When the last of them came."""
     skipped_rows: int = 0
     age: int | None = None
     """The rows that were skipped after the last one that was learned."""
@@ -36,7 +40,14 @@ class Progress:
     alarms: int | None = None
     alarming: bool | None = None
     """Whether the latest row raised an alarm."""
-    keys: int | None = None
+    score: float | None = None
+    """Of the latest row or, with keys, of the latest batch's highest against its `limit`."""
+    limit: float | None = None
+    warming_up: int | None = None
+    """The monitors that have no limit yet."""
+    undelivered: int = 0
+    """Records that wait for a webhook."""
+    n_keys: int | None = None
     retired_keys: int | None = None
     keys_in_alarm: int | None = None
     """Those whose monitor has an episode open."""
@@ -55,8 +66,8 @@ class Progress:
         '12,000 rows, 950 rows/s, lag 3, 2 components explain 90.0%'
         """
         parts = [f"{self.rows:,} rows", f"{self.rate:,.0f} rows/s"]
-        if self.keys is not None:
-            parts.append(f"{self.keys:,} keys{self.of_keys}")
+        if self.n_keys is not None:
+            parts.append(f"{self.n_keys:,} keys{self.of_keys}")
         if self.skipped_rows:
             parts.append(f"{self.skipped_rows:,} skipped")
         if self.age:
@@ -65,6 +76,8 @@ class Progress:
             parts.append(f"{self.set_aside:,} bad messages")
         if self.late:
             parts.append(f"{self.late:,} late")
+        if self.undelivered:
+            parts.append(f"{self.undelivered:,} alerts undelivered")
         if self.lag is not None:
             parts.append(f"lag {self.lag:,}")
         if self.explained is not None:
@@ -95,7 +108,7 @@ class Gauge:
 
     def begin(self, status: Status, **of_job: Any) -> None:
         """Note the counts that came with a snapshot or a model."""
-        self.count(status, **of_job)
+        self.count(status, learned_time=self.progress.snapshot_time, **of_job)
         self.at_start = self.progress
 
     def count(self, status: Status, **of_job: Any) -> None:
@@ -104,6 +117,8 @@ class Gauge:
             self._samples.popleft()
         then, rows_then = self._samples[0]
         self._samples.append((now, self.rows_read))
+        if of_job.get("learned_rows", 0) != self.progress.learned_rows:
+            of_job.setdefault("learned_time", time.time())
         self.progress = replace(
             self.progress,
             set_aside=status.set_aside,

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -18,17 +20,22 @@ from stream_pca.history import History, changed_setting, new_mark
 from stream_pca.jobs.protocol import Job, feed
 from stream_pca.rows.arrays import State
 from stream_pca.service import outputs
+from stream_pca.service.board import Board
 from stream_pca.service.options import RunOptions
 from stream_pca.service.progress import Gauge, Watcher
 from stream_pca.service.signals import Stop, WaitEndedError
 from stream_pca.service.ticks import Budget, Ticks
 from stream_pca_connectors import opening
-from stream_pca_connectors.options import CallError
+from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.options import CallError, build
 from stream_pca_connectors.protocol import Batch, OtherDataError, Position, Source, SourceError
 from stream_pca_connectors.shaping.advice import suggest_pivot
 from stream_pca_connectors.sources import overlap, seek
+from stream_pca_connectors.wording import quoted
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from stream_pca.service.folder import SnapshotFolder
 
 log = logging.getLogger(__name__)
@@ -36,6 +43,8 @@ log = logging.getLogger(__name__)
 REPORT_SECONDS = 0.25
 ROWS_TO_JUDGE = 100
 """A stream with no end is not stopped for its gaps before it has given this many rows."""
+_OUTDATED: Any = (-1, None, [])
+"""In place of what was last saved, where the same rows have come to give another result."""
 
 
 class Run:
@@ -58,14 +67,13 @@ class Run:
     ) -> None:
         self.job, self.options = job, options
         self.stop, self.gauge = Stop(), Gauge()
+        self.board = Board(self.gauge, options.patience, deque() if job.monitors else None)
         self.watchers: list[Watcher] = []
         self.ended = False
         self.endless = options.follow or "-" in sources
         """A signal is this source's usual end, and not an interruption."""
-        self.solves = (
-            bool(options.follow or options.snapshots or options.publish)
-            or options.metrics_port is not None
-        )
+        self._serves = options.http is not None or options.metrics_port is not None
+        self.solves = bool(options.follow or options.snapshots or options.publish or self._serves)
         """Whether each tick needs a basis."""
         self.glimpses = False
         """Whether to solve between ticks too, for a live view."""
@@ -88,6 +96,7 @@ class Run:
         self._overrun = False
         """Whether the model holds provisional rows, which no position accounts for."""
         self._next_report, self._budget, self._glimpsed = 0.0, Budget(), 0
+        self._shown: int | None = None
 
     def __enter__(self) -> Self:
         options = self.options
@@ -102,11 +111,11 @@ class Run:
                     )
                 folder = SnapshotFolder(options.snapshots, options.keep)
                 self._folder = exits.enter_context(closing(folder))
-            if options.metrics_port is not None:
-                from stream_pca.service.metrics import serve_metrics
+            if self._serves:
+                from stream_pca.service.web.server import serve_all
 
-                host, port = options.metrics_host, options.metrics_port
-                exits.enter_context(serve_metrics(self.gauge, host, port))
+                fields = build(KafkaOptions, self._reading).message_fields
+                exits.enter_context(serve_all(self.board, options, fields))
             self._take_up(self._folder.newest() if self._folder else None, exits)
             self.gauge.begin(self.source.status(), **self.job.progress())
             if options.publish:
@@ -116,6 +125,8 @@ class Run:
                 # Or a kill would leave rows that no snapshot accounts for.
                 blank = self._saved is None and not self._unpinned
                 self._save(self._folder, self.history(), blank=blank)
+            self._show()
+            self.board.beat()
             self._exits = exits.pop_all()
         return self
 
@@ -133,10 +144,15 @@ class Run:
     def advance(self) -> Basis | None:
         """Read up to the next tick, and carry it out. Returns its basis, if one was solved."""
         self._read_until_due()
+        accepted = self._accept()
         basis = self._tick()
-        if self.ended and not self.stop.signal and self.improve():
-            self._saved, self._exported = (-1, None, []), None  # the same rows, but a new result
-            basis = self._tick()
+        for saved in accepted:
+            saved.set_result(self._saved is not _OUTDATED)
+        if self.ended and not self.stop.signal:
+            self.board.beaten = math.inf  # more passes may take any time
+            if self.improve():
+                self._outdate()
+                basis = self._tick()
         if self.ended and self._provisional:
             self._overrun = True
             for batch in self._provisional:
@@ -147,6 +163,24 @@ class Run:
             self._flush()
             basis = self.job.basis()
         return basis
+
+    def _accept(self) -> list[Future[bool]]:
+        accepted = []
+        while self.board.acceptances:
+            key, saved = self.board.acceptances.popleft()
+            if saved.set_running_or_notify_cancel():
+                try:
+                    self.job.accept(key)
+                except KeyError as error:
+                    saved.set_exception(error)
+                else:
+                    log.info("taking the present as normal%s", f" for {quoted(key)}" * bool(key))
+                    self._outdate()
+                    accepted.append(saved)
+        return accepted
+
+    def _outdate(self) -> None:
+        self._saved, self._exported, self._shown = _OUTDATED, None, None
 
     def improve(self) -> bool:
         """At the source's end, better the result by other means, and say whether it has changed."""
@@ -204,7 +238,8 @@ class Run:
             except (StreamPCAError, SourceError) as error:
                 kind = SourceError if isinstance(error, SourceError) else StreamPCAError
                 raise kind(f"cannot resume from {newest[0]}: {error}") from error
-            outputs.cut_back(sinks, ends, may_change=options.append or not self.job.complete)
+            may_change = options.append or not self.job.complete
+            outputs.cut_back(sinks, ends, may_change=may_change, may_drop=options.append)
             return
         self._open(exits)
         known = "-" in self._sources or (
@@ -212,7 +247,7 @@ class Run:
         )
         only_new = known or (self.source.starts_now and self.source.status().lag == 0)
         if newest and outputs.are_same(sinks, ends):
-            outputs.cut_back(sinks, ends, may_change=False)
+            outputs.cut_back(sinks, ends, may_change=False, may_drop=False)
         elif options.goes_on and not (options.append or only_new):
             outputs.refuse_repeats(sinks)
 
@@ -262,12 +297,13 @@ class Run:
                 self._provisional.append(batch)
                 continue
             feed(self.job, self.source, batch)
-            if self._ticks.due_after(len(batch)):
+            if self._ticks.due_after(len(batch)) or self.board.acceptances:
                 return
             if self._folder and (self._unpinned or any(s.has_moved() for s in self.job.outputs)):
                 return
             if time.monotonic() >= self._next_report:
-                if self.glimpses and self._glimpsed != self.gauge.rows_read:
+                watched = self.glimpses or self.options.http is not None
+                if watched and self._glimpsed != self.gauge.rows_read:
                     self._budget.spend(self._glimpse)
                 self._report(tick=False)
         if self.stop.signal and self.endless and not self._folder:
@@ -280,6 +316,8 @@ class Run:
         self.job.flush()
         for sink in self.job.outputs:
             sink.flush()
+            if self.ended:
+                sink.drain()
 
     def _tick(self) -> Basis | None:
         self._flush()
@@ -295,11 +333,26 @@ class Run:
             if not self._unpinned:
                 return None  # the rest of the source may yet outweigh these rows
         basis = self.job.basis() if self.solves else None
-        if self._folder or self._publisher:
-            self._store(gives_result=not objection)
+        stored = not (self._folder or self._publisher) or self._stored(gives_result=not objection)
+        self._show()
         self.gauge.look(basis, tick=True)
         self._report(tick=True)
-        return basis
+        return basis if stored else None
+
+    def _stored(self, *, gives_result: bool) -> bool:
+        """A full disk ends the run, unless /health is there to tell of it."""
+        fault, told = None, self.board.faults.get("snapshots")
+        try:
+            self._store(gives_result=gives_result)
+        except (StreamPCAError, OSError) as error:
+            if self.options.http is None or self.ended or self._unpinned:
+                raise
+            cause = getattr(error.__cause__ or error, "strerror", None) or error
+            fault = f"cannot write to {self.options.snapshots}: {cause}"
+        if fault != told:
+            log.warning("%s", f"{fault}. Trying at each tick" if fault else "snapshots work again")
+        self.board.beat(snapshots=fault)
+        return not fault
 
     def _store(self, *, gives_result: bool) -> None:
         history, rows = self.history(), self.gauge.rows_read
@@ -343,12 +396,20 @@ class Run:
         names = (PurePosixPath(urlsplit(source).path).name for source in self._sources)
         return [(given or ",".join(names) or "stream-pca", result)]
 
+    def _show(self) -> None:
+        if self.options.http is not None and self._shown != self.gauge.rows_read:
+            self.board.view = self.job.view(self.history())
+            self.board.objection, self._shown = self.job.objection(), self.gauge.rows_read
+
     def _glimpse(self) -> None:
+        self._show()
         self.gauge.look(self.job.basis(glimpse=True), tick=False)
         self._glimpsed = self.gauge.rows_read
 
     def _report(self, *, tick: bool) -> None:
-        self.gauge.count(self.source.status(), **self.job.progress())
+        status, waiting = self.source.status(), sum(sink.waiting() for sink in self.job.outputs)
+        self.gauge.count(status, undelivered=waiting, **self.job.progress())
+        self.board.beat(source=status.fault)
         self._next_report = time.monotonic() + REPORT_SECONDS
         for watcher in self.watchers:
             watcher(self.gauge.progress, tick=tick)

@@ -21,7 +21,7 @@ class Stop:
     def __init__(self) -> None:
         self.signal: signal.Signals | None = None
         self._handlers: dict[signal.Signals, Any] = {}
-        self._waiting = False
+        self._waiting = self._requested = False
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -49,9 +49,13 @@ class Stop:
                 self._waiting = False
             yield item
 
+    def request(self) -> None:
+        """From another thread: stop as if for a signal, but with none to pass on."""
+        self._requested, self.signal = True, signal.SIGTERM
+
     def pass_on(self) -> None:
         """Let the signal that was put off have its usual effect."""
-        if self.signal:
+        if self.signal and not self._requested:
             signal.raise_signal(self.signal)
 
     def _hear(self, number: int, frame: object) -> None:

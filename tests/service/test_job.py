@@ -12,9 +12,9 @@ from stream_pca.jobs.learning import Learning
 from stream_pca.jobs.protocol import Job, feed_all
 from stream_pca.methods import METHODS
 from stream_pca.service.iterable import IterableSource
-from stream_pca.service.metrics import ProgressCollector
 from stream_pca.service.options import RunOptions
 from stream_pca.service.run import Run
+from stream_pca.service.web.metrics import ProgressCollector
 from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.selection import Selection
 from tests.service.programs import variances

@@ -50,7 +50,9 @@ class Fetcher:
         """A partition's index -> why its last fetch failed."""
         self._failing_for = 0.0
         """Seconds of waiting, not of the clock: the caller may have been away for long."""
-        self._said_gone = self._flowing = False
+        self._flowing = False
+        self.outage: str | None = None
+        """Why it cannot fetch, once that has lasted longer than an election."""
         self._blocked: dict[int, tuple[int, float]] = {}
         """A partition's index -> the offset of an open transaction, and when to speak of it."""
 
@@ -81,7 +83,7 @@ class Fetcher:
 
     @property
     def _pause(self) -> float:
-        return OUTAGE_PAUSE if self._said_gone else RETRY_PAUSE
+        return OUTAGE_PAUSE if self.outage else RETRY_PAUSE
 
     def _send(self) -> None:
         now, share = time.monotonic(), self._share
@@ -233,15 +235,15 @@ class Fetcher:
 
     def _watch_outage(self) -> None:
         if not self._failing:
-            if self._said_gone:
+            if self.outage:
                 log.warning("the Kafka brokers at %s are back", self._cluster.address.brokers)
-            self._said_gone, self._failing_for = False, 0.0
+            self.outage, self._failing_for = None, 0.0
             return
         cause, waited = next(iter(self._failing.values())), self._failing_for
         refusal = next(filter(is_final, self._failing.values()), None)
         # A broker that is still starting may refuse a login that it will take a moment later.
         if waited > self._cluster.timeout and (refusal or not self._assignment.follow):
             raise SourceError(self._cluster.explain(refusal or cause))
-        if waited > GRACE and not self._said_gone:
-            log.warning("%s. Waiting for them", self._cluster.explain(cause))
-            self._said_gone = True
+        if waited > GRACE and not self.outage:
+            self.outage = self._cluster.explain(cause)
+            log.warning("%s. Waiting for them", self.outage)

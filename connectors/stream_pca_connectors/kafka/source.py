@@ -98,6 +98,8 @@ class TopicSource(Source):
         self._origins = _NO_ROWS.origins
         self._rejected: set[int] = set()
         self._waiting_since: float | None = None
+        self._undecodable: str | None = None
+        """Why, while a service that decoding needs is down."""
         self._start: Position | None = None
         """Where it stood at the first read."""
 
@@ -143,14 +145,15 @@ class TopicSource(Source):
                     return None
             rows = self._decoder.decode(values)
         except NotNowError as error:
-            if self._waiting_since is None:
+            if self._undecodable is None:
                 log.warning("%s. Waiting for it", error)
+            self._undecodable = str(error)
             if waited > self._options.broker_timeout and not self._assignment.follow:
                 raise SourceError(str(error)) from None
             self._waiting_since = self._waiting_since or now
             time.sleep(PATIENCE)
             return None
-        self._waiting_since = None
+        self._waiting_since = self._undecodable = None
         if first and self._assignment.follow:
             self._check_names(final=False)
         return self._keyed(rows.without(_strays(rows, self._selection)))
@@ -247,7 +250,8 @@ class TopicSource(Source):
             done = 1 - lag / max(1, lag, sum(p.stop - p.first for p in self._partitions))
         if self._start:  # until then, the lag tells whether there are rows from before the run
             lag += sum(p.held_back for p in self._partitions)
-        return Status(dict(self._decoder.left_out), self._bad.count, done, lag)
+        fault = self._fetcher.outage or self._undecodable
+        return Status(dict(self._decoder.left_out), self._bad.count, done, lag, fault=fault)
 
     def split(self) -> Sequence[Callable[[], Source]]:
         """One part for each partition. They share the columns that the first messages settle."""

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import logging
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from stream_pca.errors import StreamPCAError
 from stream_pca.service.progress import Gauge
-
-log = logging.getLogger(__name__)
 
 COUNTERS = {
     "rows": ("rows", "Rows learned."),
@@ -34,7 +30,11 @@ GAUGES = {
     "basis_turn_radians": ("turned", "The largest principal angle between the last two ticks."),
     "last_snapshot_timestamp_seconds": ("snapshot_time", "When the last snapshot was written."),
     "in_alarm": ("alarming", "1 if the latest row raised an alarm."),
-    "keys": ("keys", "Keys that have a model."),
+    "score": ("score", "The latest row's score. With keys, the highest against its limit."),
+    "limit": ("limit", "The score above which that row raises an alarm."),
+    "warming_up": ("warming_up", "Monitors that have no limit yet."),
+    "undelivered_records": ("undelivered", "Records that wait for a webhook."),
+    "keys": ("n_keys", "Keys that have a model."),
     "keys_in_alarm": ("keys_in_alarm", "Keys whose monitor has an episode open."),
     "silent_keys": ("silent_keys", "Keys that have fallen silent."),
 }
@@ -49,29 +49,18 @@ class ProgressCollector(Collector):
         start = self._gauge.at_start or progress
         for name, (field, meaning) in COUNTERS.items():
             if (value := getattr(progress, field)) is not None:
-                yield CounterMetricFamily(
-                    f"stream_pca_{name}", meaning, value - getattr(start, field)
-                )
+                own = value - getattr(start, field)  # below 0 once a new normal empties the model
+                yield CounterMetricFamily(f"stream_pca_{name}", meaning, value if own < 0 else own)
         for name, (field, meaning) in GAUGES.items():
             if (value := getattr(progress, field)) is not None:
                 yield GaugeMetricFamily(f"stream_pca_{name}", meaning, value)
+        if progress.learned_time is not None:
+            age, meaning = time.time() - progress.learned_time, "Since the last row was learned."
+            yield GaugeMetricFamily("stream_pca_result_age_seconds", meaning, age)
 
 
-@contextmanager
-def serve_metrics(gauge: Gauge, host: str, port: int) -> Iterator[None]:
+def registry_of(gauge: Gauge) -> CollectorRegistry:
     registry = CollectorRegistry()
     registry.register(ProgressCollector(gauge))
     ProcessCollector(registry=registry)
-    try:
-        server, _ = start_http_server(port, host, registry)
-    except OSError as error:
-        raise StreamPCAError(
-            f"cannot serve metrics on {host}, port {port}: {error.strerror}; "
-            "choose another --metrics-port or --metrics-host"
-        ) from error
-    log.info("metrics are at http://%s:%d/metrics", host, server.server_port)
-    try:
-        yield
-    finally:
-        server.shutdown()
-        server.server_close()
+    return registry

@@ -1,0 +1,87 @@
+"""Showing a snapshot, or the newest of a folder, and each one that takes its place."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+
+from stream_pca import snapshot
+from stream_pca.errors import SnapshotError, StreamPCAError
+from stream_pca.history import History
+from stream_pca.jobs.keyed import KeyedMonitoring
+from stream_pca.jobs.learning import Learning
+from stream_pca.jobs.monitoring import Monitoring
+from stream_pca.keyed.fleet import Keyed
+from stream_pca.monitor.trace import Trace
+from stream_pca.monitor.watching import Monitor
+from stream_pca.rows.arrays import State
+from stream_pca.service.board import Board
+from stream_pca.stored import model_from
+from stream_pca_connectors.files.io.location import Signature
+from stream_pca_connectors.protocol import Status
+
+log = logging.getLogger(__name__)
+
+
+class Follower:
+    """While the newest snapshot cannot be opened, the one before stays on the board."""
+
+    def __init__(self, path: Path, board: Board) -> None:
+        self._path, self._board = path, board
+        self._tried: tuple[Path, Signature] | None = None
+        self._fault: str | None = None
+
+    def begin(self) -> None:
+        """An empty folder is waited on, since its writer may have been started at the same time."""
+        if not self._path.is_dir() or self._newest():
+            self._show(self._path)
+        self.poll()
+
+    def poll(self) -> None:
+        try:
+            if (newest := self._newest()) is None:
+                raise SnapshotError(f"there is no snapshot in {self._path}")
+            if newest != self._tried:
+                self._show(newest[0])
+        except (StreamPCAError, OSError) as error:
+            if str(error) != self._fault:
+                log.warning("%s. Waiting for a new one", error)
+            self._fault = str(error)
+        self._board.beat(snapshots=self._fault)
+
+    def _newest(self) -> tuple[Path, Signature] | None:
+        paths = snapshot.newest_first(self._path) if self._path.is_dir() else [self._path]
+        if not paths:
+            self._tried = None
+            return None
+        try:
+            return paths[0], Signature.of(paths[0].stat())
+        except OSError:
+            self._tried = None
+            raise
+
+    def _show(self, path: Path) -> None:
+        self._tried = newest = self._newest()
+        job, extra = snapshot.load(path, _job_from)
+        history, board = History.from_extra(extra), self._board
+        view = job.view(history)
+        counts = job.progress()
+        if view.monitors:
+            faults = sum(episode.number > 0 for episode in view.ongoing)
+            counts |= {"keys_in_alarm": faults} if view.keyed else {"alarming": bool(faults)}
+        board.gauge.saved(newest[1].modified / 1e9 if newest else 0)
+        board.gauge.begin(Status(set_aside=history.set_aside, late=history.late), **counts)
+        board.gauge.look(job.basis(), tick=True)
+        board.view, self._fault = view, None
+        log.info("serving a snapshot of %s rows", f"{counts['rows']:,}")
+
+
+def _job_from(state: State) -> Learning:
+    model, extra = model_from(state), state["extra"] or {}
+    if isinstance(model, Keyed):
+        return KeyedMonitoring(model, [], protective=False) if model.monitors else Learning(model)
+    if not (monitor := Monitor.saved_with(model, extra)):
+        return Learning(model)
+    job = Monitoring(monitor, [], protective=False)
+    job.trace = Trace(**extra["job"].get("trace", {}))
+    return job

@@ -1,0 +1,253 @@
+"""What each path answers. All comes from the board, so nothing here waits for the learning."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from aiohttp import web
+from prometheus_client.exposition import choose_encoder
+
+from stream_pca.export import encoded
+from stream_pca.jobs.view import View
+from stream_pca.keyed.results import joined
+from stream_pca.monitor.episodes import Episode, name_of
+from stream_pca.service.board import PROBLEMS, Acceptance, Board
+from stream_pca.service.web import schemas, scoring
+from stream_pca.service.web.guard import Access
+from stream_pca.service.web.metrics import registry_of
+from stream_pca.service.web.pictures import Pictures
+from stream_pca.service.web.refusal import RefusalError
+from stream_pca.service.web.routes import JSON, ROUTES, description, route
+from stream_pca.service.web.schemas import Drawing, Listing, Nothing, OfKey, Records
+from stream_pca.service.web.scoring import part_of
+from stream_pca_connectors.keys import key_text
+from stream_pca_connectors.wording import quoted
+
+if TYPE_CHECKING:
+    from aiohttp.web import Request, Response
+
+MOST_BYTES, MOST_CELLS = 16 << 20, 1 << 25
+"""Of a body, and of its rows once each has a cell for every feature."""
+SMALL_BYTES, LARGE_AT_ONCE = 1 << 15, 4
+"""A larger body is scored in a thread, so that it holds up no other request."""
+WAIT_SECONDS = 30.0
+"""For a body to arrive, and for the loop to take a new normal."""
+_PAGE = files(__package__) / "page"
+
+
+class Api:
+    """`fields` name the values of the topic's messages, if those are arrays."""
+
+    def __init__(self, board: Board, fields: Sequence[str] = ()) -> None:
+        self._board, self._metrics = board, registry_of(board.gauge)
+        self._scoring, self._pictures = scoring.Scoring(fields), Pictures()
+        self._large = asyncio.Semaphore(LARGE_AT_ONCE)
+
+    def _view(self, *, results: bool = True) -> View:
+        if (view := self._board.view) is None:
+            raise RefusalError(503, "; ".join(self._board.problems().values()))
+        if results and (objection := self._board.objection):
+            raise RefusalError(503, objection)
+        return view
+
+    @route("GET /health", schemas.Health, access=Access.ANYONE)
+    async def health(self, request: Request, query: Nothing) -> Response:
+        """Whether it is working.
+
+        503 while it starts, the source is unreachable, snapshots fail or the loop is stuck.
+        """
+        problems = [PROBLEMS[name] for name in self._board.problems()]
+        return as_json(schemas.Health(not problems, problems), 503 if problems else 200)
+
+    @route("GET /metrics", "text/plain")
+    async def metrics(self, request: Request, query: Nothing) -> Response:
+        """Prometheus metrics."""
+        encode, kind = choose_encoder(request.headers.get("Accept", ""))
+        return web.Response(body=encode(self._metrics), headers={"Content-Type": kind})
+
+    @route("GET /status", schemas.Status, Listing)
+    async def status(self, request: Request, query: Listing) -> schemas.Status:
+        """Counts, rate, lag and problems; and the keys, the worst first."""
+        board, view, keys = self._board, self._board.view, None
+        if view and (key := _key(query)) is not None:
+            part_of(view, key, solved=False)
+        if view and view.keyed:
+            keys = await asyncio.to_thread(_standings, view, key, query.limit)
+        problems = board.problems()
+        return schemas.Status(
+            **vars(board.gauge.progress),
+            healthy=not problems,
+            problems=problems,
+            time=time.time(),
+            monitors=bool(view and view.monitors),
+            open_episodes=len(view.ongoing) if view else 0,
+            keys=keys,
+        )
+
+    @route("GET /model", dict[str, Any], OfKey)
+    async def model(self, request: Request, query: OfKey) -> Response:
+        """The current result, as `--json` prints it."""
+        body = await asyncio.to_thread(_result, self._view(), _key(query))
+        return web.Response(body=body, content_type=JSON)
+
+    @route("GET /episodes", schemas.Episodes, Listing)
+    async def episodes(self, request: Request, query: Listing) -> schemas.Episodes:
+        """A monitor's episodes: those that are going on, and then the latest."""
+        view = self._view(results=False)
+        if (key := _key(query)) is not None:
+            part_of(view, key, solved=False)
+        return await asyncio.to_thread(_episodes, view, key, query.limit)
+
+    @route("POST /transform", schemas.Transformed, OfKey, Records)
+    async def transform(self, request: Request, query: OfKey) -> Response:
+        """The scores of each record. Nothing is learned."""
+        return await self._answer(request, _key(query), scoring.transformed)
+
+    @route("POST /score", schemas.Scored, OfKey, Records)
+    async def score(self, request: Request, query: OfKey) -> Response:
+        """How unusual each record is, were they the stream's next. Nothing is learned."""
+        return await self._answer(request, _key(query), scoring.scored)
+
+    async def _answer(self, request: Request, key: str | None, use: scoring.Use) -> Response:
+        view, size = self._view(), request.content_length
+        width = view.features.width if view.features else 1
+
+        def answer(body: bytes) -> Response:
+            if not body.strip():
+                raise RefusalError(400, "the body is empty; send a JSON object, or an array")
+            if len(body) * width > MOST_CELLS < (body.count(b"{") + body.count(b"[")) * width:
+                most = MOST_CELLS // width
+                raise RefusalError(413, f"send at most {most:,} objects and arrays at once")
+            return as_json(self._scoring.answer(view, key, body, use))
+
+        if size is not None and size > MOST_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MOST_BYTES, size)
+        plain = size is not None and "Content-Encoding" not in request.headers
+        if plain and (size or 0) <= SMALL_BYTES:
+            return answer(await request.read())
+        async with self._large:
+            async with asyncio.timeout(WAIT_SECONDS):
+                body = await request.read()
+            return await asyncio.to_thread(answer, body)
+
+    @route("POST /accept", schemas.Accepted, OfKey, OfKey, Access.NO_ONE)
+    async def accept(self, request: Request, query: OfKey) -> schemas.Accepted:
+        """Take the present as the new normal, for one key or else for all.
+
+        Any open episode ends, the monitor warms up again, and a snapshot is taken at once.
+        """
+        if (acceptances := self._board.acceptances) is None:
+            raise RefusalError(409, "only a running monitor can take a new normal")
+        sent = msgspec.json.decode((await request.read()).strip() or b"{}", type=OfKey)
+        if len(keys := {_key(query), _key(sent)} - {None}) > 1:
+            raise RefusalError(400, "the query and the body name two keys")
+        key, saved = next(iter(keys), None), Future[bool]()
+        acceptances.append(Acceptance(key, saved))
+        await asyncio.wait([done := asyncio.wrap_future(saved)], timeout=WAIT_SECONDS)
+        if saved.cancel():
+            raise RefusalError(503, "the loop is not running, so nothing has changed")
+        try:
+            return schemas.Accepted(key, await done)
+        except KeyError:
+            raise RefusalError(404, f"there is no key {quoted(key)}") from None
+
+    @route("GET /", "text/html")
+    async def page(self, request: Request, query: Nothing) -> Response:
+        """The live page."""
+        return web.Response(
+            text=(_PAGE / "index.html").read_text("utf-8"), content_type="text/html"
+        )
+
+    @route("GET /page.js", "text/javascript")
+    async def script(self, request: Request, query: Nothing) -> Response:
+        """The page's script."""
+        text = (_PAGE / "page.js").read_text("utf-8")
+        return web.Response(text=text, content_type="text/javascript")
+
+    @route("GET /page.css", "text/css")
+    async def style(self, request: Request, query: Nothing) -> Response:
+        """The page's style."""
+        return web.Response(text=(_PAGE / "page.css").read_text("utf-8"), content_type="text/css")
+
+    @route("GET /scree.svg", "image/svg+xml", Drawing)
+    async def scree(self, request: Request, query: Drawing) -> Response:
+        """The scree plot."""
+        return await self._picture("scree", request, query)
+
+    @route("GET /loadings.svg", "image/svg+xml", Drawing)
+    async def loadings(self, request: Request, query: Drawing) -> Response:
+        """The loadings."""
+        return await self._picture("loadings", request, query)
+
+    @route("GET /chart.svg", "image/svg+xml", Drawing)
+    async def chart(self, request: Request, query: Drawing) -> Response:
+        """The control chart of a monitor that has no keys."""
+        return await self._picture("chart", request, query)
+
+    async def _picture(self, name: str, request: Request, query: Drawing) -> Response:
+        picture = await self._pictures.recent(self._view(), name, _key(query), query.narrow)
+        headers = {"ETag": picture.tag, "Cache-Control": "no-cache"}
+        if request.headers.get("If-None-Match") == picture.tag:
+            return web.Response(status=304, headers=headers)
+        return web.Response(body=picture.svg, content_type="image/svg+xml", headers=headers)
+
+    @route("GET /openapi.json", dict[str, Any])
+    async def openapi(self, request: Request, query: Nothing) -> dict[str, Any]:
+        """This description."""
+        return description(ROUTES)
+
+
+def as_json(value: Any, status: int = 200) -> Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type=JSON)
+
+
+def _key(query: OfKey) -> str | None:
+    return query.key and (key_text(query.key) or query.key)
+
+
+def _result(view: View, key: str | None) -> bytes:
+    options = view.options.as_json()
+
+    def of(key: str | None) -> bytes | None:
+        own = view.keys[key]
+        more = {} if key is None else {"key": key, "age_rows": own.age}
+        return own.result and encoded(own.result, options, view.history, **more)
+
+    if view.keyed and key is None:
+        return joined({str(key): of(key) for key in view.keys})
+    part_of(view, key)
+    return of(key) or b""
+
+
+def _standings(view: View, key: str | None, most: int) -> dict[str, schemas.KeyStatus]:
+    ranked = [pair for pair in enumerate(view.ranking, 1) if key in (None, pair[1].key)]
+    found = {}
+    for rank, (name, rows, oddity, remark) in ranked[:most]:
+        own = view.keys[name]
+        in_alarm, limit = (
+            any(e.ongoing for e in own.episodes),
+            own.judge.limit if own.judge else None,
+        )
+        found[name] = schemas.KeyStatus(rank, rows, oddity, remark, in_alarm, limit)
+    return found
+
+
+def _episodes(view: View, key: str | None, most: int) -> schemas.Episodes:
+    pairs = [pair for pair in view.episodes if key in (None, pair[0])]
+    return schemas.Episodes(len(pairs), [_episode(*pair) for pair in pairs[:most]])
+
+
+def _episode(key: str | None, own: Episode) -> schemas.Episode:
+    findings = [
+        schemas.Finding(name_of(f.feature), f.share, f.direction, f.seen, f.expected, str(f))
+        for f in own.findings
+    ]
+    span = own.start, own.end, own.start_time, own.end_time, own.when
+    told = findings[0].feature or None, own.explanation, findings
+    return schemas.Episode(key, own.number, *span, own.peak, own.ongoing, *told)

@@ -37,6 +37,7 @@ def labelled(values, kind="dates"):
         ("dates", ["units,m,s,kg", "scale,0.5,10,1"]),
         ("stamps", ["tcode,5,5,2"]),
         ("ids", ["Transform:,5,5,2"]),
+        ("ids", ["tcode,5,5,2"]),
     ],
 )
 def test_codes_under_the_header(save, values, kind, codes):
@@ -55,6 +56,12 @@ def test_an_odd_label_may_belong_to_data(save, kind, label, row):
     rows = labelled(matrix(), kind)
     rows.insert(row, f"{label},1.5,2.5,3.5")
     assert len(read(save(text("name,a,b,c", rows))).values) == 41
+
+
+def test_titles_with_a_year_are_not_dates(save):
+    titles = ["Babe", *["Toy Story (1995)", "Total Recall (1990)", "Mean Girls 2004"] * 12, "Up"]
+    rows = [f"{title},{row}" for title, row in zip(titles, lines(matrix(38)), strict=True)]
+    assert_array_equal(read(save(text("title,a,b,c", rows))).values, matrix(38))
 
 
 def test_summaries_among_and_under_dated_rows(save, parser, tmp_path, caplog):

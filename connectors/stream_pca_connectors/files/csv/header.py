@@ -21,6 +21,8 @@ _FAULT = re.compile(
     r"err(or)?\d*|off(line)?|fail(ed|ure)?|invalid|bad|timeout|<.*|.*\d\.\d.*", re.I
 )
 _YEAR = re.compile(r"(?<![\w.,])(19|20)\d\d(\d{4})?(?![\d.,])")
+_PERIOD = re.compile(r"[^\W\d]*[-\d/.: ]+[A-Z]?\d*")
+"""With a year in it, as in 1959Q1 or May 2020."""
 _DIGIT = re.compile(r"\d")
 _DETAILS = 10
 """The most rows above a header that are taken for details, where only their place suggests it."""
@@ -39,15 +41,15 @@ def is_blank(cells: list[str]) -> bool:
     return not any(map(str.strip, cells))
 
 
-def is_dated(label: str) -> bool:
-    return bool(DATE.match(label) or _YEAR.search(label))
+def _is_date(label: str) -> bool:
+    return bool(DATE.match(label) or (_PERIOD.fullmatch(label) and _YEAR.search(label)))
 
 
 def is_undated(label: str, gaps: GapCodes) -> bool:
-    """Whether a label in a column of dates is a word, and so belongs to a row that is not data."""
+    """Whether a label is a word with no year, that stands for neither a gap nor a fault."""
     word = label.strip()
-    known = word[:1].isalpha() and gaps.number(word) is None and not _FAULT.fullmatch(word)
-    return known and not is_dated(word)
+    known = _YEAR.search(word) or _FAULT.fullmatch(word) or gaps.number(word) is not None
+    return word[:1].isalpha() and not known
 
 
 class HeaderSearch:
@@ -74,11 +76,13 @@ class HeaderSearch:
         def mostly(holds: Callable[[str], object], place: int) -> bool:
             return 2 * sum(map(bool, map(holds, columns[place]))) > len(self.body) > 2
 
-        places = [place for place, column in enumerate(columns[:3]) if any(column)][:2]
-        self.dates = next((place for place in places if mostly(is_dated, place)), None)
+        # The labels come first, but for a margin, or an index beside dates.
+        label = next((place for place, column in enumerate(columns) if any(column)), 0)
+        places = range(len(columns))[label : label + 1 + (label in self.numeric)]
+        self.dates = next((place for place in places if mostly(_is_date, place)), None)
         """The place of the dates that label the rows."""
-        self._label = places[0] if places else 0
-        self._numbered = bool(places) and mostly(_DIGIT.search, self._label)
+        self._label = label if self.dates is None else self.dates
+        self._numbered = bool(columns) and mostly(_DIGIT.search, self._label)
 
     def _tally(self, cells: list[str] | tuple[str, ...]) -> tuple[int, int]:
         """How many of the cells are numbers, and how many are words. The others are gaps."""
@@ -87,8 +91,11 @@ class HeaderSearch:
         numbers = sum(v is not None and not math.isnan(v) for v in values)
         return numbers + vectors, values.count(None) - vectors
 
+    def _values(self, cells: list[str]) -> list[str]:
+        return [cells[place].strip() for place in self.numeric if place < len(cells)]
+
     def _measured(self, cells: list[str]) -> tuple[int, int]:
-        return self._tally([cells[place] for place in self.numeric if place < len(cells)])
+        return self._tally(self._values(cells))
 
     def _fitted(self, cells: list[str]) -> list[str] | None:
         """A line of names with one for each column, if it can be that."""
@@ -131,21 +138,20 @@ class HeaderSearch:
 
     def _breaks_pattern(self, cells: list[str]) -> bool:
         """Whether a row's label is a word, where those of the others are dates or have numbers."""
-        place = self._label if self.dates is None else self.dates
-        label = "".join(cells[place : place + 1])
+        label = "".join(cells[self._label : self._label + 1])
         patterned = self.dates is not None or (self._numbered and not _DIGIT.search(label))
         return patterned and is_undated(label, self.gaps)
 
     def _holds_codes(self, cells: list[str]) -> bool:
-        """Whether a row under the header says something about each column, and is not data."""
-        if not self._breaks_pattern(cells):
+        """Such a row is not data. But among S1, S2 and so on, a "control" that is like them is."""
+        if not self._breaks_pattern(cells) or len(cells) < self.width:
             return False
-        if self.dates is not None or cells[self._label].strip().endswith(":"):
-            return True
-        # Among S1, S2 and so on, a row called "control" is data.
-        whole = [all(row[p].strip().isdecimal() for p in self.numeric) for row in self.body]
-        codes = len(cells) >= self.width and all(cells[p].strip().isdecimal() for p in self.numeric)
-        return codes and sum(whole) <= sum(map(self._breaks_pattern, self.body))
+        rows = [row for row in self.body if not self._breaks_pattern(row)]
+        unlike = (
+            cells[p].isdecimal() and len(cells[p]) not in [len(row[p]) for row in rows]
+            for p in self.numeric
+        )
+        return self.dates is not None or cells[self._label].rstrip().endswith(":") or all(unlike)
 
     def _under_details(self, filled: list[int]) -> list[int]:
         """The lines from the last header that has only details, such as gains, above it."""
@@ -172,7 +178,7 @@ class HeaderSearch:
         return filled[top:] if any(rows) else filled
 
     def _are_distinct(self, cells: list[str]) -> bool:
-        names = [cells[place] for place in self.numeric if place < len(cells)]
+        names = self._values(cells)
         return 2 * len({name for name in names if not _UNIT.fullmatch(name)}) > len(names)
 
     def start(self, header: bool | None, at_top: bool) -> Start:
@@ -207,37 +213,28 @@ class HeaderSearch:
                     raise self._misfit(*records[i])
                 break
             first = i
-        if header or (header is None and (self._heads(first) or self._names_are_numbers(first))):
+        if header or (header is None and self._names_are_numbers(first)):
             return self._named(first)
-        return Start(None, first)
-
-    def _heads(self, index: int) -> bool:
-        """Whether a first row of numbers is a header by its label, or by type codes under it."""
-        cells, *below = (cells for _, cells in self.records[index : index + 2])
-        return self._are_distinct(cells) and (
-            (self.dates is not None and self._breaks_pattern(cells))
-            or any(
-                self._names_columns(row) and not (self._are_distinct(row) or self._is_faulty(row))
-                for row in below
-            )
+        return Start(
+            None,
+            next((i for i in filled if i >= first and not self._holds_codes(records[i][1])), first),
         )
 
-    def _named(self, index: int, last: int | None = None, units: bool = True) -> Start:
+    def _named(self, index: int, last: int = 0, units: bool = True) -> Start:
         """The data begin under a header, or the `last` of several, and its units and codes."""
         line, cells = self.records[index]
         if (names := self._fitted(cells)) is None:
             raise self._misfit(line, cells)
-        first, described = (last or index) + 1, bool(last and last > index)
+        first, coded = max(index, last) + 1, last > index
         for _, cells in self.records[first:] if units else ():
             numbers, words = self._measured(cells)
-            if words > numbers and not (self._is_faulty(cells) or is_dated("".join(cells[:1]))):
-                described = True
+            if words > numbers and first <= index + 3 and not self._is_faulty(cells):
+                coded = True
+            elif coded and not _DIGIT.search("".join(cells)) and is_blank(self._values(cells)):
+                pass  # the roles of the other columns
             elif not (
-                self._is_filler(cells)
-                or self._is_comment(cells)
-                or self._holds_codes(cells)
-                or (described and not any(cells[p] for p in self.numeric if p < len(cells)))
-            ) or (described and not words and not numbers and _DIGIT.search("".join(cells))):
+                self._is_filler(cells) or self._is_comment(cells) or self._holds_codes(cells)
+            ):
                 break
             first += 1
         return Start((line, names), first)
@@ -261,8 +258,7 @@ class HeaderSearch:
 
     def _is_faulty(self, cells: list[str]) -> bool:
         """Whether a line of words under the header is a bad row of data rather than units."""
-        measured = (cells[place].strip() for place in self.numeric if place < len(cells))
-        return any(_FAULT.fullmatch(c) or (is_number(c) and c != "1") for c in measured)
+        return any(_FAULT.fullmatch(c) or (is_number(c) and c != "1") for c in self._values(cells))
 
     def _below_labels(self, named: list[int]) -> Start:
         """Choose among lines of labels: names, and perhaps groups above them or units below."""
@@ -301,6 +297,10 @@ class HeaderSearch:
         whole = all(value % 1 == 0 for value in values)
         corner = not cells[0].strip() and bool(below) and all(row[0].strip() for row in below)
         if ordered and (corner or words) and (whole or len(values) > 4):
+            return True
+        under = [row for _, row in self.records[index + 1 : index + 2] if self._names_columns(row)]
+        coded = any(not (self._are_distinct(row) or self._is_faulty(row)) for row in under)
+        if ordered and (coded or self._holds_codes(cells)):
             return True
         if words:
             raise LineError(

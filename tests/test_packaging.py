@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.files.formats import X, hdf5, written, zarr_array
+
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.slow
 
@@ -30,7 +32,15 @@ def test_installing_without_extras(data, tmp_path):
         published = [1.5748783, 0.9948694, 0.5971291, 0.4164494]
         np.testing.assert_allclose(deviations, published, atol=5e-8)
 
+    hdf5(tmp_path / "a.h5", {"x": X})
+    zarr_array(tmp_path / "a.zarr", X)
+    for name in ("a.npz", "a.safetensors", "a.mat", "a.arff", "a.db"):
+        assert json.loads(run(command, "fit", written(tmp_path, name), "--json").stdout)[
+            "n_rows"
+        ] == len(X)
     for extra, arguments in {
+        "hdf5": ["fit", "a.h5"],
+        "zarr": ["fit", "a.zarr"],
         "plot": ["plot", "m.npz", "-o", "m.png"],
         "onnx": ["export", "m.npz", "-o", "m.onnx"],
         "dask": ["fit", arrests, "--workers", "2"],

@@ -6,7 +6,7 @@ import pickle
 import shutil
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import duckdb
 import fsspec
@@ -142,6 +142,7 @@ def test_10x_as_archives_and_older_versions_have_it(tmp_path, save):
     table = read(tmp_path / "hg19")
     assert_array_equal(table.values, X)
     assert table.columns == tuple(GENES)
+    assert_array_equal(read(*(tmp_path / "hg19").iterdir()).values, X)
     barcodes.write_text("AAAC-1\n")
     with pytest.raises(SourceError, match="4 genes and 1 barcodes for a matrix of 4 x 300"):
         read(tmp_path / "hg19")
@@ -352,6 +353,15 @@ def test_sqlite(tmp_path):
     with pytest.raises(SourceError, match='table "notes", row 2, column "n": "off"'):
         read(path, array="notes")
     assert_array_equal(read(path, array="notes", na=("off",)).values, [[5], [np.nan], [6.5]])
+
+
+def test_databases_that_are_in_use_are_not_copies(tmp_path):
+    with ExitStack() as exits:
+        for index in (1, 2):
+            database = exits.enter_context(closing(sqlite3.connect(tmp_path / f"{index}.db")))
+            database.execute("PRAGMA journal_mode = WAL")
+            pd.DataFrame(X + index).to_sql("t", database, index=False)
+        assert_array_equal(read(tmp_path).values, np.vstack([X + 1, X + 2]))
 
 
 def duck(path):

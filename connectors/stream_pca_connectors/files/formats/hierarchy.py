@@ -34,7 +34,7 @@ class _HierarchyReader(SlicedReader):
 
     def tables(self) -> Mapping[str, Table]:
         nodes = self.nodes()
-        if "obs" in nodes and "var" in nodes and (tables := _anndata(nodes)):
+        if "obs" in nodes and "var" in nodes and "mod" not in nodes and (tables := _anndata(nodes)):
             self.usual = "X"
             return tables
         if tables := _tenx(nodes):

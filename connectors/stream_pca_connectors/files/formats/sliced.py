@@ -127,6 +127,10 @@ class SlicedReader(RowReader):
             () if table.names is None else tuple(distinct(map(str, cells(table.names[:]))))
         )
         self.height, width = table.shape[0], math.prod(table.shape[1:])
+        if self._names and len(self._names) != width and not table.decode:
+            raise SourceError(
+                f"{self.label}: it has {len(self._names):,} names for {width:,} columns"
+            )
         self._sparse = getattr(table.values, "format", None)
         check_width(self.label, width, limits.MAX_SPARSE_COLUMNS if self._sparse else MAX_COLUMNS)
         choice = self.columns.selection

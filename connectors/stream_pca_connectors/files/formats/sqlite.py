@@ -86,6 +86,10 @@ class SqliteReader(RowReader):
     def is_at_end(self) -> bool:
         return False
 
+    def telling(self, head: bytes) -> int | None:
+        """While their rows are all in a write-ahead log, databases look alike."""
+        return None if Path(f"{self.stream.location.address}-wal").exists() else len(head) // 2
+
     def where(self, row: int) -> str:
         return f"{self.label}, table {quoted(self._table)}, row {row + 1}"
 

@@ -67,15 +67,18 @@ class TransposedReader(SlicedReader):
         while (batch := self._next()) is not None:
             self._check(batch, count := count + len(batch), pieces)
             pieces.append(StoredArray.appended(file, batch.values.T))
-            if batch.carried is not None:
-                naming = batch.carried.columns[0]
+            carried = [] if batch.carried is None else batch.carried.columns
+            naming = next((name for name in carried if name not in columns.empty), None)
+            if batch.carried is not None and naming:
                 names += batch.carried[naming].cast(str).fill_null("").to_list()
         if not pieces:
             raise SourceError(f"{self.label}: it has no rows to transpose")
         if self.state.setdefault("variables", count) != count:
             raise replaced(self.label)
         for name, why in columns.left_out.items():
-            if name != naming:
+            if name == naming:
+                log.info("%s: its column %s names the variables", self.label, quoted(name))
+            else:
                 log.warning("%s: its column %s makes no row (%s)", self.label, quoted(name), why)
         values, rows = _SideBySide(pieces, (pieces[0].shape[0], count)), list(columns.used)
         if not names and count >= 10 and [*map(_is_sorted, values[0:2])] == [True, False]:

@@ -39,7 +39,8 @@ def expand(specs: Sequence[str]) -> tuple[list[str], SourceError | None]:
             fault = fault or SourceError(f"{Location(spec).label}: {_nothing_at(spec)}")
         for address in addresses:
             found.setdefault(address if "://" in address else _real(address, real_folder), address)
-    return list(found.values()), fault
+    # A shell has made `folder/*` into the names of all that is there.
+    return without_companions(found.values()) if specs[1:] else [*found.values()], fault
 
 
 def _real(path: str, real_folder: Callable[[str], str]) -> str:

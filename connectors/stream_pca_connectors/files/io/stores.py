@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import zipfile
 from bisect import bisect_right
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -72,6 +71,8 @@ def is_model(members: Iterable[str]) -> bool:
 
 
 def _is_model(path: str) -> bool:
+    import zipfile
+
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return is_model(archive.namelist())
     return os.path.split(path)[1].startswith("snapshot-")  # it is remote, or was just pruned

@@ -64,7 +64,7 @@ def to_number(text: str, decimal: str = ".") -> float | None:
     text = text.strip()
     if text.lower() in MISSING or not text.strip(FILLERS):
         return math.nan
-    if text[0].isalpha():
+    if text[0].isalpha() or ":" in text:
         return None
     text, divisor = text.translate(_ASCII), 1
     if text[0] == "(" and text[-1] == ")":  # an accountant's minus

@@ -14,7 +14,7 @@ from stream_pca_connectors.cells import GapCodes, is_number, to_number
 from stream_pca_connectors.selection import LONG_VECTOR
 from stream_pca_connectors.wording import quoted
 
-_START = re.compile(r"\s*(array|tensor|[-+.0-9\[({])")
+_START = re.compile(r"\s*(array|tensor|[\[({]|[-+]?[.0-9]++([eE][-+]?[0-9]+)?[,\s]+[-+.0-9nN])")
 _CALLS = r"(?s)(?:array|tensor|np\.[a-z]+[0-9]+)\(|,\s*[a-z_]+=.*"
 _BRACKETS = "[](){}"
 _BARE = str.maketrans(_BRACKETS, " " * len(_BRACKETS))
@@ -37,7 +37,7 @@ def is_vector(cell: str) -> bool:
     [True, True, True, False, False]
     """
     least = 2 if "[" in cell else 3 if "." in cell else LONG_VECTOR
-    return len(elements_of(cell)) >= least
+    return bool(_START.match(cell)) and len(elements_of(cell)) >= least
 
 
 def usual_length(cells: Iterable[str], gaps: GapCodes, *, asked: bool) -> int | None:

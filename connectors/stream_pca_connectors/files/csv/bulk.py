@@ -25,7 +25,6 @@ from stream_pca_connectors.files.reader import BOM, count
 from stream_pca_connectors.tables.series import booleans_as_digits, to_numbers, to_times
 
 _COMMENT = re.compile(rb"\n# [^\n]*")
-_MARKED = "[.,][0-9]|[0-9][.,]"
 _SMALLEST = 1 << 12
 _WIDE = 4000
 """From this many columns on, polars is faster reading all cells as one column."""
@@ -36,6 +35,11 @@ class BulkParser:
         self.plan, self.layout, self.dialect = plan, plan.layout, plan.layout.dialect
         self.width = len(plan.layout.names)
         self._mark = self.dialect.separator.encode()
+
+    @property
+    def _dtype(self) -> type[pl.DataType]:
+        """Until the decimal mark is known, a number that has one must not pass."""
+        return pl.Float64 if self.layout.decimals else pl.Int64
 
     def parse(self, block: bytes, above: int) -> Iterator[Piece]:
         if len(block) > _SMALLEST and (rows := self._attempt(block, above)):
@@ -87,6 +91,7 @@ class BulkParser:
             return None
         if typed:
             values = pl.DataFrame([columns[place] for place in self.plan.numbers]).to_numpy()
+            values = values.astype(float, copy=False)
         else:
             values = self._converted(frame.height, lambda at: pl.concat(columns[p] for p in at))
         if values is None:
@@ -117,14 +122,13 @@ class BulkParser:
         texts = dict.fromkeys(map(str, range(self.width)), pl.String)
         marks = {self.layout.decimal(place) for place in plan.numbers}
         if len(marks) == 1:
-            numeric = dict.fromkeys(map(str, plan.numbers), pl.Float64)
+            numeric = dict.fromkeys(map(str, plan.numbers), self._dtype)
             # Gaps are no errors if named, but a name would blank the same word in a text column.
             carries = plan.selection.carry or plan.selection.verbatim
             gaps = None if carries else sorted(self.plan.gap_spellings) or None
             with suppress(pl.exceptions.ComputeError):
                 frame = read(schema=texts | numeric, decimal_comma="," in marks, null_values=gaps)
-                pointed = self.layout.decimals and "," not in marks
-                if pointed or b"." not in block or _points(frame) == count(block, b"."):
+                if "," not in marks or b"." not in block or _points(frame) == count(block, b"."):
                     return frame, True
         return read(schema=texts), False
 
@@ -137,7 +141,7 @@ class BulkParser:
             cells = stacked([plan.numbers[i] for i in group])
             if boolean:
                 cells = booleans_as_digits(cells)
-            if self.layout.decimals is None and cells.str.contains(_MARKED).any():
+            if self.layout.decimals is None and _has_mark(cells):
                 return None  # the first mark in the file: what it means remains to be found
             found, odd = to_numbers(cells, mark, plan.gaps, plan.gap_spellings)
             if odd is not None:
@@ -160,11 +164,10 @@ class BulkParser:
         marks = {self.layout.decimal(place) for place in plan.numbers}
         read = partial(pl.read_csv, flat, separator="\r", quote_char=None, encoding="utf8-lossy")
         lines = above + np.array(kept, np.intp)
-        settled = self.layout.decimals or b"." not in flat
-        if len(plan.numbers) == width and marks == {"."} and settled:
+        if len(plan.numbers) == width and marks == {"."}:
             with suppress(pl.exceptions.ComputeError):
                 gaps = sorted(self.plan.gap_spellings) or None
-                cells = read(schema={"0": pl.Float64}, null_values=gaps).to_series()
+                cells = read(schema={"0": self._dtype}, null_values=gaps).to_series().cast(float)
                 return Piece(cells.to_numpy().reshape(-1, width)[:, plan.numbers], lambda: lines)
         cells = read(schema={"0": pl.String}).to_series().rechunk()
         starts = np.arange(height := len(kept)) * width
@@ -221,6 +224,11 @@ class BulkParser:
         for row in void[kept[void]].tolist():
             kept[row] = bool(block[starts[row] : starts[row] + lengths[row]].strip(blanks))
         return kept
+
+
+def _has_mark(cells: pl.Series) -> bool:
+    marked = cells.filter(cells.str.contains_any([".", ","]))
+    return marked.str.contains("[0-9]").any()
 
 
 def _has_aside(dates: pl.Series) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from stream_pca_connectors.cells import to_number
@@ -29,11 +29,13 @@ def find_decimals(
     columns = list(zip(*(cells for _, cells in records), strict=True))
     # Between commas, it takes a quoted comma to make 1.050.000 a number.
     plain = dialect.separator == "," and not any("," in "".join(column) for column in columns)
+    if plain and any(_shown(column)[0] == "." for column in columns):
+        return ["."] * len(names)
     judged = [_shown(column) for column in columns]
     marks = [None if plain and mark == "," else mark for mark, _ in judged]
     doubts = {place: row for place, (mark, row) in enumerate(judged) if not mark and row >= 0}
     if not (any(marks) or doubts):
-        return None
+        return ["."] * len(names) if plain and records else None
     notation = context.columns.notation
     known = [decimal_of(notation, name) for name in names]
     # Cells that show another mark than the earlier files did have come from another writer.
@@ -67,10 +69,10 @@ def by_name(names: Sequence[str], decimals: list[str]) -> dict[str, str]:
     return {"": usual} | {n: mark for n, mark in zip(names, decimals, strict=True) if mark != usual}
 
 
-def _shown(column: Iterable[str]) -> tuple[str | None, int]:
+def _shown(column: Sequence[str]) -> tuple[str | None, int]:
     """The mark that a column's cells show, and the first that could be read both ways, or -1."""
-    lead, doubt = 0, -1
-    for row, cell in enumerate(column):
+    lead, doubt, text = 0, -1, "".join(column)
+    for row, cell in enumerate(column if "." in text or "," in text else ()):
         if ("," in cell or "." in cell) and any(map(str.isdigit, cell[-2:] + cell[:2])):
             point, comma = to_number(cell), to_number(cell, ",")
             lead += (point is not None) - (comma is not None)
@@ -90,6 +92,6 @@ def _shown_elsewhere(context: Context, dialect: Dialect, width: int, places: lis
             if _SIGN_OF_COMMA.search(head := stream.peek(HEAD)):
                 records = dialect.records(dialect.tidy(head[: whole_lines(head)]), strict=False)
                 rows = [cells for _, cells in records if len(cells) == width]
-                if marks := {m for p in places if (m := _shown(row[p] for row in rows)[0])}:
+                if marks := {m for p in places if (m := _shown([row[p] for row in rows])[0])}:
                     return marks
     return set()

@@ -19,7 +19,7 @@ from stream_pca_connectors.files.csv.survey import Survey, first_lines
 from stream_pca_connectors.files.formats.choice import choose_table
 from stream_pca_connectors.files.io.fingerprint import HEAD, telling_text
 from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import Context, LineReader, State
+from stream_pca_connectors.files.reader import Context, LineReader, State, with_line_feeds
 from stream_pca_connectors.protocol import Batch
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,17 @@ class DelimitedReader(LineReader):
     def parts(self) -> list[State]:
         if not self._settled(final=True):
             return []
-        return [{}] if "table" in self.state else super().parts()
+        parts, dialect = [{}] if "table" in self.state else super().parts(), self._layout.dialect
+        if len(parts) < 2 or self._layout.decimals:
+            return parts
+        # All numbers have been whole, and no part is to find the decimal mark on its own.
+        text, starts = self.stream.mapped(), [part["start"] for part in parts]
+        heads = (with_line_feeds(text[at : at + HEAD]) for at in starts[:: len(starts) // 20 + 1])
+        sample = dialect.tidy(b"".join(head[: dialect.whole(head)] for head in heads))
+        with suppress(LineError):  # the part names it
+            self._plan.settle_decimals([*dialect.records(sample, strict=False)])
+        self._keep_decimals()
+        return [self.state | part for part in parts]
 
     def next_cut(self, text: mmap, near: int) -> int | None:
         """A line's start is outside any quoted cell if the next lone quote cannot close one."""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 from stream_pca_connectors.cells import DATE, GapCodes, any_number, is_number
@@ -67,10 +68,12 @@ class HeaderSearch:
                 break
             if len(self.body) >= max(4, min(30, 3000 // width)):
                 break
-        self.numeric = []
+        self.numeric, self._vectors, self._tally = [], [], cache(self._count)
         for place, column in enumerate(columns := [*zip(*self.body, strict=True)]):
-            numbers, words = self._tally([cell for cell in column if not is_vector(cell)])
-            if (numbers and numbers >= words) or usual_length(column, gaps, asked=False):
+            numbers, words = self._tally(column)
+            if vectors := words > numbers and usual_length(column, gaps, asked=False):
+                self._vectors.append(place)
+            if vectors or (numbers and numbers >= words):
                 self.numeric.append(place)
 
         def mostly(holds: Callable[[str], object], place: int) -> bool:
@@ -84,18 +87,18 @@ class HeaderSearch:
         self._label = label if self.dates is None else self.dates
         self._numbered = bool(columns) and mostly(_DIGIT.search, self._label)
 
-    def _tally(self, cells: list[str] | tuple[str, ...]) -> tuple[int, int]:
+    def _count(self, cells: tuple[str, ...]) -> tuple[int, int]:
         """How many of the cells are numbers, and how many are words. The others are gaps."""
         values = [any_number(c) for c in cells if c.strip().lower() not in self.gaps.words]
-        vectors = sum(map(is_vector, cells)) if None in values else 0
-        numbers = sum(v is not None and not math.isnan(v) for v in values)
-        return numbers + vectors, values.count(None) - vectors
+        return sum(v is not None and not math.isnan(v) for v in values), values.count(None)
 
     def _values(self, cells: list[str]) -> list[str]:
         return [cells[place].strip() for place in self.numeric if place < len(cells)]
 
     def _measured(self, cells: list[str]) -> tuple[int, int]:
-        return self._tally(self._values(cells))
+        numbers, words = self._tally(tuple(self._values(cells)))
+        vectors = sum(is_vector(cells[place]) for place in self._vectors if place < len(cells))
+        return numbers + vectors, words - vectors
 
     def _fitted(self, cells: list[str]) -> list[str] | None:
         """A line of names with one for each column, if it can be that."""
@@ -175,7 +178,7 @@ class HeaderSearch:
                         top = place
                 details += 1
         rows = (self._is_data(self.records[index][1]) for index in filled[top:])
-        return filled[top:] if any(rows) else filled
+        return filled[top:] if top and any(rows) else filled
 
     def _are_distinct(self, cells: list[str]) -> bool:
         names = self._values(cells)
@@ -290,7 +293,9 @@ class HeaderSearch:
         below = [row for row in self.body if row is not cells]
         places = [place for place in self.numeric if is_number(cells[place])]
         values = [any_number(cells[place]) or 0.0 for place in places]
-        words = [cells[p] for p in self.numeric if self._tally([cells[p]])[1]]
+        words = [
+            cells[p] for p in self.numeric if self._count((cells[p],))[1] and p not in self._vectors
+        ]
         steps = [b - a for a, b in pairwise(values)]
         ordered = len(values) > 1 and (min(steps) > 0 or max(steps) < 0)
         rows = [[any_number(row[place]) or 0.0 for place in places] for row in below]

@@ -61,7 +61,7 @@ def stacked_tables(records: Iterable[Record], spaced: bool = False) -> dict[str,
             first, between = header or first, []
         table = tables[-1]
         table.rows += 1
-        if table.rows <= _LONGEST_PREAMBLE:
+        if table.rows <= 3:
             table.width = max(table.width, sum(is_number(c) or len(elements_of(c)) for c in cells))
             table.labelled &= not is_number(cells[0])
     titles = [table.title for table in tables]
@@ -75,7 +75,7 @@ def stacked_tables(records: Iterable[Record], spaced: bool = False) -> dict[str,
 def _is_row(cells: list[str], spaced: bool) -> bool:
     if spaced:
         return 2 * sum(map(is_number, cells[-5:])) > len(cells[-5:])
-    return any(map(is_number, cells)) or any(map(is_vector, cells))
+    return any(map(is_number, reversed(cells))) or any(map(is_vector, cells))
 
 
 def _filled(cells: list[str]) -> list[str]:

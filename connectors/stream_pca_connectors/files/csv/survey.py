@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.csv.dialect import Dialect, LineError, Record, sniff
+from stream_pca_connectors.files.csv.header import is_blank
 from stream_pca_connectors.files.csv.layout import Layout, find_layout
 from stream_pca_connectors.files.csv.stacked import Table, shapes_of, stacked_tables
 from stream_pca_connectors.files.formats.choice import choose_table
@@ -104,7 +105,10 @@ class Survey:
         if self._vectors or self._options.skip_lines is not None or not sample.strip():
             return False
         dialect, _, records = self._sniff(_text_of(sample), self._options.separator)
-        if self._options.array is None and len(stacked_tables(records, dialect.spaced)) < 2:
+        broken = any(is_blank(cells[1:]) for _, cells in records)
+        if not (
+            self._options.array or (broken and len(stacked_tables(records, dialect.spaced)) > 1)
+        ):
             return False
         label, tables = self._stream.label, self.tables(dialect)
         if len(tables) < 2:  # --array may be meant for another file of the source

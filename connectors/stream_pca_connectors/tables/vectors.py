@@ -14,7 +14,9 @@ from stream_pca_connectors.cells import GapCodes, is_number, to_number
 from stream_pca_connectors.selection import LONG_VECTOR
 from stream_pca_connectors.wording import quoted
 
-_START = re.compile(r"\s*(array|tensor|[\[({]|[-+]?[.0-9]++([eE][-+]?[0-9]+)?[,\s]+[-+.0-9nN])")
+_START = re.compile(
+    r"\s*(array|tensor|[\[({]|[-+]?[.0-9]++([eE][-+]?[0-9]+)?[,\s]+[-+.0-9nN][^\[]*$)"
+)
 _CALLS = r"(?s)(?:array|tensor|np\.[a-z]+[0-9]+)\(|,\s*[a-z_]+=.*"
 _BRACKETS = "[](){}"
 _BARE = str.maketrans(_BRACKETS, " " * len(_BRACKETS))
@@ -22,7 +24,7 @@ _BARE = str.maketrans(_BRACKETS, " " * len(_BRACKETS))
 
 def elements_of(cell: str) -> list[str]:
     """Those of a cell that holds several numbers, and nothing else but gaps."""
-    if not _START.match(cell) or is_number(cell):
+    if not _START.match(cell) or is_number(cell) or ("]" in cell and cell.rstrip()[-1] not in "])"):
         return []
     bare = re.sub(_CALLS, " ", cell).translate(_BARE)
     elements = bare.split(",") if "," in bare else bare.split()
@@ -42,11 +44,11 @@ def is_vector(cell: str) -> bool:
 
 def usual_length(cells: Iterable[str], gaps: GapCodes, *, asked: bool) -> int | None:
     """The length of the vectors that a column holds, if it does. Lists of ids differ in length."""
-    filled = [c for c in cells if (value := gaps.number(c)) == value and c.strip() != "[]"]
+    filled = [c for c in cells if (value := gaps.number(c)) == value]
     if not any(map(elements_of if asked else is_vector, filled)):
         return None
     length, count = Counter(len(elements_of(cell)) for cell in filled).most_common(1)[0]
-    share = 0.5 if asked or "." in filled[0] else 0.9
+    share = 0.5 if asked or any("." in cell for cell in filled) else 0.9
     return length if length and count > share * len(filled) else None
 
 

@@ -181,10 +181,11 @@ def _trial(dialect: Dialect, sample: bytes) -> _Trial:
     top = next(index for index, (_, cells) in enumerate(rows) if len(cells) == width)
     named = width > 1 and not _digits(dialect, rows[top][1])
     run = [*takewhile(lambda row: len(row[1]) == width, rows[top : top + most])]
-    header = rows[top][0] if named and 2 * len(run) > min(most, len(rows) - top + 1) else None
+    steady = 2 * len(run) > min(most, len(rows) - top + 1)
+    header = run[0][0] if named and steady and run[1][0] == run[0][0] + 1 else None
     spaced = dialect.spaced
     score = digits[width] * (0.75 if spaced else 1) * (1 if not named else 1.25 if spaced else 2)
-    rank = (score, width if score else fitting * (width > 1) * (not spaced))
+    rank = (score * fitting, width if score else fitting * (width > 1) * (not spaced))
     return _Trial(rank, width, records, header, rows[top][0])
 
 

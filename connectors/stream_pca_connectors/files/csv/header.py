@@ -154,7 +154,8 @@ class HeaderSearch:
             cells[p].isdecimal() and len(cells[p]) not in [len(row[p]) for row in rows]
             for p in self.numeric
         )
-        return self.dates is not None or cells[self._label].rstrip().endswith(":") or all(unlike)
+        marked = self.dates is not None or cells[self._label].rstrip().endswith(":")
+        return marked or (len(rows) > 3 and len(self.numeric) > 1 and all(unlike))
 
     def _under_details(self, filled: list[int]) -> list[int]:
         """The lines from the last header that has only details, such as gains, above it."""

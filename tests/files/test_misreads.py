@@ -109,6 +109,12 @@ def test_wavelengths_above_type_codes(save, values, head, row):
     assert_array_equal(table.values, values)
 
 
+@pytest.mark.parametrize("separator", ",;")
+def test_settings_above_a_table_of_two_columns(save, separator):
+    content = text("Integration time,0.5", "Gain,10", "a,b", lines(FEW[:, :2] - 100))
+    assert_array_equal(read(save(content.replace(",", separator))).values, FEW[:, :2] - 100)
+
+
 def test_a_preamble_above_wavelengths(save):
     spectra, names = matrix(columns=9) / 100, [str(400 + 2 * i) for i in range(9)]
     head = ["Gain," + ",".join("1" * 9), "Sample," + ",".join(names)]
@@ -328,3 +334,21 @@ def test_two_tables_between_spaces(save):
 def test_one_column_beside_an_index(tmp_path, cells):
     pd.DataFrame({"v": cells}).to_csv(tmp_path / "a.csv")
     assert_array_equal(read(tmp_path / "a.csv").values, np.reshape(cells, (5, -1)))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["a,b,c", *lines(FEW - 100)], ["x,y", *lines(FEW[:, 1:] - 100)]),
+        (
+            ["name,2019,2020,2021", *labelled(FEW, "names"), ",,,"],
+            ["name,2019,2020", *labelled(FEW[:, 1:] - 100, "names")],
+        ),
+    ],
+    ids=["no blank line", "years"],
+)
+def test_two_tables_under_other_headings(save, first, second):
+    path = save(text("Table A", first, "Table B", second))
+    with pytest.raises(SourceError, match=r'"Table A" .*"Table B"'):
+        read(path)
+    assert_array_equal(read(path, array="Table B").values, FEW[:, 1:] - 100)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -116,7 +116,7 @@ class Dialect:
 class _Trial(NamedTuple):
     """What a dialect makes of a sample."""
 
-    score: tuple[float, int]
+    score: tuple[float, float]
     width: int
     records: list[Record]
     header: int | None = None
@@ -174,11 +174,14 @@ def _trial(dialect: Dialect, sample: bytes) -> _Trial:
     digits: Counter[int] = Counter()
     for index, (width, found) in enumerate(judged):
         if not found and index > 2 and {w for w, _ in judged[:index]} == {width} != {1}:
-            break  # a header: what stands above it is no part of the table
+            del judged[index:]  # a header: what stands above it is no part of the table
+            break
         digits[width] += found
     width = (digits if digits.total() else Counter(w for w, _ in judged)).most_common(1)[0][0]
-    fitting = sum(each == width for each, _ in judged)
-    top = next(index for index, (_, cells) in enumerate(rows) if len(cells) == width)
+    fitting = sum(each == width for each, _ in judged) / len(judged)
+    tops = [*islice((i for i, (_, cells) in enumerate(rows) if len(cells) == width), most)]
+    words = (i for i in tops if not any(map(is_number, rows[i][1][:_JUDGED_CELLS])))
+    top = next((i for i in words if not _digits(dialect, rows[i][1])), tops[0])
     named = width > 1 and not _digits(dialect, rows[top][1])
     run = [*takewhile(lambda row: len(row[1]) == width, rows[top : top + most])]
     steady = 2 * len(run) > min(most, len(rows) - top + 1)
@@ -186,7 +189,7 @@ def _trial(dialect: Dialect, sample: bytes) -> _Trial:
     spaced = dialect.spaced
     score = digits[width] * (0.75 if spaced else 1) * (1 if not named else 1.25 if spaced else 2)
     rank = (score * fitting, width if score else fitting * (width > 1) * (not spaced))
-    return _Trial(rank, width, records, header, rows[top][0])
+    return _Trial(rank, width, records, header, rows[tops[0]][0])
 
 
 def _digits(dialect: Dialect, cells: list[str]) -> int:

@@ -162,7 +162,8 @@ class HeaderSearch:
         top, details, named, sure = 0, 0, list[str](), True
         for place, index in enumerate(filled):
             cells = self.records[index][1]
-            if not self._is_data(cells):
+            pair = self.width == 2 and self._measured(cells) == (1, 1)
+            if not (pair or self._is_data(cells)):
                 if self._names_columns(cells) and self._are_distinct(cells):
                     apart = filled[place - 1] < index - 1 and cells != named
                     if details and (sure or apart or not named) and not self._is_faulty(cells):

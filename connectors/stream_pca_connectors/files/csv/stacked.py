@@ -47,11 +47,17 @@ def stacked_tables(records: Iterable[Record], spaced: bool = False) -> dict[str,
         if between or not tables:
             header, title = _heading(between, cells, spaced)
             # Files that were joined end to end repeat their comments and their header.
-            another = header != first or title[:1] not in "#"
+            titled, blank = title[:1] not in "#", not all(_filled(row) for _, row in between)
+            if header:  # a label with gaps beside it is a row, unless a blank line stands near it
+                alone = titled and any(len(row) == 1 for _, row in between)
+                another = (titled or header != first) and (blank or alone)
+            else:  # the names may be years. Under a header of words, a title names a group of rows.
+                like = any(t.title and t.rows > 2 and t.width > 1 for t in tables[-1:])
+                another = titled and blank and like and not first
             title = title.strip("#[]: ")
             if not tables:
                 tables.append(Table(title, 0))
-            elif header and another and _set_apart(between, title):
+            elif another:
                 above = tables[-1]
                 if not title and above.labelled and above.rows <= _LONGEST_PREAMBLE:
                     tables[-1] = Table(above.title, above.start)
@@ -85,6 +91,7 @@ def _filled(cells: list[str]) -> list[str]:
 def _heading(lines: list[Record], row: list[str], spaced: bool) -> tuple[list[str], str]:
     """The names that stand over a row's numbers, and the last title above them. Either may lack."""
     header: list[str] = []
+    title = ""
     for _, cells in reversed(lines):
         over = {name for name, cell in zip(cells, row, strict=False) if is_number(cell)}
         filled = _filled(cells) if "\n" not in "".join(cells) else []
@@ -92,9 +99,6 @@ def _heading(lines: list[Record], row: list[str], spaced: bool) -> tuple[list[st
             return header, " ".join(filled)
         if sum(any_number(name) is None for name in over) > 1:
             header = _filled(cells)
-    return header, ""
-
-
-def _set_apart(lines: list[Record], title: str) -> bool:
-    """A label with gaps beside it is a row, unless a blank line stands near it."""
-    return any(not _filled(cells) or (bool(title) and len(cells) == 1) for _, cells in lines)
+        elif len(filled) == 1:
+            title = title or filled[0]
+    return header, "" if header else title

@@ -10,6 +10,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
 from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 MOST_BYTES, MOST_CELLS = 16 << 20, 1 << 25
 """Of a body, and of its rows once each has a cell for every feature."""
-SMALL_BYTES, LARGE_AT_ONCE = 1 << 15, 4
+SMALL_BYTES, LARGE_AT_ONCE = 1 << 18, 4
 """A larger body is scored in a thread, so that it holds up no other request."""
 WAIT_SECONDS = 30.0
 """For a body to arrive, and for the loop to take a new normal."""
@@ -119,9 +120,9 @@ class Api:
         width = view.features.width if view.features else 1
 
         def answer(body: bytes) -> Response:
-            if not body.strip():
+            if not body or body.isspace():
                 raise RefusalError(400, "the body is empty; send a JSON object, or an array")
-            if len(body) * width > MOST_CELLS < (body.count(b"{") + body.count(b"[")) * width:
+            if len(body) * width > MOST_CELLS < _brackets(body) * width:
                 most = MOST_CELLS // width
                 raise RefusalError(413, f"send at most {most:,} objects and arrays at once")
             return as_json(self._scoring.answer(view, key, body, use))
@@ -205,6 +206,11 @@ class Api:
 
 def as_json(value: Any, status: int = 200) -> Response:
     return web.Response(body=msgspec.json.encode(value), status=status, content_type=JSON)
+
+
+def _brackets(body: bytes) -> int:
+    """Those that open. There are at least as many as there are records."""
+    return int(np.count_nonzero(np.frombuffer(body, np.uint8) | ord(" ") == ord("{")))
 
 
 def _key(query: OfKey) -> str | None:

@@ -41,6 +41,8 @@ class RecordReader:
             by = ("key",)
         self.features, self._orders = features, (features.labels, fields)
         self._labelled = Features(features.width, features.labels)
+        self._in_order = features.labels
+        """The last names that were just the features."""
         self._selection = Selection(
             needs=features.labels, na=tuple(settings.get("na", ())), by=by * keyed, advise=False
         )
@@ -81,7 +83,9 @@ class RecordReader:
         """(a column for each feature, whether the rows had them all)"""
         features, names, values = self._labelled, rows.columns or (), rows.values
         bare = self.features.names is None and len(names) == features.width
-        if not (whole := names == features.names or bool(bare and vector_name(names))):
+        if whole := names == self._in_order or bool(bare and vector_name(names)):
+            self._in_order = names
+        else:
             values = features.take(values, names) if names else np.full((1, 1), np.nan)
             whole = not features.absent(names)
         if math.isnan(values[0, 0]) and np.isnan(values).all():

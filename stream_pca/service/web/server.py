@@ -81,7 +81,9 @@ def _url(listener: socket.socket) -> str:
 
 @contextmanager
 def _serving(application: web.Application, listener: socket.socket) -> Iterator[None]:
-    runner = web.AppRunner(application, access_log=None, logger=_PARSER_LOG, shutdown_timeout=1)
+    runner = web.AppRunner(
+        application, access_log=None, logger=_PARSER_LOG, shutdown_timeout=1, read_bufsize=1 << 20
+    )
     loop, stopping = asyncio.new_event_loop(), asyncio.Event()
 
     async def serve() -> None:

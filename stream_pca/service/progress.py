@@ -54,6 +54,11 @@ class Progress:
     silent_keys: int | None = None
 
     @property
+    def behind(self) -> bool:
+        """Whether more than a second's work is waiting."""
+        return (self.done or 1) < 1 if self.lag is None else self.lag > self.rate
+
+    @property
     def of_keys(self) -> str:
         counts = {"in alarm": self.keys_in_alarm, "silent": self.silent_keys}
         counts["retired"] = self.retired_keys

@@ -304,7 +304,7 @@ class Run:
             if time.monotonic() >= self._next_report:
                 watched = self.glimpses or self.options.http is not None
                 if watched and self._glimpsed != self.gauge.rows_read:
-                    self._budget.spend(self._glimpse)
+                    self._budget.spend(self._glimpse, behind=self.gauge.progress.behind)
                 self._report(tick=False)
         if self.stop.signal and self.endless and not self._folder:
             for batch in self.source.remainder():

@@ -43,12 +43,13 @@ class Ticks:
 
 
 class Budget:
-    """Keeps side work, such as drawing, to a twentieth of the time."""
+    """Keeps side work, such as drawing, to a small share of the time."""
 
     def __init__(self) -> None:
-        self._due = 0.0
+        self._began = self._took = 0.0
 
-    def spend(self, work: Callable[[], None]) -> None:
-        if (began := time.monotonic()) >= self._due:
+    def spend(self, work: Callable[[], None], *, behind: bool = False) -> None:
+        """A twentieth or, while the run is `behind`, a hundredth."""
+        if (now := time.monotonic()) >= self._began + self._took * (100 if behind else 20):
             work()
-            self._due = began + 20 * (time.monotonic() - began)
+            self._began, self._took = now, time.monotonic() - now

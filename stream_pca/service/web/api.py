@@ -47,7 +47,7 @@ class Api:
 
     def __init__(self, board: Board, fields: Sequence[str] = ()) -> None:
         self._board, self._metrics = board, registry_of(board.gauge)
-        self._scoring, self._pictures = scoring.Scoring(fields), Pictures()
+        self._scoring, self._pictures = scoring.Scoring(fields), Pictures(board.gauge)
         self._large = asyncio.Semaphore(LARGE_AT_ONCE)
 
     def _view(self, *, results: bool = True) -> View:

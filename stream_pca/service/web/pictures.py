@@ -11,6 +11,7 @@ from xxhash import xxh3_64_hexdigest
 
 from stream_pca.errors import MissingExtraError, needs_extra
 from stream_pca.jobs.view import KeyView, View
+from stream_pca.service.progress import Gauge
 from stream_pca.service.ticks import Budget
 from stream_pca.service.web.refusal import RefusalError
 from stream_pca.service.web.scoring import part_of
@@ -29,7 +30,8 @@ class Picture:
 
 
 class Pictures:
-    def __init__(self) -> None:
+    def __init__(self, gauge: Gauge) -> None:
+        self._gauge = gauge
         self._kept = lru_cache(_KEPT)(lambda *which: Picture())
         self._drawing = asyncio.Lock()
 
@@ -46,7 +48,8 @@ class Pictures:
         async with self._drawing:
             if picture.view_number < view.number:
                 await asyncio.to_thread(_load_plotting)  # which is no part of the budget
-                await asyncio.to_thread(picture.budget.spend, redraw)
+                behind = self._gauge.progress.behind
+                await asyncio.to_thread(picture.budget.spend, redraw, behind=behind)
         return picture
 
 

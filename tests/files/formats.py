@@ -161,6 +161,7 @@ WRITERS = {
     "sparse.npz": lambda path, x: sparse.save_npz(path, sparse.csr_array(x)),
     "a.safetensors": lambda path, x: safetensors.numpy.save_file({"x": x.copy()}, path),
     "a.mat": lambda path, x: io.savemat(path, {"x": x, "rate": 5, "note": "ab"}),
+    "v7.mat": lambda path, x: io.savemat(path, {"s": {"x": x}, "y": 1}, do_compression=True),
     "v73.mat": lambda path, x: matlab_73(path, {"x": x, "rate": 5.0, "note": "ab"}),
     "a.arff": lambda path, x: weka(path, x.tolist(), numeric(x)),
     "sparse.arff": lambda path, x: weka(path, sparse.coo_matrix(x), numeric(x)),

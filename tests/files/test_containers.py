@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import sys
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import duckdb
 import fsspec
@@ -223,6 +224,22 @@ def test_matlab_structs(tmp_path, write):
     write(tmp_path / "a.mat", {"run": {"x": X, "z": X + 1j, "name": "pump"}, "notes": notes})
     assert_array_equal(read(tmp_path / "a.mat").values, X)
     assert_array_equal(read(tmp_path / "a.mat", array="run/x").values, X)
+
+
+def test_what_matlab_itself_wrote():
+    """SciPy ships files from several versions and of both byte orders."""
+    names = ("3dmatrix", "double", "matrix", "multi", "sparse", "struct", "sparsefloat")
+    folder, checked = Path(io.matlab.__file__).parent / "tests/data", 0
+    paths = [path for name in names for path in folder.glob(f"test{name}_[67]*.mat")]
+    for path in (*paths, folder / "logical_sparse.mat"):
+        variables = {name: value for name, value in io.loadmat(path).items() if name[0] != "_"}
+        if "teststruct" in variables:
+            variables = {"teststruct/doublefield": variables["teststruct"]["doublefield"][0, 0]}
+        for name, value in variables.items():
+            dense = value.toarray() if sparse.issparse(value) else value
+            assert_array_equal(read(path, array=name).values, dense.reshape(len(dense), -1))
+            checked += 1
+    assert checked > 20
 
 
 def test_matlab_sparse(tmp_path):

@@ -44,7 +44,8 @@ def raised_by_us(error):
     slips = (LookupError, TypeError, AttributeError, AssertionError, ArithmeticError, ValueError)
     if not isinstance(cause, slips) or type(cause).__module__ != "builtins":
         return False
-    return "stream_pca_connectors" in traceback.extract_tb(cause.__traceback__)[-1].filename
+    place = traceback.extract_tb(cause.__traceback__)[-1]
+    return "stream_pca_connectors" in place.filename and not place.line.startswith("raise ")
 
 
 def shake(folder, name, rounds):

@@ -43,7 +43,7 @@ FORMATS = {
     "safetensors": Format(
         "formats.tensors.SafetensorsReader", rb"(?s).{4}\0{4}\{\s*[\"}]", binary=True
     ),
-    "mat": Format("formats.tensors.MatlabReader", rb"(?s).{124}(\0\x01IM|\x01\0MI)", binary=True),
+    "mat": Format("formats.matlab.MatlabReader", rb"(?s).{124}(\0\x01IM|\x01\0MI)", binary=True),
     "hdf5": Format("formats.hierarchy.Hdf5Reader", _HDF5, (), True, "hdf5", in_place=True),
     "zarr": Format("formats.hierarchy.ZarrReader", ZARR, (), True, "zarr", in_place=True),
     "sqlite": Format("formats.sqlite.SqliteReader", rb"SQLite format 3\0", (), True, in_place=True),

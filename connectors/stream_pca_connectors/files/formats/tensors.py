@@ -1,4 +1,4 @@
-"""Archives of named arrays: NumPy's .npz, safetensors, and MATLAB's .mat before version 7.3."""
+"""Archives of named arrays: NumPy's .npz, and safetensors."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -67,12 +67,16 @@ class NpzReader(SlicedReader):
         shape = members["shape"][:].tolist()
         if len(shape) != 2 or members["data"].dtype.kind not in "fiub":
             raise SourceError(f"{self.label}: it is not a matrix of real numbers")
-        if kind in ("csr", "csc"):
+        if kind in ("csr", "csc") and members.keys() >= {"indices", "indptr"}:
             data, indices, indptr = (members[name] for name in ("data", "indices", "indptr"))
             return Compressed(data, indices, indptr[:], (shape[0], shape[1]), kind)
         from scipy.sparse import load_npz
 
-        _check_whole(self.label, sum(item.file_size for item in archive.infolist()), "as CSR")
+        if sum(item.file_size for item in archive.infolist()) > limits.MAX_WHOLE:
+            raise SourceError(
+                f"{self.label}: it is past the limit of {limits.MAX_WHOLE >> 30} GiB for a sparse "
+                "matrix of its kind; save it as CSR"
+            )
         self._file.seek(0)
         return load_npz(self._file).tocsr()
 
@@ -116,40 +120,3 @@ class SafetensorsReader(SlicedReader):
 def _from_bfloat16(bits: NDArray[np.uint16]) -> NDArray[np.float32]:
     """It is the upper half of a float32."""
     return np.left_shift(bits, 16, dtype=np.uint32).view(np.float32)
-
-
-class MatlabReader(SlicedReader):
-    """SciPy reads a variable whole."""
-
-    seeks = False
-
-    def tables(self) -> Mapping[str, Table]:
-        from scipy.io import loadmat, whosmat
-
-        file, asked = self.stream.random_access(local=True), self.options.array or ""
-        found = [each for each in whosmat(file) if each[2] not in ("char", "cell")]
-        found = [each for each in found if each[0] == asked.partition("/")[0]] or found
-        size = sum(8 * math.prod(shape) for _, shape, kind in found if kind != "sparse")
-        _check_whole(self.label, size, "with -v7.3")
-        file.seek(0)
-        variables = loadmat(file, variable_names=[name for name, _, _ in found])
-        arrays = (pair for name, _, _ in found for pair in _fields(name, variables.get(name)))
-        return plain_tables({name: Table(array) for name, array in arrays})
-
-
-def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """The arrays of numbers in a variable, which may be a struct."""
-    dtype = getattr(value, "dtype", np.dtype(object))
-    if dtype.names and value.size == 1:
-        for field in dtype.names:
-            yield from _fields(f"{name}/{field}", value.flat[0][field])
-    elif dtype.kind in "fiub":
-        yield name, value
-
-
-def _check_whole(label: str, size: int, advice: str) -> None:
-    if size > limits.MAX_WHOLE:
-        raise SourceError(
-            f"{label}: it must be read whole, and is past the limit of {limits.MAX_WHOLE >> 30} "
-            f"GiB; save it {advice}"
-        )

@@ -32,6 +32,7 @@ from stream_pca_connectors.wording import quoted
 
 _HEADER = re.compile(rb"(?:[ \t\r]*(?:%.*)?\n)*+.*\n")
 _BLANK = re.compile(rb"\n[ \t\r]*(?=\n)")
+_WORDS = re.compile(rb"(?i)(?<!\S)[-+]?(nan|inf|infinity)(?!\S)")
 _NUMERALS = b"0123456789+-.eE \t\r\n"
 
 
@@ -98,8 +99,9 @@ class MatrixMarketReader(SlicedReader):
                 raise too_long(f"{self.label}, line {self._line + 1}")
             block = data[:end] if data[end - 1] == 10 else data + b"\n"
             # SciPy stops at a stray character without a word, and so would read 1,5 as 1.
-            if stray := block.translate(None, _NUMERALS)[:1]:
-                line = self._line + block.count(b"\n", 0, block.index(stray)) + 1
+            odd = _WORDS.sub(b"", block) if block.translate(None, _NUMERALS) else b""
+            if stray := odd.translate(None, _NUMERALS)[:1]:
+                line = self._line + odd.count(b"\n", 0, odd.index(stray)) + 1
                 shown = quoted(stray.decode(errors="replace"))
                 raise SourceError(f"{self.label}, line {line}: {shown} has no place in a number")
             if whole:

@@ -1,9 +1,8 @@
 """Reading files of named arrays and tables.
 
-By the method of the `files` suite: normal values in 10 or 500 columns, or `sparse` counts in a
-twentieth of 2,000. Each file is written with its library's defaults. The script slices with that
-library, or takes the whole table where it cannot slice, and the bare read is that library's too;
-for ARFF it is polars on the lines under the header. A bare product of sparse rows is SciPy's.
+By the method of the `files` suite: each file is written with its library's defaults. The script
+slices with that library, or takes the whole table where it cannot slice, and the bare read is that
+library's too; for ARFF it is polars on the lines under the header.
 """
 
 import inspect
@@ -29,8 +28,7 @@ NARROW_AND_WIDE = {
     "sqlite": 3 * 10**6,
     "arff": 5 * 10**6,
 }
-WIDE = {"dense.h5ad": 6 * 10**7, "73.mat": 10**7, "datasets": 4 * 10**7}
-SPARSE = {"csr.h5ad": 6 * 10**7, "csc.h5ad": 6 * 10**7, "10x.h5": 6 * 10**7, "10x": 6 * 10**7}
+WIDE = {"73.mat": 10**7, "datasets": 4 * 10**7}
 
 
 def write(kind, x, path):
@@ -164,12 +162,10 @@ def measured(kind, shape, x, folder):
     yield Figure(case, "peak memory", peak_memory(path), 400, "MiB", at_most=True)
 
 
-def cases():
-    for kind, cells in (NARROW_AND_WIDE | WIDE).items():
-        for shape, width in (("narrow", 10), ("wide", 500))[kind in WIDE :]:
-            yield kind, shape, (cells // width, width)
-    for kind, cells in SPARSE.items():
-        yield kind, "sparse", (cells // 2000, 2000)
+def measured_on(cases):
+    for kind, shape, size in cases:
+        with tempfile.TemporaryDirectory() as folder:
+            yield from measured(kind, shape, values(shape, size), folder)
 
 
 def values(shape, size):
@@ -180,7 +176,12 @@ def values(shape, size):
     return sparse.random_array(size, density=0.05, format="csr", rng=rng, data_sampler=counts)
 
 
+CASES = [
+    (kind, shape, (cells // width, width))
+    for kind, cells in (NARROW_AND_WIDE | WIDE).items()
+    for shape, width in (("narrow", 10), ("wide", 500))[kind in WIDE :]
+]
+
+
 def figures():
-    for kind, shape, size in cases():
-        with tempfile.TemporaryDirectory() as folder:
-            yield from measured(kind, shape, values(shape, size), folder)
+    return measured_on(CASES)

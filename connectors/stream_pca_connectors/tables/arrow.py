@@ -56,8 +56,12 @@ class TablePlan:
                 kinds[name] = kind or _column_kind(cells, columns.gaps)
 
         def sample(name: str) -> list[float]:
-            cells = fields[name].slice(0, SAMPLE_ROWS).to_pylist() if name in fields else []
-            return columns.gaps.sample(cells)
+            if name not in fields or not len(cells := fields[name].slice(0, SAMPLE_ROWS)):
+                return []
+            if cells.type.id not in _NATIVE:
+                return columns.gaps.sample(cells.to_pylist())
+            values = _floats([cells])
+            return list(values[values == values].tolist())
 
         self.used = columns.admit(label, kinds, sample, quiet=quiet)
         self._booleans = {name for name in self.used if kinds[name] is Kind.BOOLEAN}

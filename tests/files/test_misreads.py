@@ -204,12 +204,14 @@ PRINTED = {
 @pytest.mark.parametrize("form", PRINTED)
 def test_vectors_in_a_cell(tmp_path, parser, values, form):
     frame = pd.DataFrame({"doc": "d", "n_tokens": 512, "v": map(PRINTED[form], values.tolist())})
-    for separator in ",\t":
-        frame.to_csv(tmp_path / "a.csv", sep=separator, index=False)
-        table = read(tmp_path / "a.csv", carry=True)
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_csv(tmp_path / "a.tsv", sep="\t", index=False)
+    frame.to_parquet(tmp_path / "a.parquet")
+    for path in tmp_path.iterdir():
+        table = read(path, carry=True)
         assert table.columns[-1] == f"v[{values.shape[1] - 1}]"
         assert_array_equal(table.values, values)
-        assert table.carried()[0] == ("d", "512")
+        assert [*map(str, table.carried()[0])] == ["d", "512"]
 
 
 @pytest.mark.parametrize(

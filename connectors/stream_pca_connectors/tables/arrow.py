@@ -17,6 +17,7 @@ from stream_pca_connectors.protocol import Batch, Locate, SourceError
 from stream_pca_connectors.selection import SAMPLE_ROWS, Kind
 from stream_pca_connectors.tables import spark
 from stream_pca_connectors.tables.columns import Columns, check_width
+from stream_pca_connectors.tables.vectors import to_matrix
 from stream_pca_connectors.times import not_a_time
 from stream_pca_connectors.wording import quoted
 
@@ -40,11 +41,18 @@ class TablePlan:
         owners: dict[str, tuple[str, int | None]] = {}
         self._lengths: dict[str, int] = {}
         fields, tops = {}, {}
+        written = columns.text_vectors(
+            {
+                name: [cell or "" for cell in cells.slice(0, SAMPLE_ROWS).to_pylist()]
+                for _, name, cells in _fields(first)
+                if _type_kind(cells.type) is Kind.TEXT
+            }
+        )
         for top, name, cells in _fields(first):
             if name in fields:
                 raise SourceError(f"{label}: two of its columns have the name {quoted(name)}")
             fields[name], tops[name] = cells, top
-            if name not in told and (length := _vector_length(cells)):
+            if name not in told and (length := written.get(name) or _vector_length(cells)):
                 check_width(label, len(kinds) + length)
                 self._lengths[name] = length
                 elements = {each: (name, i) for i, each in enumerate(element_names(name, length))}
@@ -110,7 +118,7 @@ class TablePlan:
         blocks = []
         for vector, members in self._runs:
             if vector:
-                block = _matrix(vector, fields[vector], self._lengths[vector], locate)
+                block = self._vectors(vector, fields[vector], locate)
                 elements = [element or 0 for _, element in members]
                 whole = elements == list(range(block.shape[1]))
                 blocks.append(block if whole else block[:, elements])
@@ -121,6 +129,14 @@ class TablePlan:
 
             return hstack([*map(csr_array, blocks)], format="csr")
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+
+    def _vectors(self, name: str, cells: Any, locate: Locate) -> Any:
+        if _type_kind(cells.type) not in (Kind.TEXT, Kind.EMPTY):
+            return _matrix(name, cells, self._lengths[name], locate)
+        matrix, fault = to_matrix(cells, self._lengths[name], self._columns.gaps)
+        if fault:
+            raise SourceError(f"{locate(fault[0])}, column {quoted(name)}: {fault[1]}")
+        return matrix
 
     def described(self, batch: Batch, rows: Any) -> Batch:
         """The batch with what the `others` among `rows` say about its rows."""

@@ -93,3 +93,12 @@ def test_masked_cells_are_gaps():
 def test_an_unsound_sparse_matrix_is_refused(indices, indptr):
     with pytest.raises(ValueError):
         [*slices(Compressed(np.ones(2), np.array(indices), np.array(indptr), (2, 2)))]
+
+
+@pytest.mark.parametrize("step", [7, 40, 200])
+def test_stripes_of_columns_come_back_as_rows(step):
+    whole = CUBE.reshape(103, 12)
+    stripes = (np.split(part, range(step, 103, step)) for part in np.hsplit(whole, [5, 6]))
+    blocks = [*slicing.by_row(stripes, whole.shape, step, float)]
+    assert len(blocks[0]) == min(step, 103)
+    np.testing.assert_array_equal(np.vstack(blocks), whole)

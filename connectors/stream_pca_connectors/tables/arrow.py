@@ -93,6 +93,8 @@ class TablePlan:
             tops.get(name) == name and fields[name].type.id in _NATIVE for name in self.used
         )
         """Whether the values are just columns of numbers, which need no look at each in turn."""
+        self.dtype = _dtype(fields[name].type for name in self.used if self.plain)
+        """Of the values, if they are `plain`."""
         others = (tops[name] for name in fields if name in wanted and name not in taken)
         self.others = list(dict.fromkeys(others))
         """The table's own columns that hold the times, the weights and what is carried."""
@@ -104,6 +106,10 @@ class TablePlan:
         else:
             values = self._values(rows, locate)
         return self.described(Batch(values, self.used, locate), rows)
+
+    def tensor(self, numbers: Any) -> NDArray[Any]:
+        """Some of the columns of a `plain` table."""
+        return _tensor(numbers, self.dtype)
 
     def show_labels(self, rows: Any) -> None:
         """Let the source's `grouping` see rows that still have all their columns."""

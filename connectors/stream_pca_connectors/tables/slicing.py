@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import IO, Any
@@ -139,6 +139,35 @@ def _by_column(columns: Compressed, start: int, stop: int) -> Iterator[Any]:
             last = min(last, first + most)
             yield hstack([next(_by_row(each, first, last)) for each in slabs], format="csr")
             first = last
+
+
+def by_row(
+    stripes: Iterable[Iterable[NDArray[Any]]], shape: tuple[int, int], step: int, dtype: Any
+) -> Iterator[NDArray[Any]]:
+    """A matrix that comes some columns at a time, each in blocks of `step` rows, as whole blocks.
+
+    Those that do not fit in memory wait in a temporary file.
+    """
+    (height, width), size = shape, np.dtype(dtype).itemsize
+    heights = [min(step, height - start) for start in range(0, height, step)]
+    held = [np.empty((n, width), dtype, "F") for n in heights[: BAND // (step * width * size)]]
+    with tempfile.TemporaryFile() as file:
+        column, n_held = 0, len(held)
+        for stripe in stripes:
+            for place, (n_rows, part) in enumerate(zip(heights, stripe, strict=True)):
+                if place < n_held:
+                    held[place][:, column : column + part.shape[1]] = part
+                else:
+                    file.seek(((place - n_held) * step * width + column * n_rows) * size)
+                    file.write(np.ascontiguousarray(part.T).data)
+            column += part.shape[1]
+        file.seek(0)
+        for n_rows in heights:
+            yield (
+                held.pop(0)
+                if held
+                else np.fromfile(file, dtype, n_rows * width).reshape(width, -1).T
+            )
 
 
 class _Spilled:

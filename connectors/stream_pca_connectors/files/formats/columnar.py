@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import tempfile
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, pairwise, repeat
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from stream_pca_connectors.files import limits
@@ -20,6 +22,7 @@ from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.selection import Kind
 from stream_pca_connectors.tables.arrow import TablePlan
 from stream_pca_connectors.tables.frames import without_values
+from stream_pca_connectors.tables.slicing import by_row
 
 _PAGES = 2 << 20
 """What a column being decoded holds, as Parquet is usually written: a dictionary and a page."""
@@ -27,6 +30,8 @@ _DECODING = 96 << 20
 """What all the columns being decoded may hold together."""
 _PUT_BY = 32 << 20
 """How much of a wide row group may be held in memory."""
+_HEAD = 1024
+"""The rows by which the columns of a wide row group are chosen."""
 _STRIPES = 128
 """About the most temporary files to have open."""
 
@@ -43,6 +48,20 @@ def plan_table(
     plan = TablePlan(reader.label, reader.columns, first, dict.fromkeys(blank, Kind.EMPTY))
     plan.show_labels(first)
     return plan
+
+
+@dataclass(frozen=True)
+class _Values:
+    """In place of a record batch: a plan's values, and a record batch of its `others`."""
+
+    values: Any
+    others: Any
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def slice(self, start: int) -> _Values:
+        return _Values(self.values[start:], self.others and self.others.slice(start))
 
 
 class _TableReader(RowReader):
@@ -62,7 +81,10 @@ class _TableReader(RowReader):
         if (rows := next(filter(len, self._blocks), None)) is None:
             return None
         assert self._plan
-        return self._plan.batch(rows, self.advance(len(rows)))
+        locate = self.advance(len(rows))
+        if isinstance(rows, _Values):
+            return self._plan.described(Batch(rows.values, self._plan.used, locate), rows.others)
+        return self._plan.batch(rows, locate)
 
 
 def _block_rows(row_bytes: float) -> int:
@@ -96,34 +118,60 @@ class ParquetReader(_TableReader):
         spans = enumerate(pairwise(self._starts))
         groups = [index for index, (start, end) in spans if max(row, start) < min(stop, end)]
         for index in groups:
-            blocks, start = self._group(index), self._starts[index]
-            if self._plan is None:
-                first = next(blocks)
-                ahead = partial(self._file.iter_batches, len(first), groups)
-                self._plan = plan_table(self, first, ahead)
-                same = len(self._plan.needed) == first.num_columns
-                blocks = chain([first], blocks) if same else self._group(index)
-                del first
+            start = self._starts[index]
+            blocks = self._group(index) if self._plan else self._first_group(groups)
             for block in blocks:
                 yield block.slice(min(len(block), max(0, row - start)))
                 start += len(block)
 
-    def _group(self, index: int) -> Iterator[Any]:
+    def _first_group(self, groups: list[int]) -> Iterator[Any]:
+        index, names = groups[0], self._file.schema_arrow.names
+        rows, step = self._layout(index, names)
+        if step:
+            stripes = (names[start : start + step] for start in range(0, len(names), step))
+            heads = (self._file.iter_batches(min(rows, _HEAD), [index], some) for some in stripes)
+            first, blocks = self._joined([next(head) for head in heads]), None
+        else:
+            first = next(blocks := self._file.iter_batches(rows, [index], names))
+        self._plan = plan_table(self, first, partial(self._file.iter_batches, rows, groups))
+        same = len(self._plan.needed) == first.num_columns
+        return chain([first], blocks) if blocks and same else self._group(index)
+
+    def _joined(self, parts: Sequence[Any]) -> Any:
+        fields = [field for part in parts for field in part.schema]
+        schema = pa.schema(fields, self._file.schema_arrow.metadata)
+        return pa.record_batch([cells for part in parts for cells in part.columns], schema)
+
+    def _layout(self, index: int, names: Sequence[str]) -> tuple[int, int | None]:
+        """(rows in a block, how many of these columns to decode at a time if not all)"""
         group = self._groups[index]
-        names = self._plan.needed if self._plan else self._file.schema_arrow.names
         chunks = [group.column(i) for i in range(group.num_columns)]
         sizes = [chunk.total_uncompressed_size for chunk in chunks]
         decoded = max(sum(sizes), 8 * sum(chunk.num_values for chunk in chunks))
-        rows = _block_rows(decoded / group.num_rows)
         # A small chunk is held several times over: as read, as unpacked, and as a dictionary.
         held = sum(min(4 * size, _PAGES) for size in sizes)
         held *= len(names) / len(self._file.schema_arrow)
+        step = max(1, len(names) // _STRIPES, int(len(names) * _DECODING / max(held, 1) / 4))
+        return _block_rows(decoded / group.num_rows), step if held > _DECODING else None
 
-        if held <= _DECODING:
-            yield from self._file.iter_batches(rows, [index], names)
-            return
-        step = max(1, len(names) // _STRIPES, int(len(names) * _DECODING / held / 4))
-        yield from self._in_stripes(index, names, step, rows)
+    def _group(self, index: int) -> Iterator[Any]:
+        plan = self._plan
+        assert plan
+        rows, step = self._layout(index, plan.needed)
+        if not (step and plan.plain) or self._layout(index, plan.others)[1]:
+            if step:
+                return self._in_stripes(index, plan.needed, step, rows)
+            return chain(self._file.iter_batches(rows, [index], plan.needed))
+        height, size = self._groups[index].num_rows, len(plan.used) * np.dtype(plan.dtype).itemsize
+        rows = _block_rows(size / 4)
+        stripes = (
+            map(plan.tensor, self._file.iter_batches(rows, [index], plan.used[at : at + step]))
+            for at in range(0, len(plan.used), step)
+        )
+        others = (
+            self._file.iter_batches(rows, [index], plan.others) if plan.others else repeat(None)
+        )
+        return map(_Values, by_row(stripes, (height, len(plan.used)), rows, plan.dtype), others)
 
     def _in_stripes(self, index: int, names: list[str], step: int, rows: int) -> Iterator[Any]:
         """A row group with too many columns to decode side by side, `step` of them at a time.
@@ -133,11 +181,10 @@ class ParquetReader(_TableReader):
         room, height = _PUT_BY, self._groups[index].num_rows
         with ExitStack() as exits:
             folder = exits.enter_context(tempfile.TemporaryDirectory())
-            stripes, fields = [], []
+            stripes = []
             for start in range(0, len(names), step):
                 batches = self._file.iter_batches(4 * rows, [index], names[start : start + step])
                 first = next(batches)
-                fields += first.schema
                 blocks = _cut(chain([first], batches), rows)
                 room -= first.get_total_buffer_size() * height // len(first)
                 if room > 0:
@@ -146,9 +193,7 @@ class ParquetReader(_TableReader):
                     file = _spilled(blocks, first.schema, f"{folder}/{start}")
                     stripes.append(pa.ipc.open_stream(exits.enter_context(file)))
             pa.default_memory_pool().release_unused()
-            schema = pa.schema(fields, self._file.schema_arrow.metadata)
-            for parts in zip(*stripes, strict=True):
-                yield pa.record_batch([cells for part in parts for cells in part.columns], schema)
+            yield from map(self._joined, zip(*stripes, strict=True))
 
 
 def _cut(batches: Iterable[Any], rows: int) -> Iterator[Any]:

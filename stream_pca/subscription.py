@@ -9,12 +9,14 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from stream_pca.errors import OptionError
-from stream_pca.estimator import StreamingPCA
+from stream_pca.estimator import StreamingPCA, origin_of
+from stream_pca.history import History
 from stream_pca.jobs.learning import Learning
+from stream_pca.service.iterable import paths_or_batches
 from stream_pca.service.options import RunOptions
 from stream_pca.service.run import Run
 from stream_pca.service.ticks import DEFAULT_EVERY
-from stream_pca_connectors.opening import is_topic
+from stream_pca_connectors.opening import is_topic, settings
 
 if TYPE_CHECKING:
     from stream_pca.keyed.fleet import Model
@@ -31,11 +33,12 @@ def subscribe(
 ) -> Subscription:
     """Feed `source` to `pca`, and yield its basis at each tick and at the end.
 
-    `source` is a path, glob or URL, a list of them, or any iterable of batches. `every` is a
-    time (`"10s"`) or a count of rows. With `snapshots`, each tick is on disk before it is
-    yielded, and the same call made again resumes into `pca`. A topic is followed for ever and a
-    file is read to its end, unless `follow` says otherwise. Every other flag of `stream-pca fit`
-    about the source or the run is a keyword here: `keep`, `publish`, `columns`, `group`...
+    `source` is a path, glob or URL, a list of them, any iterable of batches, or anything else that
+    `StreamingPCA.fit` reads, such as a query or an array on disk. `every` is a time (`"10s"`) or
+    a count of rows. With `snapshots`, each tick is on disk before it is yielded, and the same call
+    made again resumes into `pca`. A topic is followed for ever and a file is read to its end,
+    unless `follow` says otherwise. Every other flag of `stream-pca fit` about the source or the
+    run is a keyword here: `keep`, `publish`, `columns`, `group`...
 
     With `by`, `pca` is a `Keyed`, and is itself what is yielded. Under `async for`, the work is
     done in a thread, and `source` may be an async iterable.
@@ -50,12 +53,7 @@ def subscribe(
         from stream_pca.service.asynchronous import Bridge
 
         source = Bridge(source)
-    named = [source] if isinstance(source, str | os.PathLike) else source
-    sources, batches = [], None
-    if isinstance(named, list | tuple) and named and isinstance(named[0], str | os.PathLike):
-        sources = [os.fspath(name) for name in named]
-    else:
-        batches = [named] if hasattr(named, "shape") else named
+    sources, batches = paths_or_batches(source, options)
     if options.get("by") and isinstance(pca, StreamingPCA):
         raise OptionError("by= needs a model for each key; pass Keyed(pca)")
     if follow is None:
@@ -64,7 +62,10 @@ def subscribe(
         item.name: options.pop(item.name) for item in fields(RunOptions) if item.name in options
     }
     run_options = RunOptions(follow=follow, snapshots=snapshots, every=every, **plan)
-    run = Run(sources, Learning(pca), run_options, options, batches=batches)
+    start = History(notation=getattr(pca, "origin", {}).get("notation", {}))
+    run = Run(sources, Learning(pca), run_options, options, batches=batches, start=start)
+    if isinstance(pca, StreamingPCA):
+        pca.origin = pca.origin | origin_of({"settings": settings(options)})
     return Subscription(run, pca, batches)
 
 
@@ -104,7 +105,9 @@ def _bases(run: Run, pca: Model) -> Generator[Any, None, None]:
             # Signals are put off only in here: while the caller has control, all is saved.
             with run.stop.listening():
                 basis: Any = run.advance()
-            if not isinstance(pca, StreamingPCA) and len(pca):
+            if isinstance(pca, StreamingPCA):
+                pca.origin = pca.origin | origin_of({"notation": run.source.status().notation})
+            elif len(pca):
                 basis = pca
             if run.stop.signal:
                 continue

@@ -14,6 +14,7 @@ import numpy as np
 
 from stream_pca.errors import StreamPCAError
 from stream_pca.rows.arrays import Rows, is_sparse, of_library
+from stream_pca_connectors.names import distinct
 from stream_pca_connectors.wording import listed, quoted
 
 PATH = str, os.PathLike
@@ -137,9 +138,7 @@ def pieces(item: Any) -> Iterable[Any]:
 
     if way == "slices":
         return slices(item)
-    names = tuple(map(str, item.var_names))
-    if len({*names}) < len(names):
-        raise StreamPCAError("some of its var_names are the same; call var_names_make_unique()")
+    names = tuple(distinct(map(str, item.var_names)))
     if (matrix := item.X) is None:
         raise StreamPCAError("its X is empty; pass one of its layers, or of its obsm")
     return (Named(rows, names) for rows in slices(matrix))

@@ -76,7 +76,7 @@ class Sliced:
 
 TABLES = {
     "path": parquet,
-    "paths": lambda table, folder: parquet(table, folder).parent.glob("*.parquet"),
+    "paths": lambda table, folder: [parquet(table, folder)],
     "generator": lambda table, _: (batch.to_pandas() for batch in table.to_batches(37)),
     "reader": lambda table, _: table.to_reader(50),
     "dataset": lambda table, folder: pyarrow.dataset.dataset(parquet(table, folder)),
@@ -171,6 +171,12 @@ def test_weights_times_and_names_go_with_the_rows():
             StreamingPCA().fit(Sliced(ROWS), sample_weight=np.ones(count))
 
 
+@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+def test_an_anndata_has_the_features_of_its_file(tmp_path):
+    for source in (backed(ROWS, tmp_path, [*"aabcde"]), tmp_path / "a.h5ad"):
+        assert StreamingPCA().fit(source).basis.feature_names == ("a", "a_2", *"bcde")
+
+
 def test_later_axes_are_flattened():
     cube = ROWS.reshape(300, 2, 3)
     for source in (cube, np.asfortranarray(cube), Sliced(cube), xarray.DataArray(cube), [cube]):
@@ -226,13 +232,20 @@ def test_a_model_keeps_its_gap_codes_and_says_what_it_left_out(tmp_path, caplog)
     scores = load(tmp_path / "model.npz").transform(path)
     assert np.isnan(scores[:, 0]).tolist() == [False, False, True, False]
     assert caplog.text.count('left out: "id" (a counter)') == 1
+    list(subscribe(path, pca := StreamingPCA(missing="skip"), na=-200))
+    assert_allclose(pca.transform(path), scores)
+
+
+def test_a_model_reads_later_files_as_it_read_the_first(tmp_path):
+    (tmp_path / "a.svm").write_text("1 0:1 1:2 2:9\n0 0:2 1:1\n1 0:3 1:5 2:8\n")
+    pca = StreamingPCA(2).fit(tmp_path.glob("*.svm")).copy()
+    (tmp_path / "b.svm").write_text("1 1:4\n")
+    assert_allclose(pca.transform(tmp_path / "b.svm"), pca.transform([[0, 4, 0]]))
 
 
 def test_what_cannot_be_read_is_refused_with_what_would_do(tmp_path):
     file, spent = h5py.File(tmp_path / "a.h5", "w"), iter([])
     file["counts"] = ROWS
-    with pytest.warns(UserWarning, match="not unique"):
-        twins = annotated(ROWS, [*"aabcde"])
     with file, closing(sqlite3.connect(":memory:")) as database, Path(__file__).open() as text:
         for source, message in [
             (database, "got Connection; pass an array.* a database cursor"),
@@ -241,7 +254,7 @@ def test_what_cannot_be_read_is_refused_with_what_would_do(tmp_path):
             (database.cursor(), "execute a query first"),
             (file, 'File holds "counts"; pass one'),
             (xarray.Dataset({"t": (("x", "y"), ROWS)}), 'Dataset holds "t"; pass one'),
-            (twins, "var_names_make_unique"),
+            (anndata.AnnData(shape=(3, 2)), "pass one of its layers"),
             (spent, "can be read only once"),
             (iter([(ROWS, ROWS[:, 0])]), "yield only X"),
         ]:
@@ -255,9 +268,6 @@ def test_what_cannot_be_read_is_refused_with_what_would_do(tmp_path):
                 call(source)
 
 
-def test_subscribe_takes_each_source_among_its_batches(make):
-    source = make()
-    if not streams.is_lazy(source):
-        return
-    *_, basis = subscribe([source], StreamingPCA(3))
+def test_subscribe_takes_every_source(make):
+    *_, basis = subscribe(make(), StreamingPCA(3))
     assert_allclose(basis.explained_variance, WHOLE.explained_variance_)

@@ -239,6 +239,8 @@ def memory(folder):
         path = write(table, folder / f"large.{kind}")
         case = f"{kind}, 1,000 columns, {path.stat().st_size / 1e6:.0f} MB"
         yield Figure(case, "peak memory", peak_memory(path), 400, "MiB", at_most=True)
+        if kind == "parquet":
+            yield against_bare(case, path)
         if kind == "csv":
             copies = [folder / f"{copy}.csv" for copy in range(10)]
             for copy in copies:

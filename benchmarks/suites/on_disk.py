@@ -3,7 +3,7 @@
 The AnnData is 50,000 cells by 2,000 genes of float32 log counts from 30 programmes, opened with
 `backed="r"`. We time `StreamingPCA(50).fit_transform` of it, since scanpy's `pca` gives scores too.
 scanpy cannot take a backed sparse matrix, so it reads the file whole; it runs with its default
-solver, and with `covariance_eigh`, which is our method. The other cases are 20 million values in 500
+solver, and with `covariance_eigh`, as exact as ours. The other cases are 20 million values in 500
 columns, against scikit-learn's `IncrementalPCA` on batches of 10,000 rows from the same object.
 Memory is the peak resident size of a process that fits 100 million values.
 """

@@ -56,7 +56,8 @@ class JsonDecoder(RecordDecoder):
 
         def many(message: bytes) -> list[Any]:
             # Python writes a bare NaN. Quotes or a tab inside a string only make the message fail.
-            message = bytes(message).replace(b"NaN", gap)
+            if b"N" in (message := bytes(message)):  # one letter is found far sooner than three
+                message = message.replace(b"NaN", gap)
             if message.startswith(b"["):
                 try:
                     return array.decode(message)

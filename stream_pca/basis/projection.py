@@ -141,7 +141,13 @@ class AffineMap:
             return stack(
                 [self.apply(rows[i : i + step].toarray(), then, check=False) for i in starts]
             )
-        used, shifted = shift_sparse(rows, self._origin, None)
-        bias = self._map(used - self._origin, self._matrix, self._bias, None)
-        result = self._map(shifted, self._matrix, bias, None)
-        return result.astype(FLOAT32 if rows.dtype == FLOAT32 else FLOAT64, copy=False)
+        n_rows = rows.shape[0]
+
+        def work(start: int, stop: int) -> Rows:
+            part = rows if stop - start == n_rows else rows[start:stop]
+            used, shifted = shift_sparse(part, self._origin, None)
+            bias = self._map(used - self._origin, self._matrix, self._bias, None)
+            return self._map(shifted, self._matrix, bias, None).astype(work_dtype(rows), copy=False)
+
+        least = _THREAD_WORK * n_rows // (rows.nnz * self._matrix.shape[1] + 1) + 1
+        return stack(map_rows(work, n_rows, least))

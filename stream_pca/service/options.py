@@ -12,7 +12,7 @@ from stream_pca.service.ticks import DEFAULT_EVERY, Ticks
 from stream_pca_connectors.options import option
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class HttpOptions:
     http: int | None = option(
         None, "PORT", "Serve health, scores and a live page; 0 takes a free port."

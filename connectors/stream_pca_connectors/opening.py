@@ -32,7 +32,7 @@ def is_topic(name: str) -> bool:
 
 
 def is_webhook(name: str) -> bool:
-    return name.lower().startswith(("http://", "https://"))
+    return name.lower().startswith(("http:", "https:"))
 
 
 def selection(options: Mapping[str, Any], demand: Demand | None = None) -> Selection:

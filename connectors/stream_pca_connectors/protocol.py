@@ -158,6 +158,10 @@ class Sink(Protocol):
         """What it is, for people. A resumed run must have the same; `seek` tells files apart."""
         return "a stream"
 
+    def tag(self) -> str:
+        """What tells it from others of its name, where their order alone will not do."""
+        return ""
+
     def holds_rows(self) -> bool:
         """Whether it kept rows from before it was opened, which new ones would come after."""
         return False

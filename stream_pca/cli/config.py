@@ -44,6 +44,14 @@ def _keys(param: click.Parameter) -> list[str]:
     return [name.lstrip("-") for name in param.opts]
 
 
+def _spellings(param: click.Parameter) -> list[str]:
+    return [*_keys(param), *map(_plain, param.secondary_opts)]
+
+
+def _plain(written: str) -> str:
+    return written.lower().replace("_", "-").lstrip("-")
+
+
 def _configure(
     commands: Collection[str], ctx: click.Context, config: click.Parameter, path: Path | None
 ) -> None:
@@ -58,6 +66,12 @@ def _configure(
         raise click.BadParameter(f"{path} is not TOML in UTF-8: {error}") from None
     tables = {name: document.pop(name) for name in commands if type(document.get(name)) is dict}
     params = [param for param in ctx.command.params if param is not config]
+    if ctx.parent and isinstance(group := ctx.parent.command, click.Group):
+        # At the top, a key may be for the other commands that have a table.
+        others = filter(None, (group.get_command(ctx, name) for name in tables))
+        theirs = {key for other in others for param in other.params for key in _spellings(param)}
+        theirs -= {key for param in ctx.command.params for key in _spellings(param)}
+        document = {key: value for key, value in document.items() if _plain(key) not in theirs}
     ctx.default_map = {}
     for table in (document, tables.get(str(ctx.command.name), {})):
         ctx.default_map |= _defaults(table, params, f"{path}: ", str(ctx.command.name))
@@ -66,12 +80,10 @@ def _configure(
 def _defaults(
     table: Mapping[str, Any], params: list[click.Parameter], where: str, command: str
 ) -> dict[str, Any]:
-    known = {key: param for param in params for key in _keys(param)}
-    negated = {name.lstrip("-"): param for param in params for name in param.secondary_opts}
+    known = {key: param for param in params for key in _spellings(param)}
     found: dict[str, Any] = {}
     for written, value in table.items():
-        key = written.lower().replace("_", "-").lstrip("-")
-        if (param := known.get(key) or negated.get(key)) is None:
+        if (param := known.get(key := _plain(written))) is None:
             hint = "".join(f"; did you mean {near}?" for near in get_close_matches(key, known, 1))
             raise click.BadParameter(f"{where}{command} has no flag {quoted(written)}{hint}")
         if param.name in found:
@@ -80,7 +92,7 @@ def _defaults(
             value = _as_typed(param, value)
         except TypeError as error:
             raise click.BadParameter(f"{where}{quoted(written)} takes {error}") from None
-        found[str(param.name)] = not value if key in negated else value
+        found[str(param.name)] = value if key in _keys(param) else not value
     return found
 
 

@@ -125,7 +125,7 @@ def check_output(
     target = Path(output)
     if target == Path("-"):
         raise OptionError("a model cannot go to standard output; name a file, or use --json")
-    if "://" in str(output):
+    if "://" in str(output) or is_webhook(str(output)):
         raise OptionError("the output must be a local file, or for rows a kafka:// topic")
     if target.is_dir():
         raise OptionError(f"the output {target} is a folder; name a file")

@@ -82,6 +82,9 @@ class KeyedMonitoring(Recording):
             (monitor := self.pca[each]).rebaseline()
             if teller := self._tellers.pop(each, None):
                 ended += ((each, record) for record in teller.ending(monitor))
+            if silence := self.pca.excuse(each):
+                ended.append((each, episode_record(silence, None, None)))
+        self._highest = {"score": None, "limit": None}
         self._write_keyed("episodes", ended)
 
     def progress(self) -> dict[str, Any]:

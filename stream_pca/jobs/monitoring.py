@@ -161,7 +161,7 @@ class Monitoring(Recording):
         if key is not None:
             raise KeyError(key)
         self.monitor.rebaseline()
-        self._alarming, self._age = False, 0
+        self._alarming, self._score, self._age = False, None, 0
         self._write("episodes", self._teller.ending(self.monitor))
 
     def state(self) -> State:

@@ -66,7 +66,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "explanation": pl.String,
     },
 }
-_IDENTITY = ("key", "episode", "drift", "source", "start", "start_time", "ongoing")
+_IDENTITY = ("key", "episode", "drift", "source", "start", "start_time")
 
 
 def clock_of(batch: Batch) -> Floats | None:
@@ -136,11 +136,11 @@ def as_alerts(records: pl.DataFrame) -> pl.DataFrame:
     ids, texts = [], []
     for record in records.iter_rows(named=True):
         marks = [str(record.get(name)) for name in _IDENTITY]
-        ids.append(xxh3_128_hexdigest(repr(marks).encode()))
+        state = {True: "Alarm", False: "Ended", None: "Drift"}[record.get("ongoing")]
+        ids.append(f"{xxh3_128_hexdigest(repr(marks).encode())}-{state.lower()}")
         whose = f"{printable(record['key'])}: " if "key" in record else ""
-        state = {True: "Alarm: ", False: "Ended: ", None: "Drift: "}[record.get("ongoing")]
         # Chat services take <...> for a link or a mention.
-        texts.append(html.escape(state + whose + record["explanation"], quote=False))
+        texts.append(html.escape(f"{state}: {whose}{record['explanation']}", quote=False))
     return records.with_columns(
         id=pl.Series(ids, dtype=pl.String), text=pl.Series(texts, dtype=pl.String)
     )

@@ -309,6 +309,11 @@ class Keyed(Mapping[Any, Any]):
     def n_silent(self) -> int:
         return len(self._silences.ongoing)
 
+    def excuse(self, key: Any) -> Episode | None:
+        """Take a silent key's silence as normal. Returns the episode that this ends."""
+        with self._lock:
+            return self._silences.excuse(slot := self._slot(key), self._roster.texts[slot])
+
     @property
     def n_warming_up(self) -> int:
         with self._lock:

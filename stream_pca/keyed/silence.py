@@ -130,6 +130,13 @@ class Silences:
         self.slots["silent"][slot] = False
         return episode
 
+    def excuse(self, slot: int, key: str) -> Episode | None:
+        """End the key's silence, if it has one, and await it no more until it speaks."""
+        if key not in self.ongoing:
+            return None
+        self.slots["last"][slot] = np.nan
+        return self._end(slot, key, np.nan)
+
     def start_afresh(self) -> None:
         """For another stream, in which the keys keep their habits."""
         own, self.ongoing, self.over = self.slots, {}, []

@@ -50,7 +50,9 @@ class Bridge:
                 else:
                     yield None
             if coming.cancelled():
-                break
+                if self.stopping.is_set():
+                    break
+                raise asyncio.CancelledError
             if (item := coming.result()) is not _END:
                 yield item
             elif not self.stopping.is_set():

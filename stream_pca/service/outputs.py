@@ -13,11 +13,14 @@ from stream_pca_connectors.protocol import Sink
 log = logging.getLogger(__name__)
 
 Ends = list[dict[str, Any]]
-"""For each sink, in order: its `name`, its `position` and any rows `waiting` in that."""
+"""For each sink, in order: its `name` and `tag`, its `position` and any rows `waiting` in that."""
 
 
 def ends_of(sinks: Sequence[Sink]) -> Ends:
-    return [{"name": s.name(), "waiting": s.waiting(), "position": s.position()} for s in sinks]
+    return [
+        {"name": s.name(), "tag": s.tag(), "waiting": s.waiting(), "position": s.position()}
+        for s in sinks
+    ]
 
 
 def are_same(sinks: Sequence[Sink], ends: Ends) -> bool:
@@ -35,14 +38,15 @@ def refuse_repeats(sinks: Sequence[Sink]) -> None:
 
 
 def cut_back(sinks: Sequence[Sink], ends: Ends, *, may_change: bool, may_drop: bool) -> None:
-    """Take each sink back to its end in a snapshot. Those of one name are paired in order."""
-    left, new, paired = [*ends], [], []
-    for sink in sinks:
-        if end := next((end for end in left if end["name"] == sink.name()), None):
-            left.remove(end)
-            paired.append((sink, end["position"]))
-        else:
-            new.append(sink)
+    """Take each sink back to its end in a snapshot: by name and tag, and then by name in order."""
+    left, new, paired = [*ends], [*sinks], []
+    for by_tag in (True, False):
+        for sink in [*new]:
+            alike = (end for end in left if end["name"] == sink.name())
+            if end := next((e for e in alike if not by_tag or e.get("tag") == sink.tag()), None):
+                left.remove(end)
+                new.remove(sink)
+                paired.append((sink, end["position"]))
     for other, end in zip_longest(new, left):
         if end is None:
             paired.append((other, None))

@@ -122,7 +122,7 @@ class Gauge:
             self._samples.popleft()
         then, rows_then = self._samples[0]
         self._samples.append((now, self.rows_read))
-        if of_job.get("learned_rows", 0) != self.progress.learned_rows:
+        if of_job.get("learned_rows", 0) > self.progress.learned_rows:
             of_job.setdefault("learned_time", time.time())
         self.progress = replace(
             self.progress,

@@ -82,6 +82,11 @@ def test_a_wrong_file_is_refused(configured, text, cause):
     assert cause in configured(text, "fit", "a.csv", status=2).err
 
 
+def test_commands_that_have_tables_share_a_file(configured):
+    text = 'source = "a.csv"\nk = 2\njson = true\n[fit]\noutput = "m.npz"\n[show]\nmodel = "m.npz"'
+    assert configured(text, "fit").json == configured(text, "show").json
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_flag_has_a_variable_of_its_own(name):
     params = commands.get_command(click.Context(commands), name).params

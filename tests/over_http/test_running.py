@@ -112,6 +112,37 @@ def test_one_key_is_accepted_and_then_all(tmp_path):
     assert sorted(episodes_in(tmp_path / "e.jsonl")) == [(1, False)] * 2 + [(1, True)] * 2
 
 
+def test_accepting_a_silent_key_ends_its_episode_for_good(tmp_path):
+    def text(rows, keys):
+        return "".join(lines([[key, *row] for key in keys]) for row in rows)
+
+    (path := tmp_path / "a.csv").write_text("pump,a,b,c,d\n" + text(ROWS[:600], [0, 1]))
+    append(path, text(ROWS[600:1200], [1]))
+    call = ["monitor", path, "--follow", "--by", "pump", "--emit", "episodes"]
+    with serving(*call, "-o", tmp_path / "e.jsonl") as client:
+        client.until(lambda status: status["silent_keys"] == status["open_episodes"] == 1)
+        assert client.post("/accept", {"key": 0}, BEARER).json == {"key": "0", "saved": False}
+        append(path, text(ROWS[1200:], [1]) + text(ROWS[:10], [0, 1]))
+        status = client.until(lambda status: status["rows"] == 3620)
+        assert (status["silent_keys"], status["warming_up"]) == (0, 1)
+    assert episodes_in(tmp_path / "e.jsonl") == [(0, True), (0, False)]
+
+
+def test_health_fails_without_the_followed_folder_but_not_in_a_rotation(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    path = write_csv(folder / "a.csv", ROWS[:100])
+    with serving("fit", path, folder / "*.log", "--follow") as client:
+        client.until(lambda status: status["rows"] == 100)
+        path.unlink()
+        write_csv(folder / "b.log", ROWS[100:200])
+        assert client.until(lambda status: status["rows"] == 200)["healthy"]
+        folder.rename(tmp_path / "away")
+        status = client.until(lambda status: not status["healthy"])
+        assert status["problems"] == {"source": f"{folder} is not there"}
+        (tmp_path / "away").rename(folder)
+        assert client.until(lambda status: status["healthy"])["rows"] == 200
+
+
 def test_serve_follows_the_newest_snapshot_of_a_folder(tmp_path):
     with pytest.raises(FileNotFoundError), served(tmp_path / "none.npz"):
         pass

@@ -9,6 +9,7 @@ import pytest
 
 from stream_pca import Keyed, Monitor, StreamingPCA
 from stream_pca.rows.tables import Table
+from stream_pca.service.web import api
 from stream_pca.service.web.api import MOST_BYTES
 from tests.over_http.servers import plant, records, served
 from tests.service.programs import write_csv
@@ -168,6 +169,19 @@ def test_a_monitor_judges_rows_as_if_they_came_next(serve):
     np.testing.assert_allclose(answer["limits"], report.limits)
     assert answer["alarms"] == report.alarms.tolist()
     assert (answer["alarms"][-1], answer["culprits"][-1]) == (True, "c")
+
+
+def test_a_record_with_no_feature_is_not_taken_for_a_normal_one(serve):
+    (monitor := Monitor(StreamingPCA(2, missing="impute"))).update(ROWS, columns=NAMES)
+    with serve(monitor) as client:
+        for path in ("/transform", "/score"):
+            alone, both = (client.post(path, body).json for body in (ROW, [{"z": 1}, ROW]))
+            assert both == {name: [None, *values] for name, values in alone.items()}
+
+
+def test_a_stalled_upload_times_out(client, monkeypatch):
+    monkeypatch.setattr(api, "WAIT_SECONDS", 0.05)
+    assert client.ask("POST", "/transform", b"{", {"Content-Length": "100"}).refusal(408)
 
 
 def test_a_judge_is_not_reached_by_what_the_monitor_learns_later():

@@ -9,7 +9,7 @@ import pytest
 
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.sinks import webhook
-from tests.over_http.servers import free_port, plant, serving
+from tests.over_http.servers import Receiver, free_port, plant, serving
 from tests.service.programs import append, lines, wait_for, write_csv
 
 ROWS = plant(3000)
@@ -52,6 +52,8 @@ def test_rows_are_not_for_a_webhook(cli, tmp_path, receiver):
     write_csv(tmp_path / "a.csv", ROWS[:9])
     assert "episodes" in cli("monitor", "a.csv", "--emit", "rows", "-o", receiver.url, status=2).err
     assert "SECRET" not in cli("monitor", "a.csv", "-o", "http://:x/SECRET", status=2).err
+    assert "SECRET" not in cli("monitor", "a.csv", "-o", "http:/u:SECRET@x/y", status=2).err
+    assert "SECRET" not in cli("fit", "a.csv", "-o", receiver.url, status=2).err
     assert "SECRET" not in cli("fit", "a.csv", "--scores", receiver.url, status=2).err
 
 
@@ -141,3 +143,31 @@ def test_the_outbox_is_bounded(receiver, monkeypatch):
         sink.write(numbered(5))
         with pytest.raises(SourceError, match="5 records wait"):
             sink.write(numbered(1))
+
+
+def test_a_refused_episode_keeps_its_order_and_a_new_one_goes_at_once(receiver, monkeypatch):
+    monkeypatch.setattr(webhook, "LONGEST_PAUSE", 600)
+    refused = {f"{number}-alarm" for number in range(30)}
+    receiver.answer = lambda record: (400 if record["id"] in refused else 200, {})
+    with webhook.WebhookSink(receiver.url, resumable=True) as sink:
+        sink.write(pl.DataFrame({"id": [*refused, "0-ended", "new-alarm"]}))
+        wait_for(lambda: sink.waiting() == 31)
+        assert receiver.taken == [{"id": "new-alarm"}]
+        refused.clear()
+        wait_for(lambda: not sink.waiting())
+    order = [record["id"] for record in receiver.taken]
+    assert len(order) == 32
+    assert order.index("0-alarm") < order.index("0-ended")
+
+
+def test_each_outbox_stays_with_its_receiver(cli, tmp_path, receiver, monkeypatch):
+    write_csv(tmp_path / "a.csv", ROWS)
+    receiver.answer, call = lambda record: (503, {}), ["monitor", "a.csv", "--snapshots", "s"]
+    with Receiver() as other:
+        cli(*call, "-o", receiver.url, "-o", other.url)
+        assert "still wait" in cli(*call, "-o", other.url, status=1).err
+        receiver.answer = lambda record: (200, {})
+        monkeypatch.setattr(webhook, "HASTE", 60)
+        cli(*call, "-o", other.url, "-o", receiver.url)
+    assert len(receiver.taken) == 2
+    assert other.taken == receiver.taken

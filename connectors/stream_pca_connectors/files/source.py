@@ -22,6 +22,7 @@ from stream_pca_connectors.files.io.fingerprint import Mark
 from stream_pca_connectors.files.io.identity import ShorterError
 from stream_pca_connectors.files.io.lakehouse import Tables
 from stream_pca_connectors.files.io.ledger import Entry, pack, unpack
+from stream_pca_connectors.files.io.listing import vanished
 from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.older import upgraded
 from stream_pca_connectors.files.io.partitions import Partitions
@@ -110,6 +111,8 @@ class FileSource(Source):
         self._open: dict[TrackedFile, None] = {}
         """The latest logs stay open, so that lines written just before a deletion are not lost."""
         self._next_look = 0.0
+        self._homes: dict[str, str] = {}
+        self._gone = vanished(specs, self._homes) if follow else None
 
     def _locations(self) -> list[Location]:
         return [file.location for file in self._tracker.files.values()]
@@ -126,6 +129,9 @@ class FileSource(Source):
         started = time.monotonic()
         self._listed, _ = self._tables.locations(self._specs)
         self._line_up(self._tracker.look(self._listed))
+        told, self._gone = self._gone, vanished(self._specs, self._homes)
+        if self._gone and not told:
+            log.warning("%s. Waiting for it", self._gone)
         self._next_look = started + (not self._queue) * min(
             10.0, _REST * (time.monotonic() - started)
         )
@@ -369,9 +375,8 @@ class FileSource(Source):
             done = before[finished] / before[-1]
             if self._queue and (reader := self._queue[0].reader):
                 done += reader.share_read() * (before[finished + 1] / before[-1] - done)
-        return Status(
-            left_out=dict(self._columns.left_out), done=done, notation=self._columns.notation
-        )
+        left_out, notation = dict(self._columns.left_out), self._columns.notation
+        return Status(left_out, done=done, fault=self._gone, notation=notation)
 
     def split(self) -> Sequence[Callable[[], Source]]:
         context = self._context

@@ -7,11 +7,13 @@ import logging
 import threading
 from collections import deque
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import aiohttp
 import msgspec
 import polars as pl
+from xxhash import xxh32_hexdigest
 from yarl import URL
 
 from stream_pca_connectors.options import CallError
@@ -32,6 +34,9 @@ _OF_ONE_ROW = (400, 409, 413, 422)
 class WebhookSink(Sink):
     """Rows go out in order, one a request. A row's `id` is also its `Idempotency-Key`.
 
+    Rows whose ids agree up to a hyphen are of one subject. If the receiver refuses a row, that
+    subject is set aside and tried again later, so that it holds up no other.
+
     A row leaves the outbox once it has had a 2xx. The outbox is the sink's position, so that if
     it is `resumable`, a restart goes on with it. The URL's path may be secret, and is not shown.
     """
@@ -44,6 +49,8 @@ class WebhookSink(Sink):
             raise CallError("the webhook's URL lacks a host, or has a bad port") from None
         self._resumable, self._fault = resumable, ""
         self._outbox: deque[str] = deque()
+        self._refused: dict[str, list[str]] = {}
+        self._waiting = 0
         self._changed = threading.Condition()
         self._loop = asyncio.new_event_loop()
         self._news = asyncio.Event()
@@ -55,6 +62,10 @@ class WebhookSink(Sink):
         """Whatever its URL, so that rows that wait follow it to a corrected one."""
         return "a webhook"
 
+    def tag(self) -> str:
+        """Too short to give the URL away."""
+        return xxh32_hexdigest(str(self._url.with_user(None)).encode())
+
     def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
         if not self._wait(MOST_WAITING, PATIENCE):
             raise SourceError(f"{self.waiting():,} records wait for {self._where}: {self._fault}")
@@ -65,10 +76,10 @@ class WebhookSink(Sink):
 
     def position(self) -> list[str]:
         with self._changed:
-            return [*self._outbox]
+            return [*chain(*self._refused.values(), self._outbox)]
 
     def waiting(self) -> int:
-        return len(self._outbox)
+        return self._waiting
 
     def flush(self) -> None:
         """What has not been delivered is in the position."""
@@ -79,12 +90,13 @@ class WebhookSink(Sink):
     def _add(self, bodies: list[str]) -> None:
         with self._changed:
             self._outbox += bodies
+            self._waiting += len(bodies)
         self._loop.call_soon_threadsafe(self._news.set)
 
     def _wait(self, most: int, seconds: float) -> bool:
         """Until so few rows are left, or the receiver has taken none for long."""
         with self._changed:
-            while len(self._outbox) > most:
+            while self._waiting > most:
                 self._loop.call_soon_threadsafe(self._news.set)
                 if not self._changed.wait(seconds):
                     return False
@@ -95,13 +107,13 @@ class WebhookSink(Sink):
             self._wait(0, HASTE)
         self._loop.call_soon_threadsafe(self._task.cancel)
         self._thread.join()
-        if not self._outbox:
+        if not self._waiting:
             return
-        cause = f"{len(self._outbox):,} records have not reached {self._where}"
+        cause = f"{self._waiting:,} records have not reached {self._where}"
         if self._resumable:
             log.warning("%s. The same command, run again, goes on trying", cause)
             return
-        for body in self._outbox:
+        for body in self.position():
             log.warning("undelivered: %s", body)
         if not failed:
             raise SourceError(f"{cause}: {self._fault}. With --snapshots they would be kept")
@@ -114,28 +126,46 @@ class WebhookSink(Sink):
         timeout, pause = aiohttp.ClientTimeout(TIMEOUT), FIRST_PAUSE
         async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
             while True:
-                while not self._outbox:
-                    self._news.clear()
-                    await self._news.wait()
                 self._news.clear()
-                fault, status, asked = await self._post(session, self._outbox[0])
+                asked = await self._send_outbox(session)
+                if not self._waiting:
+                    pause = FIRST_PAUSE
+                    await self._news.wait()
+                    continue
+                await asyncio.sleep(max(asked, FIRST_PAUSE))
+                with suppress(TimeoutError):  # a new row is worth a try at once
+                    await asyncio.wait_for(self._news.wait(), pause - FIRST_PAUSE)
+                pause = min(2 * pause, LONGEST_PAUSE)
                 with self._changed:
-                    if not fault:
-                        self._outbox.popleft()
-                        self._changed.notify_all()
-                    elif status in _OF_ONE_ROW:
-                        self._outbox.rotate(-1)
-                self._tell(fault)
-                if fault:
-                    await asyncio.sleep(max(asked, FIRST_PAUSE))
-                    with suppress(TimeoutError):  # a new row is worth a try at once
-                        await asyncio.wait_for(self._news.wait(), pause - FIRST_PAUSE)
-                pause = min(2 * pause, LONGEST_PAUSE) if fault else FIRST_PAUSE
+                    self._outbox, self._refused = deque(self.position()), {}
 
-    async def _post(self, session: aiohttp.ClientSession, body: str) -> tuple[str, int, float]:
+    async def _send_outbox(self, session: aiohttp.ClientSession) -> float:
+        """Until it is empty, or the receiver fails. Returns the pause that it asked for."""
+        while self._outbox:
+            mark = msgspec.json.decode(body := self._outbox[0]).get("id", "")
+            if (subject := mark.partition("-")[0] or body) in self._refused:
+                fault = self._fault
+            else:
+                fault, status, asked = await self._post(session, body, mark)
+                if fault and status not in _OF_ONE_ROW:
+                    self._tell(fault)
+                    return asked
+            with self._changed:
+                self._outbox.popleft()
+                if fault:
+                    self._refused.setdefault(subject, []).append(body)
+                else:
+                    self._waiting -= 1
+                    self._changed.notify_all()
+            self._tell(fault)
+        return 0
+
+    async def _post(
+        self, session: aiohttp.ClientSession, body: str, mark: str
+    ) -> tuple[str, int, float]:
         """(why it failed, if it did; the status; the seconds to wait that were asked for)"""
         headers = {"Content-Type": "application/json"}
-        if mark := msgspec.json.decode(body).get("id"):
+        if mark:
             headers["Idempotency-Key"] = mark
         try:  # a redirect would be followed with a GET, which delivers nothing
             async with session.post(
@@ -154,6 +184,6 @@ class WebhookSink(Sink):
     def _tell(self, fault: str) -> None:
         if fault and fault != self._fault:
             log.warning("cannot deliver to %s: %s. Trying until it can", self._where, fault)
-        elif not fault and self._fault and not self._outbox:
+        elif not fault and self._fault and not self._waiting:
             log.warning("%s has had all its records", self._where)
-        self._fault = fault or (self._fault if self._outbox else "")
+        self._fault = fault or (self._fault if self._waiting else "")

@@ -116,10 +116,10 @@ class Api:
         return await self._answer(request, _key(query), scoring.scored)
 
     async def _answer(self, request: Request, key: str | None, use: scoring.Use) -> Response:
-        view, size = self._view(), request.content_length
+        body, view = await _body(request), self._view()
         width = view.features.width if view.features else 1
 
-        def answer(body: bytes) -> Response:
+        def answer() -> Response:
             if not body or body.isspace():
                 raise RefusalError(400, "the body is empty; send a JSON object, or an array")
             if len(body) * width > MOST_CELLS < _brackets(body) * width:
@@ -127,15 +127,10 @@ class Api:
                 raise RefusalError(413, f"send at most {most:,} objects and arrays at once")
             return as_json(self._scoring.answer(view, key, body, use))
 
-        if size is not None and size > MOST_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MOST_BYTES, size)
-        plain = size is not None and "Content-Encoding" not in request.headers
-        if plain and (size or 0) <= SMALL_BYTES:
-            return answer(await request.read())
+        if len(body) <= SMALL_BYTES:
+            return answer()
         async with self._large:
-            async with asyncio.timeout(WAIT_SECONDS):
-                body = await request.read()
-            return await asyncio.to_thread(answer, body)
+            return await asyncio.to_thread(answer)
 
     @route("POST /accept", schemas.Accepted, OfKey, OfKey, Access.NO_ONE)
     async def accept(self, request: Request, query: OfKey) -> schemas.Accepted:
@@ -145,7 +140,7 @@ class Api:
         """
         if (acceptances := self._board.acceptances) is None:
             raise RefusalError(409, "only a running monitor can take a new normal")
-        sent = msgspec.json.decode((await request.read()).strip() or b"{}", type=OfKey)
+        sent = msgspec.json.decode((await _body(request)).strip() or b"{}", type=OfKey)
         if len(keys := {_key(query), _key(sent)} - {None}) > 1:
             raise RefusalError(400, "the query and the body name two keys")
         key, saved = next(iter(keys), None), Future[bool]()
@@ -208,13 +203,22 @@ def as_json(value: Any, status: int = 200) -> Response:
     return web.Response(body=msgspec.json.encode(value), status=status, content_type=JSON)
 
 
+async def _body(request: Request) -> bytes:
+    if (size := request.content_length or 0) > MOST_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MOST_BYTES, size)
+    if request.content.is_eof():  # as is usual, and then no timer is needed
+        return await request.read()
+    async with asyncio.timeout(WAIT_SECONDS):
+        return await request.read()
+
+
 def _brackets(body: bytes) -> int:
     """Those that open. There are at least as many as there are records."""
     return int(np.count_nonzero(np.frombuffer(body, np.uint8) | ord(" ") == ord("{")))
 
 
 def _key(query: OfKey) -> str | None:
-    return query.key and (key_text(query.key) or query.key)
+    return None if query.key is None else key_text(query.key) or str(query.key)
 
 
 def _result(view: View, key: str | None) -> bytes:

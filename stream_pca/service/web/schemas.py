@@ -23,7 +23,7 @@ class Nothing(Struct, forbid_unknown_fields=True):
 
 
 class OfKey(Nothing):
-    key: Key | None = None
+    key: Key | int | None = None
 
 
 class Listing(OfKey):

@@ -68,7 +68,11 @@ class Scoring:
         (rows, keys), features = reader.read(body), reader.features
         if not len(rows):
             return {"scores": []}
-        absent = [] if is_sound(rows) else self._absent(view, rows, features.labels, use)
+        absent: list[str] = []
+        if not is_sound(rows):
+            absent = self._absent(view, rows, features.labels, use)
+            if (empty := np.isnan(rows).all(axis=1)).any():  # no key is "", so they get nulls
+                own, keys = None, np.where(empty, "", keys if keyed else np.array(key, object))
         # A key's own model may lack the columns that have joined since its last row.
         names = features.names if view.keyed else None
         answer = use(own, rows, names) if own else _by_key(view, keys, rows, names, use)
@@ -97,7 +101,7 @@ class Scoring:
 
 
 def _by_key(view: View, keys: Any, rows: Floats, names: Names | None, use: Use) -> Columns:
-    places: dict[str, list[int]] = {}
+    places: dict[str | None, list[int]] = {}
     for place, key in enumerate(keys.tolist()):
         places.setdefault(key, []).append(place)
     answer: Columns = {}
@@ -108,5 +112,5 @@ def _by_key(view: View, keys: Any, rows: Floats, names: Names | None, use: Use) 
                 for place, value in zip(some, values, strict=True):
                     column[place] = value
     if not answer:
-        part_of(view, keys[0])
+        part_of(view, next(filter(None, places)))
     return answer

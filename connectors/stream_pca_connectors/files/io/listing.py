@@ -43,6 +43,23 @@ def expand(specs: Sequence[str]) -> tuple[list[str], SourceError | None]:
     return without_companions(found.values()) if specs[1:] else [*found.values()], fault
 
 
+def vanished(specs: Sequence[str], homes: dict[str, str]) -> str | None:
+    """Which local path is not there, if one is not. `homes` is kept from call to call.
+
+    A file that has been seen may be away for a while, as in a rotation, but not its folder.
+    """
+    gone = None
+    for spec in (spec for spec in specs if spec != "-" and "://" not in spec):
+        path = Path(os.path.expanduser(spec))  # noqa: PTH111 (Path fails on an unknown user)
+        while glob.has_magic(str(path)) and not path.exists():
+            path = path.parent
+        if path.exists():
+            homes[spec] = str(path if path.is_dir() else path.parent)
+        elif not Path(home := homes.get(spec, str(path))).exists():
+            gone = gone or f"{home} is not there"
+    return gone
+
+
 def _real(path: str, real_folder: Callable[[str], str]) -> str:
     """`os.path.realpath`, without going through the same folders for each file."""
     folder, name = os.path.split(path)

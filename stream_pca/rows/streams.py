@@ -164,7 +164,8 @@ def _fetched(cursor: Any) -> Iterator[Any]:
     elif not (names := [column[0] for column in cursor.description or ()]):
         raise StreamPCAError("the cursor has no result; execute a query first")
     while rows := cursor.fetchmany(max(128, _height(names) // 4)):  # each cell is an object
-        yield from_rows(names, [r.values() for r in rows] if hasattr(rows[0], "keys") else rows)
+        are_dicts = isinstance(rows[0], Mapping)
+        yield from_rows(names, [row.values() for row in rows] if are_dicts else rows)
 
 
 def unreadable(data: Any) -> StreamPCAError:

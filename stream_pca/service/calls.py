@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import pickle
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain, islice
@@ -23,7 +23,7 @@ from stream_pca.jobs.scoring import Scoring
 from stream_pca.rows.arrays import State
 from stream_pca.rows.per_row import per_row
 from stream_pca.rows.streams import PATH, can_repeat
-from stream_pca.service.items import is_bare
+from stream_pca.service.items import is_bare, is_columns
 from stream_pca.service.iterable import mention_left_out, paths_or_batches
 from stream_pca.service.options import RunOptions
 from stream_pca.service.passes import obstacle_to_passes
@@ -104,10 +104,10 @@ class Call(Job):
 
     def _run(self, job: Job) -> None:
         self._job, self.rows, reading = job, 0, self._reading
-        options = RunOptions()
-        with Run(
-            self._paths, self, options, reading, batches=self._batches, start=self._start
-        ) as run:
+        options, batches, demand = RunOptions(), self._batches, job.demand()
+        if not (batches is None or hasattr(batches, "shape")):  # with a shape, it has records
+            batches = _as_meant(batches, {*demand.needs, *demand.known})
+        with Run(self._paths, self, options, reading, batches=batches, start=self._start) as run:
             while not run.ended:
                 run.advance()
             status = run.source.status()
@@ -124,7 +124,9 @@ class Call(Job):
             self._reading = {"na": reading["na"]} if "na" in reading else {}
 
     def demand(self) -> Demand:
-        return replace(self._job.demand(), advise=not self._runs)
+        demand = self._job.demand()
+        every_row = demand.every_row or any(values.ndim for values in self._per_row.values())
+        return replace(demand, advise=not self._runs, every_row=every_row)
 
     def step(self, batch: Batch) -> None:
         given: dict[str, Any] = {"columns": self._names} if self._names else {}
@@ -141,6 +143,17 @@ class Call(Job):
 
     def progress(self) -> dict[str, Any]:
         return self._job.progress()
+
+
+def _as_meant(batches: Iterable[Any], features: Collection[str]) -> Iterable[Any]:
+    """With dicts of columns as tables. The first item tells what the dicts are."""
+    rest = (item for item in batches if item is not None)
+    head = [*islice(rest, 1)]
+    if head and is_columns(head[0], features):
+        import pyarrow as pa
+
+        return (pa.table(dict(item)) for item in chain(head, rest))
+    return batches if isinstance(batches, Sequence) else chain(head, rest)
 
 
 class _Spooled:

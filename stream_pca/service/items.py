@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,28 @@ def as_records(item: Any) -> list[Any] | None:
     if has_labels(rows[0]):
         return [row.to_dict() for row in rows]
     return list(rows) if isinstance(rows[0], Mapping) else None
+
+
+def is_columns(item: Any, features: Collection[str]) -> bool:
+    """Whether it is a dict of columns. Only a model's `features` tell that from one of vectors."""
+    if not isinstance(item, Mapping) or len(sizes := {*map(_length, item.values())}) != 1:
+        return False
+    if not (size := sizes.pop()):
+        return False
+    if any(name in features for name in item):
+        return True
+    if any(f"{name}[0]" in features and not _length(item[name][0]) for name in item):
+        return False
+    raise StreamPCAError(
+        f"a dict whose values all have length {size:,} may be {size:,} rows or one. For columns, "
+        "yield pyarrow.table(batch) or a data frame; for one row, yield [record]"
+    )
+
+
+def _length(value: Any) -> int | None:
+    if isinstance(value, str | bytes | Mapping) or not getattr(value, "ndim", 1):
+        return None
+    return len(value) if hasattr(value, "__len__") else None
 
 
 def is_frame(item: Any) -> bool:
@@ -65,6 +87,7 @@ class Items:
             if type(item) is np.ndarray and item.dtype.names is None:
                 return self._of_array(item, label, locate)
             if isinstance(item, Named):
+                self.columns.take_as_features(item.names)
                 rows = read_table(item.rows).rows
                 return self.columns.align(self.columns.matrix(label, rows, locate, item.names))
             if (records := as_records(item)) is not None:

@@ -124,6 +124,12 @@ def test_any_route(examples):
                     continue
                 elif named and "ok" not in case.cells:
                     source, reading = make(columns, Path(folder), [*named.cells]), named.reading
+                    if name in ANNOTATED:  # as in its file, no gene is a counter or a clock
+                        path = Path(folder, "b.h5ad")
+                        annotated(columns, [*named.cells]).write_h5ad(path)
+                        of_file = case.model().fit(path, **reading)
+                        assert_same_model(case.model().fit(source, **reading), of_file)
+                        continue
                 else:
                     continue
                 assert_same_model(case.model().fit(source, **reading), expected)
@@ -271,3 +277,40 @@ def test_what_cannot_be_read_is_refused_with_what_would_do(tmp_path):
 def test_subscribe_takes_every_source(make):
     *_, basis = subscribe(make(), StreamingPCA(3))
     assert_allclose(basis.explained_variance, WHOLE.explained_variance_)
+
+
+def test_dicts_of_columns_are_not_taken_for_rows():
+    columns = [batch.to_pydict() for batch in TABLE.to_batches(100)]
+    vectors = [{"v": rows} for rows in np.split(ROWS, 3)]
+    records = [{"v": row} for row in ROWS.tolist()]
+    for source in (columns, iter(columns), iter(vectors), records):
+        with pytest.raises(StreamPCAError, match=r"rows or one.*pyarrow.table"):
+            StreamingPCA().fit(source)
+    named = StreamingPCA(3).fit(map(pa.table, columns))
+    nested = StreamingPCA(3).fit([record] for record in records)
+    for scores in (named.transform(columns), nested.transform(records)):
+        assert_allclose(scores, WHOLE.transform(ROWS), atol=1e-9)
+    with pytest.raises(StreamPCAError, match="100 rows or one"):
+        nested.transform(vectors)
+    *_, basis = subscribe(records, StreamingPCA(3))
+    assert_allclose(basis.explained_variance, WHOLE.explained_variance_)
+
+
+def test_genes_are_not_counters_or_clocks(tmp_path):
+    genes, counts = ["CLOCK", "ID", "Ts", "A", "B"], np.arange(1500).reshape(5, 300).T
+    for source in (annotated(counts, genes), backed(counts, tmp_path, genes), tmp_path / "a.h5ad"):
+        assert StreamingPCA(1).fit(source).basis.feature_names == tuple(genes)
+
+
+@pytest.mark.parametrize("factory", [sqlite3.Row, lambda *both: dict(sqlite3.Row(*both))])
+def test_cursors_with_named_rows(factory):
+    (rows := cursor(TABLE, None)).row_factory = factory
+    assert_allclose(StreamingPCA(3).fit_transform(rows), WHOLE.transform(ROWS), atol=1e-9)
+
+
+def test_a_line_of_bare_separators_has_its_weight(tmp_path):
+    frame, weights = TABLE.to_pandas(), np.arange(300) % 7
+    frame.iloc[5] = np.nan
+    frame.to_csv(path := tmp_path / "a.csv", index=False)
+    fits = (StreamingPCA(3, missing="skip").fit(X, sample_weight=weights) for X in (path, frame))
+    assert_same_model(*fits)

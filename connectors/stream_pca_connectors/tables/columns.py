@@ -131,6 +131,11 @@ class Columns:
         declined |= self.selection.declined
         return replace(self.selection, known=self.selection.known + self.used, declined=declined)
 
+    def take_as_features(self, names: tuple[str, ...]) -> None:
+        """Before the first table: whatever these seem to be. CLOCK is a gene, not a clock."""
+        if not self.used:
+            self.selection = replace(self.selection, known=self.selection.known + names)
+
     def wanted(self, names: Iterable[str]) -> set[str]:
         """Those that would be used if they held numbers."""
         return set(self.selection.pick(dict.fromkeys(names, Kind.NUMBER), complete=False).used)

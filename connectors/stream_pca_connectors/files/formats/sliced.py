@@ -137,8 +137,8 @@ class SlicedReader(RowReader):
         asked = {*choice.verbatim_among(table.labels), *choice.roles}
         asked |= {*table.row_names} if choice.carry else set()
         self._labels = [name for name in table.labels if name in asked and name not in self._names]
-        if self._names and self.usual and not self.columns.used:  # CLOCK is a gene, not a clock
-            self.columns.selection = replace(choice, known=choice.known + self._names)
+        if self._names and self.usual:
+            self.columns.take_as_features(self._names)
         self._slices = self._from(self.state["row"])
         self._plan: TablePlan | None = None
 

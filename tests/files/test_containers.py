@@ -420,3 +420,59 @@ def test_the_choice_is_told(tmp_path, caplog):
     with caplog.at_level(logging.INFO):
         read(written(tmp_path, "a.npz"))
     assert 'reading "X" and not "y"' in caplog.text
+
+
+def test_a_commit_to_the_write_ahead_log_is_a_change(tmp_path):
+    path, model, out = tmp_path / "w.db", tmp_path / "m.npz", tmp_path / "out"
+    command = ["transform", str(model), str(path), "-o", f"{out}/", "--snapshots", f"{out}-state"]
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA journal_mode = WAL")
+        pd.DataFrame(X).to_sql("t", database, index=False)
+        StreamingPCA(2).fit(path).save(model)
+        position = read(path, resumable=True).position
+        assert not read(path, resumable=True, position=position).batches
+        assert not CliRunner().invoke(commands, command).exit_code
+        pd.DataFrame(X + 1).to_sql("t", database, index=False, if_exists="append")
+        with pytest.raises(SourceError, match="not the file that was read"):
+            read(path, resumable=True, position=position)
+        assert not CliRunner().invoke(commands, command).exit_code
+        assert len(pl.read_parquet(out / "w.parquet")) == 600
+
+
+@pytest.mark.parametrize("suffix", ["h5", "safetensors"])
+def test_files_that_differ_in_a_small_array_are_not_copies(tmp_path, suffix):
+    first, second, copy = (tmp_path / f"{index}.{suffix}" for index in range(3))
+    for path, y in ((first, X[:9]), (second, X[:9] + 1)):
+        ARCHIVES[f"a.{suffix}"](path, {"a": np.ones(900_000), "y": y, "z": np.ones(1_100_000)})
+    shutil.copy(first, copy)
+    both = read(first, second, copy, array="y").values
+    assert_array_equal(both, np.vstack([X[:9], X[:9] + 1]))
+    position = read(first, array="y", resumable=True).position
+    first.rename(copy)
+    later = read(tmp_path, array="y", resumable=True, position=position)
+    assert_array_equal(later.values, X[:9] + 1)
+
+
+def test_a_rewritten_chunk_is_a_change(tmp_path):
+    import zarr
+
+    path = tmp_path / "a.zarr"
+    array = zarr.create_array(path, data=X[:200], chunks=(1, 4), compressors=None)
+    for row in (7, 8, 101):
+        position = read(path, resumable=True).position
+        array[row] = X[row] + 1
+        with pytest.raises(SourceError, match="not the file that was read"):
+            read(path, resumable=True, position=position)
+
+
+def test_hdf5_links(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["g/raw"], file["data"], file["h"] = X, h5py.SoftLink("/g/raw"), h5py.SoftLink("/g")
+    for name in (None, "data", "/h/raw"):
+        assert_array_equal(read(path, array=name).values, X)
+    with h5py.File(path, "a") as file:
+        file["far"] = h5py.ExternalLink("b.h5", "x")
+    for name in (None, "far"):
+        with pytest.raises(SourceError, match=r'"far" is a link to "x" in "b.h5"'):
+            read(path, array=name)
+    assert_array_equal(read(path, array="data").values, X)

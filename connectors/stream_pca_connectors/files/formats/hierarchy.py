@@ -21,6 +21,7 @@ from stream_pca_connectors.files.formats.sliced import (
 )
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.tables.slicing import Compressed
+from stream_pca_connectors.wording import quoted
 
 Nodes = Mapping[str, Any]
 """Every group and array by its path. The root's is empty."""
@@ -62,7 +63,20 @@ class Hdf5Reader(_HierarchyReader):
         file = stream.random_access()
         root = h5py.File(stream.location.address if stream.plain else file, "r")
         nodes = {"": stream.closing.enter_context(root)}
-        root.visititems(nodes.__setitem__)
+        root.visititems(nodes.__setitem__)  # it passes over links, and an object's second names
+        asked = (self.options.array or "").strip("/")
+        for path, group in nodes.items():
+            for name in group if isinstance(group, h5py.Group) else ():
+                link, place = group.get(name, getlink=True), f"{path}/{name}".lstrip("/")
+                meant = not asked or f"{asked}/".startswith(f"{place}/")
+                if meant and isinstance(link, h5py.ExternalLink):
+                    raise SourceError(
+                        f"{self.label}: {quoted(place)} is a link to {quoted(link.path)} in "
+                        f"{quoted(link.filename)}; read that file, or pick a table of this one "
+                        "with --array"
+                    )
+        if asked and (node := root.get(asked)) is not None and node.id.fileno == root.id.fileno:
+            nodes.setdefault(asked, node)
         return nodes
 
 

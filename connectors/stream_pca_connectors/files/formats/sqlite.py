@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.formats.choice import Shape, choose_table
+from stream_pca_connectors.files.io.location import WAL
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import Context, RowReader, State
 from stream_pca_connectors.protocol import Batch, SourceError
@@ -88,7 +89,7 @@ class SqliteReader(RowReader):
 
     def telling(self, head: bytes) -> int | None:
         """While their rows are all in a write-ahead log, databases look alike."""
-        return None if Path(f"{self.stream.location.address}-wal").exists() else len(head) // 2
+        return None if Path(self.stream.location.address + WAL).exists() else len(head) // 2
 
     def where(self, row: int) -> str:
         return f"{self.label}, table {quoted(self._table)}, row {row + 1}"

@@ -22,6 +22,7 @@ the start of a file, each row counts for a quarter of that."""
 _NUMBER = re.compile(rb"\b\d[\d.]*")
 _NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789\n")
 _WINDOWS, _WINDOW = 64, 1 << 15
+SAMPLED_WHOLE = _WINDOWS * _WINDOW
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -8,11 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.io.fingerprint import HEAD, Digest, Mark, has_lines
+from stream_pca_connectors.files.io.fingerprint import HEAD, SAMPLED_WHOLE, Digest, Mark, has_lines
 from stream_pca_connectors.files.io.ledger import Entry, Ledger, begins_with
 from stream_pca_connectors.files.io.rotation import log_of, possible_log_of, unpacked
 from stream_pca_connectors.files.io.stream import Scan, Stream
 from stream_pca_connectors.protocol import OtherDataError
+
+_OF_SEVERAL_TABLES = "hdf5", "safetensors", "mat", "sqlite"
+"""And with no checksum of each at the end, as a zip archive has."""
 
 
 class ShorterError(OtherDataError):
@@ -42,7 +45,7 @@ class Identity:
 def identify(ledger: Ledger, stream: Stream, own: Entry | None = None) -> Identity | None:
     """None for a new file. `own` is the entry that its name led to, which wins a tie."""
     with Scan(stream) as scan:
-        found = ledger.continued_by(scan)
+        found = [each for each in ledger.continued_by(scan) if _is_confirmed(each[0], stream)]
         longer = ledger.longer_than(scan)
         entries = tuple(entry for entry, _ in found)
         known = [
@@ -66,6 +69,19 @@ def identify(ledger: Ledger, stream: Stream, own: Entry | None = None) -> Identi
     if mark and ((before and _has_start_of(mark, stream)) or _has_end_of(mark, stream)):
         raise replaced(stream.label)
     return best
+
+
+def _is_confirmed(entry: Entry, stream: Stream) -> bool:
+    """Samples may miss a small array among large ones, so under another name it takes more."""
+    mark, same_name = entry.mark, unpacked(entry.name) == unpacked(stream.location.key)
+    if same_name or not (mark and mark.sampled and mark.length > SAMPLED_WHOLE):
+        return True
+    if not (entry.copy or entry.state.get("format") in _OF_SEVERAL_TABLES):
+        return True
+    if entry.gone:
+        return 0 != entry.seen.modified == stream.signature().modified
+    with Scan(stream) as scan:
+        return scan.reach(mark.length) and bool(begins_with(entry, mark.length, scan.digest.value))
 
 
 def _preference(entry: Entry, own: Entry | None) -> tuple[int, ...]:

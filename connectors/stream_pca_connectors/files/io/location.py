@@ -19,6 +19,7 @@ _LOGIN = re.compile(r"(?<=://)(?:[^/?#]*|[^/?#:]*:(?!\d*[/?#]|:)[^@]*)@")
 _QUERY = re.compile(r"(?i)(https?://[^?#]*)[?#].*|[?#][^/]*=.*", re.DOTALL)
 """In other URLs, `?` may be a glob and `#` part of a name."""
 _HTTP = re.compile(r"(?i)https?://.*", re.DOTALL)
+WAL = "-wal"
 _SILENCE = 300.0
 """Seconds that a server may send nothing. A download as a whole may take any time."""
 
@@ -34,6 +35,15 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, status: os.stat_result) -> Signature:
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def with_log(self, path: str) -> Signature:
+        """A commit to an SQLite database may change only its write-ahead log."""
+        if not os.access(log := path + WAL, os.F_OK):
+            return self
+        with suppress(OSError):
+            if (status := Path(log).stat()).st_size:
+                return self._replace(changed=max(self.changed, status.st_mtime_ns) + status.st_size)
+        return self
 
 
 def _signatures_in(folder: str) -> Iterator[Signature]:
@@ -111,7 +121,7 @@ class Location:
             if not self.remote:
                 status = os.stat(self.address)  # noqa: PTH116 (twice as fast)
                 if not stat.S_ISDIR(status.st_mode):
-                    return Signature.of(status)
+                    return Signature.of(status).with_log(self.address)
                 parts = [Signature.of(status)._replace(size=0), *_signatures_in(self.address)]
                 _, sizes, modified, changed = zip(*parts, strict=True)
                 return Signature(status.st_ino, sum(sizes), max(modified), max(changed))

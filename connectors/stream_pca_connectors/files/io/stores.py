@@ -14,7 +14,7 @@ from xxhash import xxh3_128
 from stream_pca_connectors.files.formats import ZARR
 
 ZARR_MARKERS = {"zarr.json", ".zarray", ".zgroup"}
-_SAMPLES, _SAMPLE = 64, 1 << 15
+_LOCAL_SAMPLES, _REMOTE_SAMPLES, _SAMPLE = 1024, 64, 1 << 15
 _TENX = re.compile(r"(.*)(matrix\.mtx|(?:barcodes|features|genes)\.tsv)(\.\w+)?")
 _MODELS = {"format_version.npy", "meta.npy"}, {"features.npy", "components.npy", "mean.npy"}
 
@@ -27,8 +27,11 @@ def zarr_fingerprint(address: str) -> bytes:
     sizes = {path: info["size"] for path, info in sorted(system.find(root, detail=True).items())}
     paths, ends = [*sizes], [*accumulate(sizes.values())]
     digest = xxh3_128(ascii([(path.removeprefix(root), sizes[path]) for path in paths]).encode())
-    places = {len(paths) * step // _SAMPLES for step in range(_SAMPLES)}
-    places |= {bisect_right(ends, sum(ends[-1:]) * step // _SAMPLES) for step in range(_SAMPLES)}
+    count = _REMOTE_SAMPLES if "://" in address else _LOCAL_SAMPLES
+    places = {len(paths) * step // count for step in range(count)}
+    places |= {bisect_right(ends, sum(ends[-1:]) * step // count) for step in range(count)}
+    last_chunks = {re.sub(r"(/[\d.]+)+$", "", path): place for place, path in enumerate(paths)}
+    places |= {*last_chunks.values()}
     for place in sorted(places - {len(paths)}):
         digest.update(system.cat_file(paths[place], 0, _SAMPLE))
     return ZARR + digest.hexdigest().encode()

@@ -9,13 +9,13 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
 from stream_pca_connectors.files.io.fingerprint import HEAD, TAIL, Digest, Mark, openings, samples
-from stream_pca_connectors.files.io.location import Location, Signature
+from stream_pca_connectors.files.io.location import WAL, Location, Signature
 from stream_pca_connectors.files.io.prefetch import Prefetcher, packing
 from stream_pca_connectors.files.io.stores import zarr_fingerprint
 from stream_pca_connectors.files.limits import BLOCK
@@ -187,8 +187,17 @@ class Stream(io.RawIOBase):
         else:
             file = self.closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             file.writelines(iter(lambda: self.read(BLOCK), b""))
-        self._samples = self._samples or samples(file)
+        self._samples = self._samples or self._sampled(file)
         return file
+
+    def _sampled(self, file: BinaryIO) -> tuple[int, int]:
+        """With all of its write-ahead log, if it has one: that is written over in place."""
+        (length, value), log = samples(file), Digest()
+        if self._has_descriptor:
+            with suppress(OSError), Path(self.location.address + WAL).open("rb") as commits:
+                while block := commits.read(BLOCK):
+                    log.add(block)
+        return length, value ^ log.value if log.length else value
 
     def local_path(self) -> str:
         """The same, for a library that takes only the name of a file."""
@@ -213,7 +222,7 @@ class Stream(io.RawIOBase):
 
     def signature(self) -> Signature:
         if self._file and self._has_descriptor:
-            return Signature.of(os.fstat(self._file.fileno()))
+            return Signature.of(os.fstat(self._file.fileno())).with_log(self.location.address)
         return self.opened_as
 
     def share_read(self) -> float:
@@ -280,7 +289,7 @@ class Scan(ExitStack):
     @cached_property
     def samples(self) -> tuple[int, int]:
         (other := self._again()).peek(HEAD)
-        return samples(other.random_access())
+        return other._sampled(other.random_access())
 
     def reach(self, length: int) -> bool:
         """Go on to this length. False if the file is shorter."""

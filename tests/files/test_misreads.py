@@ -37,7 +37,6 @@ def labelled(values, kind="dates"):
         ("dates", ["units,m,s,kg", "scale,0.5,10,1"]),
         ("stamps", ["tcode,5,5,2"]),
         ("ids", ["Transform:,5,5,2"]),
-        ("ids", ["tcode,5,5,2"]),
     ],
 )
 def test_codes_under_the_header(save, values, kind, codes):
@@ -56,6 +55,41 @@ def test_an_odd_label_may_belong_to_data(save, kind, label, row):
     rows = labelled(matrix(), kind)
     rows.insert(row, f"{label},1.5,2.5,3.5")
     assert len(read(save(text("name,a,b,c", rows))).values) == 41
+
+
+@pytest.mark.parametrize(
+    ("first", "others"),
+    [
+        ("TNMD", ["DPM1", "SCYL3", "FUCA2", "NIPAL3", "CD38"]),
+        ("Blank", [f"S{i}" for i in range(5)]),
+        ("chrX", [f"chr{i}" for i in range(5)]),
+        ("WT", [f"P-{1950 + i}" for i in range(5)]),
+        ("Windows XP", [f"Office {2003 + i}" for i in range(5)]),
+    ],
+)
+def test_an_unusual_first_row_is_data(save, first, others):
+    rows = [f"{label},{row}" for label, row in zip(others, lines(FEW), strict=True)]
+    assert_array_equal(read(save(text("id,a,b,c", f"{first},0,0,0", rows))).values, [[0] * 3, *FEW])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "s,height,weight/x,1,2/y,2,1/z,3,5//s,price,cost/u,4,3/v,5,6/w,7,7",
+        "s,a,b/-,kg,m/x,1,2/y,2,1/z,3,5//s,a,b/-,kg,m/u,4,3/v,5,6/w,7,7",
+        "Ann,1,2/Bo,2,1/Cy,3,5/Di,n.d.,trace/Ed,4,3/Fi,5,6/Gu,7,7",
+    ],
+)
+def test_labelled_rows_are_not_taken_for_a_preamble(save, content):
+    with pytest.raises(SourceError, match=r"--array|is not a number"):
+        read(save(content.replace("/", "\n") + "\n"))
+
+
+@pytest.mark.parametrize(("separator", "note"), [(",", "# paused, sensor swapped"), (" ", "# b 2")])
+def test_a_comment_begins_no_table(save, separator, note):
+    rows = lines(FEW, separator)
+    path = save(text(separator.join("abc"), rows[:3], "", note, rows[3:]))
+    assert_array_equal(read(path).values, FEW)
 
 
 def test_titles_with_a_year_are_not_dates(save):
@@ -88,7 +122,12 @@ def test_summaries_among_and_under_dated_rows(save, parser, tmp_path, caplog):
     ],
 )
 def test_an_instruments_preamble(save, values, kind, preamble):
-    table = read(save(text(preamble, "time,a,b,c", labelled(values, kind))))
+    path, choice = save(text(preamble, "time,a,b,c", labelled(values, kind))), {}
+    if kind == "names" and "Channel,A,B,C" in preamble:  # it could as well be a table of data
+        with pytest.raises(SourceError, match=r"\(2 x 3\).*--array"):
+            read(path)
+        choice = {"array": "2"}
+    table = read(path, **choice)
     assert table.columns == ("a", "b", "c")
     assert_array_equal(table.values, values)
 

@@ -22,7 +22,8 @@ _FAULT = re.compile(
     r"err(or)?\d*|off(line)?|fail(ed|ure)?|invalid|bad|timeout|<.*|.*\d\.\d.*", re.I
 )
 _YEAR = re.compile(r"(?<![\w.,])(19|20)\d\d(\d{4})?(?![\d.,])")
-_PERIOD = re.compile(r"[^\W\d]*[-\d/.: ]+[A-Z]?\d*")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_PERIOD = re.compile(rf"({_MONTH}|FY|[QHW](?=\d\d?\D))?[-\d/.: ]+[A-Z]?\d*", re.I)
 """With a year in it, as in 1959Q1 or May 2020."""
 _DIGIT = re.compile(r"\d")
 _DETAILS = 10
@@ -146,29 +147,23 @@ class HeaderSearch:
         return patterned and is_undated(label, self.gaps)
 
     def _holds_codes(self, cells: list[str]) -> bool:
-        """Such a row is not data. But among S1, S2 and so on, a "control" that is like them is."""
+        """Such a row is not data. But among S1, S2 and so on, a "control" is, with any values."""
         if not self._breaks_pattern(cells) or len(cells) < self.width:
             return False
-        rows = [row for row in self.body if not self._breaks_pattern(row)]
-        unlike = (
-            cells[p].isdecimal() and len(cells[p]) not in [len(row[p]) for row in rows]
-            for p in self.numeric
-        )
-        marked = self.dates is not None or cells[self._label].rstrip().endswith(":")
-        return marked or (len(rows) > 3 and len(self.numeric) > 1 and all(unlike))
+        return self.dates is not None or cells[self._label].rstrip().endswith(":")
 
     def _under_details(self, filled: list[int]) -> list[int]:
         """The lines from the last header that has only details, such as gains, above it."""
-        top, details, named, sure = 0, 0, list[str](), True
+        top, details, named, sure = 0, 0, False, True
         for place, index in enumerate(filled):
             cells = self.records[index][1]
             pair = self.width == 2 and self._measured(cells) == (1, 1)
             if not (pair or self._is_data(cells)):
                 if self._names_columns(cells) and self._are_distinct(cells):
-                    apart = filled[place - 1] < index - 1 and cells != named
-                    if details and (sure or apart or not named) and not self._is_faulty(cells):
+                    apart = filled[place - 1] < index - 1 and not named
+                    if details and (sure or apart) and not self._is_faulty(cells):
                         top, details = place, 0
-                    named = cells
+                    named = True
             elif not self._breaks_pattern(cells):
                 details, sure = details + 1, False
                 word = any_number(cells[self._label]) is None

@@ -59,7 +59,9 @@ def stacked_tables(records: Iterable[Record], spaced: bool = False) -> dict[str,
                 tables.append(Table(title, 0))
             elif another:
                 above = tables[-1]
-                if not title and above.labelled and above.rows <= _LONGEST_PREAMBLE:
+                # Under a header of their own, they are a table unless the labels change in kind.
+                details = above.labelled and not (first and _is_word(cells[0]))
+                if details and not title and above.rows <= _LONGEST_PREAMBLE:
                     tables[-1] = Table(above.title, above.start)
                 else:
                     above.end = between[0][0]
@@ -69,7 +71,7 @@ def stacked_tables(records: Iterable[Record], spaced: bool = False) -> dict[str,
         table.rows += 1
         if table.rows <= 3:
             table.width = max(table.width, sum(is_number(c) or len(elements_of(c)) for c in cells))
-            table.labelled &= not is_number(cells[0])
+            table.labelled &= _is_word(cells[0])
     titles = [table.title for table in tables]
     alike = len({*titles}) < len(titles)
     return {
@@ -82,6 +84,10 @@ def _is_row(cells: list[str], spaced: bool) -> bool:
     if spaced:
         return 2 * sum(map(is_number, cells[-5:])) > len(cells[-5:])
     return any(map(is_number, reversed(cells))) or any(map(is_vector, cells))
+
+
+def _is_word(label: str) -> bool:
+    return not any(map(str.isdigit, label))
 
 
 def _filled(cells: list[str]) -> list[str]:
@@ -97,7 +103,8 @@ def _heading(lines: list[Record], row: list[str], spaced: bool) -> tuple[list[st
         filled = _filled(cells) if "\n" not in "".join(cells) else []
         if header and (len(filled) == 1 or (spaced and filled)):
             return header, " ".join(filled)
-        if sum(any_number(name) is None for name in over) > 1:
+        comment = "".join(cells[:1]).startswith("#")
+        if not comment and sum(any_number(name) is None for name in over) > 1:
             header = _filled(cells)
         elif len(filled) == 1:
             title = title or filled[0]

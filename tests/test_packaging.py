@@ -35,9 +35,8 @@ def test_installing_without_extras(data, tmp_path):
     hdf5(tmp_path / "a.h5", {"x": X})
     zarr_array(tmp_path / "a.zarr", X)
     for name in ("a.npz", "a.safetensors", "a.mat", "a.arff", "a.db"):
-        assert json.loads(run(command, "fit", written(tmp_path, name), "--json").stdout)[
-            "n_rows"
-        ] == len(X)
+        printed = run(command, "fit", written(tmp_path, name), "--json")
+        assert json.loads(printed.stdout)["rows"] == len(X)
     for extra, arguments in {
         "hdf5": ["fit", "a.h5"],
         "zarr": ["fit", "a.zarr"],

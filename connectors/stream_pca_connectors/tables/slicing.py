@@ -7,10 +7,12 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from stream_pca_connectors.tables.stored import StoredArray
 
 SLICE = 8 << 20
 """Bytes of rows given at a time, unless a single row has more."""
@@ -129,7 +131,7 @@ def _by_column(columns: Compressed, start: int, stop: int) -> Iterator[Any]:
             rows = rows if stop - start == rows.shape[0] else rows[start:stop]
             sizes += rows.indptr
             data, indices, indptr = (
-                _Spilled(file, a) for a in (rows.data, rows.indices, rows.indptr)
+                StoredArray.appended(file, a) for a in (rows.data, rows.indices, rows.indptr)
             )
             slabs.append(Compressed(data, indices, indptr, rows.shape))
             del slab, rows
@@ -168,17 +170,3 @@ def by_row(
                 if held
                 else np.fromfile(file, dtype, n_rows * width).reshape(width, -1).T
             )
-
-
-class _Spilled:
-    """A vector that is kept in a file, and read by slice."""
-
-    def __init__(self, file: IO[bytes], vector: NDArray[Any]) -> None:
-        self._file, self._start, self.dtype = file, file.tell(), vector.dtype
-        file.write(vector.data)
-
-    def __getitem__(self, span: slice) -> NDArray[Any]:
-        vector = np.empty(span.stop - span.start, self.dtype)
-        self._file.seek(self._start + span.start * self.dtype.itemsize)
-        self._file.readinto(vector.data)  # type: ignore[attr-defined]
-        return vector

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.formats.sliced import check_two_axes
 from stream_pca_connectors.files.io.fingerprint import HEAD
-from stream_pca_connectors.files.io.stored import StoredArray
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import Context, RowReader, State, even_parts
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.tables.columns import MAX_COLUMNS, check_width
 from stream_pca_connectors.tables.slicing import slices
+from stream_pca_connectors.tables.stored import StoredArray
 
 if TYPE_CHECKING:
     from stream_pca_connectors.tables.arrow import TablePlan

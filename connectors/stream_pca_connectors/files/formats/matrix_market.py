@@ -15,7 +15,6 @@ from scipy.io import mminfo, mmread
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.formats.sliced import GENES, SlicedReader, Table, tenx_tables
 from stream_pca_connectors.files.io.location import Location
-from stream_pca_connectors.files.io.stored import StoredArray
 from stream_pca_connectors.files.io.stores import tenx_companions
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import (
@@ -28,6 +27,7 @@ from stream_pca_connectors.files.reader import (
 )
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.tables.slicing import Compressed
+from stream_pca_connectors.tables.stored import StoredArray
 from stream_pca_connectors.wording import quoted
 
 _HEADER = re.compile(rb"(?:[ \t\r]*(?:%.*)?\n)*+.*\n")

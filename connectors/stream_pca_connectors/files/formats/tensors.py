@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.formats.arrays import npy_header
 from stream_pca_connectors.files.formats.sliced import SlicedReader, Table, cells, plain_tables
-from stream_pca_connectors.files.io.stored import StoredArray
 from stream_pca_connectors.files.io.stores import is_model
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.tables.slicing import Compressed
+from stream_pca_connectors.tables.stored import StoredArray
 
 
 class _Member:

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from stream_pca_connectors.files.formats.sliced import SlicedReader, Table
 from stream_pca_connectors.files.io.identity import replaced
-from stream_pca_connectors.files.io.stored import StoredArray
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import Context, Reader, State
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import Selection
 from stream_pca_connectors.tables.columns import MAX_COLUMNS
+from stream_pca_connectors.tables.stored import StoredArray
 from stream_pca_connectors.wording import quoted
 
 log = logging.getLogger(__name__)

@@ -33,8 +33,8 @@ class Follower:
 
     def begin(self) -> None:
         """An empty folder is waited on, since its writer may have been started at the same time."""
-        if not self._path.is_dir() or self._newest():
-            self._show(self._path)
+        if newest := self._newest():
+            self._show(self._path, newest)
         self.poll()
 
     def poll(self) -> None:
@@ -42,7 +42,7 @@ class Follower:
             if (newest := self._newest()) is None:
                 raise SnapshotError(f"there is no snapshot in {self._path}")
             if newest != self._tried:
-                self._show(newest[0])
+                self._show(newest[0], newest)
         except (StreamPCAError, OSError) as error:
             if str(error) != self._fault:
                 log.warning("%s. Waiting for a new one", error)
@@ -60,8 +60,8 @@ class Follower:
             self._tried = None
             raise
 
-    def _show(self, path: Path) -> None:
-        self._tried = newest = self._newest()
+    def _show(self, path: Path, newest: tuple[Path, Signature]) -> None:
+        self._tried = newest
         job, extra = snapshot.load(path, _job_from)
         history, board = History.from_extra(extra), self._board
         view = job.view(history)
@@ -69,7 +69,7 @@ class Follower:
         if view.monitors:
             faults = sum(episode.number > 0 for episode in view.ongoing)
             counts |= {"keys_in_alarm": faults} if view.keyed else {"alarming": bool(faults)}
-        board.gauge.saved(newest[1].modified / 1e9 if newest else 0)
+        board.gauge.saved(newest[1].modified / 1e9)
         board.gauge.begin(Status(set_aside=history.set_aside, late=history.late), **counts)
         board.gauge.look(job.basis(), tick=True)
         board.view, self._fault = view, None

@@ -1,7 +1,15 @@
 """The results of a basis, under the names that scikit-learn gives them."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from stream_pca.basis.basis import Basis
+from stream_pca.basis.loadings import Kind
 from stream_pca.rows.arrays import Floats
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class FittedAttributes:
@@ -10,6 +18,10 @@ class FittedAttributes:
     @property
     def basis(self) -> Basis:
         raise NotImplementedError
+
+    def loadings(self, kind: Kind = "loading") -> pl.DataFrame:
+        """A polars frame with a row for each feature. See `Basis.loadings`."""
+        return self.basis.loadings(kind)
 
     @property
     def components_(self) -> Floats:

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.basis.html import summary_html
+from stream_pca.basis.loadings import Kind, frame
 from stream_pca.basis.projection import AffineMap
 from stream_pca.errors import StreamPCAError
 from stream_pca.gaps.filler import Filler
@@ -20,6 +21,9 @@ from stream_pca.rows.arrays import Floats, Rows, State, namespace, on_device_of,
 from stream_pca.rows.features import Features
 from stream_pca.rows.screening import is_sound, refuse_faults, zero_gaps
 from stream_pca.rows.tables import Names, read_table
+
+if TYPE_CHECKING:
+    import polars as pl
 
 ColumnNames = Sequence[str] | None
 
@@ -63,6 +67,10 @@ class Basis:
     filler: Filler | None = field(default=None, compare=False)
     angle_bounds: Floats | None = None
     """(k,): the most that each component can be off that of batch PCA, in radians."""
+    feature_variances: Floats | None = None
+    """(features,), each about its mean and in its own units."""
+    offset: Floats | None = None
+    """(features,): what `center=False` leaves in, as offset offsetᵀ on top of the covariance."""
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -132,6 +140,15 @@ class Basis:
         if self.angle_bounds is None:  # from an older snapshot
             return np.full(len(self.components), self.method == "covariance")
         return np.cos(self.angle_bounds) >= 0.99
+
+    def loadings(self, kind: Kind = "loading") -> pl.DataFrame:
+        """A polars frame with a row for each feature: `feature`, `pc1`, `pc2`...
+
+        A "loading" is an entry of `components`, a "contribution" its square, and a "coordinate"
+        the loading times the component's standard deviation. "correlation" is that of the feature
+        with the score, and "cos2" the share of the feature's variance that the component holds.
+        """
+        return frame(self, kind)
 
     def near_ties(self) -> list[tuple[int, int]]:
         """Neighbours whose variances are too close for their directions to mean much.

@@ -21,6 +21,18 @@ Locate = Callable[[int], str]
 """From the index of a row to where it came from, for a message."""
 
 
+def array_to_plain(array: NDArray[Any]) -> list[Any]:
+    """Its type, shape and bytes, as a position or MessagePack may hold them."""
+    return [array.dtype.str, [*array.shape], array.tobytes()]
+
+
+def array_from_plain(plain: Sequence[Any]) -> NDArray[Any]:
+    import numpy as np
+
+    dtype, shape, cells = plain
+    return np.frombuffer(cells, dtype).reshape(shape).copy()
+
+
 class SourceError(Exception):
     """Input or a service failed. The message says what, where, and what to do."""
 
@@ -167,7 +179,11 @@ class Sink(Protocol):
         return False
 
     def flush(self) -> None:
-        """Return once everything written so far is durable."""
+        """Return once all that was written is durable, or else is in its position.
+
+        A file that appears whole has nothing to do: none of it can be durable before its end.
+        """
+        return
 
     def waiting(self) -> int:
         """The rows that it has yet to deliver. Its position holds them, so that none is lost."""

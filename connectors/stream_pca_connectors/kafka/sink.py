@@ -62,9 +62,6 @@ class TopicSink(Sink):
             keys = [_encoded(by) if key is None else key for key, by in pairs]
         return self._writer.send(values, keys, **headers)
 
-    def flush(self) -> None:
-        """What `write` has taken is durable already."""
-
     def close(self, *, failed: bool = False) -> None:
         self._writer.close()
 

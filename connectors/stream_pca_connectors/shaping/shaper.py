@@ -10,22 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca_connectors.protocol import Batch, SourceError
+from stream_pca_connectors.protocol import Batch, SourceError, array_from_plain, array_to_plain
 from stream_pca_connectors.selection import Selection, matching
 from stream_pca_connectors.shaping.advice import suggest_by
 from stream_pca_connectors.shaping.clocks import Clocks, Pairs, pairs
 from stream_pca_connectors.shaping.labelling import labelled
 from stream_pca_connectors.shaping.options import MICROSECONDS, Shaping
 from stream_pca_connectors.shaping.reading import Reader
-from stream_pca_connectors.shaping.state import (
-    Floats,
-    Indices,
-    Mask,
-    Rows,
-    Table,
-    packed,
-    unpacked,
-)
+from stream_pca_connectors.shaping.state import Floats, Indices, Mask, Rows, Table
 from stream_pca_connectors.shaping.steps import (
     Cells,
     gathered,
@@ -305,7 +297,7 @@ class Shaper:
             arrays[name] = [*vars(rows).values()]
         held = np.column_stack([np.searchsorted(keys, self._held[:, 0]), self._held[:, 1:]])
         return {
-            "held": packed(held),
+            "held": array_to_plain(held),
             "readings": self._readings,
             "keys": np.array([*reader.keys], object)[keys].tolist(),
             "columns": [*reader.columns],
@@ -314,7 +306,7 @@ class Shaper:
             "numeric": sorted(reader.numeric),
             "time_column": reader.time_column,
             "late": self.late,
-        } | {name: [*map(packed, parts)] for name, parts in arrays.items()}
+        } | {name: [*map(array_to_plain, parts)] for name, parts in arrays.items()}
 
     def absorb(self, state: Mapping[str, Any]) -> None:
         """Go on from a state of keys that it has not seen."""
@@ -324,17 +316,17 @@ class Shaper:
         reader.numeric.update(state["numeric"])
         self.shown = [*dict.fromkeys(state["shown"] + self.shown)]
         self.late, self._readings = self.late + state["late"], self._readings + state["readings"]
-        held = unpacked(state["held"]).copy()
+        held = array_from_plain(state["held"])
         held[:, 0], held[:, 2] = keys[held[:, 0].astype(int)], columns[held[:, 2].astype(int)]
         self._held = np.concatenate([self._held, held])
         self._grow()
         for name, table in self._tables.items():
-            cells = unpacked(state[name][0])
+            cells = array_from_plain(state[name][0])
             places = np.arange(1) if name in ("clocks", "counts") else columns[: cells.shape[1]]
             table.cells[np.ix_(keys, places)] = cells
 
         def rows_of(name: str) -> Rows:
-            rows = Rows(*map(unpacked, state[name]))
+            rows = Rows(*map(array_from_plain, state[name]))
             rows = rows.widened(len(reader.columns), columns[: rows.sums.shape[1]])
             return replace(rows, keys=keys[rows.keys])
 

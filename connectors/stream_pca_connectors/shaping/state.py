@@ -31,15 +31,6 @@ def ends(starts: Mask) -> Mask:
     return np.roll(starts, -1)
 
 
-def packed(array: NDArray[Any]) -> list[Any]:
-    """As a position may hold it."""
-    return [array.dtype.str, [*array.shape], array.tobytes()]
-
-
-def unpacked(stored: list[Any]) -> NDArray[Any]:
-    return np.frombuffer(stored[2], stored[0]).reshape(stored[1])
-
-
 class Table:
     """A few numbers for each key and column, which begin as `blank`."""
 

@@ -77,9 +77,6 @@ class WholeFileSink(Sink):
             for rows in old.read_back(copy):
                 self._writer.write(_shaped(rows, shape))
 
-    def flush(self) -> None:
-        """Nothing can be durable before the file is whole."""
-
     def close(self, *, failed: bool = False) -> None:
         if not failed:
             with self._exits:
@@ -100,9 +97,6 @@ class StreamSink(Sink):
     def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
         self._writer.write(rows)
         self._file.flush()
-
-    def flush(self) -> None:
-        """Every write is flushed."""
 
     def close(self, *, failed: bool = False) -> None:
         with self._file if self._owned else nullcontext():

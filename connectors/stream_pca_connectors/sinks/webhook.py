@@ -81,9 +81,6 @@ class WebhookSink(Sink):
     def waiting(self) -> int:
         return self._waiting
 
-    def flush(self) -> None:
-        """What has not been delivered is in the position."""
-
     def drain(self) -> None:
         self._wait(0, HASTE if self._resumable else PATIENCE)
 

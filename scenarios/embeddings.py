@@ -1,67 +1,40 @@
-"""Shrink sentence embeddings from 384 to 96 dimensions, and keep an old index usable.
+"""Check docs/embeddings.md on real sentence embeddings: shrinking, search with faiss, and drift."""
 
-The sentences come from the documentation inside Python, NumPy and SciPy. The model is
-all-MiniLM-L6-v2 (Apache-2.0), downloaded from huggingface.co in its ONNX form.
-"""
-
-import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from pydoc_data.topics import topics
 
+import faiss
 import numpy as np
-import onnxruntime
 import polars as pl
-import scipy
-from huggingface_hub import hf_hub_download
-from sklearn.decomposition import PCA
-from tokenizers import Tokenizer
+from sklearn.decomposition import TruncatedSVD
 
+from scripts.corpus import OTHERS, embeddings, sentences
 from stream_pca import StreamingPCA
 
-MODEL, SENTENCES, QUERIES, DIMENSIONS = "Xenova/all-MiniLM-L6-v2", 10_000, 500, 96
+QUERIES, K = 500, 128
 
 
-def sentences():
-    texts = list(topics.values())
-    for package in (np, scipy):
-        for path in Path(package.__file__).parent.rglob("*.py"):
-            texts += re.findall(r'"""(.*?)"""', path.read_text(encoding="utf-8"), re.DOTALL)
-    prose = re.findall(r"[A-Z][a-z]+(?: [A-Za-z,'-]+){7,30}\.", " ".join(" ".join(texts).split()))
-    return np.random.default_rng(0).permutation(sorted(set(prose)))[:SENTENCES].tolist()
+def nearest(queries, stored, count=10, metric=faiss.METRIC_INNER_PRODUCT):
+    index = faiss.IndexFlat(stored.shape[1], metric)
+    index.add(stored)
+    return index.search(queries, count)[1]
 
 
-def embed(texts):
-    tokenizer = Tokenizer.from_pretrained(MODEL)
-    tokenizer.padding = None
-    encode = tokenizer.compile().encode
-    model = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
-    tokens = [list(encode(text).ids) for text in texts]
-    lengths = np.array([len(ids) for ids in tokens])
-    vectors = np.empty((len(texts), 384), np.float32)
-    for length in set(lengths):  # sentences of one length need no padding
-        alike = np.flatnonzero(lengths == length)
-        ids = np.array([tokens[i] for i in alike], np.int64)
-        inputs = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
-        vectors[alike] = model.run(None, inputs)[0].mean(axis=1)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+def search(model, queries, rows, **how):
+    return nearest(model.transform(queries), model.transform(rows), **how)
 
 
-def neighbours(queries, index):
-    return np.argsort((index**2).sum(axis=1) - 2 * queries @ index.T, axis=1)[:, :10]
-
-
-def recall(truth, queries, index):
-    return (neighbours(queries, index)[:, :, None] == truth[:, None]).sum() / truth.size
+def recall(truth, found):
+    return (found[:, :, None] == truth[:, None]).sum() / truth.size
 
 
 def shrink_with_the_command(texts, vectors):
     with tempfile.TemporaryDirectory() as folder:
         pl.DataFrame({"text": texts, "embedding": vectors}).write_parquet(f"{folder}/full.parquet")
         for line in (
-            f"fit full.parquet -k {DIMENSIONS} -o model.npz --json",
+            f"fit full.parquet -k {K} --no-center -o model.npz",
             "transform model.npz full.parquet -o small.parquet",
         ):
             print(f"$ stream-pca {line}")
@@ -70,37 +43,91 @@ def shrink_with_the_command(texts, vectors):
         for name in ("full.parquet", "small.parquet"):
             print(f"{name}: {Path(folder, name).stat().st_size / 1e6:.1f} MB")
         small = pl.read_parquet(f"{folder}/small.parquet")
+    scores = small["embedding"].to_numpy()
     assert small["text"].to_list() == texts
-    return np.stack(small["embedding"].to_numpy())
+    assert scores.dtype == np.float32
+    batch = TruncatedSVD(K, algorithm="arpack", random_state=0).fit_transform(vectors.astype(float))
+    np.testing.assert_allclose(abs(scores), abs(batch), atol=1e-4)
+
+
+def recall_against_k(pca, queries, rows):
+    truth = nearest(queries, rows)
+    print("\nRecall of the 10 nearest neighbours:")
+    print("     k   variance  uncentred  best of 50    centred  and by L2   whitened")
+    for k in (32, 64, K, 192, 256):
+        small = StreamingPCA(k, center=False).fit(rows)
+        centred = StreamingPCA(k).fit(rows)
+        whitened = StreamingPCA(k, center=False, whiten=True).fit(rows)
+        plain, reranked, by_product, by_distance, white = recalls = [
+            recall(truth, search(small, queries, rows)),
+            recall(truth, search(small, queries, rows, count=50)),
+            recall(truth, search(centred, queries, rows)),
+            recall(truth, search(centred, queries, rows, metric=faiss.METRIC_L2)),
+            recall(truth, search(whitened, queries, rows)),
+        ]
+        variance = small.explained_variance_ratio_.sum()
+        print(f"{k:6}" + "".join(f"{value:11.3f}" for value in (variance, *recalls)))
+        if k >= K:
+            assert plain > by_product + 0.05
+            assert plain > white + 0.1
+            assert by_distance > plain - 0.07
+            assert reranked > 0.98
+    assert plain > 0.95
+
+
+def faiss_transform(pca):
+    projection = pca.basis.projection.astype("float32")
+    shrink = faiss.LinearTransform(*projection.shape, True)
+    faiss.copy_array_to_vector(projection.T.ravel(), shrink.A)
+    faiss.copy_array_to_vector(-pca.mean_.astype("float32") @ projection, shrink.b)
+    shrink.is_trained = True
+    return shrink
+
+
+def load_faiss(pca, queries, rows):
+    for model in (pca, StreamingPCA(K, standardize=True, whiten=True).fit(rows)):
+        scores = faiss_transform(model).apply(queries)
+        np.testing.assert_allclose(scores, model.transform(queries), atol=1e-4)
+
+    index = faiss.IndexPreTransform(faiss_transform(pca), faiss.IndexFlatIP(K))
+    reranking = faiss.IndexRefineFlat(index)
+    reranking.k_factor = 5
+    reranking.add(rows)
+    reopened = faiss.deserialize_index(faiss.serialize_index(index))
+    assert recall(search(pca, queries, rows), reopened.search(queries, 10)[1]) > 0.999
+
+    truth = nearest(queries, rows)
+    plain, reranked = (recall(truth, each.search(queries, 10)[1]) for each in (index, reranking))
+    print(f"\nProjected inside faiss: {plain:.3f}, and with IndexRefineFlat: {reranked:.3f}")
+    assert reranked > 0.98
+
+
+def live_index(rows):
+    """Each batch is stored as it is learned. The last ones, and the queries, are on new topics."""
+    queries, later = np.hsplit(np.stack([embeddings(topic) for topic in OTHERS]), [100])
+    queries, rows = np.vstack(queries), np.vstack([rows, *later])
+    truth, batches = nearest(queries, rows), np.split(rows, range(1000, len(rows), 1000))
+    found = {}
+    for align in (None, "sign", "rotate"):
+        live = StreamingPCA(K, center=False, align=align)
+        stored = np.vstack([live.partial_fit(batch).transform(batch) for batch in batches])
+        found[align] = recall(truth, nearest(live.transform(queries), stored))
+    found["frozen"] = recall(truth, search(live.fresh().fit(batches[0]), queries, rows))
+    found["rebuilt"] = recall(truth, search(live, queries, rows))
+    print(
+        "\nA live index:", *(f"  {name!s:8} {each:.3f}" for name, each in found.items()), sep="\n"
+    )
+    assert found["rotate"] > found["rebuilt"] - 0.05
+    assert found["rotate"] > max(found[None], found["sign"]) + 0.1
 
 
 def main():
-    texts = sentences()
-    vectors = embed(texts)
-    queries, index = vectors[:QUERIES], vectors[QUERIES:]
-    truth = neighbours(queries, index)
-
-    small = shrink_with_the_command(texts, vectors)
-    shrunk = recall(truth, small[:QUERIES], small[QUERIES:])
-    print(f"\n{len(texts):,} sentences. Recall of the 10 nearest neighbours: {shrunk:.3f}")
-    assert small.shape == (len(texts), DIMENSIONS)
-    assert small.dtype == np.float32
-    batch = PCA(DIMENSIONS, svd_solver="full").fit_transform(vectors.astype(float))
-    assert abs(shrunk - recall(truth, batch[:QUERIES], batch[QUERIES:])) < 0.002
-
-    print("\nAn index stored halfway through the stream, queried with the final basis:")
-    stale = {}
-    for align in (None, "sign", "rotate"):
-        pca = StreamingPCA(DIMENSIONS, align=align).fit(index[: len(index) // 2])
-        stored = pca.transform(index)
-        for batch in np.array_split(index[len(index) // 2 :], 10):
-            late = pca.partial_fit(batch).basis
-        stale[align] = recall(truth, late.transform(queries), stored)
-        print(f"  align={align!r:<9} {stale[align]:.3f}")
-    rebuilt = recall(truth, late.transform(queries), late.transform(index))
-    print(f"  a rebuilt index {rebuilt:.3f}")
-    assert stale["rotate"] > rebuilt - 0.02
-    assert stale["rotate"] > stale[None] + 0.1
+    shrink_with_the_command(sentences(), embeddings())
+    queries, rows = np.split(embeddings(), [QUERIES])
+    pca = StreamingPCA(K, center=False).fit(rows)
+    recall_against_k(pca, queries, rows)
+    load_faiss(pca, queries, rows)
+    live_index(rows)
 
 
 if __name__ == "__main__":

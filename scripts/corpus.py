@@ -52,10 +52,19 @@ def sentences(topic=MAIN):
     return np.random.default_rng(0).choice(sorted(found), count, replace=False).tolist()
 
 
+@functools.cache
 def embeddings(topic=MAIN):
     """(sentences, 384) in float32, each of length 1."""
     with FileLock(CACHE / f"{topic}.lock"):  # tests run side by side
         return joblib.Memory(CACHE, verbose=0).cache(embed)(sentences(topic), MODEL)
+
+
+def two_weeks(rng, topic=OTHERS[0], share=0.0, size=5000):
+    """Two samples with no sentence in common. `share` of the second is from another topic."""
+    old, new = rng.choice(embeddings(), (2, size), replace=False)
+    count = round(share * size)
+    new[:count] = rng.choice(embeddings(topic), count, replace=False)
+    return old, rng.permutation(new)
 
 
 def embed(texts, name):

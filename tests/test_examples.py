@@ -1,5 +1,6 @@
 """The Python in the docs runs, and each scenario checks its own result."""
 
+import os
 import re
 import subprocess
 import sys
@@ -40,7 +41,10 @@ def test_links_between_pages_lead_somewhere():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("scenarios/*.py")))
-def test_a_scenario(name):
+def test_a_scenario(name, tmp_path, monkeypatch):
     if "kafka" in name and (reason := unavailable()):
         pytest.skip(reason)
+    if name == "topic_model":  # in the test extra, BERTopic would bring PyTorch
+        run("-m", "pip", "install", "--no-deps", "--target=.", "bertopic", "hdbscan", cwd=tmp_path)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     assert run("-m", f"scenarios.{name}", cwd=ROOT)

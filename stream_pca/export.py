@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
 
 from stream_pca.basis.basis import Basis
+from stream_pca.basis.scree import Scree
 from stream_pca.errors import needs_extra
 from stream_pca.estimator import StreamingPCA
 from stream_pca.history import History
@@ -37,11 +40,14 @@ class Result(NamedTuple):
     rows: int
     skipped_rows: int
     gaps: Indices
+    scree: Callable[[], Scree]
+    """Of the same rows. It takes a solve, which few readers need."""
 
     @classmethod
     def of(cls, pca: StreamingPCA) -> Result:
         basis = pca.basis
-        return cls(basis, basis.features, pca.n_rows_seen_, pca.n_skipped_rows_, pca.gap_counts_)
+        counts = pca.n_rows_seen_, pca.n_skipped_rows_, pca.gap_counts_
+        return cls(basis, basis.features, *counts, cache(partial(pca.copy().scree, quick=True)))
 
 
 def gaps_by_column(features: Features | None, gaps: Indices) -> dict[str, int]:
@@ -56,7 +62,7 @@ def result_json(pca: StreamingPCA, history: History) -> bytes:
 
 
 def encoded(own: Result, options: dict[str, Any], history: History, **more: Any) -> bytes:
-    basis = own.basis
+    basis, scree = own.basis, own.scree()
     result = {
         "features": own.features.labels,
         "rows": int(own.rows),
@@ -72,6 +78,12 @@ def encoded(own: Result, options: dict[str, Any], history: History, **more: Any)
         "error_bound": None if basis.error_bound is None else float(basis.error_bound),
         "vouched": basis.vouched.tolist(),
         "near_ties": [[int(first), int(second)] for first, second in basis.near_ties()],
+        "suggested": {
+            "n_components": scree.suggested,
+            "at_least": scree.at_least,
+            "share": round(float(scree.shares[: scree.suggested].sum()), 6),
+            "rule": scree.rule,
+        },
         "total_variance": float(basis.total_variance),
         "noise_variance": float(basis.noise_variance),
         **{name: array.tolist() for name, array in _arrays(basis).items()},

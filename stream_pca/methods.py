@@ -12,7 +12,7 @@ SKETCHED_COMPONENTS = 100
 """What it keeps beyond that, where `n_components` is not a count."""
 
 ABILITIES = {
-    "all_components": "n_components=None or a share of the variance",
+    "all_components": 'n_components=None, "mle" or a share of the variance',
     "window": "window",
     "impute": 'missing="impute"',
     "merge": "merge",

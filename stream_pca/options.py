@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
@@ -16,6 +16,8 @@ Span = int | float | timedelta
 """A stretch of a stream: a number of rows, or a time."""
 EFFORT = ("refresh", "passes")
 """The options that say only how hard to work. Models that differ in them can merge and resume."""
+CHANGEABLE = ("n_components", "center", "standardize", "whiten", "align", *EFFORT)
+"""Those that `with_options` takes. The others decide which rows count, or what is kept of them."""
 
 
 def parse_span(span: Any, name: str = "a span") -> Span:
@@ -48,7 +50,7 @@ def _is_whole(value: Any) -> bool:
 class Options:
     """The arguments of `StreamingPCA`, in plain Python types."""
 
-    n_components: int | float | None = None
+    n_components: int | float | str | None = None
     method: str = "auto"
     center: bool = True
     standardize: bool = False
@@ -74,8 +76,8 @@ class Options:
         self._check_effort()
         if self.half_life is not None and self.window is not None:
             raise OptionError("half_life and window do not go together; choose one")
-        if self.align == "rotate" and isinstance(self.n_components, float):
-            raise OptionError('align="rotate" needs a count for n_components, not a share')
+        if self.align == "rotate" and self.chooses_k:
+            raise OptionError('align="rotate" needs a count for n_components, not a share or "mle"')
         if self.method != "auto":
             self.method_for(0)
 
@@ -91,15 +93,17 @@ class Options:
 
     def _check_numbers(self) -> None:
         k, seed = self.n_components, self.random_state
-        if k is not None:
-            if _is_whole(k) and k >= 1:
+        if isinstance(k, str) and k == "mle":
+            self._set("n_components", "mle")
+        elif k is not None:
+            if _is_whole(k) and int(k) >= 1:
                 self._set("n_components", int(k))
             elif isinstance(k, Real) and 0 < float(k) < 1:
                 self._set("n_components", float(k))
             else:
                 raise OptionError(
                     "n_components must be a count of 1 or more, a share of the variance between "
-                    f"0 and 1, or None for all; got {k!r}"
+                    f'0 and 1, "mle", or None for all; got {k!r}'
                 )
         if seed is not None:
             if not _is_whole(seed) or seed < 0:
@@ -122,6 +126,24 @@ class Options:
             if not _is_whole(passes) or passes < 1:
                 raise OptionError(f"passes must be a count of 1 or more, or None; got {passes!r}")
             self._set("passes", int(passes))
+
+    def changed(self, **changes: Any) -> Options:
+        """These with other values of the `CHANGEABLE`."""
+        if unknown := changes.keys() - vars(self).keys():
+            raise OptionError(f"{min(unknown)} is no option; there are {', '.join(CHANGEABLE)}")
+        other = replace(self, **changes)
+        for name in changes.keys() - CHANGEABLE:
+            if getattr(other, name) != getattr(self, name):
+                raise OptionError(
+                    f"{name} is fixed when a model is made, since it decides what is kept of the "
+                    "rows; fit them again to change it"
+                )
+        return other
+
+    @property
+    def chooses_k(self) -> bool:
+        """Whether the rows decide the number of components, so that it changes as they come."""
+        return isinstance(self.n_components, float | str)
 
     @property
     def effort(self) -> dict[str, Any]:
@@ -147,7 +169,8 @@ class Options:
         method = self.method
         if method == "auto":
             method = "covariance" if n_features <= EXACT_FEATURES else "svd"
-        if not isinstance(self.n_components, int) and self.method != "auto":
+        every = self.n_components == "mle"  # a share, or None, can make do with the leading ones
+        if every or (not isinstance(self.n_components, int) and self.method != "auto"):
             self.require(method, "all_components")
         if self.window is not None:
             self.require(method, "window")
@@ -169,6 +192,10 @@ class Options:
         raise OptionError(
             f'method "{method}" does not support {ABILITIES[ability]}; {count}use method {able}'
         )
+
+    def same_axes(self, other: Options) -> bool:
+        """Whether the same rows have the same leading components under both."""
+        return (self.center, self.standardize) == (other.center, other.standardize)
 
     def difference(self, other: Options) -> str | None:
         """The options that differ, in words, or None. Those of `EFFORT` do not count."""

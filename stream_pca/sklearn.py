@@ -69,7 +69,7 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
 
     def __init__(
         self,
-        n_components: int | float | None = None,
+        n_components: int | float | str | None = None,
         *,
         whiten: bool = False,
         copy: bool = True,
@@ -125,7 +125,7 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
             changed = ", ".join(name for name, before, now in pairs if before != now)
             raise OptionError(f"{changed} changed between calls to partial_fit; call fit instead")
         if _effort_values(self) != _effort_values(model.options):
-            model.replace_with(model, refresh=self.refresh, passes=self.passes)
+            model.replace_with(model.with_options(refresh=self.refresh, passes=self.passes))
         model.partial_fit(self._rows(X), sample_weight=sample_weight, times=times)
         return self
 

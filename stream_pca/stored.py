@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stream_pca import snapshot
 from stream_pca.errors import OptionError
@@ -26,12 +26,19 @@ def model_from(state: State) -> Model:
     return Keyed.from_state(state)
 
 
-def load_model(path: Path, key: str | None = None) -> tuple[Model, History]:
-    """A snapshot, or the newest in a folder, with its history. With a `key`, that key's model."""
+def load_model(path: Path, key: str | None = None, **changes: Any) -> tuple[Model, History]:
+    """A snapshot, or the newest in a folder, with its history. With a `key`, that key's model.
+
+    `changes` are those of `with_options`.
+    """
     model, extra = snapshot.load(path, model_from)
     history = History.from_extra(extra)
-    if key is None:
-        return model, history
+    if key is not None:
+        model, history = _of_key(model, history, key, path)
+    return model.with_options(**changes) if changes else model, history
+
+
+def _of_key(model: Model, history: History, key: str, path: Path) -> tuple[Model, History]:
     if isinstance(model, StreamingPCA):
         raise OptionError(f"--key is for a model of many keys, and {path} has none")
     if key not in model and FILE in history.settings.get("by", ()):

@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from stream_pca.basis.basis import Basis
+from stream_pca.basis.evidence import most_evident
 from stream_pca.errors import NotFittedError
 from stream_pca.gaps.filler import Filler
 from stream_pca.methods import SKETCHED_COMPONENTS
 from stream_pca.options import Options
 from stream_pca.rows.arrays import Floats
 from stream_pca.rows.tables import Names, column_label
+from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.protocol import Summary
 
 
@@ -24,17 +26,16 @@ def solve(
 ) -> tuple[Basis, object]:
     """(the basis of a summary, the `Spectrum.start` of the next)"""
     moments, wanted = summary.marginals, options.n_components
-    tally, width = moments.tally, len(moments.origin)
-    if tally.total_count <= 1 or tally.freedom <= 0:
-        raise too_few_rows(min(tally.total_count, tally.weight))
-    scale = moments.deviations if options.standardize else np.ones(width)
-    total = float((moments.variances(center=options.center) / scale**2).sum())
+    scale, spread = units_of(moments, options)
+    tally, width, total = moments.tally, len(scale), float(spread.sum())
     mean = moments.mean if options.center else np.zeros(width)
     filler = Filler(summary) if options.missing == "impute" else None
     k = wanted if isinstance(wanted, int) else width
     spectrum = summary.solve(min(k, width), center=options.center, scale=scale, start=start)
     if wanted is None:
         k = len(spectrum.variances)
+    elif wanted == "mle":
+        k = most_evident(spectrum.variances, tally)
     elif isinstance(wanted, float):
         enough = np.searchsorted(np.cumsum(spectrum.variances), wanted * total, "right") + 1
         k = max(1, min(int(enough), int(np.count_nonzero(spectrum.variances))))
@@ -71,6 +72,15 @@ def solve(
         else _resized(spectrum.angle_bounds, k),
     )
     return basis, spectrum.start
+
+
+def units_of(moments: Moments, options: Options) -> tuple[Floats, Floats]:
+    """(what each feature is divided by, its part of the total variance after that)"""
+    tally = moments.tally
+    if tally.total_count <= 1 or tally.freedom <= 0:
+        raise too_few_rows(min(tally.total_count, tally.weight))
+    scale = moments.deviations if options.standardize else np.ones(len(moments.origin))
+    return scale, moments.variances(center=options.center) / scale**2
 
 
 def lone_feature_warning(basis: Basis, options: Options) -> str | None:

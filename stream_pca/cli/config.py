@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from stream_pca.cli.flags import ListFlag
+from stream_pca.cli.flags import CHANGES, ListFlag
 from stream_pca_connectors.wording import quoted
 
 log = logging.getLogger("stream_pca")
@@ -33,8 +33,16 @@ def configurable(command: click.Command, commands: Collection[str]) -> None:
             help=f"Take flags from this TOML file. Variables such as {PREFIX}EVERY also set them.",
         )
     )
-    for param in command.params:
+    for param in filter(_is_shared, command.params):
         param.envvar = PREFIX + max(_keys(param), key=len).upper().replace("-", "_")
+
+
+def _is_shared(param: click.Parameter) -> bool:
+    """Whether a value that is set for several commands reaches it.
+
+    There `-k` is for the model to fit, and must not change every saved model that is opened.
+    """
+    return getattr(param, "heading", None) != CHANGES
 
 
 def _keys(param: click.Parameter) -> list[str]:
@@ -69,8 +77,10 @@ def _configure(
     if ctx.parent and isinstance(group := ctx.parent.command, click.Group):
         # At the top, a key may be for the other commands that have a table.
         others = filter(None, (group.get_command(ctx, name) for name in tables))
-        theirs = {key for other in others for param in other.params for key in _spellings(param)}
-        theirs -= {key for param in ctx.command.params for key in _spellings(param)}
+        flags = (param for other in others for param in other.params if _is_shared(param))
+        theirs = {key for param in flags for key in _spellings(param)}
+        shared = filter(_is_shared, ctx.command.params)
+        theirs -= {key for param in shared for key in _spellings(param)}
         document = {key: value for key, value in document.items() if _plain(key) not in theirs}
     ctx.default_map = {}
     for table in (document, tables.get(str(ctx.command.name), {})):

@@ -9,12 +9,13 @@ from typing import BinaryIO
 import click
 
 from stream_pca.cli import flags
+from stream_pca.cli.flags import Given
 from stream_pca.cli.running import check_output
 from stream_pca.errors import OptionError
 from stream_pca_connectors.atomic import atomic_write
 
 
-@click.command("export")
+@click.command("export", cls=flags.Command)
 @click.argument("model", type=Path)
 @click.option(
     "-o", "--output", type=Path, required=True, metavar="FILE", help="A .csv, .json, .npz or .onnx."
@@ -27,7 +28,8 @@ from stream_pca_connectors.atomic import atomic_write
     help="The type that an ONNX graph takes and gives.",
 )
 @flags.key_flag
-def command(model: Path, output: Path, dtype: str, key: str | None) -> None:
+@flags.change_flags
+def command(model: Path, output: Path, dtype: str, key: str | None, changes: Given) -> None:
     """Write a model's result for other programs.
 
     The ending of FILE decides what: the loadings (.csv), the basis (.json, .npz) or the
@@ -38,7 +40,7 @@ def command(model: Path, output: Path, dtype: str, key: str | None) -> None:
     from stream_pca.stored import load_model, single
 
     check_output(output, (), model)
-    pca, history = load_model(model, key)
+    pca, history = load_model(model, key, **changes)
     writers: dict[str, Callable[[BinaryIO], object]] = {
         ".csv": lambda file: export.write_loadings(single(pca, model).basis, file),
         ".json": lambda file: file.write(as_json(pca, history)),

@@ -86,15 +86,12 @@ def command(
         pca = _models_of(pca, start_from)
     if (fleet := for_keys(pca, reading, limits)) is not None:
         pca = fleet
-    effort = {name: model.get(name, value) for name, value in pca.options.effort.items()}
-    pca.replace_with(pca, **effort)
+    refresh = pca.options.refresh
     if scores:
         check_output(scores, sources, *filter(None, [start_from]), again=options.goes_on)
         clashes = {
             "a cluster; fit, then transform": scaling,
-            "a share for -k, which changes their number": isinstance(
-                pca.options.n_components, float
-            ),
+            "a share or mle for -k, which changes their number": pca.options.chooses_k,
             "-o of the same name": output and output.resolve() == Path(scores).resolve(),
             "--json, which also takes standard output": as_json and scores == "-",
         }
@@ -111,8 +108,8 @@ def command(
         if scores:
             from stream_pca.jobs.learning_scores import REFRESH, LearningScores
 
-            if effort["refresh"] is None:
-                pca.replace_with(pca, refresh=REFRESH)
+            if refresh is None:
+                pca.replace_with(pca.with_options(refresh=REFRESH))
             sink = outputs.enter_context(writing(scores, sources, None, options, reading))
             job = LearningScores(pca, sink, format_of(scores), protective=protective)
         if scaling:
@@ -128,7 +125,8 @@ def command(
                 _ = pca.basis
             elif not any(result for _, result in fleet.results()):
                 raise StreamPCAError("no key has rows enough for a result; is --by right?")
-    pca.replace_with(pca, **effort)
+    if pca.options.refresh != refresh:
+        pca.replace_with(pca.with_options(refresh=refresh))
     if output:
         save(job.state(), history, output)
     if stopped and job.result(history) is None:

@@ -120,15 +120,15 @@ def flags_of(
     return _group(key, heading, dict(_declare(item, hints[item.name]) for item in chosen))
 
 
-def _components(text: str) -> int | float | None:
+def _components(text: str) -> int | float | str | None:
     try:
-        if text == "all":
-            return None
+        if text in ("all", "mle"):
+            return None if text == "all" else text
         if text.endswith("%"):
             return None if float(text[:-1]) == 100 else float(text[:-1]) / 100
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        why = f"{text!r} is not a count, a share such as 0.95 or 95%, or all"
+        why = f"{text!r} is not a count, a share such as 0.95 or 95%, mle, or all"
         raise click.BadParameter(why) from None
 
 
@@ -139,16 +139,16 @@ model_flags = _group(
         "-k --n-components": {
             "type": _components,
             "metavar": "K",
-            "help": "Components to keep: a count, or a share of the variance such as 0.95. "
-            "By default, all.",
+            "help": "Components to keep: a count, a share of the variance such as 0.95, or mle "
+            "to choose by Minka's evidence. By default, all.",
         },
         "--method": {
             "type": click.Choice(["auto", *METHODS]),
             "help": "auto, the default, is exact up to 4,096 features or rows, and svd beyond.",
         },
         "--center/--no-center": {"help": "Subtract the mean, as by default."},
-        "--standardize": {"is_flag": True, "help": "Divide each column by its standard deviation."},
-        "--whiten": {"is_flag": True, "help": "Give the scores unit variance."},
+        "--standardize/--no-standardize": {"help": "Divide each column by its standard deviation."},
+        "--whiten/--no-whiten": {"help": "Give the scores unit variance."},
         "--half-life": {
             "metavar": "ROWS|TIME",
             "help": "Forget gradually: a row's weight halves after this long.",
@@ -167,6 +167,23 @@ model_flags = _group(
     },
 )
 """Gives `model`: arguments of `StreamingPCA`. See `running.build_model`."""
+
+CHANGES = "In place of the model's own"
+change_flags = _group(
+    "changes",
+    CHANGES,
+    {
+        "-k --n-components": {
+            "type": _components,
+            "metavar": "K",
+            "help": "Components to keep: a count, a share of the variance, mle or all.",
+        },
+        "--center/--no-center": {"help": "Subtract the mean."},
+        "--standardize/--no-standardize": {"help": "Divide each column by its standard deviation."},
+        "--whiten/--no-whiten": {"help": "Give the scores unit variance."},
+    },
+)
+"""Gives `changes`, for `stored.load_model`."""
 
 effort_flags = _group(
     "model",

@@ -12,6 +12,7 @@ import click
 import numpy as np
 
 from stream_pca.basis.basis import Basis
+from stream_pca.basis.scree import Scree
 from stream_pca.estimator import StreamingPCA
 from stream_pca.export import gaps_by_column, result_json
 from stream_pca.history import History
@@ -79,6 +80,8 @@ def report(pca: StreamingPCA, history: History, width: int) -> Iterator[str]:
     yield from _field("Method", _method(pca).split(), width)
     yield ""
     yield from _variances(basis, width)
+    yield ""
+    yield from _field("Suggested", _suggestion(pca.scree(quick=True)).split(), width)
     yield ""
     yield click.style("Heaviest loadings", bold=True)
     labels = basis.score_names[:COMPONENTS_SHOWN]
@@ -183,6 +186,15 @@ def _variances(basis: Basis, width: int) -> Iterator[str]:
         yield f"{line}{share:8.1%}{total:12.1%}" + (bar and f"  {click.style(bar, fg='cyan')}")
     if more := len(shares) - len(shown):
         yield f"and {more:,} more, to {shares.sum():.1%} in all; --json lists them"
+
+
+def _suggestion(scree: Scree) -> str:
+    k, share = scree.suggested, scree.shares[: scree.suggested].sum()
+    if not k:
+        return f"no k: no component is {scree.rule}"
+    if scree.at_least:
+        return f"k = {k:,} or more: all that were solved for are {scree.rule}"
+    return f"k = {k:,}, with {share:.1%} of the variance: the components {scree.rule}"
 
 
 def _doubts(basis: Basis) -> Iterator[str]:

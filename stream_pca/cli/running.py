@@ -17,6 +17,7 @@ from stream_pca.cli.live import LiveView, LogLines
 from stream_pca.cli.messages import SIGNALLED, say
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.history import History, changed_setting, marked
+from stream_pca.options import CHANGEABLE
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.opening import is_topic, is_webhook, open_sink, settings, would_read
@@ -36,7 +37,7 @@ INHERITED = ("columns", "exclude", "time_column", "weight_column", "by")
 
 
 def build_model(model: Given, start_from: Path | None) -> tuple[Model, History, Any]:
-    """A new model from the flags, or an existing one that they must agree with.
+    """A new model from the flags, or an existing one with those that can change.
 
     With it come its history, and all the `extra` of its snapshot.
     """
@@ -49,9 +50,11 @@ def build_model(model: Given, start_from: Path | None) -> tuple[Model, History, 
     if start_from is None:
         return StreamingPCA(**{"missing": "skip", **model}), History(), None
     pca, extra = snapshot.load(start_from, model_from)
-    if cause := pca.options.difference(replace(pca.options, **model)):
+    changes = {name: value for name, value in model.items() if name in CHANGEABLE}
+    fixed = {name: value for name, value in model.items() if name not in CHANGEABLE}
+    if cause := pca.options.difference(replace(pca.options, **fixed)):
         raise OptionError(f"{start_from} has other options than those given: {cause}")
-    return pca, marked(History.from_extra(extra), start_from), extra
+    return pca.with_options(**changes), marked(History.from_extra(extra), start_from), extra
 
 
 def reading_for(

@@ -7,13 +7,15 @@ from pathlib import Path
 import click
 
 from stream_pca.cli import flags
+from stream_pca.cli.flags import Given
 
 
-@click.command("show")
+@click.command("show", cls=flags.Command)
 @click.argument("model", type=Path)
 @flags.key_flag
 @flags.json_flag
-def command(model: Path, key: str | None, as_json: bool) -> None:
+@flags.change_flags
+def command(model: Path, key: str | None, as_json: bool, changes: Given) -> None:
     """Print the result that a model holds.
 
     MODEL is a snapshot, or a folder of them (the newest). Of many keys it gives a table, the most
@@ -22,4 +24,4 @@ def command(model: Path, key: str | None, as_json: bool) -> None:
     from stream_pca.cli.report import print_result
     from stream_pca.stored import load_model
 
-    print_result(*load_model(model, key), json=as_json)
+    print_result(*load_model(model, key, **changes), json=as_json)

@@ -24,6 +24,7 @@ from stream_pca_connectors.protocol import Sink, Status
 @flags.rows_output
 @click.option("--inverse", is_flag=True, help="Read scores, and write the rows they stand for.")
 @flags.key_flag
+@flags.change_flags
 @flags.run_flags("follow", "snapshots", "every", "keep", "append", "metrics_port", "metrics_host")
 @flags.reading_flags
 def command(
@@ -33,6 +34,7 @@ def command(
     output_format: str | None,
     inverse: bool,
     key: str | None,
+    changes: Given,
     running: Given,
     reading: Given,
 ) -> None:
@@ -56,13 +58,14 @@ def command(
     from stream_pca.service.run import Run
     from stream_pca.stored import load_model, single
 
-    pca, history = load_model(model, key)
+    pca, history = load_model(model, key, **changes)
     keyed = isinstance(pca, Mapping) and not inverse
     if "by" in reading and not (keyed or key):
         raise OptionError("--by needs a model of many keys, and does not go with --inverse")
     wanted = reading if inverse else reading_for(pca, history, reading, sources, *["by"] * keyed)
     fleet = for_keys(pca, wanted, {}) if keyed else None
     start = History(notation={} if inverse else history.notation)
+    newest = changes if model.is_dir() else None
     rows = incomplete = 0
     status = Status()
     lacking: dict[str, str] = {}
@@ -72,11 +75,11 @@ def command(
         with sink:
             if fleet is None:
                 kind = Reconstruction if inverse else Projection
-                job: Job = kind(single(pca, model), sink, written, newest=model.is_dir())
+                job: Job = kind(single(pca, model), sink, written, newest=newest)
             else:
                 from stream_pca.jobs.keyed import KeyedProjection
 
-                job = KeyedProjection(fleet, sink, written, newest=model.is_dir())
+                job = KeyedProjection(fleet, sink, written, newest=newest)
             with Run(names, job, options, wanted, start=start) as run:
                 drive(run, prints_rows=output == "-")
                 status = run.source.status()

@@ -15,7 +15,7 @@ from stream_pca import snapshot
 from stream_pca.errors import StreamPCAError
 from stream_pca.jobs.conforming import Conformer
 from stream_pca.jobs.monitoring import Output, Recording
-from stream_pca.jobs.projecting import MOST_CELLS, OTHER_MODEL, carrying, results_table
+from stream_pca.jobs.projecting import MOST_CELLS, carrying, check_resumable, results_table
 from stream_pca.jobs.protocol import Job
 from stream_pca.jobs.records import Record, episode_record
 from stream_pca.jobs.scoring import require_width
@@ -115,7 +115,9 @@ def _locate(batch: Batch, part: Part, row: int) -> str:
 class KeyedProjection(Job):
     """As `Projection`. The rows of a key that has no result get NaN."""
 
-    def __init__(self, fleet: Keyed, sink: Sink, output_format: str, *, newest: bool) -> None:
+    def __init__(
+        self, fleet: Keyed, sink: Sink, output_format: str, *, newest: State | None
+    ) -> None:
         self.outputs, self._format, self._newest = [sink], output_format, newest
         self._rows = self._incomplete = 0
         self._adopt(fleet, checks=True)
@@ -160,11 +162,10 @@ class KeyedProjection(Job):
         own = (state["extra"] or {}).get("job", {})
         if "keyed" not in own:
             raise StreamPCAError("it is not of transform --by; give --snapshots another folder")
+        saved = Keyed.from_state(snapshot.unpacked(own["keyed"]))
         if own["keyed"] != self._saved:
-            if not self._newest:
-                raise StreamPCAError(OTHER_MODEL)
-            log.info("going on with the model that scored the earlier rows, not the newest")
-        self._adopt(Keyed.from_state(snapshot.unpacked(own["keyed"])), checks=False)
+            check_resumable(saved.options, self._newest)
+        self._adopt(saved, checks=False)
         self._rows, self._incomplete = own["rows"], own["incomplete"]
 
 

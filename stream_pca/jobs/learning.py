@@ -133,7 +133,7 @@ class Learning(Job):
             raise StreamPCAError(OTHER_WORK)
         if cause := saved.options.difference(self.pca.options):
             raise OptionsChangedError(cause)
-        self.pca.replace_with(saved, **self.pca.options.effort)
+        self.pca.replace_with(saved.with_options(**self.pca.options.effort))
         self._conformer = Conformer(takes_gaps=saved.options.takes_gaps, checks=False)
         self._conformer.left_out |= history.left_out
         self._age = history.age

@@ -14,6 +14,7 @@ from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.jobs.conforming import Conformer
 from stream_pca.jobs.scoring import Scoring, require_width
+from stream_pca.options import Options
 from stream_pca.rows.arrays import Floats, State
 from stream_pca.rows.features import Features, columns_named
 from stream_pca_connectors.names import element_names, vector_name
@@ -23,10 +24,20 @@ from stream_pca_connectors.selection import Demand
 log = logging.getLogger(__name__)
 
 MOST_CELLS = 1 << 20
-OTHER_MODEL = (
-    "its rows were scored with another model, and the two would not compare; name that model, or "
-    "give this one its own --snapshots and output"
-)
+
+
+def check_resumable(saved: Options, newest: State | None) -> None:
+    """Refuse to go on where another model has scored the earlier rows, or else say so.
+
+    `newest` is None unless the model was the newest of a folder. Then the run goes on with the one
+    that it had, provided that this has the options which `newest` asks for.
+    """
+    if newest is None or any(getattr(saved, name) != value for name, value in newest.items()):
+        raise StreamPCAError(
+            "its rows were scored with another model or other options, and the two would not "
+            "compare; ask for the same, or give this one its own --snapshots and output"
+        )
+    log.info("going on with the model that scored the earlier rows, not the newest")
 
 
 def with_carried(carried: pl.DataFrame | None, results: pl.DataFrame) -> pl.DataFrame:
@@ -70,15 +81,12 @@ def results_table(
 
 
 class Projection(Scoring):
-    """A vector in gives a vector out. All the rows of an output come from one basis.
-
-    If the model was the `newest` of a folder, a resumed run goes on with the one that it had.
-    """
+    """A vector in gives a vector out. All the rows of an output come from one basis."""
 
     CALL = "transform"
 
     def __init__(
-        self, pca: StreamingPCA, sink: Sink, output_format: str, *, newest: bool = False
+        self, pca: StreamingPCA, sink: Sink, output_format: str, *, newest: State | None = None
     ) -> None:
         super().__init__(pca.basis, self._write)
         self._pca, self._newest = pca, newest
@@ -117,9 +125,7 @@ class Projection(Scoring):
             np.array_equal(getattr(then, part), getattr(now, part))
             for part in ("mean", "scale", "components", "explained_variance", "whiten", "rotation")
         ):
-            if not self._newest:
-                raise StreamPCAError(OTHER_MODEL)
-            log.info("going on with the model that scored the earlier rows, not the newest")
+            check_resumable(saved.options, self._newest)
         self._pca, self._basis = saved, then
         self._conformer = Conformer(takes_gaps=then.takes_gaps, checks=False)
         self._rows, self._incomplete = own["rows"], own["incomplete"]

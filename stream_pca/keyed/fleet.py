@@ -6,6 +6,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from stream_pca.errors import OptionError, RowError, SnapshotError, StreamPCAErr
 from stream_pca.estimator import StreamingPCA
 from stream_pca.export import Result
 from stream_pca.keyed.intake import Intake, with_keys
-from stream_pca.keyed.members import Member, Members, member_from, model_of, state_of
+from stream_pca.keyed.members import Member, Members, changed, member_from, model_of, state_of
 from stream_pca.keyed.monitors import Monitors, members_of
 from stream_pca.keyed.options import MAX_KEYS, KeyOptions
 from stream_pca.keyed.report import KeyedReport
@@ -25,6 +26,7 @@ from stream_pca.keyed.roster import Roster
 from stream_pca.keyed.silence import Rule, Silences
 from stream_pca.keyed.slots import Groups
 from stream_pca.keyed.stack import Stack, suits
+from stream_pca.learner import refuse_features
 from stream_pca.monitor.episodes import Episode
 from stream_pca.monitor.levels import FIRST_ROWS
 from stream_pca.monitor.watching import Monitor
@@ -370,16 +372,24 @@ class Keyed(Mapping[Any, Any]):
     def copy(self) -> Keyed:
         return self.from_state(self.state())
 
-    def replace_with(self, other: Keyed, **effort: Any) -> Self:
-        """Take over a copy of its template and keys, but for the limits, `refresh` or `passes`."""
-        if not (changes := effort.items() - other.options.effort.items()) and other is self:
-            return self
+    def with_options(self, **changes: Any) -> Keyed:
+        """A twin in which each key's model has other options, as `StreamingPCA.with_options`."""
+        options, twin = self.options.changed(**changes), self.copy()
+        if options == self.options:
+            return twin
+        convert = partial(changed, changes)
+        if features := twin.features:
+            refuse_features(features, options)
+        if isinstance(twin._store, Stack) and features and suits(options, features.width):
+            twin._store = twin._store.with_options(options)
+        else:
+            twin._store = twin._as_members(convert)
+        twin.template, twin._intake = convert(twin.template), replace(twin._intake, options=options)
+        return twin
+
+    def replace_with(self, other: Keyed) -> Self:
+        """Take over a copy of its template and keys, but for the limits."""
         twin = other.copy()
-        if changes and not twin.monitors:
-            members = twin._store.members if isinstance(twin._store, Members) else []
-            for pca in map(model_of, (twin.template, *members)):
-                pca.replace_with(pca, **effort)
-            twin = twin.copy()
         with self._lock:
             vars(self).update(vars(twin), _lock=self._lock, limits=self.limits)
         return self

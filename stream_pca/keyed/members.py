@@ -24,6 +24,12 @@ def model_of(member: Member) -> StreamingPCA:
     return member.pca if isinstance(member, Monitor) else member
 
 
+def changed(changes: State, member: Member) -> Member:
+    """A twin whose model has other options. A monitor keeps its limit, which none of them moves."""
+    pca = model_of(member).with_options(**changes)
+    return Monitor.from_state(pca, member.state()) if isinstance(member, Monitor) else pca
+
+
 def state_of(member: Member) -> State:
     """As a snapshot of it alone would have, but with no solve for the occasion."""
     monitor = member.state() if isinstance(member, Monitor) else None

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from stream_pca.basis.basis import Basis
+from stream_pca.basis.scree import Scree
 from stream_pca.basis.solving import plain_number, signs_of
 from stream_pca.estimator import StreamingPCA
 from stream_pca.export import Result
@@ -17,7 +19,7 @@ from stream_pca.options import Options
 from stream_pca.rows.arrays import FLOAT64, Floats, Indices, State, to_numpy, work_dtype
 from stream_pca.rows.block import Block
 from stream_pca.rows.features import Features
-from stream_pca.summaries.eigen import stacked_eigenpairs
+from stream_pca.summaries.eigen import leading_eigenpairs, stacked_eigenpairs
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.weights import Tally
 
@@ -33,7 +35,7 @@ def suits(options: Options, width: int) -> bool:
         width <= _WIDEST
         and options.method_for(width) == "covariance"
         and not (options.half_life or options.window or options.takes_gaps)
-        and not isinstance(options.n_components, float)
+        and not options.chooses_k
         and options.align != "rotate"
     )
 
@@ -56,6 +58,18 @@ class Stack:
         self._waiting: list[tuple[Indices, Block]] = []
         self._n_waiting = 0
         self._due: tuple[Indices, State] | None = None
+
+    def with_options(self, options: Options) -> Stack:
+        """Of the same rows, with components that keep their signs if they are the same ones."""
+        twin, state = Stack(options, self._features), self.state()
+        twin.grow(self._slots.size)
+        blank, k = twin.state(), self._slots["components"].shape[1]
+        if options.same_axes(self._options):
+            k = min(k, blank["components"].shape[1])
+            blank["components"][:, :k] = state["components"][:, :k]
+        solved = "is_solved", "explained_variance", "components"
+        twin.restore(state | {name: blank[name] for name in solved})
+        return twin
 
     def grow(self, size: int) -> None:
         self._slots.grow(size)
@@ -142,21 +156,27 @@ class Stack:
         own, options = self._slots, self._options
         slots = slots[~own["is_solved"][slots] & (own["weight"][slots] > 1)]
         for some in np.array_split(slots, 1 + len(slots) * own["scatter"][:1].size // (1 << 20)):
-            weights = own["weight"][some, None, None]
-            matrices = own["scatter"][some] / (weights - 1)
-            variances = matrices.diagonal(0, 1, 2)
-            scale = np.sqrt(np.where((variances > 0) & options.standardize, variances, 1.0))
-            if not options.center:
-                means = own["origin"][some] + own["offset"][some]
-                matrices += weights / (weights - 1) * means[..., None] * means[:, None]
-            if options.standardize:
-                matrices /= scale[..., None] * scale[:, None]
+            matrices, scale = self._matrices(some)
             before = own["components"][some]
             values, vectors = stacked_eigenpairs(matrices, before.shape[1], own["epsilon"][some])
             vectors *= signs_of(vectors, before if options.align else None)[..., None]
             own["explained_variance"][some], own["components"][some] = values, vectors
             own["scale"][some], own["total_variance"][some] = scale, matrices.trace(0, 1, 2)
             own["is_solved"][some] = True
+
+    def _matrices(self, slots: Indices) -> tuple[Floats, Floats]:
+        """(those to decompose, what each feature is divided by)"""
+        own, options = self._slots, self._options
+        weights = own["weight"][slots, None, None]
+        matrices = own["scatter"][slots] / (weights - 1)
+        variances = matrices.diagonal(0, 1, 2)
+        scale = np.sqrt(np.where((variances > 0) & options.standardize, variances, 1.0))
+        if not options.center:
+            means = own["origin"][slots] + own["offset"][slots]
+            matrices += weights / (weights - 1) * means[..., None] * means[:, None]
+        if options.standardize:
+            matrices /= scale[..., None] * scale[:, None]
+        return matrices, scale
 
     def transform(self, slots: Indices, block: Block, features: Features) -> Floats:
         own, groups, rows = self._slots, Groups(slots), to_numpy(block.rows)
@@ -183,15 +203,21 @@ class Stack:
         angles = np.zeros(own["components"].shape[1])
 
         def result(axes: Floats, values: Floats, mean: Floats, scale: Floats, *rest: Any) -> Result:
-            gaps, total, n, rows, skipped = rest
+            gaps, matrix, total, n, rows, skipped, epsilon = rest
             size = plain_number(n), n - 1, features.names
             kind = *size, "covariance", options.whiten, options.missing
             basis = Basis(axes, values, mean, scale, total, *kind, angle_bounds=angles)
-            return Result(basis, features, rows, skipped, gaps)
+            return Result(basis, features, rows, skipped, gaps, partial(scree, matrix, n, epsilon))
+
+        def scree(matrix: Floats, n: float, epsilon: float) -> Scree:
+            variances, _ = leading_eigenpairs(matrix, len(matrix), epsilon)
+            return Scree.of(variances, matrix.diagonal(), n - options.center)
 
         arrays = [own[name][slots] for name in ("components", "explained_variance")]
         arrays += [self._means(slots), own["scale"][slots], own["gaps"][slots]]
-        names = "total_variance", "weight", "rows", "skipped_rows", "is_solved"
+        with np.errstate(all="ignore"):  # of keys that have no result
+            arrays.append(self._matrices(slots)[0])
+        names = "total_variance", "weight", "rows", "skipped_rows", "epsilon", "is_solved"
         each = zip(*arrays, *(own[name][slots].tolist() for name in names), strict=True)
         return (result(*parts) if is_solved else None for *parts, is_solved in each)
 

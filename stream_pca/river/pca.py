@@ -62,10 +62,10 @@ class PCA(FittedAttributes, base.Transformer):
         random_state: int | None = None,
         refresh: float | None = REFRESH,
     ) -> None:
-        if isinstance(n_components, float):
+        if isinstance(n_components, float | str):
             raise OptionError(
                 "n_components must be a count, since the next step of a pipeline needs the same "
-                f"scores for every row; got {n_components}"
+                f"scores for every row; got {n_components!r}"
             )
         self.n_components = n_components
         self.method = method
@@ -182,7 +182,7 @@ class PCA(FittedAttributes, base.Transformer):
 
 def _feed_of(model: StreamingPCA, refresh: float | None) -> Feed:
     """Of a copy. The feed keeps the schedule, since it hears of each row before the model does."""
-    return Feed(model.fresh().replace_with(model, refresh=None), refresh)
+    return Feed(model.with_options(refresh=None), refresh)
 
 
 def _complete(row: Floats, basis: Basis) -> Floats:

@@ -254,8 +254,8 @@ def test_a_frame_keeps_its_index_and_labels_and_may_hold_other_columns(rows):
 
 
 def count_solves(monkeypatch):
-    solves, solve = [], stream_pca.estimator.solve
-    monkeypatch.setattr("stream_pca.estimator.solve", lambda *a: solves.append(1) or solve(*a))
+    solves, solve = [], stream_pca.estimator.core.solve
+    monkeypatch.setattr("stream_pca.estimator.core.solve", lambda *a: solves.append(1) or solve(*a))
     return solves
 
 

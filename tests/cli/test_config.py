@@ -4,6 +4,7 @@ import click
 import pytest
 
 from stream_pca.cli import COMMANDS, commands
+from stream_pca.cli.flags import CHANGES
 from tests.service.programs import write_csv
 
 
@@ -91,6 +92,7 @@ def test_commands_that_have_tables_share_a_file(configured):
 def test_each_flag_has_a_variable_of_its_own(name):
     params = commands.get_command(click.Context(commands), name).params
     variables = {param.envvar for param in params}
-    assert len(variables) == len(params)
+    changes = [param for param in params if getattr(param, "heading", "") == CHANGES]
+    assert len(variables - {None}) == len(params) - len(changes)
     assert "STREAM_PCA_CONFIG" in variables
     assert "STREAM_PCA_TOKEN" not in variables

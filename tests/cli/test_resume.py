@@ -142,7 +142,8 @@ def test_starts_from_a_model_once(cli, rows):
     write_csv(Path("a.csv"), rows[200:, ::-1], "d,c,b,a")
     for _ in range(2):
         assert_batch_pca(cli(*CALL, "--from", "m.npz").json, rows)
-    assert "n_components" in cli(*CALL, "--from", "m.npz", "-k", 3, status=2).err
+    assert "n_components" in cli(*CALL, "--from", "m.npz", "-k", 3, status=1).err
+    assert "window" in cli(*CALL, "--from", "m.npz", "--window", 30, status=2).err
     assert (
         'lacks column "a"' in cli("fit", "a.csv", "--from", "m.npz", "--exclude", "a", status=1).err
     )

@@ -106,7 +106,7 @@ def test_a_restored_model_goes_on_alike(how, options, tmp_path):
 
 def test_scores_do_not_wait_for_another_threads_solve(monkeypatch):
     pca = StreamingPCA(2, refresh=0.01).fit(ROWS[:1000])
-    before, solve = pca.transform(PROBE), estimator.solve
+    before, solve = pca.transform(PROBE), estimator.core.solve
     begun, released = threading.Event(), threading.Event()
 
     def slowly(*arguments):
@@ -114,7 +114,7 @@ def test_scores_do_not_wait_for_another_threads_solve(monkeypatch):
         assert released.wait(20)
         return solve(*arguments)
 
-    monkeypatch.setattr(estimator, "solve", slowly)
+    monkeypatch.setattr(estimator.core, "solve", slowly)
     reader = threading.Thread(target=lambda: pca.partial_fit(ROWS[1000:2000]).basis)
     reader.start()
     assert begun.wait(20)
@@ -130,11 +130,9 @@ def test_effort_does_not_keep_models_apart():
     one, other = StreamingPCA(2, refresh=0.1), StreamingPCA(2, passes=3)
     one.fit(ROWS[:100]).merge(other.fit(ROWS[100:]))
     assert_decomposes(one.basis, batch_covariance(ROWS))
-    assert other.replace_with(one, refresh=0.5).options.refresh == 0.5
+    assert one.with_options(refresh=0.5).options.refresh == 0.5
     adapter = IncrementalPCA(2).fit(ROWS).set_params(refresh=0.5).partial_fit(ROWS)
     assert adapter.model_.options.refresh == 0.5
-    with pytest.raises(OptionError, match="whiten is fixed"):
-        other.replace_with(one, whiten=True)
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,32 @@ class HoldingSVD(IncrementalSVD):
     def is_settled(self) -> bool:
         return self._held is not None or super().is_settled
 
+    @property
+    def n_held(self) -> int:
+        return 0 if self._held is None else self._held.size
+
+    def held_variances(self, *, center: bool, scale: Floats) -> Floats:
+        """Of all the components, without the cost of their directions."""
+        products, centre = self._products(center, scale, None, kept=False)
+        assert self._held is not None
+        roots, along = self._held.every_root, products.rows @ centre - centre @ centre / 2
+        matrix = (products.matrix - along - along[:, None]) * roots * roots[:, None]
+        values = np.linalg.eigvalsh(matrix)[::-1]
+        floor = max(1e-13, self.moments.epsilon**2) * values[0]
+        return np.where(values > floor, values, 0.0) / self._tally.freedom
+
+    def obstacle(self, options: Options) -> str | None:
+        return super().obstacle(options) if self._held is None else None
+
+    def state_for(self, options: Options) -> State:
+        if self._held is None:
+            return super().state_for(options)
+        twin = HoldingSVD(self._sketch.shape[1], options)  # its sketch is made for the new options
+        for rows, weights in self._held.weighted():
+            twin.update(rows, weights)
+        twin._tally = self._tally
+        return twin.state()
+
     def update(self, rows: Rows, weights: Weights) -> None:
         super().update(rows, weights)
         self._hold(rows, weights)
@@ -128,14 +154,11 @@ class HoldingSVD(IncrementalSVD):
         moments = self.moments
         if not isinstance(self._options.n_components, int):
             k = min(k, held.size)
-        factors = ((moments.squares > 0) | (not center)) / scale
         last = start if isinstance(start, gram.Solution) else None
         # A first solve is often the only one, so its work is not kept.
         kept = start is not None
-        products = gram.Gram.of(held, moments.origin, factors, last and last.gram, kept=kept)
-        # The rows to decompose are roots (A - centre).
-        centre = (moments.origin - products.origin) + moments.offset if center else -products.origin
-        centre, roots, rank = centre * factors, held.every_root, max(1, held.size - center)
+        products, centre = self._products(center, scale, last and last.gram, kept=kept)
+        roots, rank = held.every_root, max(1, held.size - center)
         trace = float((moments.variances(center=center) / scale**2).sum()) * moments.tally.freedom
         found = gram.solve(products, roots, centre, k, rank, trace, last)
         values, directions = found.values, found.directions[:k]
@@ -144,6 +167,17 @@ class HoldingSVD(IncrementalSVD):
             values, directions = _factored(products.rows, centre, roots, k)
         spectrum = spectrum_of(values[:k], directions, moments, center=center, scale=scale)
         return replace(spectrum, error_bound=0.0, start=found if kept else True)
+
+    def _products(
+        self, center: bool, scale: Floats, last: gram.Gram | None, *, kept: bool
+    ) -> tuple[gram.Gram, Floats]:
+        """(those of the held rows A, a centre). The rows to decompose are roots (A - centre)."""
+        assert self._held is not None
+        moments = self.moments
+        factors = ((moments.squares > 0) | (not center)) / scale
+        products = gram.Gram.of(self._held, moments.origin, factors, last, kept=kept)
+        centre = (moments.origin - products.origin) + moments.offset if center else -products.origin
+        return products, centre * factors
 
     def state(self) -> State:
         return {**super().state(), "held": None if self._held is None else self._held.state()}

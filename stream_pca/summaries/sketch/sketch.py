@@ -203,6 +203,21 @@ class Sketch(ABC):
         """The spectrum with what is known of its errors. `variances` has the next one too."""
         return replace(spectrum, angle_bounds=np.full(len(spectrum.variances), np.pi / 2))
 
+    def state_for(self, options: Options) -> State:
+        """What a summary with these options can go on from, unless there is an `obstacle`."""
+        return self._flushed().state()  # its blocks may be shorter than the rows that wait
+
+    def obstacle(self, options: Options) -> str | None:
+        """Why it cannot stand for its rows under these options, and what to do."""
+        if not self._tally.weight:
+            return None
+        for name in ("center", "standardize"):
+            if getattr(options, name) != getattr(self._options, name):
+                return f"made for {name}={getattr(self._options, name)}; keep that"
+        if n_sketched(options) > self._k:
+            return f"made for {self._k} components; give a count up to {self._k}"
+        return None
+
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin._moments = self._moments.copy()

@@ -111,6 +111,11 @@ class IncrementalSVD(Sketch):
             twin._lost > 1e-12 * (squares if self._options.standardize else squares.sum())
         ).any()
 
+    def obstacle(self, options: Options) -> str | None:
+        twin = self._flushed()
+        is_whole = twin._residuals is None and (twin._lost <= 1e-12 * twin._moments.squares).all()
+        return None if is_whole else super().obstacle(options)
+
     def sketched(self) -> tuple[Floats, Floats]:
         """(the rows of the sketch, the diagonal that bounds what they lack)"""
         twin = self._flushed()

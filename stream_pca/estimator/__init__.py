@@ -1,65 +1,48 @@
-"""`StreamingPCA`: learns from batches, and solves on demand."""
+"""`StreamingPCA`: learning, scoring, merging, twins and saving."""
 
 from __future__ import annotations
 
-import logging
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import fields, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_pca import passes, snapshot
-from stream_pca.basis.attributes import FittedAttributes
 from stream_pca.basis.basis import Basis
 from stream_pca.basis.schedule import Schedule
-from stream_pca.basis.solving import (
-    lone_feature_warning,
-    plain_number,
-    shortfall_warning,
-    solve,
-    too_few_rows,
-)
-from stream_pca.errors import NotFittedError, OptionError, StreamPCAError
+from stream_pca.errors import NotFittedError, StreamPCAError
+from stream_pca.estimator.changing import learner_for, solved_for
+from stream_pca.estimator.core import Core, Solved, fitted
 from stream_pca.gaps.filler import Filler
 from stream_pca.learner import Learner
-from stream_pca.options import EFFORT, Options, Span
+from stream_pca.options import CHANGEABLE, Options, Span
 from stream_pca.rows.arrays import State, to_numpy
 from stream_pca.rows.features import Features
 from stream_pca.rows.per_row import read_counts, read_times
 from stream_pca.rows.streams import is_stream
 from stream_pca.rows.tables import read_table
 from stream_pca.snapshot import PathLike
-from stream_pca.summaries.protocol import Summary
 from stream_pca_connectors.tables import notation
 
 if TYPE_CHECKING:
     from stream_pca.service.calls import Call
 
-log = logging.getLogger("stream_pca")
 _ndarray = np.ndarray
 _OPTIONS = tuple(field.name for field in fields(Options))
 
 
-class _Solved(NamedTuple):
-    basis: Basis | None = None
-    revision: int = -1
-    """The learner's, when the basis was solved."""
-    start: object = None
-
-
-class StreamingPCA(FittedAttributes):
+class StreamingPCA(Core):
     """Principal component analysis of a stream, equal to batch PCA of the same rows.
 
     Any thread may learn or read at any time. A call that raises has changed nothing, and
     one that is interrupted has learned all of its rows or none.
 
     Args:
-        n_components: A count; a float in (0, 1) keeps that share of the variance; None keeps all.
+        n_components: A count; a float in (0, 1) keeps that share of the variance; None keeps all;
+            "mle" chooses by Minka's evidence. `with_options` changes it afterwards.
         method: "covariance" is exact. "svd" and "oja" approximate, for wide data. "auto" is exact
             up to 4,096 features and "svd" beyond.
         center: Subtract the mean.
@@ -80,20 +63,11 @@ class StreamingPCA(FittedAttributes):
     (array([[0.6, 0.8]]), array([25.]))
     """
 
-    options: Options
-    origin: State
-    """How its sources wrote their numbers and gaps, so that later ones are read alike."""
-    _untimed: bool
-    _learner: Learner | None
-    _solved: _Solved
-    _scored: Basis | None
-    _schedule: Schedule | None
-    _life: object
     _most_buffered = Learner.most_buffered
 
     def __init__(
         self,
-        n_components: int | float | None = None,
+        n_components: int | float | str | None = None,
         method: str = "auto",
         center: bool = True,
         standardize: bool = False,
@@ -107,42 +81,15 @@ class StreamingPCA(FittedAttributes):
         passes: int | None = None,
     ) -> None:
         given = locals()
-        options = Options(**{name: given[name] for name in _OPTIONS})
-        self._lock = threading.Lock()  # guards the learner
-        self._solving = threading.RLock()  # held by reads; taken first, so learning never waits
-        self._reading = threading.RLock()  # held while a stream is learned, on a copy
-        self._busy = False  # whether a thread is solving
-        self._advised: set[object] = set()  # shared with copies, so that each is given once
-        self._become(options, None, _Solved())
-
-    def _become(
-        self,
-        options: Options,
-        learner: Learner | None,
-        solved: _Solved,
-        due: State | None = None,
-        origin: State | None = None,
-    ) -> None:
-        schedule = Schedule(options, options.refresh) if options.refresh else None
-        if schedule and due:
-            schedule.restore(due)
-        with self._solving, self._lock:
-            vars(self).update(  # in one step, which no interrupt can split
-                options=options,
-                origin=origin or {},
-                _untimed=not options.timed,
-                _learner=learner,
-                _solved=solved,
-                _scored=None,
-                _schedule=schedule,
-                _life=object(),
-            )
+        super().__init__(Options(**{name: given[name] for name in _OPTIONS}))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _OPTIONS or name == "options":
+            given = "..." if name == "options" else f"{name}=..."
+            twin = f"; with_options({given}) gives a twin that keeps the rows"
             raise AttributeError(
-                f"{name} is fixed when a model is made; call StreamingPCA"
-                f"({'' if name == 'options' else name + '='}...) for a new model"
+                f"{name} is fixed when a model is made; call StreamingPCA({given}) for a new model"
+                + twin * (name in (*CHANGEABLE, "options"))
             )
         if name[0] != "_" and isinstance(getattr(type(self), name, None), property):
             raise AttributeError(f"{name} comes from the rows; call partial_fit, fit or merge")
@@ -251,12 +198,12 @@ class StreamingPCA(FittedAttributes):
             learner = learner or read(self.fresh())._learner
         else:
             learner = read(self.fresh()).converge(read)._learner
-        self._become(options, learner, _Solved())
+        self._become(options, learner, Solved())
         return self
 
     def _fit(self, call: Call) -> Self:
         call.fit(model := self.fresh())
-        self._become(self.options, model._learner, _Solved(), origin=model.origin)
+        self._become(self.options, model._learner, Solved(), origin=model.origin)
         return self
 
     @property
@@ -273,12 +220,12 @@ class StreamingPCA(FittedAttributes):
         with self._solving:
             if not self.may_converge:
                 return self
-            first = _fitted(self._flushed())
+            first = fitted(self._flushed())
             if better := passes.converged(first, partial(_Pass.through, read)):
                 with self._lock:
-                    if _fitted(self._learner).revision != first.revision:
+                    if fitted(self._learner).revision != first.revision:
                         raise StreamPCAError("the model learned other rows during the passes")
-                    solved = _Solved(self._solved.basis)
+                    solved = Solved(self._solved.basis)
                     vars(self).update(_learner=better, _solved=solved, _life=object())
                     if self._schedule:
                         self._schedule.expire()
@@ -312,20 +259,6 @@ class StreamingPCA(FittedAttributes):
                 return self._for_scores(due=True).transform(X, columns=columns)
         return scores
 
-    def _for_scores(self, *, due: bool) -> Basis:
-        """The last basis or, if `due` and that means no waiting, a new one."""
-        basis, learner = self._solved.basis, self._learner
-        fits = basis and learner and len(basis.mean) == learner.features.width
-        if basis is None or not fits or (due and not self._busy):
-            basis = self.basis
-        if basis is not self._scored:
-            self._scored = basis
-        return basis
-
-    def recent_basis(self) -> Basis:
-        """The basis of the latest scores. Without `refresh`, the current one."""
-        return self._scored or self.basis
-
     def inverse_transform(self, scores: Any) -> Any:
         return self.recent_basis().inverse_transform(scores)
 
@@ -358,119 +291,11 @@ class StreamingPCA(FittedAttributes):
                     self._schedule.expire()
         return self
 
-    @property
-    def basis(self) -> Basis:
-        """The current result. It is solved only if rows have come since the last one."""
-        basis, revision, _ = self._solved
-        learner = self._learner
-        if basis is not None and learner is not None and learner.revision == revision:
-            return basis
-        with self._solving:
-            try:
-                self._busy = True
-                basis = self._solve()
-            finally:
-                self._busy = False
-        for advise in (lone_feature_warning, shortfall_warning):
-            if advise not in self._advised and (warning := advise(basis, self.options)):
-                self._advised.add(advise)
-                log.warning("%s", warning)
-        return basis
-
-    def _solve(self) -> Basis:
-        (previous, revision, start), schedule = self._solved, self._schedule
-        if previous is not None and _fitted(self._learner).revision == revision:
-            return previous
-        if schedule:
-            with self._lock:
-                schedule.restart()
-        learner = _fitted(self._flushed())
-        summary, names = learner.summary(), learner.features.names
-        basis, start = solve(summary, self.options, learner.method, names, previous, start)
-        self._solved = _Solved(basis, learner.revision, start)
-        if schedule:
-            with self._lock:
-                schedule.grant(basis, learner.count / learner.n_rows)
-        return basis
-
-    def hold_advice(self) -> None:
-        """Give no advice on units, here or from copies, for a use that does not depend on them."""
-        self._advised.add(lone_feature_warning)
-
     def economize(self, n_rows: int) -> None:
         """Buffer at most so many rows from now on, as one of thousands of models must."""
         self._most_buffered = n_rows
         if learner := self._flushed():
             learner.most_buffered, self._learner = n_rows, learner
-
-    def summary(self) -> Summary:
-        """A copy of the summary of the rows that count now."""
-        return _fitted(self._flushed()).summary()
-
-    def _flushed(self) -> Learner | None:
-        """A learner of the rows so far, with none in its buffer. Others may learn meanwhile."""
-        with self._solving:
-            with self._lock:
-                if (learner := self._learner) is None:
-                    return None
-                buffer = learner.buffer
-                block = buffer.contents() if buffer.size else None
-                buffer.lent = block is not None
-            flushed = learner.with_block(block)
-            with self._lock:
-                if block is not None and self._learner is learner:  # keep the work
-                    rest = buffer.emptied(reuse=buffer.size == len(block))
-                    if buffer.size > len(block):
-                        rest.append(buffer.contents()[len(block) :])
-                    self._learner = flushed.draft(rest)
-            return flushed
-
-    @property
-    def n_samples_seen_(self) -> int | float:
-        """The rows learned, forgotten ones too, each counted by its sample weight."""
-        with self._lock:
-            return plain_number(self._learner.count) if self._learner else 0
-
-    @property
-    def n_rows_seen_(self) -> int:
-        with self._lock:
-            return self._learner.n_rows if self._learner else 0
-
-    @property
-    def n_skipped_rows_(self) -> int:
-        return self._learner.n_skipped if self._learner else 0
-
-    @property
-    def gap_counts_(self) -> NDArray[np.intp]:
-        """The missing cells of each feature."""
-        with self._lock:
-            return _fitted(self._learner).gaps
-
-    @property
-    def n_features_in_(self) -> int:
-        return _fitted(self._learner).features.width
-
-    @property
-    def feature_names_in_(self) -> NDArray[Any] | None:
-        """The names of the features, or None if they came without."""
-        names = self._learner.features.names if self._learner else None
-        return None if names is None else np.array(names, object)
-
-    @property
-    def method_(self) -> str:
-        """The method that runs."""
-        return _fitted(self._learner).method
-
-    @property
-    def features(self) -> Features | None:
-        """None before the first row."""
-        return self._learner.features if self._learner else None
-
-    @property
-    def stamp(self) -> object:
-        """Equal to an earlier stamp only if nothing has been learned or replaced since."""
-        learner = self._learner
-        return learner and (self._life, learner.revision)
 
     def fresh(self) -> StreamingPCA:
         """A model with the same options and no rows."""
@@ -485,18 +310,38 @@ class StreamingPCA(FittedAttributes):
         """A copy that is small to send, since it keeps no wide rows whole."""
         twin = self.copy()
         if twin._learner and (small := passes.sketched(twin._learner)) is not twin._learner:
-            twin._become(self.options, small, _Solved(), origin=self.origin)
+            twin._become(self.options, small, Solved(), origin=self.origin)
         return twin
 
-    def replace_with(self, other: StreamingPCA, **effort: Any) -> Self:
-        """Take over a copy of the options and state of `other`, but for `refresh` or `passes`."""
-        if fixed := effort.keys() - EFFORT:
-            raise OptionError(f"{min(fixed)} is fixed when a model is made")
+    def with_options(self, **changes: Any) -> StreamingPCA:
+        """A twin with other options, as if it had been given these rows. It can go on learning.
+
+        They may be `n_components`, `center`, `standardize`, `whiten`, `align`, `refresh` and
+        `passes`. Of wide rows that were sketched, it can only keep fewer components.
+
+        >>> pca = StreamingPCA().fit([[0, 0], [3, 4], [6, 8]])
+        >>> pca.with_options(n_components=1, whiten=True).transform([[6, 8]])
+        array([[1.]])
+        """
+        options, twin = self.options.changed(**changes), self.copy()
+        before = twin.options
+        if options == before:
+            return twin
+        learner = twin._learner and learner_for(twin._learner, options)
+        solved = solved_for(learner, options, before, twin._solved)
+        alike = options.refresh == before.refresh and not options.difference(before)
+        due = twin._schedule.state() if twin._schedule and alike else None
+        scored = twin._scored if alike else None
+        twin._become(options, learner, solved, due, twin.origin)
+        twin._scored, twin._advised = scored, {*self._advised}
+        return twin
+
+    def replace_with(self, other: StreamingPCA) -> Self:
+        """Take over a copy of the options and state of `other`."""
         with other._solving:
-            options, learner = replace(other.options, **effort), other._flushed()
-            alike = options.refresh == other.options.refresh
-            due = other._schedule.state() if other._schedule and alike else None
-            solved, scored = other._solved, other._scored if alike else None
+            options, learner = other.options, other._flushed()
+            due = other._schedule.state() if other._schedule else None
+            solved, scored = other._solved, other._scored
         self._become(options, learner, solved, due, other.origin)
         self._scored = scored
         return self
@@ -548,7 +393,7 @@ class StreamingPCA(FittedAttributes):
             current = state["basis_is_current"] and (
                 "angle_bounds" in saved or basis.method != "svd"
             )
-            self._solved = _Solved(basis, learner.revision if current else -1)
+            self._solved = Solved(basis, learner.revision if current else -1)
         self._scored = Basis.from_state(scored) if (scored := state.get("scored")) else None
         if self._schedule and (due := state.get("schedule")):
             self._schedule.restore(due)
@@ -565,7 +410,7 @@ class _Pass(StreamingPCA):
     def through(cls, read: Callable[[StreamingPCA], StreamingPCA], blank: Learner) -> Learner:
         if not isinstance(model := read(cls(blank)), _Pass):
             raise StreamPCAError("the reader must fill the model that it is given, and return it")
-        return _fitted(model._flushed())
+        return fitted(model._flushed())
 
     def fresh(self) -> StreamingPCA:
         return _Pass(self._blank)
@@ -594,12 +439,6 @@ def origin_of(history: State) -> State:
     codes = isinstance(settings, dict) and settings.get("na")  # `save` takes any `extra`
     parts = {"notation": history.get("notation"), "settings": codes and {"na": codes}}
     return {name: part for name, part in parts.items() if part}
-
-
-def _fitted(learner: Learner | None) -> Learner:
-    if learner is None:
-        raise too_few_rows(0)
-    return learner
 
 
 def load(path: PathLike) -> StreamingPCA:

@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_pca.basis.basis import Basis
 from stream_pca.basis.evidence import most_evident
+from stream_pca.basis.loadings import spread_of
 from stream_pca.errors import NotFittedError
 from stream_pca.gaps.filler import Filler
 from stream_pca.methods import SKETCHED_COMPONENTS
@@ -70,6 +71,7 @@ def solve(
         angle_bounds=np.zeros(k)
         if spectrum.angle_bounds is None
         else _resized(spectrum.angle_bounds, k),
+        **spread_of(moments, center=options.center),
     )
     return basis, spectrum.start
 

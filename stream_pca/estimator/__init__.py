@@ -12,6 +12,7 @@ import numpy as np
 
 from stream_pca import passes, snapshot
 from stream_pca.basis.basis import Basis
+from stream_pca.basis.loadings import spread_of
 from stream_pca.basis.schedule import Schedule
 from stream_pca.errors import NotFittedError, StreamPCAError
 from stream_pca.estimator.changing import learner_for, solved_for
@@ -388,6 +389,9 @@ class StreamingPCA(Core):
         learner = self._learner = Learner.from_state(self.options, state["model"])
         if (saved := state["basis"]) is not None:
             basis = Basis.from_state(saved)
+            if basis.offset is None and state["basis_is_current"]:  # older, or of a stack of keys
+                marginals = learner.summary().marginals
+                basis = replace(basis, **spread_of(marginals, center=self.options.center))
             if self.options.missing == "impute":
                 basis = replace(basis, filler=Filler(learner.summary()))
             current = state["basis_is_current"] and (

@@ -1,6 +1,7 @@
 """Shaping through the commands and `subscribe`."""
 
 import json
+import re
 import signal
 import time
 from contextlib import closing
@@ -184,6 +185,15 @@ def test_late_readings_are_counted_across_resumes(tmp_path, long, caplog):
     assert "a.csv, line 502" in caplog.text
 
 
+def test_the_grace_that_is_advised_keeps_every_reading(cli, long, table):
+    delays = np.where(long.index % 200 == 7, long.index / 10, 0)
+    write(long.iloc[np.argsort(long.time + delays)], "a.csv")
+    *_, grace = re.findall(r"--grace \d+s", cli("fit", "a.csv", *FLAGS).err)
+    outcome = cli("fit", "a.csv", *FLAGS, *grace.split(), "--json")
+    assert_batch_pca(outcome.json, table.dropna())
+    assert not outcome.err
+
+
 def test_a_grace_sorts_a_file_that_is_in_order_of_tags(cli, long, table):
     write(long.sort_values("tag", kind="stable"), "a.csv")
     assert "--grace" in cli("fit", "a.csv", *FLAGS, status=1).err
@@ -320,6 +330,7 @@ def test_rows_carry_each_part_of_their_key(long):
         ("--pivot tag:value --columns flw", 1, '(--columns); did you mean "flow"'),
         ("--rate valeu", 1, '(--rate); did you mean "value"'),
         ("--resample 10", 2, "takes a time"),
+        ("--resample 99999999w", 2, "takes a time"),
         ("--resample 0s", 2, "longer than 0"),
         ("--stale 1m", 2, "goes with --resample"),
         ("--resample 1s --weight-column value", 2, "does not go with"),

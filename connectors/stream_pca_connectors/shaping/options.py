@@ -74,7 +74,7 @@ class Shaping:
         """Of that option, in microseconds. 0 if it is not given."""
         if (text := getattr(self, name)) in (None, "0"):
             return 0
-        if (span := parse_duration(text)) is None:
+        if (span := parse_duration(text)) is None or span.days > 1e6:  # it must fit 64 bits
             raise ValueError(f"{flag(name)} takes a time, such as 10s, 5m or 1h, not {text!r}")
         return span // timedelta(microseconds=1)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -47,6 +48,8 @@ class Shaper:
         self._options, self._selection, self._live = options, selection, live
         self.reader, self._warned = Reader(options, selection), set[str]()
         self.late = self._readings = 0
+        self._advised = 0
+        """Seconds of `--grace` that would have made none of this run's readings late."""
         self._put_back: str | None = None
         """Says where a clock first began again."""
         self._span = np.inf, -np.inf, 0
@@ -135,11 +138,13 @@ class Shaper:
             cause = (
                 f"{batch.locate(int(runs.put_back.min()))}: time has gone back by over 10 minutes"
             )
-            self._put_back = self._put_back or self._disorder(cause)
+            self._put_back = self._put_back or f"{cause}; {self._remedy()}"
             if not self._live:
                 raise SourceError(self._put_back)
             self._warn("%s, so its key starts afresh, and rows' times may repeat", cause)
-        self._count(batch, np.flatnonzero(~on_time))
+        behind = runs.of_reading[late := np.flatnonzero(~on_time)]
+        self._advise_grace(runs.floors.imag[behind] - runs.starts[behind])
+        self._count(batch, late)
         cells, width = cells[on_time[cells.readings]], len(self.reader.columns)
         complete, names, self.open = gathered(self.open, runs, cells, width)
         clocks = runs.clocks_of(self._held[:, 0].astype(np.intp))
@@ -173,22 +178,33 @@ class Shaper:
             self._warned.add(message)
             log.warning(message, *parts)
 
-    def _disorder(self, cause: str) -> str:
-        grace = ", or give a --grace as long as the disorder" * self._options.regroups
+    def _advise_grace(self, lateness: Floats) -> None:
+        """Twice what is needed, so that growing disorder draws few warnings.
+
+        A row that was closed for silence is 1 behind. Over a day is a wild stamp, not disorder.
+        """
+        worst = lateness[lateness < 86_400 * MICROSECONDS].max(initial=0)
+        needed = (self._options.duration("grace") + worst) / MICROSECONDS
+        if worst > 1 and needed > self._advised:
+            self._advised = math.ceil(2 * needed)
+
+    def _remedy(self, seconds: int = 0) -> str:
+        grace = f"--grace {seconds}s" if seconds else "a --grace as long as the disorder"
+        grace = f", or give {grace}" * self._options.regroups
         by = "" if self._selection.by else ". If it has several devices, name them with --by"
-        return f"{cause}; sort the source by time, with zones on any local times{grace}{by}"
+        return f"sort the source by time, with zones on any local times{grace}{by}"
 
     def _count(self, batch: Batch, late: Indices) -> None:
         self.late, self._readings = self.late + len(late), self._readings + len(batch)
         if len(late):
             cause = f"{batch.locate(int(late[0]))}: a late reading, which is counted and not used"
-            self._warn("%s", self._disorder(cause))
+            self._warn(f"%s; {self._remedy(self._advised)}", cause)
 
     def check_order(self) -> None:
         """At the end of a source, which could have been sorted."""
         if self._put_back or self.late > MOST_LATE * self._readings:
             cause = f"{self.late:,} of {self._readings:,} readings are out of order"
-            raise SourceError(self._put_back or self._disorder(cause))
+            raise SourceError(self._put_back or f"{cause}; {self._remedy(self._advised)}")
 
     def check_clock(self) -> None:
         """Hundreds of readings of each sensor in moments were likely stamped by a wrong clock."""

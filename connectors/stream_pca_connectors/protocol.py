@@ -44,6 +44,10 @@ class OtherDataError(SourceError):
         return f"{self.args[0]}; to start afresh, use another snapshot folder"
 
 
+class UnavailableError(Exception):
+    """A service is down for now. The same call can be tried again."""
+
+
 @dataclass(frozen=True)
 class Batch:
     """Rows in the order of their source. A batch of no rows means that the source is idle."""

@@ -13,11 +13,10 @@ from numpy.testing import assert_array_equal
 from stream_pca_connectors.decoders import registry
 from stream_pca_connectors.decoders.avro import read_schema
 from stream_pca_connectors.decoders.csv import CsvDecoder
-from stream_pca_connectors.decoders.decoded import NotNowError
 from stream_pca_connectors.decoders.encoded import EncodedDecoder, unframed
 from stream_pca_connectors.decoders.json import FramedJsonDecoder
 from stream_pca_connectors.decoders.raw import RawDecoder
-from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.protocol import SourceError, UnavailableError
 from stream_pca_connectors.selection import Selection
 from tests.decoders.registry import READING, avro, record_schema, registered, serve_registry
 
@@ -152,7 +151,7 @@ def test_a_registry_that_refuses_or_is_down_makes_no_message_bad():
             decode("me:wrong-secret")
         assert "wrong-secret" not in str(refusal.value)
         server.down = True
-        with pytest.raises(NotNowError, match="503"):
+        with pytest.raises(UnavailableError, match="503"):
             decode("me:s%40me")
 
 
@@ -173,6 +172,17 @@ def test_what_java_lets_pass_in_avro_harms_only_a_field_that_is_used():
     assert (rows.columns, rows.values.tolist(), rows.faults) == (("a",), [[1], [2]], {})
     assert rows.carried["day"].to_list() == ["1970-01-02", "date(2147483647)"]
     assert (timed.times.tolist(), "is not a time" in timed.faults[1]) == ([1.7e9], True)
+
+
+def test_an_endless_avro_decimal_is_not_worked_out():
+    kind = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}
+    written = record_schema("R", a="bytes")
+    messages = [avro(written, {"a": a}, 1) for a in (b"\x7d", b"\x19", b"U" * 10**6)]
+    answers = {"/schemas/ids/1": {"schema": json.dumps(record_schema("R", a=kind))}}
+    with serve_registry(answers) as server:
+        rows = registered(server.url).decode(messages)
+    assert rows.values.tolist() == [[1.25], [0.25]]
+    assert "1,000,000 bytes" in rows.faults[2]
 
 
 def test_json_with_a_schemas_id_is_read_with_or_without_the_registry():
@@ -200,6 +210,8 @@ def test_framed_json_may_begin_late_and_framed_avro_asks_for_the_registry():
         "me:SECRET@h",
         "http://me:SECRET",
         "http://h/ SECRET",
+        "http://SECRET..h",
+        "http://SECRET:99999",
     ],
 )
 def test_a_bad_registry_url_is_not_shown(url):

@@ -116,7 +116,10 @@ def test_awkward_properties(tmp_path, text, value):
     assert Properties(str(tmp_path / "p")).get("a") == value
 
 
-@pytest.mark.parametrize("text", [r"sasl.password=\uSECR", r'sasl.jaas.config=password="\\uSECR"'])
+@pytest.mark.parametrize(
+    "text",
+    [r"sasl.password=\uSECR", r"sasl.password=SECR\ud800", r'sasl.jaas.config=password="\\uSECR"'],
+)
 def test_a_bad_escape_is_refused_without_showing_it(tmp_path, text):
     with pytest.raises(SourceError, match="four hex digits") as refusal:
         settings(tmp_path, f"security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\n{text}")

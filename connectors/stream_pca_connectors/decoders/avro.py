@@ -14,7 +14,7 @@ import msgspec
 from fastavro.read import LOGICAL_READERS
 from fastavro.schema import SchemaParseException
 
-from stream_pca_connectors.decoders.decoded import BadMessageError, unreadable
+from stream_pca_connectors.decoders.decoded import LONGEST_DECIMAL, BadMessageError, unreadable
 from stream_pca_connectors.decoders.encoded import Encoding
 from stream_pca_connectors.protocol import SourceError
 
@@ -29,7 +29,13 @@ class Avro(Encoding):
         try:
             for text in (*references, schema):
                 self._schema = fastavro.parse_schema(json.loads(text, object_hook=_lenient), named)
-        except (SchemaParseException, TypeError, LookupError, AttributeError) as error:
+        except (
+            SchemaParseException,
+            TypeError,
+            LookupError,
+            AttributeError,
+            RecursionError,
+        ) as error:
             raise ValueError(error) from None
 
     def documents(self, body: bytes) -> list[Any]:
@@ -66,7 +72,10 @@ def _lenient(node: dict[str, Any]) -> dict[str, Any]:
 
 
 def _logical(read: Any, value: Any, schema: Any, reader_schema: Any) -> Any:
+    kind = schema["logicalType"].removeprefix(_LENIENT)
+    if isinstance(value, bytes) and len(value) >= LONGEST_DECIMAL:
+        return unreadable(kind, f"{len(value):,} bytes")
     try:
         return read(value, schema, reader_schema)
     except (ArithmeticError, ValueError, LookupError):
-        return unreadable(schema["logicalType"].removeprefix(_LENIENT), value)
+        return unreadable(kind, value)

@@ -14,14 +14,12 @@ from stream_pca_connectors.protocol import Batch
 
 FIRST_ROWS = 20
 """The first rows, whose majority settles the columns."""
+LONGEST_DECIMAL = 1024
+"""Bytes. The time to read one grows with the square of its length."""
 
 
 class BadMessageError(ValueError):
     """One message cannot be used. The others can."""
-
-
-class NotNowError(Exception):
-    """A service that decoding needs is down. The same messages can be tried again."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -72,6 +72,7 @@ class RawDecoder:
     def undecided(self, messages: Sequence[bytes]) -> bool:
         return not self._width and lacks_majority(self._lengths(messages)[:FIRST_ROWS])
 
+    @np.errstate(invalid="ignore")  # a signalling NaN is a gap like any other
     def decode(self, messages: Sequence[bytes]) -> Decoded:
         if not self._width and (lengths := self._lengths(messages)):
             self._width = Counter(lengths).most_common(1)[0][0]

@@ -2,34 +2,25 @@
 
 from __future__ import annotations
 
-import base64
-import contextlib
 import functools
-import http.client
-import json
-import re
 import ssl
 import time
-import urllib.error
-import urllib.request
 import uuid
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote
 
-from stream_pca_connectors.decoders.decoded import BadMessageError, NotNowError
+from stream_pca_connectors.decoders.decoded import BadMessageError
 from stream_pca_connectors.decoders.encoded import Encoding, frame_length
 from stream_pca_connectors.decoders.json import Json
 from stream_pca_connectors.decoders.protobuf import needs_protobuf
+from stream_pca_connectors.endpoints import JsonService, http_host
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.wording import quoted
 
-Schema = Callable[[bytes, int], tuple[Encoding, int]]
+Registered = Callable[[bytes, int], tuple[Encoding, int]]
 """From a message and the end of its schema's id, to its encoding and the start of its body."""
-SCHEMA_FAULTS = (ValueError, TypeError, LookupError, AttributeError)
 SCHEMA_NOT_FOUND = 40403
-TIMEOUT = 5
-_URL = re.compile(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[\w.~%:+/-]*)?", re.ASCII)
 _SERIALIZED = "?format=serialized"
 """Asks for a Protobuf schema as a descriptor, and not as text that only protoc could read."""
 
@@ -41,10 +32,16 @@ class Registry:
         scheme, _, rest = url.partition("://")
         inline, _, rest = rest.rpartition("@")
         self._url = f"{scheme}://{rest}".rstrip("/")
-        self._account, self._tls = unquote(inline) or account, tls
-        if not _URL.fullmatch(self._url):
+        if not http_host(self._url) or not {*"?#&=;"}.isdisjoint(rest):  # messages show the URL
             raise SourceError("--schema-registry takes a URL such as https://host:8081")
-        self._schemas: dict[bytes, Schema] = {}
+        self._service = JsonService(
+            f"the schema registry at {self._url}",
+            "schema.registry.ssl.truststore.location",
+            tls,
+            unquote(inline) or account,
+            accept="application/vnd.schemaregistry.v1+json, application/json",
+        )
+        self._schemas: dict[bytes, Registered] = {}
         # A miss holds for a second only: a registry's replica may not have a new schema yet.
         self._recent = functools.lru_cache(maxsize=10_000)(self._look_up)
 
@@ -57,7 +54,7 @@ class Registry:
             schema = self._schemas[frame] = found
         return schema(message, start)
 
-    def _look_up(self, frame: bytes, _second: int) -> Schema | str:
+    def _look_up(self, frame: bytes, _second: int) -> Registered | str:
         """The schema, or why there is none."""
         name = uuid.UUID(bytes=frame[1:]) if frame[0] else int.from_bytes(frame)
         path = f"/schemas/{'guids' if frame[0] else 'ids'}/{name}"
@@ -73,7 +70,7 @@ class Registry:
             if kind not in ("AVRO", "JSON"):
                 return f"its schema, {name}, is of the unknown type {quoted(kind)}"
             encoding = Json() if kind == "JSON" else self._avro(answer)
-        except SCHEMA_FAULTS as error:
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise SourceError(f"schema {name} of {self._url} is not valid: {error}") from None
         return lambda _, start: (encoding, start)
 
@@ -99,26 +96,17 @@ class Registry:
         return found
 
     def _get(self, path: str) -> Any:
-        request = urllib.request.Request(self._url + path)
-        request.add_header("Accept", "application/vnd.schemaregistry.v1+json, application/json")
-        if self._account:
-            token = base64.b64encode(self._account.encode()).decode()
-            request.add_unredirected_header("Authorization", f"Basic {token}")
-        where = f"the schema registry at {self._url}"
-        try:
-            with urllib.request.urlopen(request, timeout=TIMEOUT, context=self._tls) as response:
-                return json.load(response)
-        except urllib.error.HTTPError as error:
-            with error, contextlib.suppress(OSError, *SCHEMA_FAULTS):
-                if json.load(error)["error_code"] == SCHEMA_NOT_FOUND:
-                    return None
-            if error.code == 404 and path.startswith("/schemas/guids/"):  # older ones have none
-                return None
-            if error.code >= 500 or error.code in (408, 429):
-                raise NotNowError(f"{where} answers {error.code}") from None
-            advice = "set basic.auth.user.info" if error.code in (401, 403) else "check the URL"
-            raise SourceError(f"{where} answers {error.code} for {path}; {advice}") from None
-        except (OSError, http.client.HTTPException) as error:
-            raise NotNowError(f"cannot reach {where} ({error})") from None
-        except ValueError:
-            raise SourceError(f"{where} does not answer in JSON; check the URL") from None
+        """None if there is no such schema."""
+        status, answer = self._service.ask(self._url + path)
+        if not isinstance(answer, dict):
+            answer = {}
+        # Older registries have no GUIDs, and so no such path.
+        no_guid = status == 404 and path.startswith("/schemas/guids/")
+        if no_guid or answer.get("error_code") == SCHEMA_NOT_FOUND:
+            return None
+        if status != 200:
+            advice = "set basic.auth.user.info" if status in (401, 403) else "check the URL"
+            raise SourceError(f"{self._service.title} answers {status} for {path}; {advice}")
+        if not answer:
+            raise SourceError(f"{self._service.title} does not answer in JSON; check the URL")
+        return answer

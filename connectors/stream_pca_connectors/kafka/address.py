@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stream_pca_connectors.endpoints import host_and_port
 from stream_pca_connectors.protocol import SourceError
 
-_HOST = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?", re.ASCII)
 _TOPIC = re.compile(r"[\w.-]{1,249}", re.ASCII)
 
 
@@ -28,8 +28,8 @@ class Address:
                     "--kafka-config file, or in KAFKA_SASL_USERNAME and KAFKA_SASL_PASSWORD"
                 )
             hosts, _, path = url.removeprefix("kafka://").partition("/")
-            found = [_HOST.fullmatch(host) for host in hosts.split(",")]
-            servers = [f"{m[1]}:{m[2] or 9092}" for m in found if m and int(m[2] or 1) < 2**16]
+            found = [*map(host_and_port, hosts.split(","))]
+            servers = [f"{host}:{port or 9092}" for host, port in filter(None, found)]
             names = path.removesuffix("/").split(",")
             if len(servers) < len(found) or not all(map(_TOPIC.fullmatch, names)):
                 raise SourceError("a topic's URL must be kafka://host:port[,host:port]/topic")

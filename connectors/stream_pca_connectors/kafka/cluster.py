@@ -202,11 +202,10 @@ class Cluster:
         self, keys: Iterable[Key], timestamp: int, isolation: int = READ_UNCOMMITTED
     ) -> dict[Key, int]:
         """Each partition's first offset from `timestamp` on, or -1 where there is none."""
-        topic_type = ListOffsetsRequest.ListOffsetsTopic
         keys = sorted(keys)
 
         def entry(key: Key) -> Any:
-            return topic_type.ListOffsetsPartition(
+            return ListOffsetsRequest.ListOffsetsTopic.ListOffsetsPartition(
                 partition_index=key[1], current_leader_epoch=self.epochs[key], timestamp=timestamp
             )
 
@@ -215,9 +214,8 @@ class Cluster:
             found = {}
             for node in set(map(self.leader, keys)):
                 own = {key: entry(key) for key in keys if self.leaders.get(key) == node}
-                topics = by_topic(topic_type, own)
                 request = ListOffsetsRequest(
-                    replica_id=-1, isolation_level=isolation, topics=topics, min_version=2
+                    replica_id=-1, isolation_level=isolation, topics=by_topic(own), min_version=2
                 )
                 for topic in self.ask(request, node).topics:
                     for partition in topic.partitions:
@@ -233,10 +231,10 @@ class Cluster:
         self._net.close()
 
 
-def by_topic(topic_type: Any, entries: Mapping[Key, Any]) -> list[Any]:
-    """The partitions' entries in a request, under those of their topics."""
+def by_topic(entries: Mapping[Key, T]) -> list[tuple[str, list[T]]]:
+    """The partitions' entries in a request, under their topics and in the same order."""
     runs = itertools.groupby(entries, key=lambda key: key[0])
-    return [topic_type(name=name, partitions=[entries[key] for key in keys]) for name, keys in runs]
+    return [(name, [entries[key] for key in keys]) for name, keys in runs]
 
 
 def check(error_code: int, subject: str) -> None:

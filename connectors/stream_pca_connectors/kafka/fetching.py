@@ -8,11 +8,19 @@ import time
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 from kafka import errors
 from kafka.protocol.consumer import FetchRequest
 
 from stream_pca_connectors.kafka.assignment import Assignment, warn_of_transactions
-from stream_pca_connectors.kafka.cluster import GRACE, READ_COMMITTED, RETRY_PAUSE, check, is_final
+from stream_pca_connectors.kafka.cluster import (
+    GRACE,
+    READ_COMMITTED,
+    RETRY_PAUSE,
+    by_topic,
+    check,
+    is_final,
+)
 from stream_pca_connectors.kafka.options import EARLIEST, LATEST
 from stream_pca_connectors.kafka.partitions import NO_END, Partition, take_all, take_by_time
 from stream_pca_connectors.kafka.records import Extras, Messages, UnreadableBatchError, unpack
@@ -23,6 +31,8 @@ log = logging.getLogger(__name__)
 FETCH_BYTES = 2**22
 """Shared among the partitions. It fits a socket's buffer, so it arrives while we decode."""
 MIN_PARTITION_BYTES = 2**16
+MAX_DECOMPRESSED = 2**28
+"""A megabyte of zstd could otherwise unpack to tens of gigabytes."""
 METADATA_EVERY, OUTAGE_PAUSE = 2.0, 1.0
 SECOND_OPINION = 10
 """Every so many times another broker is asked: one cut off from the rest believes it leads."""
@@ -40,6 +50,7 @@ class Fetcher:
     def __init__(self, assignment: Assignment, extras: Extras, *, ordered: bool) -> None:
         self._assignment, self._cluster = assignment, assignment.cluster
         self._partitions, self._extras = assignment.partitions, extras
+        self._room = np.empty(MAX_DECOMPRESSED, np.uint8).data  # only used pages take memory
         self._take = take_by_time if ordered else take_all
         self._fetches: dict[int, tuple[Any, list[Partition]]] = {}
         self._metadata: Any = None
@@ -110,22 +121,21 @@ class Fetcher:
     def _request(self, partitions: list[Partition], share: int) -> Any:
         # A broker sends a batch larger than a partition's share only to the first in line.
         partitions.sort(key=lambda p: (not p.behind, bool(p.held), p.served))
-        topics: list[Any] = []
-        for partition in partitions:
-            if not topics or topics[-1].topic != partition.topic:
-                topic_id = self._assignment.topic_ids[partition.topic]
-                topics.append(
-                    FetchRequest.FetchTopic(topic=partition.topic, topic_id=topic_id, partitions=[])
-                )
-            topics[-1].partitions.append(
-                FetchRequest.FetchTopic.FetchPartition(
-                    partition=partition.number,
-                    fetch_offset=partition.fetched,
-                    current_leader_epoch=self._cluster.epochs[partition.key],
-                    last_fetched_epoch=partition.checkpoint(partition.fetched)[1],
-                    partition_max_bytes=max(share, partition.batch_size),
-                )
+        entries = {
+            partition.key: FetchRequest.FetchTopic.FetchPartition(
+                partition=partition.number,
+                fetch_offset=partition.fetched,
+                current_leader_epoch=self._cluster.epochs[partition.key],
+                last_fetched_epoch=partition.checkpoint(partition.fetched)[1],
+                partition_max_bytes=max(share, partition.batch_size),
             )
+            for partition in partitions
+        }
+        ids = self._assignment.topic_ids
+        topics = [
+            FetchRequest.FetchTopic(topic=name, topic_id=ids[name], partitions=own)
+            for name, own in by_topic(entries)
+        ]
         # A trickle is gathered for a moment, or each message would cost a round trip.
         first = partitions[0]
         gather = not first.behind and (self._flowing or any(p.held for p in self._partitions))
@@ -136,7 +146,7 @@ class Fetcher:
             isolation_level=self._assignment.isolation,
             topics=topics,
             min_version=4,
-            max_version=13 if all(self._assignment.topic_ids.values()) else 12,  # 13: by topic id
+            max_version=13 if all(ids.values()) else 12,  # 13: by topic id
         )
 
     def _receive(self) -> None:
@@ -196,7 +206,15 @@ class Fetcher:
         aborted = answer.aborted_transactions or ()
         wanted = range(partition.fetched, partition.stop)
         try:
-            got = unpack(answer.records, aborted, partition.index, wanted, 4 * share, self._extras)
+            got = unpack(
+                answer.records,
+                aborted,
+                partition.index,
+                wanted,
+                4 * share,
+                self._extras,
+                self._room,
+            )
         except UnreadableBatchError as error:
             raise SourceError(f"{partition}: {error}; begin after it with --start TIME") from None
         partition.batch_size = got.last_batch_size

@@ -60,14 +60,12 @@ class Group:
     async def _send(self, position: Position) -> None:
         found = await self._cluster.send(FindCoordinatorRequest(key=self._name, max_version=3))
         check(found.error_code, self._name)
-        topic_type = OffsetCommitRequest.OffsetCommitRequestTopic
-        entry = topic_type.OffsetCommitRequestPartition
+        entry = OffsetCommitRequest.OffsetCommitRequestTopic.OffsetCommitRequestPartition
         entries = {
             key: entry(partition_index=key[1], committed_offset=offset)
             for key, offset in next_offsets(position).items()
         }
-        topics = by_topic(topic_type, entries)
-        request = OffsetCommitRequest(group_id=self._name, topics=topics, max_version=8)
+        request = OffsetCommitRequest(group_id=self._name, topics=by_topic(entries), max_version=8)
         for topic in (await self._cluster.send(request, found.node_id)).topics:
             for partition in topic.partitions:
                 check(partition.error_code, self._name)

@@ -21,7 +21,7 @@ READING, WRITING = "KAFKA_", "KAFKA_OUTPUT_"
 ISOLATION = "isolation.level"
 REGISTRY_ACCOUNT = ("schema.registry.basic.auth.user.info", "basic.auth.user.info")
 REGISTRY_AUTHORITY = ("schema.registry.ssl.truststore.location", "schema.registry.ssl.ca.location")
-_BAD_ESCAPE = r"has a \u without four hex digits; write a backslash as \\"
+_BAD_ESCAPE = r"has a \u without the four hex digits of a character; write a backslash as \\"
 _JAAS_OPTION = re.compile(
     r"""([\w.]+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))"""
 )
@@ -47,9 +47,10 @@ class Properties:
                 # Java keeps the spaces that end a line, which nobody sees or means.
                 self._lines = [line.rstrip() for line in text.split("\n")]
                 self._values = javaproperties.loads("\n".join(self._lines))
+                "".join(self._values.values()).encode()  # fails on half a surrogate pair
             except OSError as error:
                 raise SourceError(f"cannot read the properties {path}: {error.strerror}") from None
-            except javaproperties.InvalidUEscapeError:  # which quotes what may be a password
+            except ValueError:  # which quotes what may be a password
                 raise SourceError(f"{path} {_BAD_ESCAPE}") from None
 
     def _variable(self, name: str) -> str:

@@ -12,28 +12,39 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from cramjam import DecompressionError, gzip, lz4, zstd
 from crc32c import crc32c
-from kafka import codec
+from kafka.codec import snappy_decode
 from numpy.typing import NDArray
+from snappy import UncompressError
 
-from stream_pca_connectors.decoders.varints import unzigzag, varints
+from stream_pca_connectors.decoders.varints import unzigzag, varints, zigzag_at
 
 Integers = NDArray[np.int64]
 
 BATCH_HEADER = struct.Struct(">qiibIhiqqqhii")
 LENGTH_ENDS, CHECKED_FROM = 12, 21
 _CODEC, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 7, 8, 16, 32
-_DECOMPRESS: dict[int, Callable[[bytes], bytes]] = {
-    1: codec.gzip_decode,
-    2: codec.snappy_decode,
-    3: codec.lz4_decode,
-    4: codec.zstd_decode,
-}
 _SCHEMA_ID = b"__value_schema_id"
 
 
+def _snappy_into(data: memoryview, room: memoryview) -> int:
+    """kafka-python knows the framing that Java puts around snappy's blocks."""
+    plain = snappy_decode(data)
+    room[: len(plain)] = plain
+    return len(plain)
+
+
+_DECOMPRESS_INTO: dict[int, Callable[[Any, Any], int]] = {
+    1: gzip.decompress_into,
+    2: _snappy_into,
+    3: lz4.decompress_into,
+    4: zstd.decompress_into,
+}
+
+
 class UnreadableBatchError(Exception):
-    """A record batch is damaged, or older than Kafka 0.11."""
+    """A record batch is damaged, too large, or older than Kafka 0.11."""
 
 
 @dataclass(frozen=True)
@@ -104,16 +115,16 @@ def unpack(
     wanted: range,
     max_size: int,
     extras: Extras,
+    room: memoryview,
 ) -> Unpacked:
     """The committed records at the `wanted` offsets, tombstones left out.
 
     `aborted` lists the aborted transactions. Batches beyond `max_size` wait for the next fetch.
+    Compressed ones pass through `room`, and must fit there.
     """
     beginnings = sorted(((txn.first_offset, txn.producer_id) for txn in aborted), reverse=True)
     aborting: set[int] = set()
-    batches, stretches = [], []
-    inflated: list[bytes] = []
-    tail = len(data)  # decompressed records will follow the response's own bytes
+    batches, inflated = [], 0
     epochs: dict[int, range] = {}
     view, at, size, batch_size, following = memoryview(data), 0, 0, 0, wanted.start
     while at + BATCH_HEADER.size <= len(data) and size < max_size and following < wanted.stop:
@@ -125,7 +136,7 @@ def unpack(
             raise UnreadableBatchError(f"offset {base} is in a format older than Kafka 0.11")
         if end > len(data):  # the broker cuts a response at a byte count
             break
-        if crc32c(view[at + CHECKED_FROM : end]) != crc:
+        if batch_size < BATCH_HEADER.size or crc32c(view[at + CHECKED_FROM : end]) != crc:
             raise UnreadableBatchError(f"the batch at offset {base} fails its checksum")
         begin = at + BATCH_HEADER.size
         at, following = end, max(following, base + last + 1)
@@ -137,23 +148,37 @@ def unpack(
                 aborting.discard(producer)
         elif count and not (flags & _TRANSACTIONAL and producer in aborting):
             if flags & _CODEC:
-                inflated.append(_DECOMPRESS[flags & _CODEC](data[begin:end]))
-                begin, end, tail = tail, tail + len(inflated[-1]), tail + len(inflated[-1])
+                written = _decompress(flags & _CODEC, view[begin:end], room[inflated:], base)
+                begin, inflated = len(data) + inflated, inflated + written  # they follow `data`
+                end = begin + written
             size += end - begin
-            stretches.append((begin, end, count))
-            batches.append((count, base, first_time, max_time if flags & _APPEND_TIME else -1))
-    messages = NO_MESSAGES
-    if batches:
-        data = b"".join([data, *inflated]) if inflated else data
-        starts = _record_starts(data, stretches)
-        messages = _records(data, starts, np.array(batches), partition, wanted, extras)
+            append_time = max_time if flags & _APPEND_TIME else -1
+            batches.append((begin, end, count, base, first_time, append_time))
+    data = data + room[:inflated] if inflated else data
+    try:
+        messages = _records(data, batches, partition, wanted, extras) if batches else NO_MESSAGES
+    except (IndexError, ValueError):
+        raise UnreadableBatchError(f"a batch from offset {wanted.start} on is malformed") from None
     return Unpacked(messages, min(following, wanted.stop), epochs, size, batch_size)
 
 
+def _decompress(codec: int, data: memoryview, room: memoryview, offset: int) -> int:
+    try:
+        return _DECOMPRESS_INTO[codec](data, room)
+    except (KeyError, ValueError, struct.error, DecompressionError, UncompressError):
+        raise UnreadableBatchError(
+            f"the batch at offset {offset} cannot be decompressed within {len(room) >> 20} MiB"
+        ) from None
+
+
 def _records(
-    data: bytes, starts: Integers, batches: Integers, partition: int, wanted: range, extras: Extras
+    data: bytes, batches: Sequence[tuple[int, ...]], partition: int, wanted: range, extras: Extras
 ) -> Messages:
-    base, first_time, append_time = np.repeat(batches[:, 1:], batches[:, 0], axis=0).T
+    """Raises an `IndexError` or a `ValueError` if their lengths do not add up."""
+    starts, table = _record_starts(data, batches), np.array(batches)
+    ends = np.roll(starts, -1)
+    ends[np.cumsum(table[:, 2]) - 1] = table[:, 1]
+    base, first_time, append_time = np.repeat(table[:, 3:], table[:, 2], axis=0).T
     at = starts + 1  # past the attributes
     octets = np.frombuffer(data, np.uint8)
     timestamps = np.where(append_time < 0, first_time + _varints(octets, at), append_time)
@@ -161,11 +186,13 @@ def _records(
     key_lengths = _varints(octets, at)
     key_starts, at = at, at + np.maximum(key_lengths, 0)
     lengths = _varints(octets, at)
+    if (lengths >= ends - at).any():
+        raise ValueError("a value reaches past its record")
     keep = (lengths >= 0) & (offsets >= wanted.start) & (offsets < wanted.stop)
     at, lengths, keys = at[keep], lengths[keep], None
     values = _slices(data, at, lengths)
     if extras.schema_ids:
-        for row, schema_id in _schema_ids(data, at + lengths).items():
+        for row, schema_id in _schema_ids(data, at + lengths, ends[keep]).items():
             values[row] = schema_id + values[row]
     if extras.keys:
         keys, keyed = np.full(len(values), None), keep & (key_lengths >= 0)
@@ -178,7 +205,7 @@ def _slices(data: bytes, starts: Integers, lengths: Integers) -> list[bytes]:
     return [data[a:b] for a, b in zip(starts.tolist(), (starts + lengths).tolist(), strict=True)]
 
 
-def _schema_ids(data: bytes, at: Integers) -> dict[int, bytes]:
+def _schema_ids(data: bytes, at: Integers, ends: Integers) -> dict[int, bytes]:
     """Row -> its schema id header, if it has one. `at` is where each row's headers begin."""
     octets, found = np.frombuffer(data, np.uint8), dict[int, bytes]()
     rows, left = np.arange(len(at)), _varints(octets, at)
@@ -187,6 +214,8 @@ def _schema_ids(data: bytes, at: Integers) -> dict[int, bytes]:
         name_lengths = _varints(octets, at)
         names, at = at, at + name_lengths
         lengths = np.maximum(_varints(octets, at), 0)
+        if ((name_lengths < 0) | (lengths > ends[rows] - at)).any():
+            raise ValueError("a header reaches past its record")
         ours = np.flatnonzero(name_lengths == len(_SCHEMA_ID))
         spelt = octets[names[ours, None] + np.arange(len(_SCHEMA_ID))]
         ours = ours[(spelt == np.frombuffer(_SCHEMA_ID, np.uint8)).all(axis=1)]
@@ -195,13 +224,13 @@ def _schema_ids(data: bytes, at: Integers) -> dict[int, bytes]:
     return found
 
 
-def _record_starts(data: bytes, stretches: Iterable[tuple[int, int, int]]) -> Integers:
+def _record_starts(data: bytes, batches: Iterable[tuple[int, ...]]) -> Integers:
     """Where each record begins, past its length: a zigzag varint, here never negative.
 
-    A stretch is where a batch's records begin and end, and how many they are.
+    A batch says first where its records begin and end, and how many they are.
     """
     starts = []
-    for at, end, count in stretches:
+    for at, end, count, *_ in batches:
         for _ in range(count):
             length = data[at]
             if length < 128:
@@ -210,16 +239,12 @@ def _record_starts(data: bytes, stretches: Iterable[tuple[int, int, int]]) -> In
                 length += (second << 7) - 128
                 at += 2
             else:
-                length, shift, octet = 0, 0, 128
-                while octet > 127:
-                    octet = data[at]
-                    length += (octet & 127) << shift
-                    shift += 7
-                    at += 1
+                length, at = zigzag_at(data, at)
+                length = abs(length) << 1
             starts.append(at)
             at += length >> 1
         if at != end:
-            raise UnreadableBatchError("a batch's records do not add up to its length")
+            raise ValueError("the records do not fill their batch")
     return np.array(starts, np.int64)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_pca_connectors.decoders.decoded import FIRST_ROWS, Decoded, NotNowError, no_rows
+from stream_pca_connectors.decoders.decoded import FIRST_ROWS, Decoded, no_rows
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.assignment import Assignment
 from stream_pca_connectors.kafka.bad_messages import BadMessages
@@ -35,6 +35,7 @@ from stream_pca_connectors.protocol import (
     Source,
     SourceError,
     Status,
+    UnavailableError,
 )
 from stream_pca_connectors.selection import Selection
 from stream_pca_connectors.tables.keying import Keying, check_key
@@ -144,7 +145,7 @@ class TopicSource(Source):
                     self._waiting_since = self._waiting_since or now
                     return None
             rows = self._decoder.decode(values)
-        except NotNowError as error:
+        except UnavailableError as error:
             if self._undecodable is None:
                 log.warning("%s. Waiting for it", error)
             self._undecodable = str(error)

@@ -25,7 +25,6 @@ from stream_pca_connectors.decoders.protobuf.messages import (
     Only,
     Protobuf,
     is_object,
-    is_repeated,
     is_wrapper,
     reader,
 )
@@ -81,6 +80,7 @@ class ColumnReader:
         self._parse, self.rest = encoding.message_class.FromString, self._plan.rest
         self._read_rest = reader(encoding.descriptor, self.rest)
 
+    @np.errstate(invalid="ignore")  # a signalling NaN is a gap like any other
     def read(self, bodies: Sequence[bytes], values: NDArray[np.float64], rows: Integers) -> Mask:
         """Write into those rows of `values`. Returns which of the messages that was right for."""
         self._plan.pass_only(self._added)  # the library has to see any other unknown field
@@ -139,7 +139,7 @@ class _Plan:
         self, field: Any, node: Field | Tree | None, kept: set[str]
     ) -> tuple[int, set[int]]:
         """Decide how a field is read. Returns its slot, and the wire types that it may have."""
-        slot, kind, repeated = self._count, field.message_type, is_repeated(field)
+        slot, kind, repeated = self._count, field.message_type, field.is_repeated
         wires = {_wire_type(field), *([LEN] if repeated else [])}
         single = field.type == Type.TYPE_MESSAGE and not repeated
         if isinstance(node, dict) and single and (is_object(kind) or kind.full_name == TIMESTAMP):
@@ -237,7 +237,7 @@ def _wire_type(field: Any) -> int:
 def _holds(field: Any, column: Field) -> bool:
     """Whether a field's numbers are what the column takes, which another schema may have set."""
     alike = (field.type == Type.TYPE_BOOL) == (column.kind is BOOLEAN)
-    return field.type in _NUMBERS and alike and is_repeated(field) == column.is_vector
+    return field.type in _NUMBERS and alike and field.is_repeated == column.is_vector
 
 
 def _vectors(

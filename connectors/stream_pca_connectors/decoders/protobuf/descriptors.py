@@ -41,7 +41,7 @@ def read_type(path: str, name: str | None) -> Protobuf:
         pool = _pool(files)
     except OSError as error:
         raise SourceError(f"cannot read --protobuf-descriptor {path}: {error.strerror}") from None
-    except (DecodeError, ValueError) as error:
+    except (DecodeError, TypeError, ValueError) as error:
         raise SourceError(
             f"{path} is not a whole descriptor set ({error}); make one with "
             "protoc --include_imports --descriptor_set_out=FILE"
@@ -109,7 +109,7 @@ class RegisteredFile:
 
 
 def _pool(files: Mapping[str, Any]) -> Any:
-    """Raises a `ValueError` if they do not add up."""
+    """Raises a `TypeError` or a `ValueError` if they do not add up."""
     pool, added = DescriptorPool(), set()
 
     def add(name: str) -> None:
@@ -119,10 +119,7 @@ def _pool(files: Mapping[str, Any]) -> Any:
             file.name = name
             for dependency in file.dependency:
                 add(dependency)
-            try:
-                pool.Add(file)
-            except TypeError as error:
-                raise ValueError(error) from None
+            pool.Add(file)
 
     if not files:
         raise ValueError("it holds no types")

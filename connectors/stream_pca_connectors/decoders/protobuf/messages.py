@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import math
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from stream_pca_connectors.decoders.decoded import BadMessageError, unreadable
+from stream_pca_connectors.decoders.decoded import LONGEST_DECIMAL, BadMessageError, unreadable
 from stream_pca_connectors.decoders.encoded import Encoding
 from stream_pca_connectors.decoders.shape import Tree
 
@@ -65,11 +64,6 @@ def _mistyped(descriptor: Any, unknown: Any) -> bool:
 
 def _not_of(descriptor: Any) -> BadMessageError:
     return BadMessageError(f"its fields are not those of a {descriptor.name}")
-
-
-def is_repeated(field: Any) -> bool:
-    """Version 7 of the library has only the first, and version 5 only the second."""
-    return bool(field.is_repeated if hasattr(field, "is_repeated") else field.label == 3)
 
 
 def is_wrapper(descriptor: Any) -> bool:
@@ -130,7 +124,7 @@ def _field_reader(field: Any, only: Only | None) -> Read:
         value = _value_reader(kind.fields_by_name["value"], None)
         return lambda entries: {str(key): value(entries[key]) for key in sorted(entries)}
     read = _value_reader(field, only)
-    if not is_repeated(field):
+    if not field.is_repeated:
         return read
     if read is _same:
         return lambda items: items[:] or None
@@ -170,9 +164,10 @@ def _timestamp(moment: Any) -> str:
         return unreadable("Timestamp", moment.seconds)
 
 
-def _decimal(number: Any) -> float:
-    unscaled = int.from_bytes(number.value, signed=True)
-    return float(f"{unscaled}e{-number.scale}") if len(number.value) < 1024 else math.inf
+def _decimal(number: Any) -> float | str:
+    if len(number.value) >= LONGEST_DECIMAL:
+        return unreadable("Decimal", f"{len(number.value):,} bytes")
+    return float(f"{int.from_bytes(number.value, signed=True)}e{-number.scale}")
 
 
 def _dynamic(value: Any) -> Any:

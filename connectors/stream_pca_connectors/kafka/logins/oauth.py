@@ -4,29 +4,24 @@ from __future__ import annotations
 
 import base64
 import functools
-import http.client
 import json
-import re
-import ssl
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote_plus, urlencode, urlsplit
+from urllib.request import url2pathname
 
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
+from stream_pca_connectors.endpoints import JsonService, http_host
 from stream_pca_connectors.kafka.logins.errors import LoginError, LoginServiceDownError
 from stream_pca_connectors.kafka.properties import Properties
 from stream_pca_connectors.kafka.tls import trusting
-from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.protocol import SourceError, UnavailableError
 
 Issuer = Callable[[], tuple[str, float]]
 """Gives a token, and the seconds for which it is good."""
 ENDPOINT = "sasl.oauthbearer.token.endpoint.url"
-TIMEOUT = 5
 RENEW_AT = 0.8
 """Of a token's life. Connections log in again from 0.85 of it, and must find a new one."""
 UNSTATED_LIFE = 60
@@ -58,7 +53,7 @@ def token_provider(properties: Properties) -> Tokens:
     if not url:
         return Tokens(_unsigned(options), extensions)
     if url.startswith("file:"):
-        path = Path(urllib.request.url2pathname(urlsplit(url).path))
+        path = Path(url2pathname(urlsplit(url).path))
         return Tokens(functools.partial(_from_file, path), extensions)
     return Tokens(_client_credentials(url, properties, options), extensions)
 
@@ -110,7 +105,7 @@ def _client_credentials(url: str, properties: Properties, options: Mapping[str, 
             f"{ENDPOINT} needs a client and its secret: set clientId and clientSecret in "
             "sasl.jaas.config, or sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret"
         )
-    if not (found := re.fullmatch(r"https?://([\w.-]+|\[[\w:]+\])(:\d+)?(/[!-~]*)?", url)):
+    if not (host := http_host(url)):
         raise SourceError(f"{ENDPOINT} takes a URL such as https://host/token or file:///token")
     if (properties.get("sasl.oauthbearer.header.urlencode") or "").lower() == "true":
         client, secret = quote_plus(client), quote_plus(secret)
@@ -121,32 +116,22 @@ def _client_credentials(url: str, properties: Properties, options: Mapping[str, 
         "ssl.truststore.location", options.get("oauth.ssl.truststore.location")
     )
     tls = trusting("of the token endpoint", authority, properties.get("https.ca.pem"))
-    login = "Basic " + base64.b64encode(f"{client}:{secret}".encode()).decode()
-    where = f"the token endpoint at {found[1]}"
-
-    def issue() -> tuple[str, float]:
-        headers = {"Accept": "application/json"}
-        request = urllib.request.Request(url, urlencode(form).encode(), headers)
-        request.add_unredirected_header("Authorization", login)
-        return _ask(request, tls, where)
-
-    return issue
+    title = f"the token endpoint at {host}"
+    service = JsonService(title, "https.ca.location", tls, f"{client}:{secret}")
+    return functools.partial(_ask, service, url, urlencode(form).encode())
 
 
-def _ask(request: urllib.request.Request, tls: ssl.SSLContext, where: str) -> tuple[str, float]:
+def _ask(service: JsonService, url: str, form: bytes) -> tuple[str, float]:
     try:
-        with urllib.request.urlopen(request, timeout=TIMEOUT, context=tls) as response:
-            answer: Any = json.load(response)
-        return answer["access_token"].strip(), float(answer.get("expires_in") or UNSTATED_LIFE)
-    except urllib.error.HTTPError as error:
-        error.close()
-        if error.code >= 500 or error.code in (408, 429):
-            raise LoginServiceDownError(f"{where} answers {error.code}") from None
+        status, answer = service.ask(url, form)
+    except UnavailableError as error:
+        raise LoginServiceDownError(str(error)) from None
+    except SourceError as error:
+        raise LoginError(str(error)) from None
+    if status >= 300:
         advice = "check the URL, the client's id and secret, and the scope"
-        raise LoginError(f"{where} answers {error.code}; {advice}") from None
-    except (OSError, http.client.HTTPException) as error:
-        if isinstance(getattr(error, "reason", None), ssl.SSLCertVerificationError):
-            raise LoginError(f"{where} is not trusted ({error}); see https.ca.location") from None
-        raise LoginServiceDownError(f"cannot reach {where} ({error})") from None
+        raise LoginError(f"{service.title} answers {status}; {advice}")
+    try:
+        return answer["access_token"].strip(), float(answer.get("expires_in") or UNSTATED_LIFE)
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise LoginError(f"{where} does not answer with an access_token; check the URL") from None
+        raise LoginError(f"{service.title} gives no access_token; check the URL") from None

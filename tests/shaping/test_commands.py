@@ -282,9 +282,9 @@ def test_a_messages_own_time_beats_its_timestamp(cli, broker, long, table):
 
 
 def test_a_silent_device_is_closed_and_later_forgotten(tmp_path, monkeypatch):
-    monkeypatch.setattr(shaped, "QUIET", 0.05)
-    monkeypatch.setattr(shaped, "OVER", 0.05)
-    monkeypatch.setattr(shaped, "GONE", 0.6)
+    monkeypatch.setattr(shaped, "IDLE_TIMEOUT", 0.05)
+    monkeypatch.setattr(shaped, "SETTLE_SILENCE", 0.05)
+    monkeypatch.setattr(shaped, "KEY_EXPIRY", 0.6)
     path = tmp_path / "a.csv"
     path.write_text(f"time,pump,tag,value\n{START},p,a,1\n{START},p,b,2\n")
     options = {"pivot": "tag:value", "by": "pump", "time_column": "time"}
@@ -299,8 +299,8 @@ def test_a_silent_device_is_closed_and_later_forgotten(tmp_path, monkeypatch):
 
 
 def test_a_sensor_whose_stamp_is_stuck_holds_no_row_for_ever(monkeypatch):
-    monkeypatch.setattr(shaped, "QUIET", 0)
-    monkeypatch.setattr(shaped, "PATIENCE", 0)
+    monkeypatch.setattr(shaped, "IDLE_TIMEOUT", 0)
+    monkeypatch.setattr(shaped, "SETTLE_TIMEOUT", 0)
 
     def readings():
         for step in range(30):

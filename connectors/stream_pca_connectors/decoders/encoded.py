@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from stream_pca_connectors.decoders.decoded import BadMessageError
 from stream_pca_connectors.decoders.fields import NUMBER, Field
-from stream_pca_connectors.decoders.records import Parser, Pass, RecordDecoder
-from stream_pca_connectors.decoders.shape import Tree, tree_of
+from stream_pca_connectors.decoders.records import Parsed, Parser, RecordDecoder
+from stream_pca_connectors.decoders.structs import Tree, tree_of
 from stream_pca_connectors.selection import Selection
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ class EncodedDecoder(RecordDecoder):
                 fields[name] = Field(name, (*clock.path, part), NUMBER, places=[place])
         self._tree, self._readers = tree_of(fields.values()), {}
 
-    def _fast(self, messages: Sequence[bytes]) -> Pass:
+    def _fast(self, messages: Sequence[bytes]) -> Parsed:
         groups = self._groups(messages) if len(messages) >= FEWEST_FOR_COLUMNS else []
         if not groups:
             return super()._fast(messages)
@@ -118,7 +118,7 @@ class EncodedDecoder(RecordDecoder):
         else:
             values = table[:, :-2] if fit.all() else table[fit, :-2]
             cells = {name: [None] * len(values) for name in self._kept}
-            found = Pass(values, cells, fit.astype(np.int64), np.flatnonzero(~fit).tolist())
+            found = Parsed(values, cells, fit.astype(np.int64), np.flatnonzero(~fit).tolist())
         if self._clock:
             pairs = zip(
                 found.cells[self._clock.name], times[found.counts > 0].tolist(), strict=True
@@ -126,13 +126,13 @@ class EncodedDecoder(RecordDecoder):
             found.cells[self._clock.name] = [time if cell is None else cell for cell, time in pairs]
         return found
 
-    def _rest(self, groups: Sequence[Group], fit: NDArray[np.bool_]) -> Pass:
+    def _rest(self, groups: Sequence[Group], fit: NDArray[np.bool_]) -> Parsed:
         """What cannot be read by columns, of the messages that fit."""
         rest: list[Any] = [None] * len(fit)
         for reader, rows, bodies in groups:
             for row, body in compress(zip(rows.tolist(), bodies, strict=True), fit[rows].tolist()):
                 rest[row] = reader.read_rest(body)
-        record = self._shape.type
+        record = self._record_type.type
         return self._parsed(rest, lambda each: msgspec.convert(each, record, strict=False), _never)
 
     def _groups(self, messages: Sequence[bytes]) -> list[Group]:

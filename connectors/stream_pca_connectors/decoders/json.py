@@ -14,7 +14,7 @@ import numpy as np
 
 from stream_pca_connectors.decoders.decoded import BadMessageError
 from stream_pca_connectors.decoders.encoded import USE_REGISTRY, Encoding, frame_length
-from stream_pca_connectors.decoders.records import MISFITS, Parser, Pass, RecordDecoder
+from stream_pca_connectors.decoders.records import MISFITS, Parsed, Parser, RecordDecoder
 
 _PLAIN = msgspec.json.Decoder()
 _CHUNK = 1 << 17
@@ -70,19 +70,19 @@ class JsonDecoder(RecordDecoder):
     def _documents(self, message: bytes) -> list[Any]:
         return _documents(message)
 
-    def _fast(self, messages: Sequence[bytes]) -> Pass:
+    def _fast(self, messages: Sequence[bytes]) -> Parsed:
         if isinstance(messages, Lines):
             with suppress(*MISFITS):
                 if whole := self._at_once(messages.text):
                     return whole
         return super()._fast(messages)
 
-    def _at_once(self, text: bytes) -> Pass | None:
+    def _at_once(self, text: bytes) -> Parsed | None:
         """Many lines to a call, if each of them is one record that fits."""
         self._parsers_for([text[text.rfind(b"\n", 0, -1) + 1 :]])
         if self._scattered:
             return None
-        parse = msgspec.json.Decoder(self._shape.type, strict=False).decode_lines
+        parse = msgspec.json.Decoder(self._record_type.type, strict=False).decode_lines
         height = np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))
         values = np.full((height, len(self._schema.columns)), np.nan)
         cells: dict[str, list[Any]] = {name: [] for name in self._kept}
@@ -92,10 +92,10 @@ class JsonDecoder(RecordDecoder):
             records = parse(memoryview(text)[start:stop])
             if row + len(records) > height:
                 return None
-            self._shape.extract(records, values[row : row + len(records)], cells)
+            self._record_type.extract(records, values[row : row + len(records)], cells)
             start, row = stop, row + len(records)
         whole = all(len(each) == height for each in cells.values()) and row == height
-        return Pass(values, cells, np.ones(height, np.int64), []) if whole else None
+        return Parsed(values, cells, np.ones(height, np.int64), []) if whole else None
 
 
 class FramedJsonDecoder(JsonDecoder):
@@ -111,7 +111,7 @@ class FramedJsonDecoder(JsonDecoder):
         except BadMessageError as error:
             raise BadMessageError(f"{error}; {USE_REGISTRY}" if start else error) from None
 
-    def _fast(self, messages: Sequence[bytes]) -> Pass:
+    def _fast(self, messages: Sequence[bytes]) -> Parsed:
         if self._framed or (messages and frame_length(messages[-1])):
             messages = [message[frame_length(message) :] for message in messages]
         return super()._fast(messages)

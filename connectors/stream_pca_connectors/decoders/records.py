@@ -30,7 +30,7 @@ from stream_pca_connectors.decoders.fields import (
     value_kind,
 )
 from stream_pca_connectors.decoders.schema import Schema
-from stream_pca_connectors.decoders.shape import Shape, tree_of
+from stream_pca_connectors.decoders.structs import RecordType, tree_of
 from stream_pca_connectors.selection import SAMPLE_ROWS, Selection
 from stream_pca_connectors.tables.grouping import Grouping
 from stream_pca_connectors.times import epoch_seconds, to_seconds
@@ -47,7 +47,7 @@ CHUNK_CELLS = 8192
 
 
 @dataclass
-class Pass:
+class Parsed:
     """What the fast path made of some messages."""
 
     values: NDArray[np.float64]
@@ -236,8 +236,8 @@ class RecordDecoder:
         self._spelled = [each for each in fields if each.spelled]
         self._labels = [n for n in self.grouping.candidates(schema.left_out) if n in schema.fields]
         self._kept.update(self._labels, (each.name for each in self._spelled))
-        self._shape = Shape(tree_of(fields), self._kept, exact=schema.width is not None)
-        self._parse, self._parse_many = self._parsers(self._shape.type)
+        self._record_type = RecordType(tree_of(fields), self._kept, exact=schema.width is not None)
+        self._parse, self._parse_many = self._parsers(self._record_type.type)
         self._columns: tuple[str, ...] | None = schema.columns
         named = self.named_places or self._names or selection.columns or selection.needs
         if schema.width and not named:
@@ -246,17 +246,17 @@ class RecordDecoder:
         self._state = schema.state()
 
     def _parsers_for(self, messages: Sequence[bytes]) -> tuple[Parser, Parser]:
-        shape = self._shape
-        if messages and shape.is_wide and not self._scattered:
+        record_type = self._record_type
+        if messages and record_type.is_wide and not self._scattered:
             with contextlib.suppress(*MISFITS):
                 sample = self._records(messages[len(messages) // 2])
-                self._scattered = any(map(shape.is_scattered, sample[-1:]))
+                self._scattered = any(map(record_type.is_scattered, sample[-1:]))
         if not self._scattered:
             return self._parse, self._parse_many
 
         def many(message: bytes) -> list[Any]:
-            records = map(shape.in_order, self._records(message))
-            return [msgspec.convert(record, shape.type, strict=False) for record in records]
+            records = map(record_type.in_order, self._records(message))
+            return [msgspec.convert(record, record_type.type, strict=False) for record in records]
 
         def one(message: bytes) -> Any:
             [record] = many(message)
@@ -264,10 +264,10 @@ class RecordDecoder:
 
         return one, many
 
-    def _fast(self, messages: Sequence[bytes]) -> Pass:
+    def _fast(self, messages: Sequence[bytes]) -> Parsed:
         return self._parsed(messages, *self._parsers_for(messages))
 
-    def _parsed(self, messages: Sequence[Any], parse: Parser, parse_many: Parser) -> Pass:
+    def _parsed(self, messages: Sequence[Any], parse: Parser, parse_many: Parser) -> Parsed:
         width = len(self._schema.columns)
         step = max(8, CHUNK_CELLS // max(1, width, len(self._schema.fields)))
         cells: dict[str, list[Any]] = {name: [] for name in self._kept}
@@ -290,13 +290,13 @@ class RecordDecoder:
                     counts[index] = len(several)
                     surplus += len(several) - 1
             blocks.append(np.full((len(records), width), np.nan))
-            self._shape.extract(records, blocks[-1], cells)
+            self._record_type.extract(records, blocks[-1], cells)
         for column in cells.values():  # a field whose path clashes with another's is not there
             column += [None] * (int(counts.sum()) - len(column))
-        return Pass(np.concatenate(blocks), cells, counts, misfits)
+        return Parsed(np.concatenate(blocks), cells, counts, misfits)
 
     def _combine(
-        self, fast: Pass, rows: dict[int, list[Row]], faults: dict[int, str]
+        self, fast: Parsed, rows: dict[int, list[Row]], faults: dict[int, str]
     ) -> tuple[NDArray[np.float64], dict[str, list[Any]], NDArray[np.int64]]:
         """Put the rows of the slow path in their places among those of the fast one."""
         origins = np.repeat(np.arange(len(fast.counts)), fast.counts)

@@ -9,7 +9,13 @@ from typing import Any
 
 from kafka import errors
 
-from stream_pca_connectors.kafka.cluster import GRACE, RETRY_PAUSE, Cluster, Key, check
+from stream_pca_connectors.kafka.cluster import (
+    ELECTION_TIME,
+    RETRY_PAUSE,
+    Cluster,
+    TopicPartition,
+    check,
+)
 from stream_pca_connectors.kafka.options import EARLIEST, LATEST, KafkaOptions
 from stream_pca_connectors.kafka.partitions import Partition
 from stream_pca_connectors.protocol import OtherDataError, Position, SourceError
@@ -63,7 +69,9 @@ class Assignment:
     def _look_up(self) -> None:
         cluster = self.cluster
         cluster.persist(cluster.refresh)
-        deadline = time.monotonic() + GRACE  # a topic made a moment ago may not be known yet
+        deadline = (
+            time.monotonic() + ELECTION_TIME
+        )  # a topic made a moment ago may not be known yet
         while (missing := self._missing()) and time.monotonic() < deadline:
             cluster.wait([], RETRY_PAUSE)
             cluster.persist(cluster.refresh)
@@ -88,10 +96,10 @@ class Assignment:
         unknown = errors.UnknownTopicOrPartitionError.errno
         return [name for name, topic in self.cluster.topics.items() if topic.error_code == unknown]
 
-    def _wanted(self) -> list[Key]:
+    def _wanted(self) -> list[TopicPartition]:
         return sorted(k for k in self.cluster.leaders if not self._chosen or k[1] in self._chosen)
 
-    def _add(self, key: Key, offset: int) -> Partition:
+    def _add(self, key: TopicPartition, offset: int) -> Partition:
         self.partitions.append(Partition(len(self.partitions), *key, fetched=offset, first=offset))
         return self.partitions[-1]
 

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Sequence
 
-from stream_pca_connectors.kafka.dead_letters import Letter, LetterFile, LetterTopic
+from stream_pca_connectors.kafka.dead_letters import DeadLetter, DeadLetterFile, DeadLetterTopic
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.protocol import Position, SourceError
 
@@ -28,18 +28,18 @@ class BadMessages:
         """The messages seen, and the bad ones, before the resume."""
         self._example = ""
         self._warned = -math.inf
-        self._letters: LetterFile | LetterTopic | None = None
+        self._letters: DeadLetterFile | DeadLetterTopic | None = None
         if target := options.dead_letters:
             is_topic = options.letters_to_topic
             self._letters = (
-                LetterTopic(target, options, sources) if is_topic else LetterFile(target)
+                DeadLetterTopic(target, options, sources) if is_topic else DeadLetterFile(target)
             )
 
     def passed(self, messages: int, good: int) -> None:
         self.seen += messages
         self._run = 0 if good else self._run + messages
 
-    def set_aside(self, letters: Sequence[Letter]) -> None:
+    def set_aside(self, letters: Sequence[DeadLetter]) -> None:
         if self._letters:
             self._letters.write(letters)
         self.count += len(letters)

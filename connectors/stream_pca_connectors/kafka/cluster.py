@@ -29,14 +29,14 @@ from stream_pca_connectors.protocol import SourceError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-Key = tuple[str, int]
+TopicPartition = tuple[str, int]
 """A topic and a partition."""
 Node = int | str
 """A broker's id, or an address in the URL."""
 
 READ_UNCOMMITTED, READ_COMMITTED = 0, 1
 RETRY_PAUSE = 0.25
-GRACE = 2.0
+ELECTION_TIME = 2.0
 """Seconds of failure that pass without a word: about what an election takes."""
 REQUEST_TIMEOUT = 15.0
 QUIET_STEP = 0.05
@@ -59,8 +59,8 @@ class Cluster:
         self.id: str | None = None
         self.topics: dict[str, Any] = {}
         """Name -> the topic's entry in the last metadata response."""
-        self.leaders: dict[Key, int] = {}
-        self.epochs: dict[Key, int] = {}
+        self.leaders: dict[TopicPartition, int] = {}
+        self.epochs: dict[TopicPartition, int] = {}
         """Each leader's epoch. A request names it, so that a broker of another mind refuses."""
 
     def send(self, request: Any, node: Node | None = None) -> Any:
@@ -71,7 +71,10 @@ class Cluster:
         return future.add_errback(lambda _: self.pass_over(node))
 
     def _note_throttle(self, response: Any) -> None:
-        if getattr(response, "throttle_time_ms", 0) > GRACE * 1000 and not self._said_throttled:
+        if (
+            getattr(response, "throttle_time_ms", 0) > ELECTION_TIME * 1000
+            and not self._said_throttled
+        ):
             log.warning(
                 "a quota of the Kafka brokers at %s is slowing this run", self.address.brokers
             )
@@ -148,7 +151,7 @@ class Cluster:
                 raise SourceError(self.explain(cause))
             if isinstance(cause, errors.InvalidMetadataError) and _is_answer(cause):
                 self.pass_over()  # what it says of the leaders may be stale
-            if waited > GRACE and not said:
+            if waited > ELECTION_TIME and not said:
                 log.warning("%s. Trying for %g s", self.explain(cause), self.timeout)
                 said = True
             self.wait([], RETRY_PAUSE)
@@ -193,23 +196,23 @@ class Cluster:
     def refresh(self) -> None:
         self.note_metadata(self.ask(self.metadata_request()))
 
-    def leader(self, key: Key) -> int:
+    def leader(self, key: TopicPartition) -> int:
         if (node := self.leaders.get(key, -1)) < 0:
             raise errors.LeaderNotAvailableError(f"for {key[0]}, partition {key[1]}")
         return node
 
     def offsets_at(
-        self, keys: Iterable[Key], timestamp: int, isolation: int = READ_UNCOMMITTED
-    ) -> dict[Key, int]:
+        self, keys: Iterable[TopicPartition], timestamp: int, isolation: int = READ_UNCOMMITTED
+    ) -> dict[TopicPartition, int]:
         """Each partition's first offset from `timestamp` on, or -1 where there is none."""
         keys = sorted(keys)
 
-        def entry(key: Key) -> Any:
+        def entry(key: TopicPartition) -> Any:
             return ListOffsetsRequest.ListOffsetsTopic.ListOffsetsPartition(
                 partition_index=key[1], current_leader_epoch=self.epochs[key], timestamp=timestamp
             )
 
-        def attempt() -> dict[Key, int]:
+        def attempt() -> dict[TopicPartition, int]:
             self.refresh()
             found = {}
             for node in set(map(self.leader, keys)):
@@ -231,7 +234,7 @@ class Cluster:
         self._net.close()
 
 
-def by_topic(entries: Mapping[Key, T]) -> list[tuple[str, list[T]]]:
+def by_topic(entries: Mapping[TopicPartition, T]) -> list[tuple[str, list[T]]]:
     """The partitions' entries in a request, under their topics and in the same order."""
     runs = itertools.groupby(entries, key=lambda key: key[0])
     return [(name, [entries[key] for key in keys]) for name, keys in runs]

@@ -25,7 +25,7 @@ _OPENING = b'{"topic":"'
 """How each of our lines begins."""
 
 
-class Letter(msgspec.Struct, omit_defaults=True):
+class DeadLetter(msgspec.Struct, omit_defaults=True):
     topic: str
     partition: int
     offset: int
@@ -35,7 +35,7 @@ class Letter(msgspec.Struct, omit_defaults=True):
     value_base64: str | None = None
     """In place of `value`, for a message that is not UTF-8."""
 
-    def holding(self, message: bytes) -> Letter:
+    def holding(self, message: bytes) -> DeadLetter:
         try:
             self.value = message.decode()
         except UnicodeDecodeError:
@@ -53,11 +53,11 @@ class Letter(msgspec.Struct, omit_defaults=True):
 
 def _identity(line: bytes) -> Identity | None:
     with contextlib.suppress(ValueError, msgspec.DecodeError):
-        return msgspec.json.decode(line, type=Letter).identity
+        return msgspec.json.decode(line, type=DeadLetter).identity
     return None
 
 
-class LetterFile:
+class DeadLetterFile:
     """Appends, and removes nothing but a letter that a kill or a full disk cut short."""
 
     def __init__(self, path: str) -> None:
@@ -96,7 +96,7 @@ class LetterFile:
                 self._file.write(b"\n")
         return kept
 
-    def write(self, letters: Sequence[Letter]) -> None:
+    def write(self, letters: Sequence[DeadLetter]) -> None:
         with self._explained():
             if self._kept is None:
                 self._kept = self._recover()
@@ -123,7 +123,7 @@ class LetterFile:
         self._file.close()
 
 
-class LetterTopic:
+class DeadLetterTopic:
     """Each letter is the message as it came, with its position and reason as headers."""
 
     def __init__(self, url: str, options: KafkaOptions, sources: Sequence[str]) -> None:
@@ -132,7 +132,7 @@ class LetterTopic:
     def resume(self, mark: int) -> None:
         """A topic is not read back."""
 
-    def write(self, letters: Sequence[Letter]) -> None:
+    def write(self, letters: Sequence[DeadLetter]) -> None:
         while letters:
             try:
                 self._send(letters, [letter.message for letter in letters])
@@ -141,7 +141,7 @@ class LetterTopic:
                 self._send_beginning(letters[error.index])
                 letters = letters[error.index + 1 :]
 
-    def _send_beginning(self, letter: Letter) -> None:
+    def _send_beginning(self, letter: DeadLetter) -> None:
         """As much as the topic takes, so that the stream can go on."""
         value = letter.message
         size = [b"%d" % len(value)]
@@ -150,7 +150,9 @@ class LetterTopic:
                 return self._send([letter], [value], cut_from_bytes=size)
         return self._send([letter], [b""], cut_from_bytes=size)
 
-    def _send(self, letters: Sequence[Letter], values: list[bytes], **more: list[bytes]) -> None:
+    def _send(
+        self, letters: Sequence[DeadLetter], values: list[bytes], **more: list[bytes]
+    ) -> None:
         names = ("topic", "partition", "offset", "timestamp", "reason")
         headers = {name: [str(getattr(each, name)).encode() for each in letters] for name in names}
         self._writer.send(values, (), **headers, **more)

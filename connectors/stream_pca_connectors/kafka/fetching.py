@@ -14,7 +14,7 @@ from kafka.protocol.consumer import FetchRequest
 
 from stream_pca_connectors.kafka.assignment import Assignment, warn_of_transactions
 from stream_pca_connectors.kafka.cluster import (
-    GRACE,
+    ELECTION_TIME,
     READ_COMMITTED,
     RETRY_PAUSE,
     by_topic,
@@ -262,6 +262,6 @@ class Fetcher:
         # A broker that is still starting may refuse a login that it will take a moment later.
         if waited > self._cluster.timeout and (refusal or not self._assignment.follow):
             raise SourceError(self._cluster.explain(refusal or cause))
-        if waited > GRACE and not self.outage:
+        if waited > ELECTION_TIME and not self.outage:
             self.outage = self._cluster.explain(cause)
             log.warning("%s. Waiting for them", self.outage)

@@ -11,7 +11,7 @@ from crc32c import crc32c
 
 from stream_pca_connectors.kafka.records import BATCH_HEADER, CHECKED_FROM, LENGTH_ENDS, Integers
 
-Key = bytes | None
+MessageKey = bytes | None
 _MIX, _SEED = np.uint32(0x5BD1E995), 0x9747B28C
 
 
@@ -26,11 +26,11 @@ def _varint(number: int) -> bytes:
 
 
 def contents(
-    values: Sequence[bytes], keys: Sequence[Key], headers: dict[str, Sequence[bytes]]
+    values: Sequence[bytes], keys: Sequence[MessageKey], headers: dict[str, Sequence[bytes]]
 ) -> list[bytes]:
     """Each record from its key on. `headers` has a column for each name."""
 
-    def sized(column: Sequence[Key], before: bytes = b"") -> list[bytes]:
+    def sized(column: Sequence[MessageKey], before: bytes = b"") -> list[bytes]:
         null = before + _varint(-1)
         return [null if each is None else before + _varint(len(each)) + each for each in column]
 
@@ -53,7 +53,7 @@ def batch_of(
     return bytes(batch)
 
 
-def partitions_of(keys: Sequence[Key], count: int) -> Integers:
+def partitions_of(keys: Sequence[MessageKey], count: int) -> Integers:
     """As Java's producer chooses. No key means partition 0, the only way to keep an order.
 
     >>> partitions_of([b"21", None, b"foobar", b"21"], 1000).tolist()
@@ -63,7 +63,7 @@ def partitions_of(keys: Sequence[Key], count: int) -> Integers:
     for key in set(keys):
         if key is not None:
             by_length.setdefault(len(key), []).append(key)
-    chosen: dict[Key, int] = {None: 0}
+    chosen: dict[MessageKey, int] = {None: 0}
     for alike in by_length.values():
         chosen.update(zip(alike, ((_murmur2(alike) & 0x7FFFFFFF) % count).tolist(), strict=True))
     return np.fromiter(map(chosen.__getitem__, keys), np.int64, len(keys))

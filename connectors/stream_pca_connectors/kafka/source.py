@@ -17,7 +17,7 @@ from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.assignment import Assignment
 from stream_pca_connectors.kafka.bad_messages import BadMessages
 from stream_pca_connectors.kafka.cluster import READ_COMMITTED, READ_UNCOMMITTED, Cluster
-from stream_pca_connectors.kafka.dead_letters import Letter
+from stream_pca_connectors.kafka.dead_letters import DeadLetter
 from stream_pca_connectors.kafka.fetching import Fetcher
 from stream_pca_connectors.kafka.formats import decoder_for
 from stream_pca_connectors.kafka.group import Group
@@ -42,9 +42,9 @@ from stream_pca_connectors.tables.keying import Keying, check_key
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 0.25
+POLL_TIMEOUT = 0.25
 """Seconds that a read waits on an idle topic."""
-SETTLING = 1.0
+SETTLE_TIMEOUT = 1.0
 """Seconds for which the very first messages wait for others, to settle the columns together."""
 COMMIT_TIMEOUT = 10.0
 _NO_ROWS = no_rows({})
@@ -129,7 +129,7 @@ class TopicSource(Source):
                 return None
             self._messages, self._rows, self._handed = NO_MESSAGES, None, 0
         if self._rows is None:
-            self._messages = Messages.join([self._messages, self._fetcher.take(PATIENCE)])
+            self._messages = Messages.join([self._messages, self._fetcher.take(POLL_TIMEOUT)])
             self._rows = self._decode() if self._messages else None
         return self._batch(_NO_ROWS if self._rows is None else self._next_rows(self._rows, limit))
 
@@ -140,7 +140,7 @@ class TopicSource(Source):
         first = self._decoder.state() is None
         try:
             if first and not self._fetcher.finished:
-                hasty = len(values) < FIRST_ROWS and waited < SETTLING
+                hasty = len(values) < FIRST_ROWS and waited < SETTLE_TIMEOUT
                 if hasty or (len(values) < 1000 and self._decoder.undecided(values)):
                     self._waiting_since = self._waiting_since or now
                     return None
@@ -152,12 +152,12 @@ class TopicSource(Source):
             if waited > self._options.broker_timeout and not self._assignment.follow:
                 raise SourceError(str(error)) from None
             self._waiting_since = self._waiting_since or now
-            time.sleep(PATIENCE)
+            time.sleep(POLL_TIMEOUT)
             return None
         self._waiting_since = self._undecodable = None
         if first and self._assignment.follow:
             self._check_names(final=False)
-        return self._keyed(rows.without(_strays(rows, self._selection)))
+        return self._keyed(rows.without(_without_values(rows, self._selection)))
 
     def _keyed(self, rows: Decoded) -> Decoded:
         if (keys := self._messages.keys) is not None:
@@ -217,7 +217,7 @@ class TopicSource(Source):
         for index in sorted(faults):
             partition = self._partitions[messages.partitions[index]]
             offset, timestamp = int(messages.offsets[index]), int(messages.timestamps[index])
-            letter = Letter(partition.topic, partition.number, offset, timestamp, faults[index])
+            letter = DeadLetter(partition.topic, partition.number, offset, timestamp, faults[index])
             letters.append(letter.holding(messages.values[index]))
         if letters:
             self._bad.set_aside(letters)
@@ -306,7 +306,7 @@ def _places(partitions: Sequence[Partition], messages: Messages, origins: Intege
     return places
 
 
-def _strays(rows: Decoded, selection: Selection) -> dict[int, str]:
+def _without_values(rows: Decoded, selection: Selection) -> dict[int, str]:
     """Messages of some other kind: they have a value in none of the columns."""
     empty = np.flatnonzero(np.isnan(rows.values).all(axis=1))
     if selection.lenient and rows.carried is not None:  # a tag's value may be text
@@ -316,5 +316,5 @@ def _strays(rows: Decoded, selection: Selection) -> dict[int, str]:
         empty = functools.reduce(np.intersect1d, (t.is_null().arg_true() for t in tags), empty)
     if not empty.size:
         return {}
-    strays = np.setdiff1d(rows.origins[empty], np.delete(rows.origins, empty))
-    return dict.fromkeys(strays.tolist(), "it has a value in none of the columns")
+    valueless = np.setdiff1d(rows.origins[empty], np.delete(rows.origins, empty))
+    return dict.fromkeys(valueless.tolist(), "it has a value in none of the columns")

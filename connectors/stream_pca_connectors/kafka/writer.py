@@ -15,7 +15,7 @@ from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.kafka.cluster import REQUEST_TIMEOUT, Cluster, check
 from stream_pca_connectors.kafka.options import EARLIEST, LATEST, KafkaOptions
-from stream_pca_connectors.kafka.packing import Key, batch_of, contents, partitions_of
+from stream_pca_connectors.kafka.packing import MessageKey, batch_of, contents, partitions_of
 from stream_pca_connectors.kafka.records import Integers
 from stream_pca_connectors.kafka.security import for_output
 from stream_pca_connectors.protocol import SourceError
@@ -92,7 +92,7 @@ class TopicWriter:
         return any(firsts[key] < ends[key] for key in keys)
 
     def send(
-        self, values: Sequence[bytes], keys: Sequence[Key] = (), **headers: Sequence[bytes]
+        self, values: Sequence[bytes], keys: Sequence[MessageKey] = (), **headers: Sequence[bytes]
     ) -> None:
         """The records of one key, and those with none, keep their order."""
         if time.monotonic() - self._looked_up > METADATA_AGE:

@@ -1,7 +1,8 @@
 """Each key's clock, which tells late readings and complete rows.
 
 A run is a key's successive readings in one interval. The clock is the latest time that two
-successive runs have both reached, so one wild stamp does not move it.
+successive runs have both reached, so one wild stamp does not move it. The watermark is the clock
+less the grace: a reading before it is late.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ class Runs:
 
     keys: Indices
     starts: Floats
-    floors: Pairs
+    watermarks: Pairs
     """A number for the key's clock, which a reset replaces; and the earliest start still open."""
     arrivals: Indices
     """Each one's first reading."""
@@ -53,15 +54,15 @@ class Runs:
     def clocks_of(self, keys: Indices) -> Floats:
         """Their numbers from before the batch, or -1 for a key that is not in it."""
         first = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        return np.where(self.keys[first] == keys, self.floors.real[first], -1)
+        return np.where(self.keys[first] == keys, self.watermarks.real[first], -1)
 
     @property
     def on_time(self) -> Mask:
-        return self.starts >= self.floors.imag
+        return self.starts >= self.watermarks.imag
 
 
 class Clocks(Table):
-    """For each key: the start of its last run, its floor, and its streak of runs that were FAR."""
+    """For each key: the start of its last run, its watermark, and its streak of FAR runs."""
 
     def __init__(self, grace: float) -> None:
         super().__init__(-np.inf, -np.inf, 0)
@@ -70,7 +71,7 @@ class Clocks(Table):
     def advance(self, keys: Indices, starts: Floats) -> Runs:
         """Hear of readings, by their keys and the starts of their intervals."""
         present = np.flatnonzero(np.bincount(keys))
-        last, floor, streak = self.cells[present, 0].T
+        last, watermark, streak = self.cells[present, 0].T
         order = stable_order(keys := np.concatenate([present, keys]))
         keys, starts = keys[order], np.concatenate([last, starts])[order]
         heads = changes(keys, starts)
@@ -79,10 +80,10 @@ class Clocks(Table):
         keys, starts, first = keys[heads], starts[heads], changes(keys[heads])
 
         reached = np.minimum(starts, np.roll(starts, 1)) - self._grace
-        reached[first], begins = floor, first.copy()
+        reached[first], begins = watermark, first.copy()
         while True:
-            floors = np.maximum.accumulate(pairs(np.cumsum(begins), reached))
-            far = starts < floors.imag - FAR
+            watermarks = np.maximum.accumulate(pairs(np.cumsum(begins), reached))
+            far = starts < watermarks.imag - FAR
             steps = far.astype(float)
             steps[first] *= streak
             total = np.cumsum(steps)
@@ -97,10 +98,17 @@ class Clocks(Table):
                 if (behind := (behind + 1) * (starts[run] < clock - FAR)) >= RUNS_TO_RESET:
                     begins[run], reached[run], clock = True, -np.inf, -np.inf
         last = ends(first)
-        self.cells[present, 0] = np.column_stack([starts[last], floors.imag[last], streaks[last]])
+        self.cells[present, 0] = np.column_stack(
+            [starts[last], watermarks.imag[last], streaks[last]]
+        )
         arrivals = order[heads] - len(present)
         return Runs(
-            keys, starts, floors, order[heads], run_of[len(present) :], arrivals[begins & ~first]
+            keys,
+            starts,
+            watermarks,
+            order[heads],
+            run_of[len(present) :],
+            arrivals[begins & ~first],
         )
 
     def close(self, keys: Indices, starts: Floats) -> None:

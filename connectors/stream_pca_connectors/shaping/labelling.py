@@ -12,11 +12,11 @@ import polars as pl
 from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.selection import Selection
 from stream_pca_connectors.shaping.options import MICROSECONDS
-from stream_pca_connectors.shaping.reading import Reader
+from stream_pca_connectors.shaping.reading import ReadingParser
 from stream_pca_connectors.shaping.state import Rows
 
 
-def labelled(batch: Batch, rows: Rows, reader: Reader, wanted: Selection) -> Batch:
+def labelled(batch: Batch, rows: Rows, reader: ReadingParser, wanted: Selection) -> Batch:
     """The batch of these rows with their times and keys, in each form that is `wanted`."""
     moments = rows.starts.astype(np.int64).view("datetime64[us]")
     by = np.array([*reader.keys], object)[rows.keys] if wanted.by else None

@@ -39,7 +39,7 @@ class Numbering(dict[str, int]):
         return looked_up(self, names.tolist() if isinstance(names, np.ndarray) else [*names])
 
 
-class Reader:
+class ReadingParser:
     def __init__(self, options: Shaping, selection: Selection) -> None:
         self._options, self._selection, self._gaps = options, selection, GapCodes(selection.na)
         self.keys, self.columns = Numbering(), Numbering()

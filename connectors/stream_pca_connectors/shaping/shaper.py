@@ -17,7 +17,7 @@ from stream_pca_connectors.shaping.advice import suggest_by
 from stream_pca_connectors.shaping.clocks import Clocks, Pairs, pairs
 from stream_pca_connectors.shaping.labelling import labelled
 from stream_pca_connectors.shaping.options import MICROSECONDS, Shaping
-from stream_pca_connectors.shaping.reading import Reader
+from stream_pca_connectors.shaping.reading import ReadingParser
 from stream_pca_connectors.shaping.state import Floats, Indices, Mask, Rows, Table
 from stream_pca_connectors.shaping.steps import (
     Cells,
@@ -46,7 +46,7 @@ class Shaper:
 
     def __init__(self, options: Shaping, selection: Selection, *, live: bool = False) -> None:
         self._options, self._selection, self._live = options, selection, live
-        self.reader, self._warned = Reader(options, selection), set[str]()
+        self.reader, self._warned = ReadingParser(options, selection), set[str]()
         self.late = self._readings = 0
         self._advised = 0
         """Seconds of `--grace` that would have made none of this run's readings late."""
@@ -143,7 +143,7 @@ class Shaper:
                 raise SourceError(self._put_back)
             self._warn("%s, so its key starts afresh, and rows' times may repeat", cause)
         behind = runs.of_reading[late := np.flatnonzero(~on_time)]
-        self._advise_grace(runs.floors.imag[behind] - runs.starts[behind])
+        self._advise_grace(runs.watermarks.imag[behind] - runs.starts[behind])
         self._count(batch, late)
         cells, width = cells[on_time[cells.readings]], len(self.reader.columns)
         complete, names, self.open = gathered(self.open, runs, cells, width)
@@ -152,7 +152,7 @@ class Shaper:
             at, columns, values = vars(cells[counters[cells.columns]]).values()
             held = np.column_stack([keys[at], starts[at], columns, values, times[at]])
             self._held = np.concatenate([self._held, held])
-            clocks = np.append(clocks, runs.floors.real[runs.of_reading[at]])
+            clocks = np.append(clocks, runs.watermarks.real[runs.of_reading[at]])
         self._complete(complete, names, clocks)
         if self.open.sums.size + len(self._held) > MOST_OPEN:
             cause = f"over {MOST_OPEN:,} values are in open rows"

@@ -29,9 +29,9 @@ log = logging.getLogger(__name__)
 
 MOST_CELLS, MOST_READINGS = 1 << 22, 1 << 17
 """In one step, should each reading make a row of its own."""
-PATIENCE, OVER = 2.0, 120.0
+SETTLE_TIMEOUT, SETTLE_SILENCE = 2.0, 120.0
 """Seconds that a stream has to settle the columns, and of silence after which any rows do."""
-QUIET, GONE = 1200.0, 86_400.0
+IDLE_TIMEOUT, KEY_EXPIRY = 1200.0, 86_400.0
 """The least seconds that a row waits for its key's clock, and that a silent key is remembered."""
 IDLE = Batch(np.empty((0, 0)), None)
 
@@ -109,7 +109,7 @@ class ShapedSource(Source):
             shaper.add(batch, self._source.reject)
         if self._ended or (shaper.shown and not self._live):
             return
-        status, waited = self._source.status(), time.monotonic() - self._began > PATIENCE
+        status, waited = self._source.status(), time.monotonic() - self._began > SETTLE_TIMEOUT
         if not shaper.shown and status.done is None and waited and shaper.has_enough_rows:
             shaper.settle()
         if self._live and (not batch or status.lag == 0):
@@ -139,18 +139,18 @@ class ShapedSource(Source):
         """The rows that no clock has passed since the sweep before, as of a silent key."""
         shaper, now = self._shaper, time.monotonic()
         interval, grace = (self._options.duration(n) / MICROSECONDS for n in ("resample", "grace"))
-        if now - self._swept > max(QUIET, 5 * interval) + grace:
+        if now - self._swept > max(IDLE_TIMEOUT, 5 * interval) + grace:
             keys = np.array([*map(hash, shaper.reader.keys)])  # their numbers may have changed
             names = pairs(keys[shaper.open.keys], shaper.open.starts)
             shaper.close(np.isin(names, self._lingering))
             self._lingering, self._swept = names, now
-        if (shaper.silences > OVER).all():
+        if (shaper.silences > SETTLE_SILENCE).all():
             shaper.settle()
         self._forget_gone()
 
     def _forget_gone(self) -> None:
         old = self._shaper
-        kept = old.silences < GONE + self._options.freshness / MICROSECONDS
+        kept = old.silences < KEY_EXPIRY + self._options.freshness / MICROSECONDS
         kept[old.open.keys] = kept[old.ready.keys] = True
         if self._live and not kept.all():
             self._shaper = Shaper(self._options, self._wanted, live=True)

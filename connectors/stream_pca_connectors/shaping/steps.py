@@ -85,7 +85,7 @@ def with_rates(rows: Rows, latest: Table, readings: Cells, times: Floats) -> Row
 
 def gathered(held: Rows, runs: Runs, cells: Cells, width: int) -> tuple[Rows, Pairs, Rows]:
     """The complete rows in the order of becoming so, their clocks and starts, and the open rows."""
-    earlier, clocks = runs.clocks_of(held.keys), runs.floors.real
+    earlier, clocks = runs.clocks_of(held.keys), runs.watermarks.real
     going = held[touched := earlier >= 0].widened(width)
     names, row_of = np.unique(
         np.append(pairs(earlier[touched], going.starts), pairs(clocks, runs.starts)),
@@ -99,7 +99,7 @@ def gathered(held: Rows, runs: Runs, cells: Cells, width: int) -> tuple[Rows, Pa
     np.add.at(totals.reshape(-1), places, 1.0)
     rows = Rows(runs.keys[np.searchsorted(clocks, names.real)], names.imag, sums, totals)
 
-    closer = np.searchsorted(runs.floors, names, side="right")
+    closer = np.searchsorted(runs.watermarks, names, side="right")
     closed, filled = np.append(runs.keys, -1)[closer] == rows.keys, totals.any(axis=1)
     complete = np.flatnonzero(closed & filled)
     complete = complete[stable_order(runs.arrivals[closer[complete]])]

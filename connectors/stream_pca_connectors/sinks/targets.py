@@ -28,7 +28,7 @@ WRITERS: dict[str, NewWriter] = {
 }
 
 
-def _shaped(rows: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
+def _conformed(rows: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
     """`rows` with the columns of `like` first, in types that hold both."""
     if rows.schema == like.schema:
         return rows
@@ -52,30 +52,30 @@ class WholeFileSink(Sink):
         self._exits = ExitStack()
         self._file = self._exits.enter_context(atomic_write(path))
         self._writer = writer(self._file)
-        self._shape: pl.DataFrame | None = None
+        self._template: pl.DataFrame | None = None
 
     def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
         if isinstance(self._writer, CsvWriter | ParquetWriter):
-            if self._shape is not None:
-                rows = _shaped(rows, self._shape)
-                if rows.schema != self._shape.schema:
+            if self._template is not None:
+                rows = _conformed(rows, self._template)
+                if rows.schema != self._template.schema:
                     self._widen(self._writer, rows.clear())
-            self._shape = rows.clear()
+            self._template = rows.clear()
         self._writer.write(rows)
 
-    def _widen(self, old: CsvWriter | ParquetWriter, shape: pl.DataFrame) -> None:
+    def _widen(self, old: CsvWriter | ParquetWriter, template: pl.DataFrame) -> None:
         """Write everything again, for a column that came late or changed its type."""
         old.finish()
         self._file.flush()
         if isinstance(old, CsvWriter):
-            shape = old.flat(shape).cast(pl.String)
+            template = old.flat(template).cast(pl.String)
         with tempfile.TemporaryDirectory(prefix=".", dir=self._path.parent) as folder:
             copy = shutil.copyfile(self._file.name, f"{folder}/rows")
             self._file.seek(0)
             self._file.truncate()
             self._writer = self._new_writer(self._file)
             for rows in old.read_back(copy):
-                self._writer.write(_shaped(rows, shape))
+                self._writer.write(_conformed(rows, template))
 
     def close(self, *, failed: bool = False) -> None:
         if not failed:

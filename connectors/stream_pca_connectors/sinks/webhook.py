@@ -53,7 +53,7 @@ class WebhookSink(Sink):
         self._waiting = 0
         self._changed = threading.Condition()
         self._loop = asyncio.new_event_loop()
-        self._news = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._task = self._loop.create_task(self._deliver())
         self._thread = threading.Thread(target=self._work, name="webhook", daemon=True)
         self._thread.start()
@@ -88,13 +88,13 @@ class WebhookSink(Sink):
         with self._changed:
             self._outbox += bodies
             self._waiting += len(bodies)
-        self._loop.call_soon_threadsafe(self._news.set)
+        self._loop.call_soon_threadsafe(self._wakeup.set)
 
     def _wait(self, most: int, seconds: float) -> bool:
         """Until so few rows are left, or the receiver has taken none for long."""
         with self._changed:
             while self._waiting > most:
-                self._loop.call_soon_threadsafe(self._news.set)
+                self._loop.call_soon_threadsafe(self._wakeup.set)
                 if not self._changed.wait(seconds):
                     return False
         return True
@@ -123,15 +123,15 @@ class WebhookSink(Sink):
         timeout, pause = aiohttp.ClientTimeout(TIMEOUT), FIRST_PAUSE
         async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
             while True:
-                self._news.clear()
+                self._wakeup.clear()
                 asked = await self._send_outbox(session)
                 if not self._waiting:
                     pause = FIRST_PAUSE
-                    await self._news.wait()
+                    await self._wakeup.wait()
                     continue
                 await asyncio.sleep(max(asked, FIRST_PAUSE))
                 with suppress(TimeoutError):  # a new row is worth a try at once
-                    await asyncio.wait_for(self._news.wait(), pause - FIRST_PAUSE)
+                    await asyncio.wait_for(self._wakeup.wait(), pause - FIRST_PAUSE)
                 pause = min(2 * pause, LONGEST_PAUSE)
                 with self._changed:
                     self._outbox, self._refused = deque(self.position()), {}

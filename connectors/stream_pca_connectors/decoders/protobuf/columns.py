@@ -28,7 +28,7 @@ from stream_pca_connectors.decoders.protobuf.messages import (
     is_wrapper,
     reader,
 )
-from stream_pca_connectors.decoders.shape import Tree, as_index
+from stream_pca_connectors.decoders.structs import Tree, as_index
 from stream_pca_connectors.decoders.varints import unaligned, unzigzag, varints
 
 Integers = NDArray[np.int64]

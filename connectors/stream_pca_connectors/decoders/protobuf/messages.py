@@ -14,7 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from stream_pca_connectors.decoders.decoded import LONGEST_DECIMAL, BadMessageError, unreadable
 from stream_pca_connectors.decoders.encoded import Encoding
-from stream_pca_connectors.decoders.shape import Tree
+from stream_pca_connectors.decoders.structs import Tree
 
 if TYPE_CHECKING:
     from stream_pca_connectors.decoders.protobuf.columns import ColumnReader

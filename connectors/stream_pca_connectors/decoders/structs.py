@@ -66,7 +66,7 @@ def _matrix(rows: Callable[[], Iterable[Sequence[Any]]], width: int) -> NDArray[
     return np.frombuffer(packed).reshape(-1, width)
 
 
-class Shape:
+class RecordType:
     """One object or array of a record. `kept` names the fields whose values are wanted as is."""
 
     def __init__(self, tree: Tree, kept: set[str], *, exact: bool = False) -> None:
@@ -79,14 +79,14 @@ class Shape:
             entries = [entry for entry in tree.items() if _is_plain(str(entry[0]))]
         self._slots = {key: slot for slot, (key, _) in enumerate(entries)}
         self._absent: dict[str | int, Any] = {}
-        self._children: dict[str | int, Shape] = {}
+        self._children: dict[str | int, RecordType] = {}
         self._vectors: list[tuple[Any, Field, Any, Any]] = []
         self._others: list[tuple[Any, Field, bool]] = []
         specs, slots, columns = [], [], []
         for slot, (key, entry) in enumerate(entries):
             get = attrgetter(f"f{slot}")
             if isinstance(entry, dict):
-                self._children[key] = Shape(entry, kept)
+                self._children[key] = RecordType(entry, kept)
                 kind, absent = self._children[key].type | None, None
             else:
                 kind, absent = _leaf(entry)
@@ -134,7 +134,7 @@ class Shape:
             record[key] = child.in_order(record[key])
         return self._absent | record if isinstance(record, dict) else record
 
-    def _present(self, record: Any) -> list[tuple[Any, Shape]]:
+    def _present(self, record: Any) -> list[tuple[Any, RecordType]]:
         if not isinstance(record, dict | list):
             return []
         keys = range(len(record)) if isinstance(record, list) else record

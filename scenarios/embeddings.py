@@ -55,9 +55,8 @@ def recall_against_k(pca, queries, rows):
     print("\nRecall of the 10 nearest neighbours:")
     print("     k   variance  uncentred  best of 50    centred  and by L2   whitened")
     for k in (32, 64, K, 192, 256):
-        small = StreamingPCA(k, center=False).fit(rows)
-        centred = StreamingPCA(k).fit(rows)
-        whitened = StreamingPCA(k, center=False, whiten=True).fit(rows)
+        small = pca.with_options(n_components=k)
+        centred, whitened = small.with_options(center=True), small.with_options(whiten=True)
         plain, reranked, by_product, by_distance, white = recalls = [
             recall(truth, search(small, queries, rows)),
             recall(truth, search(small, queries, rows, count=50)),
@@ -85,7 +84,7 @@ def faiss_transform(pca):
 
 
 def load_faiss(pca, queries, rows):
-    for model in (pca, StreamingPCA(K, standardize=True, whiten=True).fit(rows)):
+    for model in (pca, pca.with_options(center=True, standardize=True, whiten=True)):
         scores = faiss_transform(model).apply(queries)
         np.testing.assert_allclose(scores, model.transform(queries), atol=1e-4)
 

@@ -99,6 +99,18 @@ def test_a_sketch_keeps_fewer_components_and_refuses_the_rest(method, missing):
             pca.with_options(**change)
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+def test_a_smaller_sketch_learns_and_merges_within_its_bound(kind, standardize):
+    rows = wide_rows(1500, 300)
+    rows = kind(rows * (rows > 2) * np.geomspace(1, 30, 300))
+    blank = StreamingPCA(3, "svd", standardize=standardize)
+    twin = blank.with_options(n_components=60).partial_fit(rows[:900]).with_options(n_components=3)
+    exact = StreamingPCA(3, standardize=standardize).fit(rows).explained_variance_
+    for pca in (twin.copy().partial_fit(rows[900:]), twin.merge(blank.partial_fit(rows[900:]))):
+        assert abs(exact - pca.explained_variance_).max() <= pca.basis.error_bound < exact[2] / 2
+
+
 def test_a_converged_sketch_stays_vouched_for():
     pca = StreamingPCA(6, "svd").fit(wide_rows(600, 300))
     assert pca.with_options(n_components=3).basis.vouched.all()

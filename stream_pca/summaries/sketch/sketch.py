@@ -122,10 +122,21 @@ class Sketch(ABC):
     def _end_block(self) -> None:
         pending, self._pending = self._pending, Pending()
         if pending.weight:
+            self._shrink()
             room = len(self._sketch) if self._tolerates_float32() else None
             standardize = self._options.standardize
             with one_blas_thread():
                 self._fold(of_block(pending, self._moments, standardize=standardize, room=room))
+
+    def _shrink(self) -> Floats | float:
+        """Cut one that was made for more components. Returns a diagonal that bounds the loss."""
+        if len(self._sketch) <= self._rank:
+            return 0.0
+        squares, sketch = self._moments.squares, self._faded()
+        units = np.where((squares > 0) & self._options.standardize, squares, 1.0)
+        values, mix = left_pairs(sketch / np.sqrt(units), self._rank + 1)
+        self._sketch, self._fade = combined(mix[:, : self._rank], sketch), 1.0
+        return np.asarray(values[self._rank] * units * (squares > 0))
 
     def _faded(self) -> Floats:
         if self._fade == 1:
@@ -159,6 +170,7 @@ class Sketch(ABC):
         self._end_block()
         ours, theirs = self.moments, other.moments
         if theirs.tally.weight:
+            self._shrink()
             standardize = self._options.standardize
             with one_blas_thread():
                 self._fold(of_sketch(other._faded(), theirs, ours, standardize=standardize))

@@ -65,6 +65,10 @@ class IncrementalSVD(Sketch):
         self._lost = self._lost + (lost if new.units is None else lost * new.units**2)
         return sketch
 
+    def _shrink(self) -> Floats | float:
+        self._lost = self._lost + (lost := super()._shrink())
+        return lost
+
     def update(self, rows: Rows, weights: Weights) -> None:
         super().update(rows, weights)
         self._residuals = None

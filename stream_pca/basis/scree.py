@@ -23,8 +23,9 @@ _CAREFUL_FEATURES = 128
 """Up to here the directions cost little, and with them come variances accurate to their size."""
 _TRACY_WIDOM = 0.98
 """The 95th percentile of that law."""
-_CLIFF = 4
-"""The least ratio of a variance to the next, where the rest are a floor."""
+_STEP, _CLIFF, _RUBBLE = 4, 10, 0.05
+"""The least ratio of a variance to the next, where the rest are flat, and where they are not but
+have at most this share of the whole."""
 _ANY = "above zero variance"
 
 
@@ -71,18 +72,20 @@ def _of_all(variances: Floats, longer: int) -> tuple[float, str]:
     """(the threshold, its rule), given all the variances of a table and its longer side.
 
     The median tells the level of the noise, however large the leading variances are, provided
-    that most are noise. Where fewer are, they may still show as a flat floor under a cliff.
+    that most are noise and that it is even. Otherwise it may still show by a drop before it.
     """
     size = len(variances)
     if size == 1:
         return 0.0, _ANY
     left, tops = np.arange(size - 1.0, 0, -1), variances[1:]
     # Noise reaches about as far under its mean as over it. The third power is a margin.
-    is_floor = (left >= max(2, size / 4)) & (tops <= variances[-1] * _reach(left, longer) ** 3)
-    steps = np.flatnonzero(is_floor & (variances[:-1] > _CLIFF * tops))
-    if len(steps):
+    is_flat, many = tops <= variances[-1] * _reach(left, longer) ** 3, left >= max(2, size / 4)
+    if len(steps := np.flatnonzero(many & is_flat & (variances[:-1] > _STEP * tops))):
         floor = float(tops[steps[0]])
         return floor, "above a flat floor of noise" if floor else _ANY
+    is_little = np.cumsum(variances[:-1]) >= (1 - _RUBBLE) * variances.sum()
+    if len(cliffs := np.flatnonzero(many & is_little & (variances[:-1] > _CLIFF * tops))):
+        return float(tops[cliffs[-1]]), "above the last tenfold drop in variance"
     # The median of the law of Marchenko and Pastur is within 2.2% of this share of its mean.
     median = (variances[size // 2] + variances[(size - 1) // 2]) / 2
     level = median / (1 - size / longer / 3)

@@ -115,7 +115,7 @@ def command(
 
         picture_format(chart)
     pca, start, extra = build_model(
-        model if start_from else {"missing": "impute", **model}, start_from
+        model if start_from else {"missing": "impute", **model}, start_from, watched=True
     )
 
     from stream_pca.jobs.keyed import KeyedMonitoring

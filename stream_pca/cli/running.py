@@ -36,10 +36,13 @@ INHERITED = ("columns", "exclude", "time_column", "weight_column", "by")
 """The choices that a model passes on to a run that starts from it."""
 
 
-def build_model(model: Given, start_from: Path | None) -> tuple[Model, History, Any]:
+def build_model(
+    model: Given, start_from: Path | None, *, watched: bool = False
+) -> tuple[Model, History, Any]:
     """A new model from the flags, or an existing one with those that can change.
 
-    With it come its history, and all the `extra` of its snapshot.
+    With it come its history, and all the `extra` of its snapshot. If it is to be `watched`, the
+    changes must suit any monitor that was saved with it.
     """
     from stream_pca import snapshot
     from stream_pca.estimator import StreamingPCA
@@ -54,6 +57,11 @@ def build_model(model: Given, start_from: Path | None) -> tuple[Model, History, 
     fixed = {name: value for name, value in model.items() if name not in CHANGEABLE}
     if cause := pca.options.difference(replace(pca.options, **fixed)):
         raise OptionError(f"{start_from} has other options than those given: {cause}")
+    if watched and isinstance(pca, StreamingPCA):
+        from stream_pca.keyed.members import changed, model_of
+        from stream_pca.monitor.watching import Monitor
+
+        pca = model_of(changed(changes, Monitor.saved_with(pca, extra) or pca))
     return pca.with_options(**changes), marked(History.from_extra(extra), start_from), extra
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stream_pca import snapshot
-from stream_pca.errors import NotFittedError
+from stream_pca.errors import NotFittedError, OptionError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.export import Result
 from stream_pca.keyed.slots import Groups
@@ -25,9 +25,17 @@ def model_of(member: Member) -> StreamingPCA:
 
 
 def changed(changes: State, member: Member) -> Member:
-    """A twin whose model has other options. A monitor keeps its limit, which none of them moves."""
-    pca = model_of(member).with_options(**changes)
-    return Monitor.from_state(pca, member.state()) if isinstance(member, Monitor) else pca
+    """A twin whose model has other options. A monitor keeps its limit, so its scores must stay."""
+    pca, before = model_of(member).with_options(**changes), model_of(member).options
+    if not isinstance(member, Monitor):
+        return pca
+    alike = pca.options.n_components == before.n_components and pca.options.same_axes(before)
+    if not alike and pca.features and pca.method_ != "covariance":
+        raise OptionError(
+            "a monitor of wide rows scores by a sketch, so its limit holds only for the same "
+            "n_components, center and standardize; keep those, or warm up a new monitor"
+        )
+    return Monitor.from_state(pca, member.state())
 
 
 def state_of(member: Member) -> State:

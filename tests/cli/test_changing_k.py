@@ -97,6 +97,11 @@ def test_a_sketch_says_what_it_cannot_do(cli):
     assert len(cli("show", "model.npz", "-k", 2, "--json").json["components"]) == 2
     assert "give a count up to 3" in cli("show", "model.npz", "-k", 4, status=2).err
     assert "Suggested no k" in cli("show", "model.npz").out
+    cli("monitor", "wide.npy", "-k", 3, "--method", "svd", "--warm-up", 100, "--save", "m.npz")
+    assert (
+        "limit holds only" in cli("monitor", "wide.npy", "--from", "m.npz", "-k", 2, status=2).err
+    )
+    assert len(cli("show", "m.npz", "-k", 2, "--json").json["components"]) == 2
 
 
 @pytest.mark.parametrize(

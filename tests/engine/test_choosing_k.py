@@ -118,6 +118,13 @@ def test_noise_has_nothing_to_suggest(shape):
     assert sum(StreamingPCA(1).fit(rows).scree().suggested == 0 for rows in tables) >= 30
 
 
+def test_uneven_noise_far_under_the_components_is_not_suggested():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((2000, 3)) @ rng.standard_normal((3, 20))
+    rows += rng.standard_normal(rows.shape) * np.geomspace(0.01, 0.2, 20)
+    assert StreamingPCA(1).fit(rows).scree().suggested == 3
+
+
 def test_an_exact_rank_is_suggested():
     rows = make_rows(0, 300, 4) @ np.random.default_rng(0).standard_normal((4, 150))
     for pca, dtype in (StreamingPCA(1), np.float32), (StreamingPCA(2, "svd"), np.float64):

@@ -174,6 +174,14 @@ def test_what_java_lets_pass_in_avro_harms_only_a_field_that_is_used():
     assert (timed.times.tolist(), "is not a time" in timed.faults[1]) == ([1.7e9], True)
 
 
+def test_a_signalling_nan_is_a_gap_and_draws_no_warning():
+    message = np.float32([1, 2]).tobytes() + b"\1\0\x80\x7f"
+    decoder = RawDecoder(Selection(weight_column="w"), "float32", names=("a", "b", "w"))
+    with np.errstate(all="raise"):
+        rows = decoder.decode([message])
+    assert (rows.values.tolist(), np.isnan(rows.weights).tolist()) == ([[1, 2]], [True])
+
+
 def test_an_endless_avro_decimal_is_not_worked_out():
     kind = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}
     written = record_schema("R", a="bytes")

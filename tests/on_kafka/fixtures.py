@@ -7,7 +7,14 @@ import pytest
 def broker():
     from scripts.broker import Broker, unavailable
 
+    class Prompt(Broker):
+        def producer(self, **settings):
+            """kafka-python waits 100 ms before it asks about a topic, whatever it is told."""
+            producer = super().producer(**settings)
+            producer._metadata.config["retry_backoff_ms"] = 5
+            return producer
+
     if reason := unavailable():
         pytest.skip(reason)
-    with Broker(secure=True) as running:
+    with Prompt(secure=True) as running:
         yield running

@@ -114,7 +114,9 @@ def test_a_long_run_of_bad_messages_goes_by_only_if_they_are_kept(broker, tmp_pa
         assert numbers(source) == [100]
 
 
-def test_an_odd_first_message_that_comes_alone_does_not_fix_the_columns(broker):
+def test_an_odd_first_message_that_comes_alone_does_not_fix_the_columns(broker, monkeypatch):
+    monkeypatch.setattr("stream_pca_connectors.kafka.source.POLL_TIMEOUT", 0.05)
+    monkeypatch.setattr("stream_pca_connectors.kafka.source.SETTLE_TIMEOUT", 0.2)
     topic = broker.create_topic()
     broker.produce(topic, [b'{"test": 1}'])
     with opened(broker.url(topic), follow=True) as source:

@@ -146,7 +146,8 @@ def test_tombstones_are_passed_over(broker):
         assert (numbers(source), source.status().set_aside) == ([1, 2, 3], 0)
 
 
-def test_partitions_added_while_following_or_stopped_are_read_from_their_start(broker):
+def test_partitions_added_while_following_or_stopped_are_read_from_their_start(broker, monkeypatch):
+    monkeypatch.setattr(fetching, "METADATA_EVERY", 0.1)
     topic = broker.create_topic()
 
     def add_partition(count, messages):

@@ -293,9 +293,11 @@ def test_a_silent_device_is_closed_and_later_forgotten(tmp_path, monkeypatch):
         assert (rows.values.tolist(), rows.locate(0)) == ([[1, 2]], "p at 2023-11-14T22:13:20Z")
         with path.open("a") as file:
             file.write(f"{START},p,b,3\n")
-        assert not any(source.read() for _ in range(10))
-        assert source.status().late == 1
-        assert source.position()["shaping"]["parts"][0]["keys"] == []
+        for _ in range(20):
+            assert not source.read()
+            if not (keys := source.position()["shaping"]["parts"][0]["keys"]):
+                break
+        assert (source.status().late, keys) == (1, [])
 
 
 def test_a_sensor_whose_stamp_is_stuck_holds_no_row_for_ever(monkeypatch):

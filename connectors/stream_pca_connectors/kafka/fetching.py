@@ -216,7 +216,8 @@ class Fetcher:
                 self._room,
             )
         except UnreadableBatchError as error:
-            raise SourceError(f"{partition}: {error}; begin after it with --start TIME") from None
+            advice = "begin after it with --start TIME, and a new folder for any snapshots"
+            raise SourceError(f"{partition}: {error}; {advice}") from None
         partition.batch_size = got.last_batch_size
         if got.next_offset == partition.fetched:  # only the beginning of a batch
             return

@@ -162,15 +162,7 @@ class Basis:
 
     def angle_to(self, other: Basis) -> float:
         """The largest principal angle between the two subspaces, in radians."""
-        if not isinstance(other, Basis):
-            raise StreamPCAError(f"angle_to takes a basis, not {type(other).__name__}")
-        ours, theirs = self._weighted(0), other._weighted(0)
-        if self.feature_names and other.feature_names:
-            every, _ = self.features.joined(other.feature_names)
-            ours = zero_gaps(every.take(ours, self.feature_names))
-            theirs = zero_gaps(every.take(theirs, other.feature_names))
-        elif ours.shape[1] != theirs.shape[1]:
-            raise StreamPCAError(f"the bases have {len(self.mean)} and {len(other.mean)} features")
+        ours, theirs = self._side_by_side(other)
         small, large = sorted((axes[axes.any(axis=1)] for axes in (ours, theirs)), key=len)
         if not len(small):
             return 0.0
@@ -178,6 +170,34 @@ class Basis:
         overlap = small @ large.T
         sine = np.linalg.norm(small - overlap @ large, 2)
         return math.atan2(sine, np.linalg.svd(overlap, compute_uv=False)[-1])
+
+    def missed_by(self, other: Basis) -> float:
+        """The share of the variance on the first m components that the other's first m miss.
+
+        It is that of the worst m. Unlike an angle, it stays near 0 when near ties trade places.
+        It is a lower bound, since a direction that was not kept may have as much variance as the
+        last that was.
+        """
+        ours, theirs = self._side_by_side(other)
+        variances = self.explained_variance
+        m = min(np.count_nonzero(variances), np.count_nonzero(other.explained_variance))
+        overlaps = (theirs[:m] @ ours.T) ** 2
+        elsewhere = np.clip(self.total_variance - self._kept, 0, variances[-1])
+        held = overlaps @ variances + (1 - overlaps.sum(axis=1)) * elsewhere
+        return float((1 - held.cumsum() / variances[:m].cumsum()).max(initial=0))
+
+    def _side_by_side(self, other: Basis) -> tuple[Floats, Floats]:
+        """The components of both over the same features; zeros for those of no variance."""
+        if not isinstance(other, Basis):
+            raise StreamPCAError(f"expected a basis, not {type(other).__name__}")
+        ours, theirs = self._weighted(0), other._weighted(0)
+        if self.feature_names and other.feature_names:
+            every, _ = self.features.joined(other.feature_names)
+            ours = zero_gaps(every.take(ours, self.feature_names))
+            theirs = zero_gaps(every.take(theirs, other.feature_names))
+        elif ours.shape[1] != theirs.shape[1]:
+            raise StreamPCAError(f"the bases have {len(self.mean)} and {len(other.mean)} features")
+        return ours, theirs
 
     def transform(self, X: Any, *, columns: ColumnNames = None) -> Any:
         """The scores, (rows, k). A frame gives a frame, and float32 stays float32."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,12 @@ if TYPE_CHECKING:
     from stream_pca.jobs.protocol import Job
 
 
+def _pair(text: str) -> tuple[int, ...]:
+    if not (numbers := re.fullmatch(r"(?:pc)?([0-9]+), ?(?:pc)?([0-9]+)", text.lower())):
+        raise click.BadParameter(f"{text!r} is not two numbers, such as 2,3")
+    return tuple(map(int, numbers.groups()))
+
+
 @click.command("plot", cls=flags.Command)
 @click.argument("model", type=Path)
 @click.argument("sources", metavar="[SOURCE...]", nargs=-1)
@@ -26,9 +32,18 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--only",
-    type=click.Choice(["scree", "loadings", "scores", "history"]),
+    type=click.Choice(["scree", "loadings", "scores", "biplot", "circle", "history"]),
     multiple=True,
-    help="Draw just this; repeat for several. By default, all that apply.",
+    help="Draw just this; repeat for several. By default, all that apply but biplot and circle.",
+)
+@click.option("--color", metavar="COLUMN", help="Colour the rows by this column of the SOURCE.")
+@click.option(
+    "--label",
+    metavar="COLUMN",
+    help='Name the rows by this column. By default, a small table\'s row names; "" for none.',
+)
+@click.option(
+    "--components", type=_pair, metavar="X,Y", help="Those along the axes. By default, 1,2."
 )
 @click.option(
     "--episode",
@@ -37,53 +52,62 @@ if TYPE_CHECKING:
     help="Draw this episode of a saved monitor instead, from the SOURCE that it read.",
 )
 @flags.key_flag
+@flags.change_flags
 @flags.reading_flags
 def command(
     model: Path,
     sources: tuple[str, ...],
     output: Path,
     only: tuple[str, ...],
+    color: str | None,
+    label: str | None,
+    components: tuple[int, ...] | None,
     episode: int | None,
     key: str | None,
+    changes: Given,
     reading: Given,
 ) -> None:
     """Draw a model: the scree plot and the loadings.
 
     With a SOURCE, also the scores of its rows. Where MODEL is a folder of snapshots, also how the
-    variances and the subspace moved.
+    variances and the components moved.
     """
-    if "scores" in only and not sources:
-        raise OptionError("scores need rows; name a SOURCE after the model")
-    if episode and (only or not sources):
-        raise OptionError("--episode needs the SOURCE that the monitor read, and takes no --only")
+    kinds = only or ("scree", "loadings", "history", *["scores"] * bool(sources))
+    shows_rows = not episode and bool({"scores", "biplot"} & {*kinds})
+    if shows_rows and not sources:
+        raise OptionError("scores and a biplot need rows; name a SOURCE after the model")
+    if (color or label) and not shows_rows:
+        raise OptionError("--color and --label are for the scores or the biplot of a SOURCE")
+    if components and not (shows_rows or "circle" in kinds):
+        raise OptionError("--components is for the scores of a SOURCE, the biplot or the circle")
+    if episode and (only or changes or not sources):
+        raise OptionError(
+            "--episode needs the SOURCE that the monitor read, and takes no --only, -k or scaling"
+        )
     check_output(output, sources, model)
 
-    from stream_pca.plot import canvas, loadings, over_time, scree, sheet
-    from stream_pca.plot.model import Thinning, scatter
+    from stream_pca.jobs.scoring import Scoring
+    from stream_pca.plot import canvas, over_time, sheet
+    from stream_pca.plot.model import Plane
+    from stream_pca.plot.sample import Sample
     from stream_pca.stored import load_model, single
+    from stream_pca_connectors.cells import GapCodes
 
     canvas.picture_format(output)
-    found, history = load_model(model, key)
+    found, history = load_model(model, key, **changes)
     pca = single(found, model)
     if episode:
         reading = reading_for(pca, history, reading, sources, *INHERITED)
         _draw_episode(model, key, episode, sources, reading, output)
         return
-    kinds = only or ("scree", "loadings", "scores", "history")
-    panels: list[sheet.Panel] = [
-        partial(draw, pca.basis)
-        for kind, draw in (("scree", scree), ("loadings", loadings))
-        if kind in kinds
-    ]
-    if sources and "scores" in kinds:
-        from stream_pca.jobs.scoring import Scoring
-
-        sample = Thinning()
-        job = Scoring(pca.basis, lambda _, scores: sample.add(scores))
-        _read(sources, job, key, reading_for(pca, history, reading, sources, "by"))
-        panels.append(partial(scatter, pca.basis, sample.points, sample.n_rows))
+    reading = reading_for(pca, history, reading, sources, "by") if sources else reading
+    sample = Sample(Plane(pca, components), color, label, GapCodes(reading.get("na", ())))
+    if shows_rows:
+        _read(sources, Scoring(sample.plane.basis, sample.add, carry=True), key, reading)
+        sample.check_columns()
+    panels = sheet.model_panels(kinds, pca, sample)
     if "history" in kinds:
-        checkpoints = over_time.checkpoints_of(model, key) if model.is_dir() else []
+        checkpoints = over_time.checkpoints_of(model, key, **changes) if model.is_dir() else []
         panels += sheet.history_panels(checkpoints, required=bool(only))
     canvas.save(sheet.sheet(panels), output)
 

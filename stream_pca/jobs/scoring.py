@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,18 +20,24 @@ from stream_pca_connectors.selection import Demand
 class Scoring(Job):
     """Hands `use` each batch with its scores: one row of them for each row in.
 
-    Without `checks`, the source may be a later part of one, and lack some of the features.
+    Without `checks`, the source may be a later part of one, and lack some of the features. With
+    `carry`, batches bring their other columns.
     """
 
     def __init__(
-        self, basis: Basis, use: Callable[[Batch, Floats], None], *, checks: bool = True
+        self,
+        basis: Basis,
+        use: Callable[[Batch, Floats], None],
+        *,
+        checks: bool = True,
+        carry: bool = False,
     ) -> None:
-        self._basis, self._use = basis, use
+        self._basis, self._use, self._carry = basis, use, carry
         self._conformer = Conformer(takes_gaps=basis.takes_gaps, checks=checks)
         self._rows = self._incomplete = 0
 
     def demand(self) -> Demand:
-        return scoring_demand(self._basis)
+        return replace(scoring_demand(self._basis), carry=self._carry)
 
     def step(self, batch: Batch) -> None:
         results = to_numpy(self._results(batch))

@@ -24,6 +24,10 @@ from stream_pca_connectors.wording import shortened
 
 log = logging.getLogger("stream_pca")
 
+Size = tuple[float, float]
+"""Width and height, in inches."""
+
+USUAL: Size = (5.8, 4.4)
 BLUE, RED, INK, GREY = "#2b6ca3", "#d1382f", "#222222", "#8a8f98"
 SERIES = (BLUE, "#e08a1e", "#3a9a6b", "#8e5bb5", "#8c6d4f", "#d46fa5")
 _DOTS_AN_INCH = 130
@@ -44,7 +48,7 @@ def new_figure(width: float, height: float) -> Figure:
     return Picture(figsize=(width, height), layout="constrained")
 
 
-def panel(ax: Axes | None, title: str, size: tuple[float, float] = (6, 4.2)) -> Axes:
+def panel(ax: Axes | None, title: str, size: Size = USUAL) -> Axes:
     """The given axes, or those of a new figure, in the common look."""
     ax = ax or new_figure(*size).add_subplot()
     ax.set_title(title, loc="left", fontsize=11, fontweight="bold", color=INK)

@@ -2,7 +2,6 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -12,29 +11,17 @@ from matplotlib.figure import Figure
 from stream_pca import Monitor, NotFittedError, StreamingPCA, StreamPCAError, plot
 from stream_pca.basis.html import summary_html
 from tests.monitor.streams import plant
+from tests.plot.looking import fits, svg_text
 from tests.service.programs import write_csv
 
 LONG = "north.plant.boiler_house.unit_{}.feed_pump.outlet_pressure_kPa"
 NAMES = (r"$\frac{cost$", "<script>a<b & c\x07", LONG.format(1), LONG.format(2))
 
 
-def svg_text(figure, folder):
-    plot.save(figure, folder / "picture.svg")
-    return [text.strip() for text in ElementTree.parse(folder / "picture.svg").getroot().itertext()]
-
-
-def fits(figure):
-    """Whether everything is on the page, and leaves the axes room."""
-    figure.draw_without_rendering()
-    drawn, page = figure.get_tightbbox(), figure.bbox_inches
-    inside = drawn.x0 > -0.05 and drawn.x1 < page.x1 + 0.05 and drawn.y1 < page.y1 + 0.05
-    return inside and all(ax.bbox.width > 200 for ax in figure.axes if ax.get_title("left"))
-
-
 def test_the_pictures_show_the_model():
     rows = plant(0, 300, 4)
     pca = StreamingPCA(3, standardize=True).fit(rows)
-    bars = plot.scree(pca).axes[0].patches
+    bars = plot.scree(pca).axes[0].patches[:3]
     np.testing.assert_allclose([bar.get_height() for bar in bars], pca.explained_variance_ratio_)
     grid = plot.loadings(pca.basis).axes[0].images[0].get_array()
     np.testing.assert_allclose(grid, pca.components_.T)
@@ -70,20 +57,6 @@ def test_degenerate_models(rows):
 def test_an_empty_model_says_so():
     with pytest.raises(NotFittedError):
         plot.scree(StreamingPCA())
-
-
-def test_the_history_shows_a_turn():
-    line = np.linspace(-1, 1, 50)[:, None]
-    bases = [
-        StreamingPCA().fit(size * line * [np.cos(angle), np.sin(angle), 0]).basis
-        for size, angle in ((1, 0), (2, np.pi / 6), (3, np.pi / 2))
-    ]
-    variances, angles = plot.history(bases).axes
-    np.testing.assert_allclose(variances.lines[0].get_ydata() / line.var(ddof=1), [1, 4, 9])
-    np.testing.assert_allclose(angles.lines[0].get_ydata(), [0, 30, 90], atol=1e-6)
-    np.testing.assert_allclose(angles.lines[1].get_ydata(), [30, 60])
-    with pytest.raises(StreamPCAError, match="two snapshots"):
-        plot.history(bases[:1])
 
 
 def test_the_control_chart_of_a_long_stream_hides_no_spike(tmp_path):
@@ -137,7 +110,7 @@ def test_the_command_writes_each_format(cli):
     next(Path("models").glob("*2.npz")).write_bytes(b"damaged")
     assert "left out of the picture" in cli("plot", "models", "in.csv", "-o", "a.svg").err
     text = Path("a.svg").read_text()
-    for title in ("Variance explained", "Loadings", "Scores of 900 rows", "Turning of"):
+    for title in ("Variance explained", "Loadings", "Scores of 900 rows", "older components miss"):
         assert title in text
     assert ".png" in cli("plot", "m.npz", "-o", "a.gif", status=2).err
     assert "SOURCE" in cli("plot", "m.npz", "--only", "scores", "-o", "a.png", status=2).err

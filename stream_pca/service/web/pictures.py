@@ -63,14 +63,17 @@ def _load_plotting() -> None:
 
 
 def _drawn(own: KeyView, name: str, narrow: bool) -> bytes:
-    from stream_pca.plot import canvas, control, model
+    from stream_pca.plot import canvas, control, spectrum, weights
 
     ax = canvas.new_figure(*_SIZES[name][narrow]).add_subplot() if name in _SIZES else None
     if name == "chart":
         assert own.trace
         figure = control.draw_chart(own.trace, own.episodes, own.drifts, ax)
+    elif name == "scree":
+        assert own.result
+        figure = spectrum.draw_scree(own.result.basis, own.result.scree(), ax)
     else:
         assert own.result
-        figure = getattr(model, name)(own.result.basis, ax=ax)
+        figure = weights.loadings(own.result.basis)
     canvas.write(figure, file := io.BytesIO(), "svg")
     return file.getvalue()

@@ -46,7 +46,7 @@ def draw_scree(basis: Basis, whole: Scree | None, ax: Axes | None) -> Figure:
         label = f"suggested: {least}{k:,} ({totals[k]:.1%})" if k else "none stands out from noise"
         marks.append(ax.axvline(k + 0.5, ymax=1 / _HEADROOM, color=INK, lw=1, ls="--", label=label))
     tight: dict[str, Any] = {"borderaxespad": 0, "handlelength": 1.1, "columnspacing": 1}
-    size = 9 if figure_of(ax).get_figwidth() > 5.5 else 7.5
+    size = 9 if figure_of(ax).get_figwidth() > 5 else 7.5
     ax.legend(handles=marks, loc="upper left", ncols=2, frameon=False, fontsize=size, **tight)
     return figure_of(ax)
 

@@ -17,7 +17,7 @@ from stream_pca.service.web.refusal import RefusalError
 from stream_pca.service.web.scoring import part_of
 
 _KEPT = 64
-_SIZES = {"chart": ((11, 3.8), (5.2, 3.6)), "scree": ((5.4, 4), (4.2, 3.2))}
+_SIZES = {"chart": ((11, 3.8), (5.2, 3.6)), "scree": ((5.8, 4.4), (4.2, 3.2))}
 """In inches, wide and narrow. The loadings choose their own."""
 
 

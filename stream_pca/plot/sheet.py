@@ -79,7 +79,8 @@ def history_panels(checkpoints: list[Checkpoint], *, required: bool = False) -> 
 def sheet(panels: Sequence[Panel]) -> Figure:
     """In columns, each of which takes the next panels that fit under its first."""
     height = max(panel.size[1] for panel in panels)
-    if len(panels) > 3 or (len(panels) == 3 and height > USUAL[1]):
+    n_small = sum(panel.size[1] <= USUAL[1] for panel in panels)
+    if n_small > 3 or 1 < n_small < len(panels):  # small ones go two to a column
         height = max(height, 2 * USUAL[1])
     columns: list[list[Panel]] = []
     for panel in panels:

@@ -37,6 +37,10 @@ _MAYBE_COUNTER = re.compile(
 )
 _MAYBE_CLOCK = re.compile(r"(.* )?(time|ts|epoch|clock|date|at)( .*)?|t")
 _PLAIN_CLOCK = re.compile(r"time( (s|sec|seconds|ms|us|ns))?|clock")
+_EMBEDDING = re.compile(r"(?i)emb|vec|feat|latent|^v$|^column_\d")
+"""In the name of a short vector that is more than a few measurements. Or it has no name."""
+_LONGEST_NAME = 200
+"""Of a counter or a clock. The patterns take a time that grows as its square."""
 
 
 class Kind(StrEnum):
@@ -301,12 +305,17 @@ def _beside_vectors(names: list[str], known: set[str], sample: Sample | None) ->
     longest = max(lengths.values(), default=0)
     if longest <= max(2, len(others)) or not known.isdisjoint(others):
         return []
-    measured = longest < LONG_VECTOR and sample and any(v % 1 for n in others for v in sample(n))
-    return [] if measured else others
+    if longest >= LONG_VECTOR:
+        return others
+    if not any(map(_EMBEDDING.search, lengths)):
+        return []
+    return [] if sample and any(v % 1 for name in others for v in sample(name)) else others
 
 
 def _bookkeeping(name: str, sample: Sample | None) -> str | None:
     """Whether a numeric column numbers or dates the rows instead of measuring them."""
+    if len(name) > _LONGEST_NAME:
+        return None
     if name.endswith("]") and name[:-1].rpartition("[")[2].isdigit():
         return None
     key = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r".*\.(?=[^\W\d])", "", name))

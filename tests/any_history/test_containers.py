@@ -7,6 +7,7 @@ import time
 from contextlib import closing
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -80,3 +81,47 @@ def test_a_follower_waits_for_a_stores_chunks(tmp_path, monkeypatch):
         array[:] = X
         monkeypatch.setattr(files, "_QUIET", 0)
         assert_array_equal(await_rows(opened, len(X)), X)
+
+
+LARGE = np.random.default_rng(0).normal(size=(200_000, 4))
+SAMPLED = {
+    "a.parquet": lambda path, x: pq.write_table(
+        formats.table(x), path, compression="none", use_dictionary=False
+    ),
+    "a.h5": lambda path, x: formats.hdf5(path, {"x": x}),
+    "a.zarr": lambda path, x: formats.zarr_array(path, x, chunks=(50_000, 4), compressors=None),
+} | {name: WRITERS[name] for name in ("a.safetensors", "fortran.npy", "a.feather")}
+
+
+def nearly_large():
+    """One cell differs, where no sample of the file lies."""
+    values = LARGE.copy()
+    values[8000, 0] = 0.5
+    return values
+
+
+def rewrite(kind, path, values):
+    shutil.rmtree(path, ignore_errors=True)
+    SAMPLED[kind](path, values)
+
+
+@pytest.mark.parametrize("where", ["{}", "local://{}"])
+@pytest.mark.parametrize("kind", SAMPLED)
+def test_any_edit_of_a_large_file_is_refused(tmp_path, kind, where):
+    rewrite(kind, path := tmp_path / kind, LARGE)
+    position = read(folder := where.format(tmp_path), resumable=True).position
+    rewrite(kind, path, LARGE)
+    assert not read(folder, resumable=True, position=position).batches
+    rewrite(kind, path, nearly_large())
+    with pytest.raises(OtherDataError, match="edited since"):
+        read(folder, resumable=True, position=position)
+
+
+@pytest.mark.parametrize("resumable", [False, True])
+@pytest.mark.parametrize("where", ["{}", "local://{}"])
+@pytest.mark.parametrize("kind", ["a.parquet", "a.h5", "a.zarr"])
+def test_a_large_copy_is_passed_over_and_a_near_copy_is_not(tmp_path, kind, where, resumable):
+    for number, values in enumerate([LARGE, nearly_large(), LARGE]):
+        rewrite(kind, tmp_path / f"{number}{kind}", values)
+    table = read(where.format(tmp_path), resumable=resumable)
+    assert_array_equal(table.values, np.vstack([LARGE, nearly_large()]))

@@ -263,7 +263,9 @@ CONTAINERS = {
     "h5ad": genes_in_file("a.h5ad", lambda p, x, genes: formats.annotated(x, genes).write_h5ad(p)),
     "anndata zarr": genes_in_file(
         "a.zarr",
-        lambda path, x, genes: formats.annotated(sparse.csr_matrix(x), genes).write_zarr(path),
+        lambda path, x, genes: formats.anndata_zarr(
+            path, formats.annotated(sparse.csr_matrix(x), genes)
+        ),
     ),
     "10x folder": genes_in_file("10x", formats.tenx_folder),
     "10x hdf5": genes_in_file("a.h5", formats.tenx_hdf5),

@@ -73,6 +73,13 @@ def annotated(values, genes=None, **more):
     return cells
 
 
+def anndata_zarr(path, cells):
+    import anndata
+    import zarr
+
+    anndata.io.write_elem(zarr.open_group(path, mode="w", zarr_format=2), "/", cells)
+
+
 def zarr_array(path, values, **options):
     import zarr
 

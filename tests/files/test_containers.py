@@ -96,7 +96,7 @@ def test_anndata(tmp_path, kind, suffix):
     cells.obs["site"] = pd.Categorical(["b", "a", "a"] * 100)
     cells.obs["w"] = pd.array(np.arange(300), "Int64")
     cells.raw = annotated(kind(X[:, :3]), ["a", "a", "b"])
-    getattr(cells, f"write_{suffix}")(path)
+    cells.write_h5ad(path) if suffix == "h5ad" else formats.anndata_zarr(path, cells)
     table = read(path, carry=True)
     assert_array_equal(table.values, values)
     assert (table.columns, table.carried()) == (tuple(GENES), CELLS)
@@ -403,6 +403,30 @@ def test_binary_content_is_refused_as_what_it_is(tmp_path, write, what, choices)
     write(tmp_path / "a.dat")
     with pytest.raises(SourceError, match=f"a.dat: it is {what}"):
         read(tmp_path / "a.dat", **choices)
+
+
+def npy_claiming(shape):
+    header = f"{{'descr': '<f8', 'fortran_order': True, 'shape': {shape}}}\n".encode()
+    return b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + bytes(200)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (npy_claiming((1 << 50, 4)), "cut short"),
+        (npy_claiming("(3, 4"), "header of its array is damaged"),
+        (b'{"columns": ["a", "b"], "data": [[1, 2], [3]]}', 'row 2 of its "data"'),
+        (b"%%MatrixMarket matrix coordinate real " + b"x" * 500_000 + b"\n1 1 0\n", "Invalid"),
+    ],
+    ids=["huge", "garbled", "ragged", "long word"],
+)
+def test_damage_is_named(save, content, cause):
+    with pytest.raises(SourceError, match=cause):
+        read(save(content, "a.dat"))
+
+
+def test_a_very_long_name(save):
+    assert read(save("a " * 200_000 + ",b\n1.5,2\n2.5,1\n")).values.shape == (2, 2)
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):

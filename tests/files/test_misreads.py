@@ -102,12 +102,13 @@ def test_summaries_among_and_under_dated_rows(save, parser, tmp_path, caplog):
     values = matrix(300)
     rows = labelled(values)
     rows = ["date,a,b,c", *rows[:99], "Total 1966,9,9,9", *rows[99:], "Std,1,1,1", "Max,2,2,2"]
+    rows.insert(200, "6/1/1975 Total,9,9,9")
     workbook(tmp_path / "a.xlsx", [row.split(",") for row in rows])
     for path in (save(text(rows)), tmp_path / "a.xlsx"):
         caplog.clear()
         assert_array_equal(read(path).values, values)
         assert '"Total 1966"' in caplog.text
-        assert "303: left out" in caplog.text
+        assert "304: left out" in caplog.text
 
 
 @SIZES
@@ -174,6 +175,33 @@ def test_the_separator_gives_header_and_rows_one_width(save, outer, inner, seed)
     table = read(save(text(outer.join("abcde"), rows), "a.txt"))
     assert table.columns == ("a", "b", "c")
     assert_array_equal(table.values, counts)
+
+
+@pytest.mark.parametrize(("outer", "inner"), [",|", "\t|", "\t;", ";|", "|,"])
+@pytest.mark.parametrize("corner", [[], ["name"]])
+def test_a_mark_in_the_labels_and_a_name_is_no_separator(save, outer, inner, corner):
+    rows = [f"TP{inner}{7157 + i}{outer}{row}" for i, row in enumerate(lines(matrix(), outer))]
+    table = read(save(text(outer.join([*corner, f"a{inner}x", "b", "c"]), rows)))
+    assert table.columns == (f"a{inner}x", "b", "c")
+    assert_array_equal(table.values, matrix())
+
+
+def test_spaces_between_columns_or_in_a_vector(save):
+    path = save(text("a b c", [f"TP|{i} {row}" for i, row in enumerate(lines(matrix(), " "))]))
+    with pytest.raises(SourceError, match=r"line 1: .*--separator space or --separator '\|'"):
+        read(path)
+    assert_array_equal(read(path, separator="space").values, matrix())
+
+
+def test_rows_of_mostly_words_between_spaces_are_no_notes(save):
+    rows = [f"S{i} {row} oak red" for i, row in enumerate(lines(matrix(columns=1)))]
+    path = save(text("name a tree colour", rows, "Taken from a survey"))
+    assert_array_equal(read(path).values, matrix(columns=1))
+
+
+def test_dates_that_end_in_a_colon_label_data(save):
+    rows = [f"May {1970 + i}:,{row}" for i, row in enumerate(lines(matrix()))]
+    assert_array_equal(read(save(text("month,a,b,c", rows))).values, matrix())
 
 
 JANUARY = text("shop;sales;staff", ["x;1.050.000;7", "y;920.000;5"] * 3)
@@ -308,6 +336,8 @@ def test_a_vector_is_learned_alone(tmp_path, name):
     assert [*table.left_out] == table.batches[0].carried.columns == ["n_tokens", "year"]
     assert read(path, columns=("v", "year")).values.shape == (5, 4)
     assert read(saved(heat=FEW[:, 0] / 4, axes=FEW.tolist())).values.shape == (5, 4)
+    assert read(saved(w=FEW[:, 0], h=FEW[:, 1], bbox=FEW.tolist())).values.shape == (5, 5)
+    assert read(saved(heat=FEW[:, 0] / 4, v=FEW.tolist())).values.shape == (5, 4)
     assert read(saved(score=FEW[:, 0] / 4, v=matrix(5, 8).tolist())).values.shape == (5, 8)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import random
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from stream_pca import StreamingPCA
 from stream_pca.dask import fit, transform
 from stream_pca_connectors.files import limits, reader
-from stream_pca_connectors.files.csv import delimited
+from stream_pca_connectors.files.csv import delimited, survey
 from stream_pca_connectors.protocol import SourceError
 from tests.files.reading import drain, lines, matrix, read, source, stacked, text
 
@@ -37,6 +38,7 @@ DOUBTFUL = {'6"', '"\n1,2,3,"', '",\n"'}
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
     monkeypatch.setattr(reader, "PART", 500)
+    monkeypatch.setattr(survey, "sniff", cache(survey.sniff))  # each part has the same sample
 
 
 def in_parts(path, **choices):
@@ -79,6 +81,7 @@ def test_dask_on_quoted_line_breaks_that_begin_late(save, monkeypatch):
     values = matrix(4000)
     rows = [f"{row},{LIKE_ROWS if i > 3950 else 'x'}" for i, row in enumerate(lines(values))]
     monkeypatch.setattr(reader, "PART", 7000)
+    monkeypatch.setattr(survey, "_SAMPLE", 6000)
     path = save(text("a,b,c,note", rows))
     pca, one = fit(path, StreamingPCA(2)), StreamingPCA(2).fit(values)
     assert pca.n_rows_seen_ == 4000
@@ -103,8 +106,9 @@ def test_a_cut_in_a_cell_too_long_to_see_the_end_of_is_refused(save, monkeypatch
 
 @pytest.mark.parametrize(("late", "value"), [("7.5", 7.5), ("TRUE", 1)])
 def test_a_column_that_begins_empty_is_in_every_part(save, monkeypatch, late, value):
-    monkeypatch.setattr(reader, "PART", 9000)
-    path = save(text("late,b", [",1.25"] * 20_000, f"{late},2.5"))
+    monkeypatch.setattr(reader, "PART", 900)
+    monkeypatch.setattr(survey, "_SAMPLE", 6000)
+    path = save(text("late,b", [",1.25"] * 2000, f"{late},2.5"))
     parts = in_parts(path, columns=("late", "b"))
     assert {part.columns for part in parts} == {("late", "b")}
     assert_array_equal(joined(parts)[-2:], [[np.nan, 1.25], [value, 2.5]])

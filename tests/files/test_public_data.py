@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from tests.files.reading import read
 
@@ -70,7 +71,8 @@ FACTS = [
 
 def top_eigenvalues(values):
     rows = values[~np.isnan(values).any(axis=1)].astype(float)
-    return np.linalg.eigvalsh(np.corrcoef(rows[:, np.ptp(rows, axis=0) > 0].T))[:-4:-1]
+    with threadpool_limits(1):  # BLAS's threads crawl beside another test process
+        return np.linalg.eigvalsh(np.corrcoef(rows[:, np.ptp(rows, axis=0) > 0].T))[:-4:-1]
 
 
 @pytest.mark.parametrize(("name", "choices", "shape", "gaps", "eigenvalues"), FACTS)

@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 
 from stream_pca_connectors.files.formats import columnar
 from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.tables import slicing
 from tests.files.formats import X, workbook, written
 from tests.files.reading import read, text
 
@@ -76,7 +77,7 @@ def test_a_pandas_index_stays_out(tmp_path):
 
 @pytest.mark.parametrize("room", [0, 5000, 1 << 20])
 def test_a_row_group_too_wide_to_decode_at_once(tmp_path, small_blocks, monkeypatch, room):
-    monkeypatch.setattr(columnar, "_PUT_BY", room)
+    monkeypatch.setattr(slicing, "BAND", room)
     monkeypatch.setattr(columnar, "_DECODING", 1000)
     assert_array_equal(read(written(tmp_path, "a.parquet")).values, X)
 

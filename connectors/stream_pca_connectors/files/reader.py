@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -19,11 +19,12 @@ from stream_pca_connectors.files.io.location import Location
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.protocol import Batch, Locate, SourceError
-from stream_pca_connectors.selection import Selection
+from stream_pca_connectors.selection import Kind, Selection
 from stream_pca_connectors.tables.columns import Columns
 
 if TYPE_CHECKING:
     from stream_pca_connectors.decoders.records import RecordDecoder
+    from stream_pca_connectors.tables.arrow import TablePlan
 
 State = dict[str, Any]
 """Where a reader stands, as plain JSON. An empty one is the start."""
@@ -63,6 +64,8 @@ class Reader(ABC):
     START: ClassVar[State] = {}
     TRANSPOSES: ClassVar[bool] = False
     """Whether it heeds `--transpose` itself."""
+    plan: TablePlan | None = None
+    """For a format with typed columns, once `planned`."""
 
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         self.stream, self.label, self.context = stream, stream.label, context
@@ -101,6 +104,26 @@ class Reader(ABC):
     def telling(self, head: bytes) -> int | None:
         """How much of the file's start it takes to tell it from others, if there is that much."""
 
+    def planned(self, rows: Any, ahead: Callable[[list[str]], Iterable[Any]] | None) -> TablePlan:
+        """The plan, made by the first record batch that comes here.
+
+        `ahead` gives some columns of the rows to come, which tells whether they stay empty.
+        """
+        if self.plan is None:
+            from stream_pca_connectors.tables.arrow import TablePlan
+            from stream_pca_connectors.tables.frames import without_values
+
+            names = rows.schema.names
+            blank = without_values(rows, {*names} - {*self.columns.used}) if ahead else set()
+            for later in (
+                ahead([name for name in names if name in blank]) if ahead and blank else ()
+            ):
+                if not (blank := without_values(later, blank)):
+                    break
+            self.plan = TablePlan(self.label, self.columns, rows, dict.fromkeys(blank, Kind.EMPTY))
+            self.plan.show_labels(rows)
+        return self.plan
+
 
 class RowReader(Reader):
     """For a format whose position is a number of rows."""
@@ -109,6 +132,9 @@ class RowReader(Reader):
     height: int | None = None
     """The number of rows in the file, if it says."""
 
+    def is_over(self) -> bool:
+        return True
+
     def share_read(self) -> float:
         return float(self.state["row"] / self.height) if self.height else super().share_read()
 
@@ -116,9 +142,8 @@ class RowReader(Reader):
         return bool(self.state["row"] == self.height)
 
     def telling(self, head: bytes) -> int | None:
-        return (
-            len(head) // 2 if (self.height or self.state["row"]) > 3 or len(head) > 2048 else None
-        )
+        enough = (self.height or self.state["row"]) > 3 or len(head) > 2048
+        return len(head) // 2 if enough else None
 
     def where(self, row: int) -> str:
         """A row of the file, counted from 0, for a message."""
@@ -141,6 +166,16 @@ class RowReader(Reader):
         locate = self.advance(values.shape[0])
         batch = self.columns.matrix(self.label, values, locate, names, beside)
         return replace(batch, values=batch.values.astype(dtype, copy=False))
+
+    def records(self, records: Any, later: Iterable[Any] | None) -> Batch:
+        """The same for a structured array. Only empty fields are looked up in the `later` ones."""
+        from stream_pca_connectors.tables.frames import to_arrow
+
+        def ahead(names: list[str]) -> Iterator[Any]:
+            return (to_arrow(each[names]) for each in later or ())
+
+        rows = to_arrow(records)
+        return self.planned(rows, ahead if later else None).batch(rows, self.advance(len(rows)))
 
 
 def even_parts(rows: int, row_bytes: float) -> list[State]:
@@ -222,7 +257,7 @@ class LineReader(TextReader):
         return whole_lines(data)
 
     def read(self, final: bool) -> Batch | None:
-        self.stream.advance(self.state["offset"] - self.stream.offset)
+        self.stream.advance_to(self.state["offset"])
         while len(block := self._block(final)) not in (0, self.footer):
             batch = self._parsed(block)
             self.advance(block[: len(block) - self.footer])

@@ -91,7 +91,7 @@ class FileSource(Source):
         self._is_part = part is not None
         self._by_content = follow or resumable or not selection.every_row
         """Whether a copy is passed over. One projection of some files gives a row for each row."""
-        self._tables, self._tracker = Tables(), Tracker(follow=follow)
+        self._tables, self._tracker = Tables(), Tracker(follow=follow, resumable=resumable)
         self._context = Context(selection, options, self._locations)
         self._columns, self._begun = self._context.columns, False
         self._partitions = Partitions(self._locations, typed=selection.typed)

@@ -11,6 +11,7 @@ from stream_pca_connectors.files.formats.detection import open_reader
 from stream_pca_connectors.files.io.fingerprint import Digest
 from stream_pca_connectors.files.io.location import Location
 from stream_pca_connectors.files.io.rotation import unpacked
+from stream_pca_connectors.files.io.stores import zarr_digest
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.limits import BLOCK
 from stream_pca_connectors.files.reader import Context, State
@@ -55,6 +56,8 @@ def parts_of(
 
 def _shorter_copy(one: Location, other: Location) -> Location | None:
     """Whichever of the two is the start of the other, or the first if they are equal."""
+    if one.store and other.store and zarr_digest(one.address) != zarr_digest(other.address):
+        return None
     with one.explained(), Stream(one) as ours, Stream(other) as theirs:
         size = 1 << 12
         while (mine := ours.read(size)) == (yours := theirs.read(size)) and mine:

@@ -141,7 +141,7 @@ class TablePlan:
             return _matrix(name, cells, self._lengths[name], locate)
         matrix, fault = to_matrix(cells, self._lengths[name], self._columns.gaps)
         if fault:
-            raise SourceError(f"{locate(fault[0])}, column {quoted(name)}: {fault[1]}")
+            raise cell_error(locate(fault[0]), name, fault[1])
         return matrix
 
     def described(self, batch: Batch, rows: Any) -> Batch:
@@ -158,9 +158,7 @@ class TablePlan:
 
             times, odd = to_times(_series(fields[name]), ".", self._columns.gaps)
             if odd is not None:
-                raise SourceError(
-                    f"{locate(odd)}, column {quoted(name)}: {not_a_time(fields[name][odd])}"
-                )
+                raise cell_error(locate(odd), name, not_a_time(fields[name][odd]))
         if self._carried:
             from stream_pca_connectors.tables.series import frame_of
 
@@ -181,14 +179,19 @@ class TablePlan:
                 text = booleans_as_digits(text)
             numbers, odd = to_numbers(text, ".", self._columns.gaps)
             if odd is not None:
-                raise SourceError(
-                    f"{locate(odd)}, column {quoted(name)}: {quoted(cells[odd])} is not a number; "
-                    "if it means missing, name it with --na"
-                )
+                raise cell_error(locate(odd), name, not_a_number(cells[odd]))
             return pa.array(numbers)
         if _type_kind(dtype) not in (Kind.NUMBER, Kind.EMPTY, Kind.BOOLEAN):
-            raise SourceError(f"{locate(0)}, column {quoted(name)}: it holds {dtype}, not numbers")
+            raise cell_error(locate(0), name, f"it holds {dtype}, not numbers")
         return _widened(cells)
+
+
+def cell_error(where: str, column: str, cause: str) -> SourceError:
+    return SourceError(f"{where}, column {quoted(column)}: {cause}")
+
+
+def not_a_number(cell: object) -> str:
+    return f"{quoted(cell)} is not a number; if it means missing, name it with --na"
 
 
 _NATIVE = {
@@ -270,26 +273,21 @@ def _matrix(name: str, lists: Any, length: int, locate: Locate) -> Any:
     """Vectors as rows. A null or empty list is a row of gaps."""
     lengths = _lengths(lists)
     if len(odd := np.flatnonzero((lengths != length) & (lengths > 0))):
-        raise SourceError(
-            f"{locate(int(odd[0]))}, column {quoted(name)}: {lengths[odd[0]]:,} values where "
-            f"the others have {length:,}; if it is no vector, --exclude it"
-        )
+        cause = f"{lengths[odd[0]]:,} values where the others have {length:,}"
+        raise cell_error(locate(int(odd[0])), name, f"{cause}; if it is no vector, --exclude it")
     if spark.is_vectors(lists):
         matrix, unsound = spark.matrix(lists, length)
         if unsound is not None:
-            raise SourceError(
-                f"{locate(unsound)}, column {quoted(name)}: the vector's indices do not match its "
-                "values and its size"
-            )
+            cause = "the vector's indices do not match its values and its size"
+            raise cell_error(locate(unsound), name, cause)
         return matrix
     offsets = _offsets(lists)
     flat = _floats([_widened(lists.values[offsets[0] : offsets[-1]])])[:, 0]
     if lengths.all():
         return flat.reshape(-1, length)
     matrix = np.full((len(lists), length), np.nan, flat.dtype)
-    matrix[lengths > 0] = flat[
-        (offsets[:-1][lengths > 0] - offsets[0])[:, None] + np.arange(length)
-    ]
+    starts = offsets[:-1][lengths > 0] - offsets[0]
+    matrix[lengths > 0] = flat[starts[:, None] + np.arange(length)]
     return matrix
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import pickle
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -82,9 +84,8 @@ def _dense(array: Any, start: int, stop: int, transpose: bool) -> Iterator[NDArr
         band = -(-chunk // -(-chunk * row_bytes // BAND))
     for first, last in pairwise([start, *range(start - start % band + band, stop, band), stop]):
         if transpose:
-            rows = np.asanyarray(
-                array[(*[slice(None)] * (len(array.shape) - 1), slice(first, last))]
-            ).T
+            others = [slice(None)] * (len(array.shape) - 1)
+            rows = np.asanyarray(array[*others, first:last]).T
         else:
             rows = np.asanyarray(array[first:last])
         for at in range(0, last - first, step):
@@ -143,30 +144,23 @@ def _by_column(columns: Compressed, start: int, stop: int) -> Iterator[Any]:
             first = last
 
 
-def by_row(
-    stripes: Iterable[Iterable[NDArray[Any]]], shape: tuple[int, int], step: int, dtype: Any
-) -> Iterator[NDArray[Any]]:
-    """A matrix that comes some columns at a time, each in blocks of `step` rows, as whole blocks.
+def regrouped(stripes: Iterable[Iterable[Any]]) -> Iterator[list[Any]]:
+    """`zip(*stripes)` of arrays or record batches, with one stripe open at a time.
 
     Those that do not fit in memory wait in a temporary file.
     """
-    (height, width), size = shape, np.dtype(dtype).itemsize
-    heights = [min(step, height - start) for start in range(0, height, step)]
-    held = [np.empty((n, width), dtype, "F") for n in heights[: BAND // (step * width * size)]]
     with tempfile.TemporaryFile() as file:
-        column, n_held = 0, len(held)
+        room, blocks = BAND, defaultdict[int, list[Any]](list)
         for stripe in stripes:
-            for place, (n_rows, part) in enumerate(zip(heights, stripe, strict=True)):
-                if place < n_held:
-                    held[place][:, column : column + part.shape[1]] = part
-                else:
-                    file.seek(((place - n_held) * step * width + column * n_rows) * size)
-                    file.write(np.ascontiguousarray(part.T).data)
-            column += part.shape[1]
-        file.seek(0)
-        for n_rows in heights:
-            yield (
-                held.pop(0)
-                if held
-                else np.fromfile(file, dtype, n_rows * width).reshape(width, -1).T
-            )
+            for place, part in enumerate(stripe):
+                room -= part.nbytes
+                blocks[place].append(part if room >= 0 else file.tell())
+                if room < 0:
+                    pickle.dump(part, file, pickle.HIGHEST_PROTOCOL)
+
+        def loaded(offset: int) -> Any:
+            file.seek(offset)
+            return pickle.load(file)
+
+        for place in range(len(blocks)):
+            yield [loaded(part) if isinstance(part, int) else part for part in blocks.pop(place)]

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from stream_pca_connectors.files.csv.careful import parse_carefully
 from stream_pca_connectors.files.csv.dialect import LineError
-from stream_pca_connectors.files.csv.footer import ASIDE
+from stream_pca_connectors.files.csv.labels import NOT_A_DATE
 from stream_pca_connectors.files.csv.layout import Layout
 from stream_pca_connectors.files.csv.plan import Piece, TextPlan, some_cells
 from stream_pca_connectors.files.reader import BOM, count
@@ -48,17 +48,15 @@ class BulkParser:
         start, step = 0, max(len(block) // 16, _SMALLEST)
         while start < len(block):
             size = step
-            while not (end := self.dialect.whole(block[start : start + size])) and size < len(
-                block
-            ):
+            while size < len(block) and not self.dialect.whole(block[start : start + size]):
                 size *= 2
-            end = end or len(block) - start
-            some = block[start : start + end]
+            some = block[start : start + size]
+            some = some[: self.dialect.whole(some)] or block[start:]
             if len(some) < len(block):
                 yield from self.parse(some, above)
             else:
                 yield parse_carefully(self.plan, some, above)
-            start, above = start + end, above + count(some, b"\n")
+            start, above = start + len(some), above + count(some, b"\n")
 
     def _attempt(self, block: bytes, above: int) -> Piece | None:
         quoted = self.dialect.quotes and b'"' in block
@@ -178,7 +176,8 @@ class BulkParser:
 
     def _finished(self, values: Any, lines: Any, column: Any) -> Piece | None:
         plan, times = self.plan, None
-        if self.layout.dates is not None and _has_aside(column(self.layout.dates)):
+        dates = None if self.layout.dates is None else column(self.layout.dates)
+        if dates is not None and dates.dtype == pl.String and dates.str.contains(NOT_A_DATE).any():
             return None
         if plan.time is not None:
             times, odd = to_times(column(plan.time), self.layout.decimal(plan.time), plan.gaps)
@@ -229,12 +228,6 @@ class BulkParser:
 def _has_mark(cells: pl.Series) -> bool:
     marked = cells.filter(cells.str.contains_any([".", ","]))
     return marked.str.contains("[0-9]").any()
-
-
-def _has_aside(dates: pl.Series) -> bool:
-    """Letters sort after digits, so most blocks need no search."""
-    worded = dates.dtype == pl.String and str(dates.max()) >= "A"
-    return worded and dates.str.contains(ASIDE).any()
 
 
 def _points(frame: pl.DataFrame) -> int:

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca_connectors.cells import MISSING, is_number
-from stream_pca_connectors.files.csv.dialect import LineError
-from stream_pca_connectors.files.csv.footer import ASIDE
-from stream_pca_connectors.files.csv.header import is_blank
+from stream_pca_connectors.files.csv.dialect import LineError, is_blank
+from stream_pca_connectors.files.csv.labels import NOT_A_DATE
 from stream_pca_connectors.files.csv.layout import Layout
 from stream_pca_connectors.files.csv.plan import Piece, TextPlan
 from stream_pca_connectors.times import epoch_seconds, not_a_time, to_seconds
@@ -46,8 +45,8 @@ def is_row(plan: TextPlan, line: int, cells: list[str], numbers: list[float | No
     if _repeats_header(layout, cells):
         plan.repeats.append(line)
         return False
-    if (label := layout.date_in(cells)) >= "A" and re.search(ASIDE, label):
-        plan.set_aside(label)
+    if re.search(NOT_A_DATE, label := layout.date_in(cells)):
+        plan.report_undated(label)
         return False
     if numbers and None not in numbers:
         return True

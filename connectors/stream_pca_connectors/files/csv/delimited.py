@@ -78,7 +78,7 @@ class DelimitedReader(LineReader):
         try:
             if not self._settled(final=True):
                 return None
-            self.stream.advance(self.state["offset"] - self.stream.offset)
+            self.stream.advance_to(self.state["offset"])
             return super().unfinished()
         finally:
             if "sample" in state and "decimals" in self.state.keys() - state:

@@ -7,15 +7,10 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from stream_pca_connectors.cells import any_number
-from stream_pca_connectors.files.csv.header import is_undated
+from stream_pca_connectors.files.csv.labels import TOTAL, is_undated
 from stream_pca_connectors.files.csv.layout import Layout
+from stream_pca_connectors.selection import Kind
 
-_TOTAL = re.compile(
-    r"(grand )?totals?|totale|sum|summe|somme|suma|gesamt|mean|average|合计|合計|итого",
-    re.IGNORECASE,
-)
-ASIDE = rf"(?i)\b(sub)?({_TOTAL.pattern})\b|:\s*$"
-"""Among dated rows, the label of one that is surely not data. For `re` and polars alike."""
 _NOTE = re.compile(r"```|\(\d+ rows?\b|[*©]|(sources?|notes?|end)\b|\S+ \S+ \S", re.IGNORECASE)
 DEPTH = 30
 """The most lines in a footer, not counting the empty rows below it."""
@@ -30,7 +25,7 @@ def find_footer(layout: Layout, upwards: Sequence[list[str]]) -> dict[int, str]:
         return found
     for index, (cells, above) in enumerate(zip_longest(upwards, upwards[1:])):
         filled = [cell.strip() for cell in cells if cell.strip()]
-        label = next((cell for cell in filled[:2] if _TOTAL.fullmatch(cell.rstrip(":"))), None)
+        label = next((cell for cell in filled[:2] if TOTAL.fullmatch(cell.rstrip(":"))), None)
         # A label that other rows have too is a category, whose rows are data.
         if label and not (
             any(column.count(label) > 1 for column in layout.sample[:3])
@@ -70,6 +65,8 @@ def _is_note(layout: Layout, cells: list[str], set_apart: bool) -> bool:
     if text.startswith("#") or not (set_apart or _NOTE.match(text)):
         return False
     numbers = sum(any_number(cell) is not None for cell in cells if cell.strip())
-    if layout.dialect.spaced:
-        return 2 * numbers < len(cells)
+    if layout.dialect.spaced:  # its words are cells, and it may have as many as a row
+        pairs = zip(cells, layout.kinds.values(), strict=False)
+        numeric = (any_number(cell) is not None for cell, kind in pairs if kind is Kind.NUMBER)
+        return 2 * numbers < len(cells) and not (len(cells) == len(layout.names) and all(numeric))
     return not numbers and (len(cells) < len(layout.names) or not any(map(str.strip, cells[1:])))

@@ -10,21 +10,15 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 
-from stream_pca_connectors.cells import DATE, GapCodes, any_number, is_number
-from stream_pca_connectors.files.csv.dialect import LineError, Record
+from stream_pca_connectors.cells import GapCodes, any_number, is_number
+from stream_pca_connectors.files.csv.dialect import LineError, Record, holds_values, is_blank
+from stream_pca_connectors.files.csv.labels import FAULT, is_date, is_undated
 from stream_pca_connectors.selection import counts_up
 from stream_pca_connectors.tables.vectors import is_vector, usual_length
 from stream_pca_connectors.wording import quoted
 
 _RULE = re.compile(r"[\s:+|]*[-=_][-=_\s:+|]{2,}")
 _UNIT = re.compile(r"[(\[].*[)\]]")
-_FAULT = re.compile(
-    r"err(or)?\d*|off(line)?|fail(ed|ure)?|invalid|bad|timeout|<.*|.*\d\.\d.*", re.I
-)
-_YEAR = re.compile(r"(?<![\w.,])(19|20)\d\d(\d{4})?(?![\d.,])")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_PERIOD = re.compile(rf"({_MONTH}|FY|[QHW](?=\d\d?\D))?[-\d/.: ]+[A-Z]?\d*", re.I)
-"""With a year in it, as in 1959Q1 or May 2020."""
 _DIGIT = re.compile(r"\d")
 _DETAILS = 10
 """The most rows above a header that are taken for details, where only their place suggests it."""
@@ -39,21 +33,6 @@ class Start:
     """The index of the first record of data."""
 
 
-def is_blank(cells: list[str]) -> bool:
-    return not any(map(str.strip, cells))
-
-
-def _is_date(label: str) -> bool:
-    return bool(DATE.match(label) or (_PERIOD.fullmatch(label) and _YEAR.search(label)))
-
-
-def is_undated(label: str, gaps: GapCodes) -> bool:
-    """Whether a label is a word with no year, that stands for neither a gap nor a fault."""
-    word = label.strip()
-    known = _YEAR.search(word) or _FAULT.fullmatch(word) or gaps.number(word) is not None
-    return word[:1].isalpha() and not known
-
-
 class HeaderSearch:
     """Among the first records of a table of known width."""
 
@@ -63,7 +42,7 @@ class HeaderSearch:
         self.body: list[list[str]] = []
         """Rows from the end of the sample, the likeliest to be data."""
         for cells in rows:
-            if any(map(is_number, cells)) or any(map(is_vector, cells)):
+            if holds_values(cells):
                 self.body.append(cells)
             elif len(self.body) > 2 and len({*cells} - {""}) == width > 1:
                 break
@@ -83,7 +62,7 @@ class HeaderSearch:
         # The labels come first, but for a margin, or an index beside dates.
         label = next((place for place, column in enumerate(columns) if any(column)), 0)
         places = range(len(columns))[label : label + 1 + (label in self.numeric)]
-        self.dates = next((place for place in places if mostly(_is_date, place)), None)
+        self.dates = next((place for place in places if mostly(is_date, place)), None)
         """The place of the dates that label the rows."""
         self._label = label if self.dates is None else self.dates
         self._numbered = bool(columns) and mostly(_DIGIT.search, self._label)
@@ -215,10 +194,8 @@ class HeaderSearch:
             first = i
         if header or (header is None and self._names_are_numbers(first)):
             return self._named(first)
-        return Start(
-            None,
-            next((i for i in filled if i >= first and not self._holds_codes(records[i][1])), first),
-        )
+        rows = (i for i in filled if i >= first and not self._holds_codes(records[i][1]))
+        return Start(None, next(rows, first))
 
     def _named(self, index: int, last: int = 0, units: bool = True) -> Start:
         """The data begin under a header, or the `last` of several, and its units and codes."""
@@ -258,7 +235,7 @@ class HeaderSearch:
 
     def _is_faulty(self, cells: list[str]) -> bool:
         """Whether a line of words under the header is a bad row of data rather than units."""
-        return any(_FAULT.fullmatch(c) or (is_number(c) and c != "1") for c in self._values(cells))
+        return any(FAULT.fullmatch(c) or (is_number(c) and c != "1") for c in self._values(cells))
 
     def _below_labels(self, named: list[int]) -> Start:
         """Choose among lines of labels: names, and perhaps groups above them or units below."""
@@ -324,13 +301,11 @@ class HeaderSearch:
         )
         counted = values == list(range(len(values)))  # as pandas names a matrix's columns
         years = whole and _are_years(values) and not any(map(_are_years, rows))
-        if years or (counted and fractions) or (even and (far or len(values) > 7)):
+        sure = (even and far) or (even and len(values) > 7) or (far and len(values) > 4)
+        if sure or years or (counted and fractions):
             return True
-        if far and len(values) > 4:
-            return True
-        if (far and len(rows) > 9 and (whole or len(values) > 2)) or (
-            even and (counted or (fractions and len(rows) > 9))
-        ):
+        unlike = (far and (whole or len(values) > 2)) or (even and fractions)
+        if (even and counted) or (unlike and len(rows) > 9):
             raise LineError(line, f"its numbers may be data or the names of the columns; {_SETTLE}")
         return False
 

@@ -10,8 +10,8 @@ from itertools import zip_longest
 
 from stream_pca_connectors.cells import DATE, GapCodes, is_number, to_boolean
 from stream_pca_connectors.files.csv.decimals import find_decimals
-from stream_pca_connectors.files.csv.dialect import Dialect, LineError, Record
-from stream_pca_connectors.files.csv.header import HeaderSearch, Start, is_blank
+from stream_pca_connectors.files.csv.dialect import Dialect, LineError, Record, is_blank
+from stream_pca_connectors.files.csv.header import HeaderSearch, Start
 from stream_pca_connectors.files.reader import Context
 from stream_pca_connectors.names import distinct, element_names, unnamed
 from stream_pca_connectors.protocol import SourceError

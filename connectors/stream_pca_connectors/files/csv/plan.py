@@ -49,7 +49,7 @@ class TextPlan:
         self.repeats: list[int] = []
         """For each time that the header has come again, the number of lines above it."""
         self._label, self._context = label, context
-        self._asides = 0
+        self._undated = 0
         self._admit(quiet)
         self.settle_decimals(())
 
@@ -61,10 +61,10 @@ class TextPlan:
             layout.decimals = marks
             context.columns.note(decimals=by_name(layout.names, marks))
 
-    def set_aside(self, label: str) -> None:
-        if (asides := self._asides + 1) <= 3:
+    def report_undated(self, label: str) -> None:
+        self._undated += 1
+        if self._undated <= 3:
             log.warning("%s: left out a row that has %s for a date", self._label, quoted(label))
-        self._asides = asides
 
     def _admit(self, quiet: bool) -> None:
         layout, context, choice = self.layout, self._context, self.selection
@@ -75,8 +75,8 @@ class TextPlan:
 
         words = (n for n in places if layout.kinds[n] in (Kind.TEXT, Kind.MIXED, Kind.EMPTY))
         lengths = context.columns.text_vectors({n: layout.sample[places[n]] for n in words})
-        kinds = {} if lengths else layout.kinds
-        for name, kind in layout.kinds.items() if lengths else ():
+        kinds: dict[str, Kind] = {}
+        for name, kind in layout.kinds.items():
             elements = element_names(name, lengths.get(name, 0))
             kinds |= dict.fromkeys(elements, Kind.NUMBER) or {name: kind}
 

@@ -6,15 +6,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from stream_pca_connectors.cells import any_number, is_number
-from stream_pca_connectors.files.csv.dialect import Record
-from stream_pca_connectors.tables.vectors import elements_of, is_vector
+from stream_pca_connectors.files.csv.dialect import Record, holds_values, is_blank
+from stream_pca_connectors.tables.vectors import elements_of
 
 _LONGEST_PREAMBLE = 10
 """So many labelled rows, above a header that has no title, are details of its table."""
 
 
 @dataclass
-class Table:
+class Section:
+    """The lines of one table."""
+
     title: str
     start: int
     """The number of lines above its title."""
@@ -27,16 +29,16 @@ class Table:
     """Whether each row begins with a word."""
 
 
-def shapes_of(tables: Mapping[str, Table]) -> dict[str, tuple[int, int]]:
+def shapes_of(tables: Mapping[str, Section]) -> dict[str, tuple[int, int]]:
     return {name: (table.rows, table.width) for name, table in tables.items()}
 
 
-def stacked_tables(records: Iterable[Record], spaced: bool = False) -> dict[str, Table]:
+def stacked_tables(records: Iterable[Record], spaced: bool = False) -> dict[str, Section]:
     """By title, or else by number. A table begins with a title or a blank line, then its header.
 
     Where cells are `spaced`, a title is cut into words, of which some may be numbers.
     """
-    tables: list[Table] = []
+    tables: list[Section] = []
     between: list[Record] = []
     """The lines since the last row of numbers."""
     first: list[str] = []
@@ -47,7 +49,7 @@ def stacked_tables(records: Iterable[Record], spaced: bool = False) -> dict[str,
         if between or not tables:
             header, title = _heading(between, cells, spaced)
             # Files that were joined end to end repeat their comments and their header.
-            titled, blank = title[:1] not in "#", not all(_filled(row) for _, row in between)
+            titled, blank = title[:1] not in "#", any(is_blank(row) for _, row in between)
             if header:  # a label with gaps beside it is a row, unless a blank line stands near it
                 alone = titled and any(len(row) == 1 for _, row in between)
                 another = (titled or header != first) and (blank or alone)
@@ -56,16 +58,16 @@ def stacked_tables(records: Iterable[Record], spaced: bool = False) -> dict[str,
                 another = titled and blank and like and not first
             title = title.strip("#[]: ")
             if not tables:
-                tables.append(Table(title, 0))
+                tables.append(Section(title, 0))
             elif another:
                 above = tables[-1]
                 # Under a header of their own, they are a table unless the labels change in kind.
                 details = above.labelled and not (first and _is_word(cells[0]))
                 if details and not title and above.rows <= _LONGEST_PREAMBLE:
-                    tables[-1] = Table(above.title, above.start)
+                    tables[-1] = Section(above.title, above.start)
                 else:
                     above.end = between[0][0]
-                    tables.append(Table(title, above.end))
+                    tables.append(Section(title, above.end))
             first, between = header or first, []
         table = tables[-1]
         table.rows += 1
@@ -83,7 +85,7 @@ def stacked_tables(records: Iterable[Record], spaced: bool = False) -> dict[str,
 def _is_row(cells: list[str], spaced: bool) -> bool:
     if spaced:
         return 2 * sum(map(is_number, cells[-5:])) > len(cells[-5:])
-    return any(map(is_number, reversed(cells))) or any(map(is_vector, cells))
+    return holds_values(cells)
 
 
 def _is_word(label: str) -> bool:

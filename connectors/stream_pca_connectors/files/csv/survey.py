@@ -10,10 +10,10 @@ from contextlib import suppress
 from functools import lru_cache
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.csv.dialect import Dialect, LineError, Record, sniff
-from stream_pca_connectors.files.csv.header import is_blank
+from stream_pca_connectors.files.csv.dialect import Dialect, LineError, Record, is_blank
 from stream_pca_connectors.files.csv.layout import Layout, find_layout
-from stream_pca_connectors.files.csv.stacked import Table, shapes_of, stacked_tables
+from stream_pca_connectors.files.csv.sniffing import sniff
+from stream_pca_connectors.files.csv.stacked import Section, shapes_of, stacked_tables
 from stream_pca_connectors.files.formats.choice import choose_table
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import (
@@ -54,7 +54,7 @@ def _text_of(sample: bytes) -> bytes:
 class Survey:
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         self._stream, self._vectors = stream, state["format"] == "vectors"
-        self._encoding, self._sniff = state["encoding"], lru_cache(1)(sniff)
+        self._sniff = lru_cache(1)(sniff)
         self._columns, self._options, self._context = context.columns, context.options, context
         self._opened = time.monotonic()
         self.table: list[int] = []
@@ -91,7 +91,7 @@ class Survey:
                 log.warning("%s has no rows", stream.label)
             return None
         layout.report(stream.label)
-        start = len(sample) - len(sample.split(b"\n", layout.above - sum(self.table[:1]))[-1])
+        start = len(first_lines(sample, layout.above - sum(self.table[:1])))
         if full and not self._columns.used:
             self._look_ahead(layout, start)
         if early and stream.pipe:  # too soon to say that NA is all that a column holds
@@ -104,7 +104,7 @@ class Survey:
         """If the file holds several tables, move on to the one that is meant."""
         if self._vectors or self._options.skip_lines is not None or not sample.strip():
             return False
-        dialect, _, records = self._sniff(_text_of(sample), self._options.separator)
+        dialect, _, records = self._sniff(_text_of(sample), self._options.separator, 0)
         broken = any(is_blank(cells[1:]) for _, cells in records)
         if not (
             self._options.array or (broken and len(stacked_tables(records, dialect.spaced)) > 1)
@@ -119,7 +119,7 @@ class Survey:
         self._pass_lines(table.start)
         return True
 
-    def tables(self, dialect: Dialect) -> dict[str, Table]:
+    def tables(self, dialect: Dialect) -> dict[str, Section]:
         """All those of a file, or of what has come of a pipe."""
 
         def records(line: int = 0) -> Iterator[Record]:
@@ -136,9 +136,7 @@ class Survey:
         if self._stream.pipe:
             data = with_line_feeds(self._stream.peek(limits.BLOCK))[max(0, ahead) :]
             return iter([data[: dialect.whole(data)]])
-        (stream := Stream(self._stream.location)).decode(self._encoding)
-        stream.advance(offset)
-        return line_blocks(stream, dialect.whole)
+        return line_blocks(self._stream.again(offset), dialect.whole)
 
     def _pass_lines(self, lines: int) -> None:
         while lines and (data := with_line_feeds(self._stream.wait_for(_SAMPLE))):
@@ -161,7 +159,7 @@ class Survey:
     def _layout(self, sample: bytes, decimals: str = "") -> Layout:
         text, separator = _text_of(sample), self._options.separator
         above = self._options.skip_lines or 0
-        text = text.split(b"\n", above)[-1] if text.count(b"\n") >= above else b""
+        text = text[len(first_lines(text, above)) :]
         if self.table:
             above = self.table[0]
             text = first_lines(text, self.table[1] - above) if self.table[1:] else text
@@ -173,11 +171,10 @@ class Survey:
             second = text[line.end() :].partition(b"\n")[0].split()
             if len(second) == int(line[1]) + 1 and (len(second) > 2 or vectors):
                 above, text, vectors = above + 1, text[line.end() :], True
-        dialect, width, records = self._sniff(text, " " if vectors else separator)
+        dialect, width, records = self._sniff(text, " " if vectors else separator, above)
         if vectors:
             dialect = Dialect(" ", quotes=False)
-            records = list(dialect.records(dialect.tidy(text)))
-        records = [(above + line, cells) for line, cells in records]
+            records = list(dialect.records(dialect.tidy(text), above))
         label = self._stream.label
         return find_layout(label, dialect, width, records, self._context, vectors, decimals)
 

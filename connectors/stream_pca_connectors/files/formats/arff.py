@@ -12,7 +12,6 @@ import pyarrow as pa
 from pyarrow import csv
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.formats.columnar import plan_table
 from stream_pca_connectors.files.io.fingerprint import HEAD, telling_text
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import (
@@ -24,8 +23,7 @@ from stream_pca_connectors.files.reader import (
 )
 from stream_pca_connectors.names import distinct
 from stream_pca_connectors.protocol import Batch, SourceError
-from stream_pca_connectors.tables.arrow import TablePlan
-from stream_pca_connectors.wording import quoted
+from stream_pca_connectors.tables.arrow import cell_error, not_a_number
 
 _DATA = re.compile(rb"(?im)^[ \t]*@data\b.*(\n|\Z)")
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -53,7 +51,6 @@ class ArffReader(LineReader):
             "0" if number else "".join(_CELL.findall(kind)[1:2]) if kind[:1] == "{" else "?"
             for number, (_, kind) in zip(numeric, attributes, strict=True)
         ]
-        self._plan: TablePlan | None = None
 
     def _header(self) -> bytes:
         size = HEAD
@@ -69,7 +66,7 @@ class ArffReader(LineReader):
         return telling_text(head, self._above, row_lines=True)
 
     def read(self, final: bool) -> Batch | None:
-        self.stream.advance(self.state["offset"] - self.stream.offset)
+        self.stream.advance_to(self.state["offset"])
         if b"{" in (sample := self.stream.peek(HEAD)):  # sparse rows take more room than their text
             self.block_share = min(1, len(sample) / (1 + sample.count(b"\n")) / len(self._zeros))
         return super().read(final)
@@ -80,13 +77,13 @@ class ArffReader(LineReader):
 
         def ahead(_: list[str]) -> Iterator[Any]:
             above = line
-            for later in line_blocks(self.stream.again()):
+            for later in line_blocks(self.stream.again(self.stream.offset)):
                 yield self._rows(later, above)
                 above += later.count(b"\n")
 
-        self._plan = self._plan or plan_table(self, rows, None if self.stream.pipe else ahead)
+        plan = self.planned(rows, None if self.stream.pipe else ahead)
         lines = cache(lambda: [number for number, _ in _records(block, line)])
-        return self._plan.batch(rows, lambda row: self.where(lines()[row]))
+        return plan.batch(rows, lambda row: self.where(lines()[row]))
 
     def _rows(self, block: bytes, line: int) -> Any:
         """Arrow reads rows as Weka writes them. Anything else, and any fault, goes cell by cell."""
@@ -129,7 +126,7 @@ class ArffReader(LineReader):
                 )
             return cells
         places, values = cells[1:-1:2], cells[2:-1:2]
-        known = all(place.isdecimal() and int(place) < width for place in places)
+        known = all(place.isdecimal() and float(place) < width for place in places)
         if not known or cells[-1] != "}" or len(places) != len(values):
             raise SourceError(
                 f"{self.where(line)}: it is not {{index value, ...}} of {width:,} attributes"
@@ -140,10 +137,7 @@ class ArffReader(LineReader):
 
     def _number(self, line: int, name: str, cell: str) -> float:
         if (value := self.columns.gaps.number(cell.strip("'\""))) is None:
-            raise SourceError(
-                f"{self.where(line)}, column {quoted(name)}: {quoted(cell)} is not a number; "
-                "if it means missing, name it with --na"
-            )
+            raise cell_error(self.where(line), name, not_a_number(cell))
         return value
 
 

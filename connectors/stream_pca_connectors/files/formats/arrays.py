@@ -5,14 +5,15 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Iterator
-from typing import IO, TYPE_CHECKING, Any
+from tokenize import TokenError
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.formats.sliced import check_two_axes
+from stream_pca_connectors.files.formats.sliced import check_two_axes, holds_numbers
 from stream_pca_connectors.files.io.fingerprint import HEAD
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import Context, RowReader, State, even_parts
@@ -20,9 +21,6 @@ from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.tables.columns import MAX_COLUMNS, check_width
 from stream_pca_connectors.tables.slicing import slices
 from stream_pca_connectors.tables.stored import StoredArray
-
-if TYPE_CHECKING:
-    from stream_pca_connectors.tables.arrow import TablePlan
 
 
 class _FixedRows(RowReader):
@@ -41,7 +39,7 @@ class _FixedRows(RowReader):
 
     def _next_rows(self) -> bytes:
         """The bytes of whole rows."""
-        self.stream.advance(self._start + self.state["row"] * self._row_bytes - self.stream.offset)
+        self.stream.advance_to(self._start + self.state["row"] * self._row_bytes)
         wanted = self._wanted() * self._row_bytes
         data = self.stream.peek(wanted)
         rows, rest = divmod(len(data), self._row_bytes)
@@ -52,17 +50,18 @@ class _FixedRows(RowReader):
     def parts(self) -> list[State]:
         if not self.stream.plain:
             return [{}]
-        rows = (
-            self.stream.signature().size // self._row_bytes if self.height is None else self.height
-        )
-        return even_parts(rows, self._row_bytes)
+        fitting = self.stream.signature().size // self._row_bytes
+        return even_parts(min(fitting, self.height or fitting), self._row_bytes)
 
 
 def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     """The shape, whether it is in Fortran's order, and the type."""
     old = npy.read_magic(file) == (1, 0)
     read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-    return read(file, max_header_size=HEAD)
+    try:
+        return read(file, max_header_size=HEAD)
+    except (SyntaxError, TokenError):  # NumPy has retried it as a header of Python 2
+        raise ValueError("the header of its array is damaged") from None
 
 
 class NpyReader(_FixedRows):
@@ -80,10 +79,7 @@ class NpyReader(_FixedRows):
         if self.options.transpose:
             check_two_axes(self.label, self._shape)
             self._shape, by_column = self._shape[::-1], not by_column
-        numeric = self._dtype.kind in "fiub" or (
-            self._dtype.names and not self._dtype.hasobject and len(self._shape) == 1
-        )
-        if not numeric or not self._shape or min(self._shape) < 0 or 0 in self._shape[1:]:
+        if not holds_numbers(self._shape, self._dtype) or self._dtype.hasobject:
             raise SourceError(
                 f"{self.label}: it holds {self._dtype} in the shape {self._shape}, "
                 "not rows of real numbers"
@@ -93,9 +89,10 @@ class NpyReader(_FixedRows):
         check_width(self.label, self._width)
         self._row_bytes = self._width * self._dtype.itemsize
         self._turned: Iterator[NDArray[Any]] | None = None
-        self._plan: TablePlan | None = None
         if by_column and self._width > 1:
             file = stream.random_access(local=True)
+            if file.seek(0, io.SEEK_END) < self._start + self.height * self._row_bytes:
+                raise SourceError(f"{self.label}: the file is cut short")
             stored = StoredArray(file, self._start, self._shape[::-1], self._dtype)
             self._turned = slices(stored, self.state["row"], self.state.get("stop"), transpose=True)
 
@@ -106,21 +103,14 @@ class NpyReader(_FixedRows):
             values = np.frombuffer(self._next_rows(), self._dtype).reshape(-1, self._width)
         if not len(values):
             return None
-        return self._records(values[:, 0]) if self._dtype.names else self.matrix(values)
+        if self._dtype.names:
+            return self.records(values[:, 0], None if self.stream.pipe else self._later())
+        return self.matrix(values)
 
-    def _records(self, records: NDArray[Any]) -> Batch:
-        from stream_pca_connectors.files.formats.columnar import plan_table
-        from stream_pca_connectors.tables.frames import to_arrow
-
-        def ahead(names: list[str]) -> Iterator[Any]:
-            with self.stream.again() as stream:
-                while data := stream.read(records.nbytes):
-                    rows = np.frombuffer(data, self._dtype, len(data) // self._row_bytes)
-                    yield to_arrow(rows[names])
-
-        rows = to_arrow(records)
-        self._plan = self._plan or plan_table(self, rows, None if self.stream.pipe else ahead)
-        return self._plan.batch(rows, self.advance(len(records)))
+    def _later(self) -> Iterator[NDArray[Any]]:
+        with self.stream.again(self.stream.offset) as stream:
+            while data := stream.read(max(1, limits.BLOCK // self._row_bytes) * self._row_bytes):
+                yield np.frombuffer(data, self._dtype, len(data) // self._row_bytes)
 
 
 class FvecsReader(_FixedRows):

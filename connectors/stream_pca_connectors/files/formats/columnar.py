@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import tempfile
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain, pairwise, repeat
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,38 +14,17 @@ import pyarrow as pa
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import PART, Context, Reader, RowReader, State
+from stream_pca_connectors.files.reader import PART, Context, RowReader, State
 from stream_pca_connectors.names import places_of
 from stream_pca_connectors.protocol import Batch
-from stream_pca_connectors.selection import Kind
-from stream_pca_connectors.tables.arrow import TablePlan
-from stream_pca_connectors.tables.frames import without_values
-from stream_pca_connectors.tables.slicing import by_row
+from stream_pca_connectors.tables.slicing import regrouped
 
 _PAGES = 2 << 20
 """What a column being decoded holds, as Parquet is usually written: a dictionary and a page."""
 _DECODING = 96 << 20
 """What all the columns being decoded may hold together."""
-_PUT_BY = 32 << 20
-"""How much of a wide row group may be held in memory."""
 _HEAD = 1024
 """The rows by which the columns of a wide row group are chosen."""
-_STRIPES = 128
-"""About the most temporary files to have open."""
-
-
-def plan_table(
-    reader: Reader, first: Any, ahead: Callable[[list[str]], Iterable[Any]] | None
-) -> TablePlan:
-    """`ahead` gives these columns of the rows to come, which tells whether they stay empty."""
-    names = first.schema.names
-    blank = without_values(first, {*names} - {*reader.columns.used}) if ahead else set()
-    for rows in ahead([name for name in names if name in blank]) if ahead and blank else ():
-        if not (blank := without_values(rows, blank)):
-            break
-    plan = TablePlan(reader.label, reader.columns, first, dict.fromkeys(blank, Kind.EMPTY))
-    plan.show_labels(first)
-    return plan
 
 
 @dataclass(frozen=True)
@@ -64,34 +41,32 @@ class _Values:
         return _Values(self.values[start:], self.others and self.others.slice(start))
 
 
-class _TableReader(RowReader):
+class ColumnarReader(RowReader):
+    """For a format whose rows come as Arrow's record batches."""
+
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         super().__init__(stream, context, state)
-        self._plan: TablePlan | None = None
         self._blocks = self._from(self.state["row"])
 
     @abstractmethod
     def _from(self, row: int) -> Iterator[Any]:
         """Record batches from this row on. By the first of them, the plan is made."""
 
-    def is_over(self) -> bool:
-        return True
-
     def read(self, final: bool) -> Batch | None:
         if (rows := next(filter(len, self._blocks), None)) is None:
             return None
-        assert self._plan
+        assert self.plan
         locate = self.advance(len(rows))
         if isinstance(rows, _Values):
-            return self._plan.described(Batch(rows.values, self._plan.used, locate), rows.others)
-        return self._plan.batch(rows, locate)
+            return self.plan.described(Batch(rows.values, self.plan.used, locate), rows.others)
+        return self.plan.batch(rows, locate)
 
 
 def _block_rows(row_bytes: float) -> int:
     return max(1, int(limits.BLOCK / max(row_bytes, 1)))
 
 
-class ParquetReader(_TableReader):
+class ParquetReader(ColumnarReader):
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         from pyarrow.parquet import ParquetFile
 
@@ -119,7 +94,7 @@ class ParquetReader(_TableReader):
         groups = [index for index, (start, end) in spans if max(row, start) < min(stop, end)]
         for index in groups:
             start = self._starts[index]
-            blocks = self._group(index) if self._plan else self._first_group(groups)
+            blocks = self._group(index) if self.plan else self._first_group(groups)
             for block in blocks:
                 yield block.slice(min(len(block), max(0, row - start)))
                 start += len(block)
@@ -128,13 +103,12 @@ class ParquetReader(_TableReader):
         index, names = groups[0], self._file.schema_arrow.names
         rows, step = self._layout(index, names)
         if step:
-            stripes = (names[start : start + step] for start in range(0, len(names), step))
-            heads = (self._file.iter_batches(min(rows, _HEAD), [index], some) for some in stripes)
+            heads = self._stripes(index, names, step, min(rows, _HEAD))
             first, blocks = self._joined([next(head) for head in heads]), None
         else:
             first = next(blocks := self._file.iter_batches(rows, [index], names))
-        self._plan = plan_table(self, first, partial(self._file.iter_batches, rows, groups))
-        same = len(self._plan.needed) == first.num_columns
+        plan = self.planned(first, partial(self._file.iter_batches, rows, groups))
+        same = len(plan.needed) == first.num_columns
         return chain([first], blocks) if blocks and same else self._group(index)
 
     def _joined(self, parts: Sequence[Any]) -> Any:
@@ -151,64 +125,34 @@ class ParquetReader(_TableReader):
         # A small chunk is held several times over: as read, as unpacked, and as a dictionary.
         held = sum(min(4 * size, _PAGES) for size in sizes)
         held *= len(names) / len(self._file.schema_arrow)
-        step = max(1, len(names) // _STRIPES, int(len(names) * _DECODING / max(held, 1) / 4))
+        step = max(1, int(len(names) * _DECODING / max(held, 1) / 4))
         return _block_rows(decoded / group.num_rows), step if held > _DECODING else None
 
     def _group(self, index: int) -> Iterator[Any]:
-        plan = self._plan
+        plan = self.plan
         assert plan
         rows, step = self._layout(index, plan.needed)
-        if not (step and plan.plain) or self._layout(index, plan.others)[1]:
-            if step:
-                return self._in_stripes(index, plan.needed, step, rows)
-            return chain(self._file.iter_batches(rows, [index], plan.needed))
-        height, size = self._groups[index].num_rows, len(plan.used) * np.dtype(plan.dtype).itemsize
-        rows = _block_rows(size / 4)
-        stripes = (
-            map(plan.tensor, self._file.iter_batches(rows, [index], plan.used[at : at + step]))
-            for at in range(0, len(plan.used), step)
-        )
-        others = (
-            self._file.iter_batches(rows, [index], plan.others) if plan.others else repeat(None)
-        )
-        return map(_Values, by_row(stripes, (height, len(plan.used)), rows, plan.dtype), others)
+        if not step:
+            yield from self._file.iter_batches(rows, [index], plan.needed)
+            return
+        # Too many columns to decode side by side. Numbers become matrices at once, since Arrow
+        # takes a call for each column of each block.
+        numbers, others = (plan.used, plan.others) if plan.plain else ((), plan.needed)
+        if numbers:
+            rows = _block_rows(len(numbers) * np.dtype(plan.dtype).itemsize / 4)
+        matrices = (map(plan.tensor, each) for each in self._stripes(index, numbers, step, rows))
+        count = -(-len(numbers) // step)
+        for parts in regrouped(chain(matrices, self._stripes(index, others, step, rows))):
+            table = self._joined(parts[count:]) if others else None
+            yield _Values(np.vstack([p.T for p in parts[:count]]).T, table) if numbers else table
 
-    def _in_stripes(self, index: int, names: list[str], step: int, rows: int) -> Iterator[Any]:
-        """A row group with too many columns to decode side by side, `step` of them at a time.
-
-        Each stripe is put by in memory while there is room, and after that in a temporary file.
-        """
-        room, height = _PUT_BY, self._groups[index].num_rows
-        with ExitStack() as exits:
-            folder = exits.enter_context(tempfile.TemporaryDirectory())
-            stripes = []
-            for start in range(0, len(names), step):
-                batches = self._file.iter_batches(4 * rows, [index], names[start : start + step])
-                first = next(batches)
-                blocks = _cut(chain([first], batches), rows)
-                room -= first.get_total_buffer_size() * height // len(first)
-                if room > 0:
-                    stripes.append(iter(list(blocks)))
-                else:
-                    file = _spilled(blocks, first.schema, f"{folder}/{start}")
-                    stripes.append(pa.ipc.open_stream(exits.enter_context(file)))
-            pa.default_memory_pool().release_unused()
-            yield from map(self._joined, zip(*stripes, strict=True))
+    def _stripes(self, index: int, names: Sequence[str], step: int, rows: int) -> Iterator[Any]:
+        """For each `step` of these columns, the row group in batches of so many rows."""
+        for start in range(0, len(names), step):
+            yield self._file.iter_batches(rows, [index], names[start : start + step])
 
 
-def _cut(batches: Iterable[Any], rows: int) -> Iterator[Any]:
-    return (batch.slice(at, rows) for batch in batches for at in range(0, len(batch), rows))
-
-
-def _spilled(blocks: Iterable[Any], schema: Any, path: str) -> Any:
-    """A file of these blocks. Without a buffer, each column of each would be a system call."""
-    with pa.output_stream(path, None, 1 << 20) as file, pa.ipc.new_stream(file, schema) as writer:
-        for block in blocks:
-            writer.write_batch(block)
-    return pa.OSFile(path)
-
-
-class ArrowReader(_TableReader):
+class ArrowReader(ColumnarReader):
     """The Arrow file format, which is also Feather 2, and the stream format."""
 
     def _from(self, row: int) -> Iterator[Any]:
@@ -218,7 +162,7 @@ class ArrowReader(_TableReader):
                 block = batch.slice(start, rows)
                 block.validate(full=True)  # Arrow trusts a file's offsets unless asked to check
                 ahead = None if self.stream.pipe else partial(self._ahead, block.schema)
-                self._plan = self._plan or plan_table(self, block, ahead)
+                self.planned(block, ahead)
                 yield block
                 self.stream.release()
             row = max(0, row - len(batch))

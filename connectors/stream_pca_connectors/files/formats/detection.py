@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 from stream_pca_connectors.files.formats import FOREIGN, FORMATS
 from stream_pca_connectors.files.io.fingerprint import HEAD
+from stream_pca_connectors.files.io.rotation import unpacked
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import BOM, Context, Reader, State
 from stream_pca_connectors.protocol import SourceError
@@ -23,8 +24,8 @@ def open_reader(stream: Stream, context: Context, state: State) -> Reader | None
     head = stream.peek(HEAD)
     if not head or not (stream.ended or len(head) >= 1024 or re.search(rb"\S.*[\r\n]", head)):
         return None
-    unpacked = re.sub(r"\.(gz|bz2|xz|zstd?)$", "", stream.label.lower())
-    named = next((name for name, each in FORMATS.items() if unpacked.endswith(each.suffixes)), None)
+    path = unpacked(stream.label.lower())
+    named = next((name for name, each in FORMATS.items() if path.endswith(each.suffixes)), None)
     name = state.get("format") or context.options.format or _by_start(head, binary=True)
     if not FORMATS[name or named or "csv"].binary:
         _refuse_foreign(stream.label, head)

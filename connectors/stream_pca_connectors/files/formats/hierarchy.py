@@ -15,7 +15,6 @@ from stream_pca_connectors.files.formats.sliced import (
     GENES,
     SlicedReader,
     Table,
-    holds_numbers,
     plain_tables,
     tenx_tables,
 )
@@ -146,7 +145,7 @@ def _anndata(nodes: Nodes) -> dict[str, Table]:
     for path, node in nodes.items():
         group = path.rpartition("/")[0]
         wanted = path in ("X", "raw/X") or group in ("layers", "obsm")
-        if wanted and (table := _table(node)) and holds_numbers(table.values):
+        if wanted and (table := _table(node)) and table.numeric:
             genes = _frame(nodes, "raw/var" if group == "raw" else "var")
             names = None if group == "obsm" else next(iter(genes.values()), None)
             labels = _frame(nodes, "obs")

@@ -61,7 +61,7 @@ class _JsonReader(TextReader):
         if self.stream.pipe or self.stream.ended or not (sought := self._value_of_blank_key()):
             return
         # A fault is left for the reading proper to name.
-        with self.stream.again() as stream, suppress(SourceError):
+        with self.stream.again(self.stream.offset) as stream, suppress(SourceError):
             scout = type(self)(stream, self.context, self.state)
             scout._sought = sought
             while scout._sought and scout.read(final=True):
@@ -93,7 +93,7 @@ class JsonArrayReader(_JsonReader):
         return SourceError(f"{self.where(line)}: {cause}")
 
     def read(self, final: bool) -> Batch | None:
-        self.stream.advance(self.state["offset"] - self.stream.offset)
+        self.stream.advance_to(self.state["offset"])
         size = int(limits.BLOCK * _BLOCK_SHARE)
         while self.state["inside"] or self._enter():
             data = self.stream.peek(size)
@@ -179,7 +179,11 @@ def _unfolded(label: str, document: bytes, features: Sequence[str] = ()) -> list
     parts = list(table.values())
     rows: list[Any]
     if isinstance(table.get("columns"), list) and isinstance(table.get("data"), list):
-        rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+        names, rows = [*map(str, table["columns"])], list(table["data"])
+        for number, row in enumerate(rows, 1):
+            if not isinstance(row, list) or len(row) != len(names):
+                raise SourceError(f'{label}: row {number} of its "data" does not fit its "columns"')
+        rows = [dict(zip(names, row, strict=True)) for row in rows]
     elif table.keys() == {"schema", "data"}:
         rows = list(table["data"])
     elif all(isinstance(part, list) for part in parts) and len(set(map(len, parts))) == 1:

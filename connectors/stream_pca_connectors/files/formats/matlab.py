@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import struct
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
@@ -52,7 +51,7 @@ class MatlabReader(SlicedReader):
         header = file.read(128)
         self._require(header[124:] in (b"\0\1IM", b"\1\0MI"))
         self._order = "<" if header.endswith(b"IM") else ">"
-        self._copy = self.stream.closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._copy = self.stream.scratch()
         tables: dict[str, Table] = {}
         for element in self._within(_Element(0, file, 128, file.seek(0, 2))):
             for variable in self._unpacked(element) if element.kind == _COMPRESSED else [element]:
@@ -109,9 +108,7 @@ class MatlabReader(SlicedReader):
         if kind == _SPARSE:
             self._require(len(rest := [*rest, *parts]) == 3 and len(shape) == 2)
             rows, starts = map(self._vector, rest[:2])
-            data = self._vector(
-                rest[2], "u1" if flags & _LOGICAL else None
-            )  # whatever its tag says
+            data = self._vector(rest[2], "u1" if flags & _LOGICAL else None)  # its tag misleads
             self._require(starts.shape[0] == shape[1] + 1)
             yield path, Table(Compressed(data, rows, starts, (shape[0], shape[1]), "csc"))
         elif kind != _STRUCT:

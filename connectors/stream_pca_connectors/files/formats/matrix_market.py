@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -116,7 +115,7 @@ class _Entries:
 
     def __init__(self, stream: Stream, shape: tuple[int, int]) -> None:
         self._label, self._shape, self._size = stream.label, shape, 0
-        self._files = [stream.closing.enter_context(tempfile.TemporaryFile()) for _ in range(3)]  # noqa: SIM115
+        self._files = [stream.scratch() for _ in range(3)]
         self._counts = {axis: np.zeros(size + 1, np.int64) for axis, size in enumerate(shape)}
         """For each axis that is in order so far, the number of entries at each place, from 1."""
         self._last = [0, 0]
@@ -144,7 +143,7 @@ class _Entries:
         )
         for axis, counts in self._counts.items():
             kind = ("csr", "csc")[axis]
-            return Compressed(data, places[1 - axis], counts.cumsum(), self._shape, kind)
+            return Compressed(data, places[1 - axis], counts.cumsum(out=counts), self._shape, kind)
         return sparse.csr_array((data[:], (places[0][:], places[1][:])), self._shape)
 
 

@@ -6,9 +6,9 @@ import logging
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.tables.columns import MAX_COLUMNS, check_width
 from stream_pca_connectors.tables.slicing import slices
 from stream_pca_connectors.wording import listed, quoted
-
-if TYPE_CHECKING:
-    from stream_pca_connectors.tables.arrow import TablePlan
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +46,10 @@ class Table:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.values.shape[:: -1 if self.reversed_axes else 1])
+
+    @property
+    def numeric(self) -> bool:
+        return holds_numbers(self.values.shape, self.values.dtype)
 
     def transposed(self) -> Table:
         labels = {} if self.names is None else {"name": self.names}
@@ -91,13 +92,13 @@ def plain_tables(arrays: Mapping[str, Table]) -> dict[str, Table]:
         texts = [name for name, vector in labels.items() if vector.dtype.kind in "OSUT"]
         return replace(table, labels=labels, row_names=texts)
 
-    return {path: labelled(path, t) for path, t in arrays.items() if holds_numbers(t.values)}
+    return {path: labelled(path, table) for path, table in arrays.items() if table.numeric}
 
 
-def holds_numbers(array: Any) -> bool:
-    if not array.shape or min(array.shape) < 0 or 0 in array.shape[1:]:
+def holds_numbers(shape: Sequence[int], dtype: np.dtype[Any]) -> bool:
+    if not shape or min(shape) < 0 or 0 in shape[1:]:
         return False
-    return array.dtype.kind in "fiub" or bool(array.dtype.names and len(array.shape) == 1)
+    return dtype.kind in "fiub" or bool(dtype.names and len(shape) == 1)
 
 
 def cells(vector: Any) -> Any:
@@ -123,9 +124,8 @@ class SlicedReader(RowReader):
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         super().__init__(stream, context, state)
         self._table = table = self._chosen()
-        self._names = (
-            () if table.names is None else tuple(distinct(map(str, cells(table.names[:]))))
-        )
+        names = [] if table.names is None else cells(table.names[:])
+        self._names = tuple(distinct(map(str, names)))
         self.height, width = table.shape[0], math.prod(table.shape[1:])
         if self._names and len(self._names) != width and not table.decode:
             raise SourceError(
@@ -140,7 +140,6 @@ class SlicedReader(RowReader):
         if self._names and self.usual:
             self.columns.take_as_features(self._names)
         self._slices = self._from(self.state["row"])
-        self._plan: TablePlan | None = None
 
     def _chosen(self) -> Table:
         tables, asked = self.tables(), self.options.array
@@ -161,28 +160,14 @@ class SlicedReader(RowReader):
         table = self._table
         return slices(table.values, row, self.state.get("stop"), transpose=table.reversed_axes)
 
-    def is_over(self) -> bool:
-        return True
-
     def read(self, final: bool) -> Batch | None:
         if (values := next(self._slices, None)) is None:
             return None
         table, span = self._table, slice(self.state["row"], self.state["row"] + values.shape[0])
         if values.dtype.names:
-            return self._records(values)
+            return self.records(values, self._from(self.state["row"]))
         beside = {name: cells(table.labels[name][span]) for name in self._labels}
         return self.matrix(table.decode(values) if table.decode else values, self._names, beside)
-
-    def _records(self, records: Any) -> Batch:
-        from stream_pca_connectors.files.formats.columnar import plan_table
-        from stream_pca_connectors.tables.frames import to_arrow
-
-        def ahead(names: list[str]) -> Iterable[Any]:
-            return (to_arrow(rows[names]) for rows in self._from(self.state["row"]))
-
-        rows = to_arrow(records)
-        self._plan = self._plan or plan_table(self, rows, ahead)
-        return self._plan.batch(rows, self.advance(len(records)))
 
     def parts(self) -> list[State]:
         values, by_column = self._table.values, "csr" if self._table.reversed_axes else "csc"

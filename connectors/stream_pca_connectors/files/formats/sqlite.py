@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.formats.choice import Shape, choose_table
+from stream_pca_connectors.files.formats.columnar import ColumnarReader
 from stream_pca_connectors.files.io.location import WAL
 from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import Context, RowReader, State
-from stream_pca_connectors.protocol import Batch, SourceError
+from stream_pca_connectors.files.reader import Context, State
+from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.selection import SAMPLE_ROWS
 from stream_pca_connectors.tables.arrow import TablePlan
 from stream_pca_connectors.tables.frames import from_rows, mixed_columns
@@ -27,7 +28,7 @@ _CELL_BYTES = 32
 """Of a number as a Python object in a tuple."""
 
 
-class SqliteReader(RowReader):
+class SqliteReader(ColumnarReader):
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         super().__init__(stream, context, state)
         path = Path(stream.local_path()).absolute()
@@ -37,8 +38,6 @@ class SqliteReader(RowReader):
         if path.stat().st_size % self._query("PRAGMA page_size").fetchone()[0]:
             raise SourceError(f"{self.label}: the file is cut short")
         self._table = self._chosen()
-        self._plan: TablePlan | None = None
-        self._blocks = self._from(self.state["row"])
 
     def _chosen(self) -> str:
         """A view may be dear to run, so it is read only if it is asked for."""
@@ -65,10 +64,10 @@ class SqliteReader(RowReader):
             return
         first = from_rows([column[0] for column in cursor.description], rows)
         schema = pa.schema(map(self._typed, first.schema))
-        self._plan = TablePlan(self.label, self.columns, first.cast(schema), mixed_columns(first))
+        self.plan = TablePlan(self.label, self.columns, first.cast(schema), mixed_columns(first))
         size = max(1, limits.BLOCK // (_CELL_BYTES * len(schema) + first.nbytes // len(first)))
         block = _block(rows + cursor.fetchmany(size), schema)
-        self._plan.show_labels(block)
+        self.plan.show_labels(block)
         yield block
         while rows := cursor.fetchmany(size):
             yield _block(rows, schema)
@@ -81,24 +80,12 @@ class SqliteReader(RowReader):
         found = self._query(f"SELECT {name} FROM {table} WHERE {name} NOT NULL LIMIT 1").fetchone()
         return field.with_type(pa.array(found or ()).type)
 
-    def is_over(self) -> bool:
-        return True
-
-    def is_at_end(self) -> bool:
-        return False
-
     def telling(self, head: bytes) -> int | None:
         """While their rows are all in a write-ahead log, databases look alike."""
         return None if Path(self.stream.location.address + WAL).exists() else len(head) // 2
 
     def where(self, row: int) -> str:
         return f"{self.label}, table {quoted(self._table)}, row {row + 1}"
-
-    def read(self, final: bool) -> Batch | None:
-        if (rows := next(self._blocks, None)) is None:
-            return None
-        assert self._plan
-        return self._plan.batch(rows, self.advance(len(rows)))
 
 
 def _block(rows: list[Any], schema: Any) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,15 +22,19 @@ from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.tables.slicing import Compressed
 from stream_pca_connectors.tables.stored import StoredArray
+from stream_pca_connectors.wording import quoted
 
 
 class _Member:
     """An array in a zip archive. It unpacks from start to end, so any other order takes a copy."""
 
     def __init__(self, stream: Stream, archive: zipfile.ZipFile, name: str) -> None:
-        self._closing, file = stream.closing, stream.closing.enter_context(archive.open(name))
+        self._stream, file = stream, stream.closing.enter_context(archive.open(name))
         shape, self.by_column, self.dtype = npy_header(file)
         self.shape = shape[::-1] if self.by_column else shape
+        size = 0 if self.dtype.hasobject else math.prod(shape) * self.dtype.itemsize
+        if archive.getinfo(name).file_size < file.tell() + size:
+            raise SourceError(f"{stream.label}: its array {quoted(name)} is cut short")
         self._array = StoredArray(file, file.tell(), self.shape, self.dtype)
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> NDArray[Any]:
@@ -39,7 +42,7 @@ class _Member:
 
     @cached_property
     def _copy(self) -> StoredArray:
-        copy = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        copy = self._stream.scratch()
         self._array.file.seek(0)
         shutil.copyfileobj(self._array.file, copy, 1 << 20)
         return replace(self._array, file=copy)

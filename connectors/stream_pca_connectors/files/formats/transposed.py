@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import re
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -42,8 +41,7 @@ class _SideBySide:
 
 
 def _is_sorted(values: NDArray[Any]) -> bool:
-    steps = np.diff(values)
-    return bool((steps > 0).all() or (steps < 0).all())
+    return bool((values[1:] > values[:-1]).all() or (values[1:] < values[:-1]).all())
 
 
 class TransposedReader(SlicedReader):
@@ -61,7 +59,7 @@ class TransposedReader(SlicedReader):
         super().__init__(stream, context, state)
 
     def tables(self) -> Mapping[str, Table]:
-        file = self.stream.closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        file = self.stream.scratch()
         columns, pieces, names, count = self._rows.columns, list[StoredArray](), list[Any](), 0
         naming: str | None = None
         while (batch := self._next()) is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any, BinaryIO
@@ -17,12 +17,12 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from stream_pca_connectors.cells import is_number
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.csv.careful import is_row, read_times
-from stream_pca_connectors.files.csv.dialect import Dialect, Record, located
+from stream_pca_connectors.files.csv.dialect import Dialect, is_blank, located
 from stream_pca_connectors.files.csv.footer import DEPTH, find_footer
-from stream_pca_connectors.files.csv.header import is_blank
+from stream_pca_connectors.files.csv.labels import NOT_A_DATE
 from stream_pca_connectors.files.csv.layout import Layout, find_layout
 from stream_pca_connectors.files.csv.plan import Piece, TextPlan, some_cells
-from stream_pca_connectors.files.csv.stacked import Table, shapes_of, stacked_tables
+from stream_pca_connectors.files.csv.stacked import Section, shapes_of, stacked_tables
 from stream_pca_connectors.files.formats.choice import choose_table
 from stream_pca_connectors.files.reader import RowReader
 from stream_pca_connectors.protocol import Batch, SourceError
@@ -116,7 +116,7 @@ class WorkbookReader(RowReader):
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             return list(sheet.iter_rows() if sheet.height else ())
 
-        tables: dict[str, tuple[str, Table]] = {}
+        tables: dict[str, tuple[str, Section]] = {}
         for sheet in sheets:
             outline = (["0" if type(c) is float else _text(c) for c in r] for r in rows_of(sheet))
             for title, table in (own := stacked_tables(enumerate(outline))).items():
@@ -162,7 +162,7 @@ def _piece(plan: TextPlan, rows: list[list[Any]], start: int) -> Piece:
     """Cells that are numbers are taken as they are. The others are read as their text would be."""
     layout, cells = plan.layout, np.array(rows[start:], object).reshape(-1, len(plan.layout.names))
     if layout.decimals is None and any("," in c for c in cells.flat if type(c) is str):
-        plan.settle_decimals([*_records(rows, start)])
+        plan.settle_decimals([*enumerate(map(_texts, rows[start:]), start)])
     found = np.empty((len(cells), len(plan.numbers)), object)
     for index, place in enumerate(plan.numbers):
         convert = cache(plan.converter(place))
@@ -173,17 +173,14 @@ def _piece(plan: TextPlan, rows: list[list[Any]], start: int) -> Piece:
     kept = ~np.isnan(values).all(axis=1) & (values != np.array(header, float)).any(axis=1)
     kept &= np.array([None not in row for row in found.tolist()], bool)
     if layout.dates is not None:
-        kept &= np.array([type(c) is not str or c < "A" for c in cells[:, layout.dates]], bool)
+        labels = (cell if type(cell) is str else "" for cell in cells[:, layout.dates])
+        kept &= np.array([not re.search(NOT_A_DATE, label) for label in labels], bool)
     for row in np.flatnonzero(~kept).tolist():
         kept[row] = is_row(plan, start + row, _texts(cells[row]), found[row].tolist())
     lines = (start + np.flatnonzero(kept)).tolist()
     times = None if plan.time is None else read_times(plan, lines, cells[kept, plan.time].tolist())
     texts = {place: [_text(cell) or None for cell in cells[kept, place]] for place in plan.texts}
     return plan.with_vectors(Piece(values[kept], lambda: lines, times, texts))
-
-
-def _records(rows: list[list[Any]], start: int = 0) -> Iterator[Record]:
-    return ((line, _texts(row)) for line, row in enumerate(rows[start:], start))
 
 
 def _text(cell: Any) -> str:

@@ -40,6 +40,8 @@ class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A number of last lines and a checksum of their digits, by which an edited file is known."""
     sampled: bool = False
     """Whether `digest` is of `samples`, for a file that is not read from end to end."""
+    whole: int | None = None
+    """A digest of all the bytes, where `digest` passes over some and the run may be resumed."""
 
     def agrees_with(self, rungs: bytes) -> bool:
         return self.rungs[: len(rungs)] == rungs[: len(self.rungs)]
@@ -149,6 +151,13 @@ def has_lines(text: bytes, closing: tuple[int, int]) -> bool:
     return any(
         zlib.crc32(digits[a:b]) == checksum for a, b in zip(ends, ends[count:], strict=False)
     )
+
+
+def digest_of(file: BinaryIO) -> int:
+    running = xxh3_64()
+    while block := file.read(1 << 20):
+        running.update(block)
+    return running.intdigest()
 
 
 def samples(file: BinaryIO) -> tuple[int, int]:

@@ -10,12 +10,10 @@ from dataclasses import dataclass
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.io.fingerprint import HEAD, SAMPLED_WHOLE, Digest, Mark, has_lines
 from stream_pca_connectors.files.io.ledger import Entry, Ledger, begins_with
+from stream_pca_connectors.files.io.location import Location
 from stream_pca_connectors.files.io.rotation import log_of, possible_log_of, unpacked
-from stream_pca_connectors.files.io.stream import Scan, Stream
-from stream_pca_connectors.protocol import OtherDataError
-
-_OF_SEVERAL_TABLES = "hdf5", "safetensors", "mat", "sqlite"
-"""And with no checksum of each at the end, as a zip archive has."""
+from stream_pca_connectors.files.io.stream import Scan, Stream, scanned
+from stream_pca_connectors.protocol import OtherDataError, SourceError
 
 
 class ShorterError(OtherDataError):
@@ -44,16 +42,14 @@ class Identity:
 
 def identify(ledger: Ledger, stream: Stream, own: Entry | None = None) -> Identity | None:
     """None for a new file. `own` is the entry that its name led to, which wins a tie."""
-    with Scan(stream) as scan:
-        found = [each for each in ledger.continued_by(scan) if _is_confirmed(each[0], stream)]
+    with Scan(stream) as scan, Scan(stream) as all_of_it:
+        found = [each for each in ledger.continued_by(scan) if _is_confirmed(each[0], all_of_it)]
         longer = ledger.longer_than(scan)
         entries = tuple(entry for entry, _ in found)
         known = [
-            Identity(
-                entry, digest, not entry.mark.sampled and scan.reach(entry.mark.length + 1), entries
-            )
+            Identity(entry, digest, not mark.sampled and scan.reach(mark.length + 1), entries)
             for entry, digest in found
-            if entry.mark
+            if (mark := entry.mark)
         ]
     usable = (each for each in known if not (each.entry.copy and each.more))
     best = max(usable, key=lambda each: _preference(each.entry, own), default=None)
@@ -71,17 +67,17 @@ def identify(ledger: Ledger, stream: Stream, own: Entry | None = None) -> Identi
     return best
 
 
-def _is_confirmed(entry: Entry, stream: Stream) -> bool:
-    """Samples may miss a small array among large ones, so under another name it takes more."""
-    mark, same_name = entry.mark, unpacked(entry.name) == unpacked(stream.location.key)
-    if same_name or not (mark and mark.sampled and mark.length > SAMPLED_WHOLE):
+def _is_confirmed(entry: Entry, scan: Scan) -> bool:
+    """Where only samples have matched, all the bytes must, if there is any way to compare them."""
+    mark, location = entry.mark, scan.stream.location
+    if not (mark and (location.store or (mark.sampled and mark.length > SAMPLED_WHOLE))):
         return True
-    if not (entry.copy or entry.state.get("format") in _OF_SEVERAL_TABLES):
-        return True
-    if entry.gone:
-        return 0 != entry.seen.modified == stream.signature().modified
-    with Scan(stream) as scan:
-        return scan.reach(mark.length) and bool(begins_with(entry, mark.length, scan.digest.value))
+    if mark.whole is not None:
+        return mark.whole == scan.whole
+    if not entry.gone and entry.name != location.key:
+        with suppress(SourceError), scanned(Location(entry.name)) as original:
+            return original.whole == scan.whole
+    return True
 
 
 def _preference(entry: Entry, own: Entry | None) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ import zstandard
 from stream_pca_connectors.files.io.fingerprint import Digest, Mark
 from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.rotation import log_of, possible_log_of, unpacked
-from stream_pca_connectors.files.io.stream import Scan, Stream
+from stream_pca_connectors.files.io.stream import Scan, Stream, scanned
 from stream_pca_connectors.protocol import SourceError
 
 _MOST_ALIKE = 32
@@ -183,13 +183,8 @@ def begins_with(entry: Entry, length: int, digest: int) -> bool | None:
     """Whether an entry's file begins with certain bytes. None if it is not there to tell."""
     location = Location(entry.name)
     if entry.mark and not entry.gone and location.regular:
-        with (
-            suppress(SourceError),
-            location.explained(),
-            Stream(location) as stream,
-            Scan(stream) as scan,
-        ):
-            if stream.opens_as(entry.mark) and scan.reach(length):
+        with suppress(SourceError), scanned(location) as scan:
+            if scan.stream.opens_as(entry.mark) and scan.reach(length):
                 return scan.digest.value == digest
     return None
 

@@ -175,5 +175,5 @@ class Location:
             return "no such file"
         reason = getattr(cause, "strerror", None) or str(cause)
         reason = reason.replace(self.address, self.label).strip().partition("\n")[0]
-        reason = re.sub(r"\S*://\S*", lambda url: without_secrets(url[0]), reason)
+        reason = re.sub(r"(?<!\S)\S*://\S*", lambda url: without_secrets(url[0]), reason)
         return "".join(filter(str.isprintable, reason))[:300] or type(cause).__name__

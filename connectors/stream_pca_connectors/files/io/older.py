@@ -15,7 +15,7 @@ from stream_pca_connectors.files.io.fingerprint import Mark, telling_text
 from stream_pca_connectors.files.io.ledger import Entry
 from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.rotation import Folders, log_of, unpacked
-from stream_pca_connectors.files.io.stream import Scan, Stream
+from stream_pca_connectors.files.io.stream import Stream, scanned
 
 _WINDOWS, _WINDOW = 16, 1 << 14
 
@@ -91,7 +91,7 @@ def _remark(entry: Entry, location: Location, saved: dict[str, Any]) -> bool:
 
 
 def _mark(location: Location, length: int | None, above: int) -> Mark | None:
-    with location.explained(), Stream(location) as stream, Scan(stream) as scan:
+    with scanned(location) as scan:
         scan.reach(length or 1 << 62)
         telling = partial(telling_text, above=above, row_lines=True)
         return scan.digest.mark(telling) if scan.digest.length else None

@@ -8,10 +8,12 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import accumulate
+from typing import Any
 
-from xxhash import xxh3_128
+from xxhash import xxh3_64, xxh3_128
 
 from stream_pca_connectors.files.formats import ZARR
+from stream_pca_connectors.files.io.fingerprint import digest_of
 
 ZARR_MARKERS = {"zarr.json", ".zarray", ".zgroup"}
 _LOCAL_SAMPLES, _REMOTE_SAMPLES, _SAMPLE = 1024, 64, 1 << 15
@@ -19,12 +21,27 @@ _TENX = re.compile(r"(.*)(matrix\.mtx|(?:barcodes|features|genes)\.tsv)(\.\w+)?"
 _MODELS = {"format_version.npy", "meta.npy"}, {"features.npy", "components.npy", "mean.npy"}
 
 
-def zarr_fingerprint(address: str) -> bytes:
-    """What stands for a store's content: its files' names and sizes, and samples of them."""
+def _files_of(store: str) -> tuple[Any, str, dict[str, int]]:
+    """Its file system, its root, and the size of each file."""
     import fsspec
 
-    system, root = fsspec.url_to_fs(address)
-    sizes = {path: info["size"] for path, info in sorted(system.find(root, detail=True).items())}
+    system, root = fsspec.url_to_fs(store)
+    found = sorted(system.find(root, detail=True).items())
+    return system, root, {path: info["size"] for path, info in found}
+
+
+def zarr_digest(address: str) -> int:
+    """Of all the bytes of a store."""
+    (system, _, paths), digest = _files_of(address), xxh3_64()
+    for path in paths:
+        with system.open(path) as file:
+            digest.update(digest_of(file).to_bytes(8))
+    return digest.intdigest()
+
+
+def zarr_fingerprint(address: str) -> bytes:
+    """What stands for a store's content: its files' names and sizes, and samples of them."""
+    system, root, sizes = _files_of(address)
     paths, ends = [*sizes], [*accumulate(sizes.values())]
     digest = xxh3_128(ascii([(path.removeprefix(root), sizes[path]) for path in paths]).encode())
     count = _REMOTE_SAMPLES if "://" in address else _LOCAL_SAMPLES

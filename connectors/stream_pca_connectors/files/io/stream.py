@@ -8,16 +8,27 @@ import mmap
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from stream_pca_connectors.files.io.fingerprint import HEAD, TAIL, Digest, Mark, openings, samples
+from msgspec.structs import replace
+
+from stream_pca_connectors.files.io.fingerprint import (
+    HEAD,
+    SAMPLED_WHOLE,
+    TAIL,
+    Digest,
+    Mark,
+    digest_of,
+    openings,
+    samples,
+)
 from stream_pca_connectors.files.io.location import WAL, Location, Signature
 from stream_pca_connectors.files.io.prefetch import Prefetcher, packing
-from stream_pca_connectors.files.io.stores import zarr_fingerprint
+from stream_pca_connectors.files.io.stores import zarr_digest, zarr_fingerprint
 from stream_pca_connectors.files.limits import BLOCK
 from stream_pca_connectors.protocol import OtherDataError, SourceError
 
@@ -29,8 +40,10 @@ class RewrittenError(SourceError):
 class Stream(io.RawIOBase):
     """Bytes to look at (`peek`) and then pass (`advance`). Libraries `read` it as a file."""
 
-    def __init__(self, location: Location) -> None:
-        self.location, self.label = location, location.label
+    def __init__(self, location: Location, *, thorough: bool = False) -> None:
+        """If it is `thorough`, a file that is known by samples gets its `whole` digest too."""
+        self.location, self.label, self._thorough = location, location.label, thorough
+        self.whole = zarr_digest(location.address) if thorough and location.store else None
         self.offset = 0
         self.ended = False
         """Whether the last `peek` reached the end, which for a growing file is its present end."""
@@ -41,7 +54,8 @@ class Stream(io.RawIOBase):
         self._expected: Mark | None = None
         self._fresh = True
         self._peeked = 0, b""
-        self._samples: tuple[int, int] | None = None
+        self.samples: tuple[int, int] | None = None
+        """Its length and a digest of parts of it, once it is read out of order."""
         self._held = b""
         self._decoder: codecs.IncrementalDecoder | None = None
         self.closing = ExitStack()
@@ -154,6 +168,9 @@ class Stream(io.RawIOBase):
                 raise EOFError("it is shorter than when the snapshot was taken")
         self._held = self._held[size:]
 
+    def advance_to(self, offset: int) -> None:
+        self.advance(offset - self.offset)
+
     def wait_for(self, size: int) -> bytes:
         """Like `peek`, however long the bytes take to come."""
         while len(data := self.peek(size)) < size and not self.ended:
@@ -168,13 +185,17 @@ class Stream(io.RawIOBase):
         self.advance(len(data))
         return data
 
-    def again(self) -> Stream:
-        """Another stream of the same bytes, at the same offset. A pipe has none."""
+    def again(self, offset: int) -> Stream:
+        """Another stream of the same bytes, from this offset on. A pipe has none."""
         other = Stream(self.location)
         if self._decoder:
             other._decoder = type(self._decoder)(errors="replace")
-        other.advance(self.offset)
+        other.advance(offset)
         return other
+
+    def scratch(self) -> BinaryIO:
+        """A temporary file that lasts as long as the stream."""
+        return self.closing.enter_context(tempfile.TemporaryFile())
 
     def random_access(self, local: bool = False) -> BinaryIO:
         """An untouched stream as a file that can seek, copied to a temporary one if need be."""
@@ -185,19 +206,25 @@ class Stream(io.RawIOBase):
         elif self._prefetcher and seeks and not (self._prefetcher.packed or local):
             file = self.closing.enter_context(self.location.open_remote())
         else:
-            file = self.closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            file = self.scratch()
             file.writelines(iter(lambda: self.read(BLOCK), b""))
-        self._samples = self._samples or self._sampled(file)
+        self.samples = self.samples or self._sampled(file)
+        file.seek(0)
         return file
 
     def _sampled(self, file: BinaryIO) -> tuple[int, int]:
-        """With all of its write-ahead log, if it has one: that is written over in place."""
-        (length, value), log = samples(file), Digest()
-        if self._has_descriptor:
-            with suppress(OSError), Path(self.location.address + WAL).open("rb") as commits:
-                while block := commits.read(BLOCK):
-                    log.add(block)
-        return length, value ^ log.value if log.length else value
+        length, value = samples(file)
+        if length > SAMPLED_WHOLE and self.digest.length == length:  # it has been copied
+            self.whole = self.digest.value
+        elif length > SAMPLED_WHOLE and self._thorough:
+            self.whole = digest_of(file)
+        # All of a write-ahead log counts, since that is written over in place.
+        log = Path(self.location.address + WAL)
+        with suppress(OSError):
+            if self._has_descriptor and log.stat().st_size:
+                with log.open("rb") as commits:
+                    value ^= digest_of(commits)
+        return length, value
 
     def local_path(self) -> str:
         """The same, for a library that takes only the name of a file."""
@@ -232,17 +259,19 @@ class Stream(io.RawIOBase):
 
     @property
     def reach(self) -> int:
-        """The end of what was looked at last."""
+        """The end of what was looked at last, or of a file that is read out of order."""
+        if self.samples:
+            return self.samples[0]
         return max(self.offset, self._peeked[0] + len(self._peeked[1]))
 
     def mark(self, extent: int, telling: Callable[[bytes], int | None] | None) -> Mark | None:
         """The fingerprint of at least the first `extent` bytes. See `Digest.mark` for `telling`."""
         digest, (start, peeked) = self.digest, self._peeked
-        if self._samples and not self.pipe:
+        if self.samples and not self.pipe:
             (digest := Digest()).add(self.head)
-            length, value = self._samples
+            length, value = self.samples
             mark = digest.mark(telling)
-            return Mark(length, value, mark.opening, mark.telling, sampled=True)
+            return Mark(length, value, mark.opening, mark.telling, sampled=True, whole=self.whole)
         while self.plain and (wanted := extent - digest.length) > 0:
             if 0 <= digest.length - start < len(peeked):
                 digest.add(memoryview(peeked)[digest.length - start :][:wanted])
@@ -252,7 +281,7 @@ class Stream(io.RawIOBase):
                 raise RewrittenError(f"{self.label} was cut short while it was being read")
         if self._expected or not digest.length:
             return self._expected
-        return digest.mark(telling)
+        return replace(digest.mark(telling), whole=self.whole)
 
     def close(self) -> None:
         self.closing.close()
@@ -289,7 +318,17 @@ class Scan(ExitStack):
     @cached_property
     def samples(self) -> tuple[int, int]:
         (other := self._again()).peek(HEAD)
-        return other._sampled(other.random_access())
+        other.random_access()
+        assert other.samples
+        return other.samples
+
+    @cached_property
+    def whole(self) -> int:
+        """As in a `Mark`. After this, there is no more to `reach`."""
+        if self.stream.location.store:
+            return zarr_digest(self.stream.location.address)
+        self.reach(1 << 62)
+        return self.digest.value
 
     def reach(self, length: int) -> bool:
         """Go on to this length. False if the file is shorter."""
@@ -298,8 +337,14 @@ class Scan(ExitStack):
         while digest.length < length and not self.ended:
             data = b""
             if len(head) == HEAD:
-                self._other.advance(digest.length - self._other.offset)
+                self._other.advance_to(digest.length)
                 data = self._other.read(min(BLOCK, length - digest.length))
             digest.add(data)
             self.ended = not data
         return digest.length >= length
+
+
+@contextmanager
+def scanned(location: Location) -> Iterator[Scan]:
+    with location.explained(), Stream(location) as stream, Scan(stream) as scan:
+        yield scan

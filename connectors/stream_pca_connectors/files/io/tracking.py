@@ -69,8 +69,10 @@ class TrackedFile:
 
 
 class Tracker:
-    def __init__(self, *, follow: bool) -> None:
+    def __init__(self, *, follow: bool, resumable: bool) -> None:
         self._follow, self._looked = follow, False
+        self._thorough = follow or resumable
+        """Whether a file may have changed or gone by the time that it is compared with another."""
         self.ledger = Ledger()
         self.files: dict[Entry, TrackedFile] = {}
         self._logs: dict[str, tuple[int, str]] = {}
@@ -276,7 +278,8 @@ class Tracker:
 
     def open(self, file: TrackedFile) -> TrackedFile | bool:
         """Find out what a file is, and say whether to read it, or which to read first."""
-        stream = file.stream = file.stream or Stream(file.location)
+        thorough = self._thorough and not file.location.in_table  # a table's files never change
+        stream = file.stream = file.stream or Stream(file.location, thorough=thorough)
         stream.peek(HEAD)
         own = file.entry
         if stream.pipe:

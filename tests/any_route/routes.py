@@ -7,9 +7,10 @@ import csv
 import gzip
 import io
 import json
+import uuid
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 
 import dask.array as da
 import dask.dataframe as dd
@@ -263,9 +264,7 @@ CONTAINERS = {
     "h5ad": genes_in_file("a.h5ad", lambda p, x, genes: formats.annotated(x, genes).write_h5ad(p)),
     "anndata zarr": genes_in_file(
         "a.zarr",
-        lambda path, x, genes: formats.anndata_zarr(
-            path, formats.annotated(sparse.csr_matrix(x), genes)
-        ),
+        lambda p, x, genes: formats.anndata_zarr(p, formats.annotated(sparse.csr_matrix(x), genes)),
     ),
     "10x folder": genes_in_file("10x", formats.tenx_folder),
     "10x hdf5": genes_in_file("a.h5", formats.tenx_hdf5),
@@ -283,8 +282,19 @@ DASK = {
 }
 
 
-def produced(broker, messages, partitions=1):
-    topic = broker.create_topic(partitions)
+@cache
+def fresh_topics(broker):
+    """Many are made at once, since each request waits a tenth of a second for its topics."""
+    shape = {"num_partitions": 1, "replication_factor": 1}
+    while True:
+        names = [f"route-{uuid.uuid4().hex[:8]}" for _ in range(20)]
+        with broker.admin() as admin:
+            admin.create_topics(dict.fromkeys(names, shape), wait_for_metadata=True)
+        yield from names
+
+
+def produced(broker, messages):
+    topic = next(fresh_topics(broker))
     broker.produce(topic, [m if isinstance(m, bytes) else m.encode() for m in messages])
     return broker.url(topic)
 

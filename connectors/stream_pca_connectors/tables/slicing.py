@@ -150,7 +150,7 @@ def regrouped(stripes: Iterable[Iterable[Any]]) -> Iterator[list[Any]]:
     Those that do not fit in memory wait in a temporary file.
     """
     with tempfile.TemporaryFile() as file:
-        room, blocks = BAND, defaultdict[int, list[Any]](list)
+        room, blocks = BAND // 4, defaultdict[int, list[Any]](list)
         for stripe in stripes:
             for place, part in enumerate(stripe):
                 room -= part.nbytes

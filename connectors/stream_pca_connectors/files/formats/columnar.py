@@ -38,7 +38,7 @@ class _Values:
         return len(self.values)
 
     def slice(self, start: int) -> _Values:
-        return _Values(self.values[start:], self.others and self.others.slice(start))
+        return _Values(self.values[start:], self.others.slice(start))
 
 
 class ColumnarReader(RowReader):
@@ -138,12 +138,12 @@ class ParquetReader(ColumnarReader):
         # Too many columns to decode side by side. Numbers become matrices at once, since Arrow
         # takes a call for each column of each block.
         numbers, others = (plan.used, plan.others) if plan.plain else ((), plan.needed)
-        if numbers:
-            rows = _block_rows(len(numbers) * np.dtype(plan.dtype).itemsize / 4)
+        row_bytes = len(numbers) * np.dtype(plan.dtype).itemsize
+        rows = 4 * _block_rows(row_bytes) if numbers else 2 * rows
         matrices = (map(plan.tensor, each) for each in self._stripes(index, numbers, step, rows))
         count = -(-len(numbers) // step)
         for parts in regrouped(chain(matrices, self._stripes(index, others, step, rows))):
-            table = self._joined(parts[count:]) if others else None
+            table = self._joined(parts[count:])
             yield _Values(np.vstack([p.T for p in parts[:count]]).T, table) if numbers else table
 
     def _stripes(self, index: int, names: Sequence[str], step: int, rows: int) -> Iterator[Any]:

@@ -11,7 +11,7 @@ from itertools import islice, takewhile
 from typing import Any
 
 import msgspec
-import zstandard
+from cramjam import zstd
 
 from stream_pca_connectors.files.io.fingerprint import Digest, Mark
 from stream_pca_connectors.files.io.location import Location, Signature
@@ -50,12 +50,12 @@ class Entry(msgspec.Struct, array_like=True, eq=False):
 def pack(entries: Collection[Entry]) -> bytes:
     names = [os.fsencode(entry.name) for entry in entries]  # not all are valid UTF-8
     rest = [msgspec.structs.replace(entry, name="") for entry in entries]
-    return zstandard.compress(msgspec.msgpack.encode((names, rest)), 1)
+    return bytes(zstd.compress(msgspec.msgpack.encode((names, rest)), 1))
 
 
 def unpack(packed: bytes) -> list[Entry]:
     kind = tuple[list[bytes], list[Entry]]
-    names, entries = msgspec.msgpack.decode(zstandard.decompress(packed), type=kind)
+    names, entries = msgspec.msgpack.decode(bytes(zstd.decompress(packed)), type=kind)
     for name, entry in zip(names, entries, strict=True):
         entry.name = os.fsdecode(name)
     return entries

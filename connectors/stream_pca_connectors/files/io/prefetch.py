@@ -33,7 +33,7 @@ def packing(head: bytes) -> str | None:
 def _unpacked(kind: str, file: Any) -> Any:
     if kind != "zstd":
         return import_module({"gzip": "isal.igzip", "bzip2": "bz2", "xz": "lzma"}[kind]).open(file)
-    import pyarrow as pa  # zstandard's reader takes a truncated file for a whole one
+    import pyarrow as pa
 
     return pa.CompressedInputStream(file, "zstd")
 

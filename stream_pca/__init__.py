@@ -10,6 +10,7 @@ from stream_pca.errors import NotFittedError, OptionError, RowError, SnapshotErr
 
 if TYPE_CHECKING:
     from stream_pca.basis.basis import Basis
+    from stream_pca.comparison import compare
     from stream_pca.estimator import StreamingPCA, load
     from stream_pca.keyed.fleet import Keyed
     from stream_pca.monitor import Monitor
@@ -28,6 +29,7 @@ __all__ = [
     "SourceError",
     "StreamPCAError",
     "StreamingPCA",
+    "compare",
     "load",
     "shape",
     "subscribe",
@@ -39,6 +41,7 @@ _HOMES = {
     "Monitor": "stream_pca.monitor",
     "SourceError": "stream_pca_connectors.protocol",
     "StreamingPCA": "stream_pca.estimator",
+    "compare": "stream_pca.comparison",
     "load": "stream_pca.estimator",
     "shape": "stream_pca.shaping",
     "subscribe": "stream_pca.subscription",

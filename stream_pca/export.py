@@ -42,12 +42,14 @@ class Result(NamedTuple):
     gaps: Indices
     scree: Callable[[], Scree]
     """Of the same rows. It takes a solve, which few readers need."""
+    outliers: int = 0
 
     @classmethod
     def of(cls, pca: StreamingPCA) -> Result:
         basis = pca.basis
         counts = pca.n_rows_seen_, pca.n_skipped_rows_, pca.gap_counts_
-        return cls(basis, basis.features, *counts, cache(partial(pca.copy().scree, quick=True)))
+        scree = cache(partial(pca.copy().scree, quick=True))
+        return cls(basis, basis.features, *counts, scree, pca.n_outliers_)
 
 
 def gaps_by_column(features: Features | None, gaps: Indices) -> dict[str, int]:
@@ -67,6 +69,7 @@ def encoded(own: Result, options: dict[str, Any], history: History, **more: Any)
         "features": own.features.labels,
         "rows": int(own.rows),
         "skipped_rows": int(own.skipped_rows),
+        "outliers": own.outliers,
         "age_rows": history.age,
         "bad_messages": history.set_aside,
         "late_readings": history.late,
@@ -78,6 +81,8 @@ def encoded(own: Result, options: dict[str, Any], history: History, **more: Any)
         "error_bound": None if basis.error_bound is None else float(basis.error_bound),
         "vouched": basis.vouched.tolist(),
         "near_ties": [[int(first), int(second)] for first, second in basis.near_ties()],
+        "wild_rows": basis.wild
+        and dict(zip(("component", "rows", "share"), basis.wild, strict=True)),
         "suggested": {
             "n_components": scree.suggested,
             "at_least": scree.at_least,

@@ -9,6 +9,7 @@ import numpy as np
 from stream_pca.capacity import check_capacity
 from stream_pca.errors import RowError, StreamPCAError
 from stream_pca.gaps.imputing import Imputing
+from stream_pca.gaps.skipping import Skipping
 from stream_pca.memory import new_memory
 from stream_pca.memory.fading import Everything
 from stream_pca.memory.protocol import Memory
@@ -23,9 +24,11 @@ from stream_pca.rows.screening import count_gaps, is_sound, refuse_faults, zero_
 from stream_pca.rows.tables import Names, Table
 from stream_pca.summaries import new_summary
 from stream_pca.summaries.protocol import Summary
+from stream_pca.summaries.segmented import bare
 
 _MENDED_CELLS = 1 << 21
 """Dropping or filling rows copies them, so it takes this many cells at a time."""
+_LEAN_ROWS = 32
 _LONE_ROWS = 1024
 """A first batch of so many rows is often the only one, so it is not copied to wait for more."""
 
@@ -38,20 +41,30 @@ class Learner:
     anywhere leaves no trace, and other threads can read a learner while the next one is made.
     """
 
-    most_buffered = 1 << 30
-    """Rows. One of thousands of models can afford few."""
-
     def __init__(
-        self, options: Options, features: Features, method: str | None = None, stand_in: Any = None
+        self,
+        options: Options,
+        features: Features,
+        method: str | None = None,
+        stand_in: Any = None,
+        *,
+        lean: bool = False,
     ) -> None:
-        """`stand_in` takes the summary's place, for one of several passes."""
+        """`stand_in` takes the summary's place, for one of several passes.
+
+        One of thousands of models must be `lean`: with a small buffer, and no segments.
+        """
+        self.lean = lean
         self.options = options
         self.features = features
         self.method = method or options.method_for(features.width)
         refuse_features(features, options, self.method)
         empty = stand_in or new_summary(self.method, features.width, options)
+        empty = bare(empty) if lean else empty
         self._block_rows = empty.block_rows
         memory = new_memory(empty, options, features.width)
+        if options.outliers == "skip":
+            memory = Skipping(memory, features.width)
         self._memory: Memory = memory
         if options.missing == "impute":
             self._memory = Imputing(memory, forgets=bool(options.half_life or options.window))
@@ -179,7 +192,7 @@ class Learner:
     def _push(self, block: Block) -> None:
         if self.buffer.storage != storage_of(block.rows):
             self._flush()
-            capacity = min(self._block_rows(block.rows, self.options), self.most_buffered)
+            capacity = _LEAN_ROWS if self.lean else self._block_rows(block.rows, self.options)
             holds_gaps = self.options.missing == "impute"
             self.buffer = new_buffer(block.rows, capacity, holds_gaps=holds_gaps)
         if self.buffer.has_room(len(block)):
@@ -207,6 +220,18 @@ class Learner:
         """Of the rows in memory. Like `state`, it is for a learner whose buffer is empty."""
         return self._memory.summary()
 
+    @property
+    def n_outliers(self) -> int:
+        return self._memory.n_outliers() if self.options.outliers == "skip" else 0
+
+    def since(self, earlier: Learner | None) -> tuple[Summary, float] | None:
+        """`Memory.since`, given this learner as it was, or None for all. None if no rows came."""
+        n_rows = (
+            self.n_rows - self.n_outliers - (earlier.n_rows - earlier.n_outliers if earlier else 0)
+        )
+        before = earlier._memory.counted() if earlier else None
+        return self._memory.counted().since(before, n_rows) if n_rows > 0 else None
+
     def merged(self, other: Learner) -> Learner:
         if other.method != self.method:
             raise StreamPCAError(f'cannot merge method "{other.method}" into "{self.method}"')
@@ -231,13 +256,14 @@ class Learner:
             "skipped_rows": self.n_skipped,
             "gaps": self._gaps,
             "memory": self._memory.state(),
+            "lean": self.lean,
         }
 
     @classmethod
     def from_state(cls, options: Options, state: State) -> Learner:
         names = state["feature_names"]
         features = Features(state["n_features"], None if names is None else tuple(names))
-        learner = cls(options, features, state["method"])
+        learner = cls(options, features, state["method"], lean=state.get("lean", False))
         learner._memory.restore(state["memory"])
         learner._n_rows, learner._count = state["rows"], state["count"]
         learner.n_skipped, learner._gaps = state["skipped_rows"], state["gaps"]

@@ -16,6 +16,7 @@ ABILITIES = {
     "window": "window",
     "impute": 'missing="impute"',
     "merge": "merge",
+    "outliers": 'outliers="skip"',
 }
 """What not every method can do, as a user would write it."""
 
@@ -30,7 +31,7 @@ class Method:
 
 
 METHODS = {
-    "covariance": Method("covariance.Covariance", frozenset(ABILITIES), EXACT_FEATURES),
+    "covariance": Method("segmented.Segmented", frozenset(ABILITIES), EXACT_FEATURES),
     "svd": Method("sketch.holding.HoldingSVD", frozenset({"window", "impute", "merge"}), 10**6),
     "oja": Method("sketch.oja.Oja", frozenset({"impute"}), 10**6),
 }

@@ -62,10 +62,12 @@ class Options:
     random_state: int | None = None
     refresh: float | None = None
     passes: int | None = None
+    outliers: str = "keep"
 
     def __post_init__(self) -> None:
         self._choose("method", ("auto", *METHODS))
         self._choose("missing", ("raise", "skip", "impute", "zero"))
+        self._choose("outliers", ("keep", "skip"))
         self._choose("align", ("sign", "rotate", None))
         for name in ("center", "standardize", "whiten"):
             self._choose(name, (True, False))
@@ -176,6 +178,8 @@ class Options:
             self.require(method, "window")
         if self.missing == "impute":
             self.require(method, "impute")
+        if self.outliers == "skip":
+            self.require(method, "outliers")
         return method
 
     def room(self, n_features: int) -> int:

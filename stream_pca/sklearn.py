@@ -84,6 +84,7 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
         random_state: Any = None,
         refresh: float | None = None,
         passes: int | None = None,
+        outliers: str = "keep",
     ) -> None:
         super().__init__(n_components, whiten=whiten, copy=copy, batch_size=batch_size)
         self.method = method
@@ -96,6 +97,7 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
         self.random_state = random_state
         self.refresh = refresh
         self.passes = passes
+        self.outliers = outliers
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, times: Any = None) -> Self:
         """Forget everything, then learn `X`."""

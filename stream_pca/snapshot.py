@@ -18,11 +18,12 @@ from numpy.typing import NDArray
 from stream_pca.errors import NewerSnapshotError, SnapshotError
 from stream_pca.rows.arrays import State
 from stream_pca_connectors.atomic import atomic_write
+from stream_pca_connectors.protocol import array_from_plain, array_to_plain
 
 log = logging.getLogger("stream_pca")
 T = TypeVar("T")
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _NUMBERED = re.compile(r"snapshot-([0-9]+).*\.npz")
 _ARRAY, _BYTES = "$array", "$bytes"
 
@@ -116,7 +117,7 @@ def packed(tree: Any) -> bytes:
 
     def plain(node: Any) -> Any:
         if isinstance(node, np.ndarray):
-            return msgpack.Ext(0, msgpack.encode((node.dtype.str, node.shape, node.tobytes())))
+            return msgpack.Ext(0, msgpack.encode(array_to_plain(node)))
         return node.item()
 
     return msgpack.encode(tree, enc_hook=plain)
@@ -125,11 +126,7 @@ def packed(tree: Any) -> bytes:
 def unpacked(data: bytes) -> Any:
     from msgspec import msgpack
 
-    def array(code: int, data: memoryview) -> NDArray[Any]:
-        dtype, shape, cells = msgpack.decode(data)
-        return np.frombuffer(cells, dtype).reshape(shape).copy()
-
-    return msgpack.decode(data, ext_hook=array)
+    return msgpack.decode(data, ext_hook=lambda _, plain: array_from_plain(msgpack.decode(plain)))
 
 
 def damaged(path: PathLike, cause: Exception) -> SnapshotError:

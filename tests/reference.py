@@ -64,4 +64,6 @@ def assert_decomposes(basis, matrix, tolerance=1e-10):
 
 
 def assert_same_state(one, other):
-    np.testing.assert_equal(one.__getstate__(), other.__getstate__())
+    """But for the marks of their lineage, which are random."""
+    states = ({**pca.__getstate__(), "lineage": None} for pca in (one, other))
+    np.testing.assert_equal(*states)

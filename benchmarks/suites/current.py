@@ -3,7 +3,7 @@
 The loop is `pca.partial_fit(batch).transform(batch)`, in float64, against scikit-learn's
 `IncrementalPCA` in the same loop. That is quicker on one BLAS thread than on the default two, so
 both are given; we are always on the default. The i-th variance is 1 / i unless the case says
-otherwise. Embeddings are those of `scenarios/embeddings.py`. The exact loop is timed once so many
+otherwise. Embeddings are those of `scripts/corpus.py`. The exact loop is timed once so many
 rows a feature are learned. With `refresh=0.02` it is timed over 10,000 rows after 100,000, and its
 error is the mean angle of the components in use to those of batch PCA, at the end. The limit
 there is one bare `X.T @ X` of those rows. At 5,000 features `auto` still holds every row.
@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.streams import angles, batches_of, power_law
 from benchmarks.timing import Figure, race
-from scenarios.embeddings import embed, sentences
+from scripts.corpus import embeddings
 from stream_pca import StreamingPCA
 
 PEER = "`IncrementalPCA`"
@@ -107,7 +107,7 @@ def figures():
     for power, note in [(2.0, ", variances 1 / i²"), (0.0, ", equal variances")]:
         for shape in [(200, 10, 64), (768, 10, 64)]:
             yield from exact(lambda n, width, p=power: power_law(n, width, p), shape, 30, note)
-    vectors = embed(sentences()).astype(float)
+    vectors = embeddings().astype(float)
     for shape in [(384, 10, 64), (384, 32, 128), (384, 96, 256)]:
         yield from exact(lambda n, _: vectors[:n], shape, 30, ", embeddings")
     for n_rows in (108, 1008, 3008):

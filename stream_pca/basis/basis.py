@@ -71,6 +71,8 @@ class Basis:
     """(features,), each about its mean and in its own units."""
     offset: Floats | None = None
     """(features,): what `center=False` leaves in, as offset offsetᵀ on top of the covariance."""
+    wild: tuple[int, int, float] | None = None
+    """(a leading component, the few wild rows that make up most of it, their share), if any do."""
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -93,8 +95,10 @@ class Basis:
 
     @classmethod
     def from_state(cls, state: State) -> Basis:
-        names = state["feature_names"]
-        return cls(**{**state, "feature_names": names and tuple(names)})
+        names, wild = state["feature_names"], state.get("wild")
+        return cls(
+            **{**state, "feature_names": names and tuple(names), "wild": wild and tuple(wild)}
+        )
 
     @property
     def explained_variance_ratio(self) -> Floats:

@@ -26,6 +26,7 @@ _TRACY_WIDOM = 0.98
 _STEP, _CLIFF, _RUBBLE = 4, 10, 0.05
 """The least ratio of a variance to the next, where the rest are flat, and where they are not but
 have at most this share of the whole."""
+_GENTLE = 1.6
 _ANY = "above zero variance"
 
 
@@ -83,11 +84,15 @@ def _of_all(variances: Floats, longer: int) -> tuple[float, str]:
     if len(steps := np.flatnonzero(many & is_flat & (variances[:-1] > _STEP * tops))):
         floor = float(tops[steps[0]])
         return floor, "above a flat floor of noise" if floor else _ANY
+    # Uneven noise, such as standardizing makes, is a gentle slope with no step of its own.
+    median = (variances[size // 2] + variances[(size - 1) // 2]) / 2
+    drops = np.flatnonzero(variances[: size // 2] > _GENTLE * tops[: size // 2])
+    if len(drops) and variances[drops[-1]] / _STEP > (floor := tops[drops[-1]]) < _CLIFF * median:
+        return float(floor), "above the last step in variance"
     is_little = np.cumsum(variances[:-1]) >= (1 - _RUBBLE) * variances.sum()
     if len(cliffs := np.flatnonzero(many & is_little & (variances[:-1] > _CLIFF * tops))):
         return float(tops[cliffs[-1]]), "above the last tenfold drop in variance"
     # The median of the law of Marchenko and Pastur is within 2.2% of this share of its mean.
-    median = (variances[size // 2] + variances[(size - 1) // 2]) / 2
     level = median / (1 - size / longer / 3)
     return float(level * _reach(size, longer)), "above the noise that the median variance implies"
 

@@ -9,12 +9,16 @@ from stream_pca.basis.evidence import most_evident
 from stream_pca.basis.loadings import spread_of
 from stream_pca.errors import NotFittedError
 from stream_pca.gaps.filler import Filler
+from stream_pca.gaps.spikes import FEW_ROWS, spike_distance
 from stream_pca.methods import SKETCHED_COMPONENTS
 from stream_pca.options import Options
 from stream_pca.rows.arrays import Floats
 from stream_pca.rows.tables import Names, column_label
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.protocol import Summary
+from stream_pca.summaries.segmented import Segmented
+
+_LEADING = 10
 
 
 def solve(
@@ -68,6 +72,7 @@ def solve(
         rotation=rotation,
         error_bound=spectrum.error_bound,
         filler=filler,
+        wild=_wild(summary, components, variances, mean, scale),
         angle_bounds=np.zeros(k)
         if spectrum.angle_bounds is None
         else _resized(spectrum.angle_bounds, k),
@@ -83,6 +88,38 @@ def units_of(moments: Moments, options: Options) -> tuple[Floats, Floats]:
         raise too_few_rows(min(tally.total_count, tally.weight))
     scale = moments.deviations if options.standardize else np.ones(len(moments.origin))
     return scale, moments.variances(center=options.center) / scale**2
+
+
+def _wild(
+    summary: Summary, components: Floats, variances: Floats, mean: Floats, scale: Floats
+) -> tuple[int, int, float] | None:
+    """The first leading component of which the greater part is a few spikes."""
+    if not isinstance(summary, Segmented) or not summary.extremes:
+        return None
+    (rows, roots), tally = summary.extremes, summary.marginals.tally
+    leading = min(_LEADING, np.count_nonzero(variances > variances[0] / 20))
+    squares = ((rows - mean) / scale @ components[:leading].T) ** 2 / variances[:leading]
+    shares = squares * (roots[:, None] ** 2 / tally.freedom)
+    for place in np.flatnonzero(shares.sum(axis=0) > 0.5).tolist():
+        # In falling order, each is a spike beside what the rows after it leave of the variance.
+        order = np.argsort(-shares[:, place])[: int(tally.total_count // FEW_ROWS)]
+        held = shares[order, place].cumsum()
+        spikes = squares[order, place] > spike_distance(FEW_ROWS) * (1 - held)
+        spikes &= shares[order, place] > shares[order[:1], place] / 100
+        if spikes.any() and held[last := np.flatnonzero(spikes)[-1]] > 0.5:
+            return place, int(last) + 1, min(1.0, float(held[last]))
+    return None
+
+
+def wild_rows_warning(basis: Basis, options: Options) -> str | None:
+    if basis.wild is None or options.outliers == "skip":
+        return None
+    place, count, share = basis.wild
+    return (
+        f"{count} of {basis.n_samples:,.0f} rows make{'s' * (count == 1)} up {share:.0%} of "
+        f"{basis.score_names[place]}; if such rows are mistakes, leave them out with "
+        'outliers="skip" (--outliers skip)'
+    )
 
 
 def lone_feature_warning(basis: Basis, options: Options) -> str | None:

@@ -21,6 +21,7 @@ COMMANDS = (
     "transform",
     "export",
     "merge",
+    "compare",
     "monitor",
     "plot",
     "serve",

@@ -159,6 +159,10 @@ model_flags = _group(
             "help": "What to do about gaps. By default incomplete rows are skipped, unless they "
             "are most of the rows.",
         },
+        "--outliers": {
+            "type": click.Choice(["keep", "skip"]),
+            "help": "skip leaves wild rows out, and counts them. By default they are kept.",
+        },
         "--align": {
             "type": click.Choice(["sign", "rotate", "none"]),
             "help": "How each basis is matched to the one before. By default, by sign.",

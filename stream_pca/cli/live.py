@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -58,6 +57,7 @@ class LiveView:
 def _panel(progress: Progress) -> RenderableType:
     from rich.progress_bar import ProgressBar
     from rich.table import Table
+    from rich.text import Text
 
     table = Table.grid(padding=(0, 2))
     table.add_column(style="dim")
@@ -77,6 +77,8 @@ def _panel(progress: Progress) -> RenderableType:
         table.add_row("lag", f"{progress.lag:,} messages")
     if progress.skipped_rows:
         table.add_row("skipped", f"{progress.skipped_rows:,} incomplete rows")
+    if progress.outliers:
+        table.add_row("left out", f"{progress.outliers:,} wild rows")
     if progress.age:
         table.add_row("age", f"{progress.age:,} rows since the last complete one")
     if progress.set_aside:
@@ -85,8 +87,8 @@ def _panel(progress: Progress) -> RenderableType:
         table.add_row("late", f"{progress.late:,} readings")
     if progress.explained is not None:
         add_share("explained", progress.explained, f" with k = {progress.components:,}")
-    if progress.turned is not None:
-        table.add_row("turned", f"{math.degrees(progress.turned):.2f} degrees in the last tick")
+    if progress.drift is not None:
+        table.add_row("latest rows", Text(progress.of_drift))
     if progress.alarms is not None:
         now = "  [bold red]in alarm now[/]" if progress.alarming else ""
         table.add_row("alarms", f"{progress.alarms:,}{now}")

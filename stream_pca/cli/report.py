@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -13,19 +11,18 @@ import numpy as np
 
 from stream_pca.basis.basis import Basis
 from stream_pca.basis.scree import Scree
+from stream_pca.basis.solving import wild_rows_warning
+from stream_pca.cli.layout import cells, field, name_of, page_width, some
 from stream_pca.estimator import StreamingPCA
 from stream_pca.export import gaps_by_column, result_json
 from stream_pca.history import History
-from stream_pca_connectors.wording import printable, shortened
+from stream_pca_connectors.wording import printable
 
 if TYPE_CHECKING:
     from stream_pca.keyed.fleet import Keyed, Model
 
 COMPONENTS_SHOWN, KEYS_SHOWN = 20, 30
-NAMES_SHOWN = 20
 LOADINGS_SHOWN = 4
-NAME_LENGTH = 40
-MARGIN = 10
 
 
 def as_json(model: Model, history: History) -> bytes:
@@ -37,7 +34,7 @@ def as_json(model: Model, history: History) -> bytes:
 
 
 def print_result(model: Model, history: History, *, json: bool) -> None:
-    width = min(shutil.get_terminal_size().columns, 120)
+    width = page_width()
     if json:
         click.echo(as_json(model, history), nl=False)
     elif isinstance(model, StreamingPCA):
@@ -50,80 +47,58 @@ def _of_keys(fleet: Keyed, history: History, width: int) -> Iterator[str]:
     from stream_pca.keyed.results import ranked
 
     retired = [f"{fleet.n_retired:,} more retired"] * bool(fleet.n_retired)
-    yield from _field("Keys", _some([f"{len(fleet):,}", *retired]), width)
+    yield from field("Keys", some([f"{len(fleet):,}", *retired]), width)
     yield from _intake(fleet, history, width)
     standings = ranked(fleet)
-    keys = [_name(standing.key) for standing in standings[:KEYS_SHOWN]]
-    room = max([3, *map(_cells, keys)])
+    keys = [name_of(standing.key) for standing in standings[:KEYS_SHOWN]]
+    room = max([3, *map(cells, keys)])
     yield ""
     yield click.style(f"{'Key':{room}}{'Rows':>13}{'Oddity':>9}  What stands out", bold=True)
     for key, (_, rows, oddity, remark) in zip(keys, standings, strict=False):
         size = "" if np.isnan(oddity) else f"{oddity:.3g}" if oddity >= 1e5 else f"{oddity:,.1f}"
-        yield f"{key}{' ' * (room - _cells(key))}{rows:13,}{size:>9}  {printable(remark)}".rstrip()
+        yield f"{key}{' ' * (room - cells(key))}{rows:13,}{size:>9}  {printable(remark)}".rstrip()
     more = f"and {len(fleet) - len(keys):,} more; " * (len(fleet) > len(keys))
     yield f"{more}show --key KEY gives one, and --json all"
 
 
 def _intake(model: Model, history: History, width: int) -> Iterator[str]:
-    names = [_name(name) for name in model.features.labels] if model.features else []
-    yield from _field("Rows", _rows(model, history), width)
-    yield from _field("Columns", [f"{len(names):,} used:", *_some(names)], width)
+    names = [name_of(name) for name in model.features.labels] if model.features else []
+    yield from field("Rows", _rows(model, history), width)
+    yield from field("Columns", [f"{len(names):,} used:", *some(names)], width)
     yield from _left_out(history.left_out, width)
     if gaps := gaps_by_column(model.features, model.gap_counts_):
-        counts = [f"{_name(name)} ({count:,})" for name, count in gaps.items()]
-        yield from _field("Gaps", _some(counts), width)
+        counts = [f"{name_of(name)} ({count:,})" for name, count in gaps.items()]
+        yield from field("Gaps", some(counts), width)
 
 
 def report(pca: StreamingPCA, history: History, width: int) -> Iterator[str]:
-    basis, names = pca.basis, [_name(name) for name in pca.basis.features.labels]
+    basis, names = pca.basis, [name_of(name) for name in pca.basis.features.labels]
     yield from _intake(pca, history, width)
-    yield from _field("Method", _method(pca).split(), width)
+    yield from field("Method", _method(pca).split(), width)
     yield ""
     yield from _variances(basis, width)
     yield ""
-    yield from _field("Suggested", _suggestion(pca.scree(quick=True)).split(), width)
+    yield from field("Suggested", _suggestion(pca.scree(quick=True)).split(), width)
     yield ""
     yield click.style("Heaviest loadings", bold=True)
     labels = basis.score_names[:COMPONENTS_SHOWN]
     for label, component in zip(labels, basis.components, strict=False):
         heaviest = np.argsort(-np.abs(component), kind="stable")[:LOADINGS_SHOWN]
         items = [f"{component[at]:+.3f} {names[at]} " for at in heaviest if component[at]]
-        yield from _field(label, items, width, margin=6)
-    for note in (*_doubts(basis), *_near_ties(basis)):
+        yield from field(label, items, width, margin=6)
+    wild = wild_rows_warning(basis, pca.options)
+    for note in filter(None, (wild, *_doubts(basis), *_near_ties(basis))):
         yield ""
-        yield from _field("Note", note.split(), width, margin=6)
-
-
-def _name(name: str) -> str:
-    return shortened(printable(name) or '""', NAME_LENGTH, "...")
-
-
-def _some(items: Sequence[str]) -> list[str]:
-    if len(items) > NAMES_SHOWN:
-        return [*_some(items[: NAMES_SHOWN // 2]), f"and {len(items) - NAMES_SHOWN // 2:,} more"]
-    return [f"{item}," for item in items[:-1]] + [*items[-1:]]
-
-
-def _cells(text: str) -> int:
-    """The width on a terminal, where a Chinese character takes two cells."""
-    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
-
-
-def _field(label: str, items: Iterable[str], width: int, margin: int = MARGIN) -> Iterator[str]:
-    """Lines that break only between items, so that a name stays whole."""
-    lines = [""]
-    for item in items:
-        if lines[-1] and margin + _cells(lines[-1] + item.rstrip()) > width:
-            lines.append("")
-        lines[-1] += item + " "
-    yield click.style(label.ljust(margin), bold=True) + lines[0].rstrip()
-    yield from (" " * margin + line.rstrip() for line in lines[1:])
+        yield from field("Note", note.split(), width, margin=6)
 
 
 def _rows(pca: Model, history: History) -> list[str]:
-    parts = [f"{pca.n_rows_seen_:,} learned"]
-    if isinstance(pca, StreamingPCA) and (weight := pca.basis.n_samples) != pca.n_rows_seen_:
+    learned = pca.n_rows_seen_ - (wild := pca.n_outliers_)
+    parts = [f"{learned:,} learned"]
+    if isinstance(pca, StreamingPCA) and (weight := pca.basis.n_samples) != learned:
         parts.append(f"counting as {weight:,.10g}")
+    if wild:
+        parts.append(f"{wild:,} left out as wild")
     if pca.n_skipped_rows_:
         parts.append(f"{pca.n_skipped_rows_:,} skipped as incomplete")
     if history.age:
@@ -132,16 +107,16 @@ def _rows(pca: Model, history: History) -> list[str]:
         parts.append(f"bad messages set aside: {history.set_aside:,}")
     if history.late:
         parts.append(f"late readings: {history.late:,}")
-    return _some(parts)
+    return some(parts)
 
 
 def _left_out(left_out: dict[str, str], width: int) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for name, why in left_out.items():
-        by_reason.setdefault(why, []).append(_name(name))
+        by_reason.setdefault(why, []).append(name_of(name))
     for index, (why, names) in enumerate(by_reason.items()):
-        items = [*_some(names), *f"({printable(why)})".split()]
-        yield from _field("" if index else "Left out", items, width)
+        items = [*some(names), *f"({printable(why)})".split()]
+        yield from field("" if index else "Left out", items, width)
 
 
 def _method(pca: StreamingPCA) -> str:
@@ -200,7 +175,7 @@ def _suggestion(scree: Scree) -> str:
 def _doubts(basis: Basis) -> Iterator[str]:
     if basis.method == "svd" and not (vouched := basis.vouched).all():
         names = [name for name, sure in zip(basis.score_names, vouched, strict=True) if sure]
-        which = f"only {' '.join(_some(names))}" if names else "no component"
+        which = f"only {' '.join(some(names))}" if names else "no component"
         yield (
             f"The error bound vouches for {which}, as within 8 degrees of batch PCA. The "
             "variances of the rest are too close to their neighbours' for it to tell."

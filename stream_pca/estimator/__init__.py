@@ -16,7 +16,7 @@ from stream_pca.basis.loadings import spread_of
 from stream_pca.basis.schedule import Schedule
 from stream_pca.errors import NotFittedError, StreamPCAError
 from stream_pca.estimator.changing import learner_for, solved_for
-from stream_pca.estimator.core import Core, Solved, fitted
+from stream_pca.estimator.core import Core, Solved, fitted, new_life
 from stream_pca.gaps.filler import Filler
 from stream_pca.learner import Learner
 from stream_pca.options import CHANGEABLE, Options, Span
@@ -56,6 +56,7 @@ class StreamingPCA(Core):
         random_state: Seeds the approximate methods.
         refresh: A share, such as 0.02: `transform` may use the last basis until so much is new.
         passes: The most times that `fit` reads wide rows. None is until it has converged.
+        outliers: "skip" leaves wild rows out, and counts them in `n_outliers_`.
 
     >>> pca = StreamingPCA(n_components=1)
     >>> pca.partial_fit([[0, 0], [3, 4]]).partial_fit([[6, 8]])
@@ -64,7 +65,7 @@ class StreamingPCA(Core):
     (array([[0.6, 0.8]]), array([25.]))
     """
 
-    _most_buffered = Learner.most_buffered
+    _lean = False
 
     def __init__(
         self,
@@ -80,6 +81,7 @@ class StreamingPCA(Core):
         random_state: int | None = None,
         refresh: float | None = None,
         passes: int | None = None,
+        outliers: str = "keep",
     ) -> None:
         given = locals()
         super().__init__(Options(**{name: given[name] for name in _OPTIONS}))
@@ -152,8 +154,7 @@ class StreamingPCA(Core):
             if not n_rows:
                 return self
             if learner is None:
-                learner = Learner(self.options, Features(width, table.names))
-                learner.most_buffered = self._most_buffered
+                learner = Learner(self.options, Features(width, table.names), lean=self._lean)
             elif (roomy := learner.with_room(n_rows)) is not learner:
                 self._learner = learner = roomy
             if (learned := learner.with_table(table, sample_weight, times)) is not self._learner:
@@ -227,7 +228,7 @@ class StreamingPCA(Core):
                     if fitted(self._learner).revision != first.revision:
                         raise StreamPCAError("the model learned other rows during the passes")
                     solved = Solved(self._solved.basis)
-                    vars(self).update(_learner=better, _solved=solved, _life=object())
+                    vars(self).update(_learner=better, _solved=solved, _life=new_life())
                     if self._schedule:
                         self._schedule.expire()
         return self
@@ -292,11 +293,11 @@ class StreamingPCA(Core):
                     self._schedule.expire()
         return self
 
-    def economize(self, n_rows: int) -> None:
-        """Buffer at most so many rows from now on, as one of thousands of models must."""
-        self._most_buffered = n_rows
-        if learner := self._flushed():
-            learner.most_buffered, self._learner = n_rows, learner
+    def economize(self) -> None:
+        """Hold as little as possible from now on, as one of thousands of models must."""
+        self._lean = True
+        if (learner := self._flushed()) and not learner.lean:
+            self._learner = Learner.from_state(self.options, learner.state() | {"lean": True})
 
     def fresh(self) -> StreamingPCA:
         """A model with the same options and no rows."""
@@ -311,7 +312,7 @@ class StreamingPCA(Core):
         """A copy that is small to send, since it keeps no wide rows whole."""
         twin = self.copy()
         if twin._learner and (small := passes.sketched(twin._learner)) is not twin._learner:
-            twin._become(self.options, small, Solved(), origin=self.origin)
+            twin._become(self.options, small, Solved(), None, self.origin, twin._ancestry)
         return twin
 
     def with_options(self, **changes: Any) -> StreamingPCA:
@@ -333,7 +334,7 @@ class StreamingPCA(Core):
         alike = options.refresh == before.refresh and not options.difference(before)
         due = twin._schedule.state() if twin._schedule and alike else None
         scored = twin._scored if alike else None
-        twin._become(options, learner, solved, due, twin.origin)
+        twin._become(options, learner, solved, due, twin.origin, twin._ancestry)
         twin._scored, twin._advised = scored, {*self._advised}
         return twin
 
@@ -342,8 +343,8 @@ class StreamingPCA(Core):
         with other._solving:
             options, learner = other.options, other._flushed()
             due = other._schedule.state() if other._schedule else None
-            solved, scored = other._solved, other._scored
-        self._become(options, learner, solved, due, other.origin)
+            solved, scored, ancestry = other._solved, other._scored, other._lineage(learner)
+        self._become(options, learner, solved, due, other.origin, ancestry)
         self._scored = scored
         return self
 
@@ -373,6 +374,7 @@ class StreamingPCA(Core):
         return {
             "options": twin.options.as_json(),
             "model": learner and learner.state(),
+            "lineage": twin._ancestry,
             "basis": basis and basis.state(),
             "basis_is_current": learner is not None and learner.revision == revision,
             "scored": twin._scored and twin._scored.state(),
@@ -384,6 +386,7 @@ class StreamingPCA(Core):
             raise StreamPCAError("it holds a model for each key; use Keyed.load, or give --by")
         StreamingPCA.__init__(self, **state["options"])
         self.origin = origin_of(state.get("extra") or {})
+        self._ancestry = tuple(map(tuple, state.get("lineage", ())))
         if state["model"] is None:
             return
         learner = self._learner = Learner.from_state(self.options, state["model"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from stream_pca.basis.solving import (
     shortfall_warning,
     solve,
     too_few_rows,
+    wild_rows_warning,
 )
 from stream_pca.learner import Learner
 from stream_pca.options import Options
@@ -27,6 +29,10 @@ from stream_pca.rows.features import Features
 from stream_pca.summaries.protocol import Summary
 
 log = logging.getLogger("stream_pca")
+
+Lineage = tuple[tuple[str, int], ...]
+"""Each life that gave a model rows, with the number that it had by the end of it."""
+_MOST_LIVES = 256
 
 
 class Solved(NamedTuple):
@@ -47,7 +53,9 @@ class Core(FittedAttributes):
     _solved: Solved
     _scored: Basis | None
     _schedule: Schedule | None
-    _life: object
+    _life: str
+    """Marks the rows that it learns. A copy has another, since the two may part ways."""
+    _ancestry: Lineage
 
     def __init__(self, options: Options) -> None:
         self._lock = threading.Lock()  # guards the learner
@@ -64,6 +72,7 @@ class Core(FittedAttributes):
         solved: Solved,
         due: State | None = None,
         origin: State | None = None,
+        ancestry: Lineage = (),
     ) -> None:
         schedule = Schedule(options, options.refresh) if options.refresh else None
         if schedule and due:
@@ -77,7 +86,8 @@ class Core(FittedAttributes):
                 _solved=solved,
                 _scored=None,
                 _schedule=schedule,
-                _life=object(),
+                _life=new_life(),
+                _ancestry=ancestry,
             )
 
     @property
@@ -93,7 +103,7 @@ class Core(FittedAttributes):
                 basis = self._solve()
             finally:
                 self._busy = False
-        for advise in (lone_feature_warning, shortfall_warning):
+        for advise in (wild_rows_warning, lone_feature_warning, shortfall_warning):
             if advise not in self._advised and (warning := advise(basis, self.options)):
                 self._advised.add(advise)
                 log.warning("%s", warning)
@@ -116,8 +126,8 @@ class Core(FittedAttributes):
         return basis
 
     def hold_advice(self) -> None:
-        """Give no advice on units, here or from copies, for a use that does not depend on them."""
-        self._advised.add(lone_feature_warning)
+        """Give no advice on units or wild rows, here or from copies, where it has no use."""
+        self._advised |= {lone_feature_warning, wild_rows_warning}
 
     def _for_scores(self, *, due: bool) -> Basis:
         """The last basis or, if `due` and that means no waiting, a new one."""
@@ -143,6 +153,23 @@ class Core(FittedAttributes):
     def summary(self) -> Summary:
         """A copy of the summary of the rows that count now."""
         return fitted(self._flushed()).summary()
+
+    def _lineage(self, learner: Learner | None) -> Lineage:
+        inherited = self._ancestry[-1][1] if self._ancestry else 0
+        if learner is None or learner.n_rows == inherited:
+            return self._ancestry
+        return (*self._ancestry[-_MOST_LIVES:], (self._life, learner.n_rows))
+
+    def continues(self, earlier: Core) -> bool | None:
+        """Whether it is `earlier` with more rows, or none more. None if either does not say."""
+        ours, theirs = (model._lineage(model._learner) for model in (self, earlier))
+        if not (self._ancestry or earlier._ancestry) and self is not earlier:
+            return None
+        return bool(theirs) and dict(ours).get(theirs[-1][0], 0) >= theirs[-1][1]
+
+    def since(self, earlier: Core | None) -> tuple[Summary, float] | None:
+        """`Learner.since`, given a model that this one `continues`."""
+        return fitted(self._flushed()).since(earlier._flushed() if earlier else None)
 
     def _flushed(self) -> Learner | None:
         """A learner of the rows so far, with none in its buffer. Others may learn meanwhile."""
@@ -178,6 +205,12 @@ class Core(FittedAttributes):
         return self._learner.n_skipped if self._learner else 0
 
     @property
+    def n_outliers_(self) -> int:
+        """The rows seen that `outliers="skip"` leaves out. The latest may yet be judged anew."""
+        learner = self._flushed() if self.options.outliers == "skip" else None
+        return learner.n_outliers if learner else 0
+
+    @property
     def gap_counts_(self) -> NDArray[np.intp]:
         """The missing cells of each feature."""
         with self._lock:
@@ -208,6 +241,10 @@ class Core(FittedAttributes):
         """Equal to an earlier stamp only if nothing has been learned or replaced since."""
         learner = self._learner
         return learner and (self._life, learner.revision)
+
+
+def new_life() -> str:
+    return os.urandom(8).hex()
 
 
 def fitted(learner: Learner | None) -> Learner:

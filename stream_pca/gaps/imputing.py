@@ -162,14 +162,20 @@ class Imputing(Memory):
         strays = (model.residuals(model.fill(self._latest) - model.mean) ** 2 > bound).sum(axis=0)
         return bool((4 * strays < (self._latest == self._latest).sum(axis=0))[leapt].all())
 
-    def summary(self) -> Summary:
+    def counted(self) -> Memory:
+        return self._whole().counted()
+
+    def n_outliers(self) -> int:
+        return self._whole().n_outliers()
+
+    def _whole(self) -> CompleteMemory:
         if not self._held:
-            return self._inner.summary()
+            return self._inner
         if self._shares.any():
-            return self._settled()[0].summary()
+            return self._settled()[0]
         memory = self._inner.copy()  # with nothing to fill, spikes need not be looked for
         memory.add(_joined(self._held))
-        return memory.summary()
+        return memory
 
     def gaps(self) -> Indices:
         return self._gaps

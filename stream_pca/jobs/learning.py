@@ -118,7 +118,7 @@ class Learning(Job):
         counts = {"rows": pca.n_rows_seen_, "skipped_rows": pca.n_skipped_rows_}
         counts["learned_rows"] = pca.n_rows_seen_
         if isinstance(pca, StreamingPCA):
-            return counts | {"age": self._age}
+            return counts | {"age": self._age, "outliers": pca.n_outliers_}
         return counts | {"n_keys": len(pca), "retired_keys": pca.n_retired}
 
     def state(self) -> State:
@@ -161,6 +161,9 @@ class Learning(Job):
             with suppress(NotFittedError):  # reading a basis decides how the next one is aligned
                 return (self.pca.copy() if glimpse else self.pca).basis
         return None
+
+    def model(self) -> StreamingPCA | None:
+        return self.pca if isinstance(self.pca, StreamingPCA) and not self.monitors else None
 
     def result(self, history: History) -> bytes | None:
         from stream_pca.export import result_json

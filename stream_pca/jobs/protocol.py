@@ -15,6 +15,7 @@ from stream_pca_connectors.protocol import Batch, Sink, Source
 from stream_pca_connectors.selection import Demand
 
 if TYPE_CHECKING:
+    from stream_pca.estimator import StreamingPCA
     from stream_pca.jobs.view import View
 
 
@@ -65,6 +66,10 @@ class Job(Protocol):
 
     def basis(self, *, glimpse: bool = False) -> Basis | None:
         """The current result, if there is one. A `glimpse` has no bearing on later ones."""
+        return None
+
+    def model(self) -> StreamingPCA | None:
+        """The one that learns every row, if there is one, to be watched for drift."""
         return None
 
     def result(self, history: History) -> bytes | None:

@@ -127,6 +127,13 @@ class Keyed(Mapping[Any, Any]):
         return self._intake.n_rows
 
     @property
+    def n_outliers_(self) -> int:
+        """Of the keys that it has now."""
+        if self.options.outliers == "keep":
+            return 0
+        return sum(model_of(self[key]).n_outliers_ for key in self)
+
+    @property
     def n_skipped_rows_(self) -> int:
         return self._intake.n_skipped
 

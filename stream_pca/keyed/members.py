@@ -52,8 +52,6 @@ def member_from(state: State) -> Member:
 class Members:
     """A new key's is a copy of the template."""
 
-    buffered_rows = 32
-
     def __init__(self, template: Member) -> None:
         self.template, self._blank = template, state_of(template)
         self.members: list[Any] = []
@@ -61,7 +59,7 @@ class Members:
     def add(self, member: Member) -> None:
         pca = model_of(member)
         pca.hold_advice()
-        pca.economize(self.buffered_rows)
+        pca.economize()
         if isinstance(member, Monitor) and isinstance(self.template, Monitor):
             member.left_out = self.template.left_out  # one warning, not one for each key
         self.members.append(member)

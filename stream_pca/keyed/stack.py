@@ -37,6 +37,7 @@ def suits(options: Options, width: int) -> bool:
         and not (options.half_life or options.window or options.takes_gaps)
         and not options.chooses_k
         and options.align != "rotate"
+        and options.outliers == "keep"
     )
 
 

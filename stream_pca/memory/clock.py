@@ -11,10 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from stream_pca.memory.protocol import CompleteMemory
+from stream_pca.memory.protocol import CompleteMemory, Memory
 from stream_pca.rows.arrays import Floats, Indices, State, is_sparse, to_numpy
 from stream_pca.rows.block import Block
-from stream_pca.summaries.protocol import Summary
 from stream_pca.summaries.regression import Regression
 
 log = logging.getLogger(__name__)
@@ -123,12 +122,12 @@ class Clocked(CompleteMemory):
             kept = (block[np.flatnonzero(_times(block) < limit)] for block in self._waiting)
             self._waiting = [block for block in kept if len(block)]
 
-    def summary(self) -> Summary:
+    def counted(self) -> Memory:
         memory = self
         if self._waiting:
             memory = self.copy()
             memory._advance(self._presumed(), [])
-        return memory._inner.summary()
+        return memory._inner
 
     def merge(self, other: Self) -> None:
         """The votes are put in the order in which one stream of both would have cast them."""

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from stream_pca.memory.protocol import CompleteMemory
+from stream_pca.memory.protocol import CompleteMemory, Memory
 from stream_pca.rows.arrays import Floats, Indices, State, shallow_copy
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
@@ -90,6 +90,12 @@ class Fading(Everything):
             self._summary.scale(0.5 ** ((time - self._newest) / self._half_life))
             self._newest = time
         return self._newest
+
+    def since(self, earlier: Memory | None, n_rows: int) -> tuple[Summary, float]:
+        if not isinstance(earlier, Fading):
+            return self.summary(), 0.0
+        age = n_rows if self._newest is None else self._newest - (earlier._newest or 0.0)
+        return self.summary(), 0.5 ** (age / self._half_life)
 
     def merge(self, other: Self) -> None:
         if other._newest is not None:

@@ -20,8 +20,23 @@ class Memory(Protocol):
     def add(self, block: Block) -> None:
         """Learn one or more sound rows. They have times only if the memory is in time."""
 
+    def counted(self) -> Memory:
+        """The innermost memory as a result would have it, with any rows that are held back."""
+        return self
+
     def summary(self) -> Summary:
         """A new summary of the rows that count now."""
+        return self.counted().summary()
+
+    def since(self, earlier: Memory | None, n_rows: int) -> tuple[Summary, float]:
+        """(a summary with the last `n_rows`, the factor at which it has those of `earlier` too)
+
+        Both are `counted`, and `earlier` is this one as it was before those rows.
+        """
+        return self.summary(), 1.0
+
+    def n_outliers(self) -> int:
+        return 0
 
     def gaps(self) -> Indices | int:
         """The cells of each feature that it has filled."""

@@ -6,15 +6,17 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Self
 
 import numpy as np
 
-from stream_pca.memory.protocol import CompleteMemory
+from stream_pca.memory.protocol import CompleteMemory, Memory
 from stream_pca.rows.arrays import Indices, State
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 from stream_pca.summaries.regression import Regression
+from stream_pca.summaries.segmented import bare
 from stream_pca.summaries.weights import weigh
 
 
@@ -41,7 +43,7 @@ class Window(CompleteMemory):
     def __init__(self, empty: Summary, length: float) -> None:
         self._empty = empty
         self._length = length
-        self._newest = -math.inf
+        self._newest = self._next_look = -math.inf
         self._panes: list[_Pane] = []
         self._loose: list[Block] = []  # the newest rows, too few for a pane
 
@@ -73,16 +75,11 @@ class Window(CompleteMemory):
         epoch seconds, so that a row exactly one window old is always out."""
         return self._newest - self._length + 5e-7
 
-    def _summarize(self, block: Block) -> Summary:
-        summary = self._empty.copy()
-        summary.update(block.rows, weigh(len(block), block.counts))
-        summary.flush()
-        return summary
-
     def _pane(self, block: Block, end: float) -> _Pane:
+        summary = _summarize(block, self._empty.copy())
         if block.times is None:
-            return _Pane(block, self._summarize(block), end - len(block) + 1, end)
-        return _Pane(block, self._summarize(block), block.times.min(), block.times.max())
+            return _Pane(block, summary, end - len(block) + 1, end)
+        return _Pane(block, summary, block.times.min(), block.times.max())
 
     def _inside(self, block: Block, end: float) -> Block:
         if block.times is None:
@@ -98,13 +95,28 @@ class Window(CompleteMemory):
         return [inside for block, end in ends if len(inside := self._inside(block, end))]
 
     def summary(self) -> Summary:
-        total = self._merged([pane for pane in self._panes if pane.first > self._edge])
+        # Wild rows are looked for only as the window moves on, since small reads would feel it.
+        form: Callable[[Summary], Summary] = bare
+        if self._newest >= self._next_look:
+            form, self._next_look = (
+                methodcaller("copy"),
+                self._newest + min(self._length, abs(self._newest)) / 8,
+            )
+        first, *others = self._merged([pane for pane in self._panes if pane.first > self._edge])
+        total = form(first)
+        for summary in others:
+            total.merge(summary)
         for block in self._live_blocks([pane for pane in self._panes if pane.first <= self._edge]):
-            total.merge(self._summarize(block))
+            total.merge(_summarize(block, form(self._empty)))
         return total
 
-    def _merged(self, panes: list[_Pane]) -> Summary:
-        """The merge of whole panes, at a cost that does not grow with their number.
+    def since(self, earlier: Memory | None, n_rows: int) -> tuple[Summary, float]:
+        if not (blocks := self._rows()):
+            return self.summary(), 0.0
+        return _summarize(Block.join(blocks)[-n_rows:], self._empty.copy()), 0.0
+
+    def _merged(self, panes: list[_Pane]) -> list[Summary]:
+        """Whole panes as one or two summaries, at a cost that does not grow with their number.
 
         As in the two-stacks queue (Tangwongsan, Hirzel and Schneider, 2017), each older pane is
         merged with the older ones after it, and the newer panes into one.
@@ -115,12 +127,12 @@ class Window(CompleteMemory):
                 older = _sum(older, pane.summary)
                 pane.merged = n_older, panes[-1].summary, older
         if not (rest := panes[n_older:]):
-            return older.copy()
+            return [older]
         n_newer, newer = self._cached(rest)
         for pane in rest[n_newer:]:
             newer = _sum(newer, pane.summary)
         rest[0].merged = len(rest), rest[-1].summary, newer
-        return _sum(newer, older)
+        return [newer, older]
 
     def _cached(self, panes: list[_Pane]) -> tuple[int, Summary]:
         """(how many of the first panes have been merged before, their merge)"""
@@ -161,6 +173,12 @@ class Window(CompleteMemory):
 
     def restore(self, state: State) -> None:
         self._refill([Block(**block) for block in state["blocks"]])
+
+
+def _summarize(block: Block, summary: Summary) -> Summary:
+    summary.update(block.rows, weigh(len(block), block.counts))
+    summary.flush()
+    return summary
 
 
 def _sum(one: Summary, other: Summary) -> Summary:

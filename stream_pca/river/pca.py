@@ -61,6 +61,7 @@ class PCA(FittedAttributes, base.Transformer):
         align: str | None = "rotate",
         random_state: int | None = None,
         refresh: float | None = REFRESH,
+        outliers: str = "keep",
     ) -> None:
         if isinstance(n_components, float | str):
             raise OptionError(
@@ -78,6 +79,7 @@ class PCA(FittedAttributes, base.Transformer):
         self.align = align
         self.random_state = random_state
         self.refresh = refresh
+        self.outliers = outliers
         self._feed = _feed_of(StreamingPCA(**self._get_params()), refresh)
         self._scoring: tuple[Keys, Basis, Floats, Floats] | None = None
         """Of the last refresh: keys, basis, projection transposed, and a row of zeros' scores."""

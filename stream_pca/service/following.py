@@ -71,7 +71,8 @@ class Follower:
             counts |= {"keys_in_alarm": faults} if view.keyed else {"alarming": bool(faults)}
         board.gauge.saved(newest[1].modified / 1e9)
         board.gauge.begin(Status(set_aside=history.set_aside, late=history.late), **counts)
-        board.gauge.look(job.basis(), tick=True)
+        board.gauge.look(job.basis())
+        board.gauge.compare(job.model())
         board.view, self._fault = view, None
         log.info("serving a snapshot of %s rows", f"{counts['rows']:,}")
 

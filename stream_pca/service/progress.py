@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
+from stream_pca.errors import StreamPCAError
+from stream_pca.service.ticks import Budget
+from stream_pca_connectors.wording import quoted
+
 if TYPE_CHECKING:
     from stream_pca.basis.basis import Basis
+    from stream_pca.estimator import StreamingPCA
     from stream_pca_connectors.protocol import Status
 
 RATE_SECONDS = 5.0
+COMPARED_ROWS = 64
+"""Fewer new rows wait for a later tick."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,8 @@ class Progress:
     learned_time: float | None = None
     """When the last of them came."""
     skipped_rows: int = 0
+    outliers: int = 0
+    """Those of the `rows` that were left out as wild."""
     age: int | None = None
     """The rows that were skipped after the last one that was learned."""
     set_aside: int = 0
@@ -34,8 +43,12 @@ class Progress:
     components: int | None = None
     explained: float | None = None
     """The share of the variance that the components hold."""
-    turned: float | None = None
-    """The largest principal angle, in radians, from the basis of the tick before."""
+    drifted: bool | None = None
+    """Whether the rows since the last comparison differ from those before, beyond chance."""
+    drift: float | None = None
+    """By how many times what chance would give, in the mean or the shape."""
+    moved: str | None = None
+    """The feature that moved most, if they have `drifted`."""
     snapshot_time: float | None = None
     alarms: int | None = None
     alarming: bool | None = None
@@ -65,6 +78,13 @@ class Progress:
         told = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         return f" ({told})" if told else ""
 
+    @property
+    def of_drift(self) -> str:
+        size = f"{self.drift:,.1f}x chance"
+        return (
+            f"drift ({size}, most in {quoted(self.moved)})" if self.moved else f"no drift ({size})"
+        )
+
     def line(self) -> str:
         """
         >>> Progress(rows=12000, rate=950.2, lag=3, components=2, explained=0.9).line()
@@ -75,6 +95,8 @@ class Progress:
             parts.append(f"{self.n_keys:,} keys{self.of_keys}")
         if self.skipped_rows:
             parts.append(f"{self.skipped_rows:,} skipped")
+        if self.outliers:
+            parts.append(f"{self.outliers:,} wild")
         if self.age:
             parts.append(f"result {self.age:,} rows old")
         if self.set_aside:
@@ -88,8 +110,8 @@ class Progress:
         if self.explained is not None:
             verb = "component explains" if self.components == 1 else "components explain"
             parts.append(f"{self.components:,} {verb} {self.explained:.1%}")
-        if self.turned is not None:
-            parts.append(f"turned {math.degrees(self.turned):.2f} degrees")
+        if self.drift is not None:
+            parts.append(self.of_drift)
         if self.alarms is not None:
             parts.append(f"{self.alarms:,} alarms" + (", in alarm now" if self.alarming else ""))
         return ", ".join(parts)
@@ -109,7 +131,8 @@ class Gauge:
         self.at_start: Progress | None = None
         self.rows_read = 0
         self._samples = deque([(time.monotonic(), 0)])
-        self._at_last_tick: Basis | None = None
+        self._compared: StreamingPCA | None = None
+        self._budget = Budget()
 
     def begin(self, status: Status, **of_job: Any) -> None:
         """Note the counts that came with a snapshot or a model."""
@@ -134,19 +157,31 @@ class Gauge:
             **of_job,
         )
 
-    def look(self, basis: Basis | None, *, tick: bool) -> None:
-        if basis is None:
+    def look(self, basis: Basis | None) -> None:
+        if basis is not None:
+            k, explained = len(basis.components), float(basis.explained_variance_ratio.sum())
+            self.progress = replace(self.progress, components=k, explained=explained)
+
+    def compare(self, model: StreamingPCA | None) -> None:
+        """Judge the rows that the model has learned since it was last compared."""
+        if model is None or model.n_rows_seen_ < COMPARED_ROWS:
             return
-        before, turned = self._at_last_tick, None
-        if before is not None and before.components.shape == basis.components.shape:
-            spans_all = len(basis.components) == len(basis.mean)
-            turned = 0.0 if basis is before or spans_all else basis.angle_to(before)
-        if tick or before is None:
-            self._at_last_tick = basis
-        explained = float(basis.explained_variance_ratio.sum())
-        self.progress = replace(
-            self.progress, components=len(basis.components), explained=explained, turned=turned
-        )
+        if (before := self._compared) is None:
+            self._compared = model.copy()
+        elif abs(model.n_rows_seen_ - before.n_rows_seen_) >= COMPARED_ROWS:
+            from stream_pca.comparison import compare
+
+            def judge() -> None:
+                self._compared = model.copy()
+                with suppress(StreamPCAError):  # such as a window that has emptied
+                    result = compare(before, model)
+                    moved = result.features[0].name if result.drifted else None
+                    drift = max(result.mean_shift, result.shape_change)
+                    self.progress = replace(
+                        self.progress, drifted=result.drifted, drift=drift, moved=moved
+                    )
+
+            self._budget.spend(judge, behind=self.progress.behind)
 
     def saved(self, when: float) -> None:
         self.progress = replace(self.progress, snapshot_time=when)

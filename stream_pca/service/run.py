@@ -275,7 +275,8 @@ class Run:
             seek(self.source, history.position)
         self._saved = 0, history.position, (state["extra"] or {}).get("outputs", [])
         self.gauge.saved(path.stat().st_mtime)
-        self.gauge.look(self.job.basis(), tick=True)
+        self.gauge.look(self.job.basis())
+        self.gauge.compare(self.job.model())
         log.info("resuming from %s, after %s rows", path, f"{self.job.progress()['rows']:,}")
 
     def _read_until_due(self) -> None:
@@ -335,7 +336,9 @@ class Run:
         basis = self.job.basis() if self.solves else None
         stored = not (self._folder or self._publisher) or self._stored(gives_result=not objection)
         self._show()
-        self.gauge.look(basis, tick=True)
+        self.gauge.look(basis)
+        if basis is not None and not self.ended:
+            self.gauge.compare(self.job.model())
         self._report(tick=True)
         return basis if stored else None
 
@@ -403,7 +406,7 @@ class Run:
 
     def _glimpse(self) -> None:
         self._show()
-        self.gauge.look(self.job.basis(glimpse=True), tick=False)
+        self.gauge.look(self.job.basis(glimpse=True))
         self._glimpsed = self.gauge.rows_read
 
     def _report(self, *, tick: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -13,11 +13,14 @@ from stream_pca.options import Options
 from stream_pca.rows.arrays import Floats, Indices, Rows, State, on_device, shallow_copy
 from stream_pca.summaries.eigen import leading_eigenpairs
 from stream_pca.summaries.moments import Moments
+from stream_pca.summaries.products import Products
 from stream_pca.summaries.protocol import Spectrum
 from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.scatter import Scatter
 from stream_pca.summaries.tracking import Subspace, Track, follow, is_stale, suits, tracked, unit_of
 from stream_pca.summaries.weights import Weights
+
+T = TypeVar("T")
 
 _WAITING_FEATURES = 256
 """From here, a few rows wait beside the matrix."""
@@ -79,24 +82,29 @@ class Covariance:
     def marginals(self) -> Moments:
         return self._scatter.marginals
 
-    def _apply(self, change: Callable[[Moments], None]) -> None:
+    def _apply(self, change: Callable[[Moments], T]) -> T:
         moments = self.moments.copy()
-        change(moments)
+        result = change(moments)
         self._scatter, self._change = Scatter.of(moments), None
+        return result
 
     def update(self, rows: Rows, weights: Weights) -> None:
+        self._learn(rows, weights, 0)
+
+    def _learn(self, rows: Rows, weights: Weights, run: int) -> Products | None:
+        """Returns the products of a block, also by `run` of so many rows; None for a few rows."""
         (n_rows, width), before, change = rows.shape, self.marginals, self._change
-        few = isinstance(rows, np.ndarray) and n_rows <= _FEW_ROWS
+        few = isinstance(rows, np.ndarray) and n_rows <= _FEW_ROWS and not run
         scatter = self._scatter.plus(rows, weights) if few and before.tally.weight else None
         if scatter is None:
-            self._apply(lambda moments: moments.update(rows, weights))
-            return
+            return self._apply(lambda moments: moments.update(rows, weights, run))
         if change is None or change.rows is not None:
             change = _Change(before, 1.0)
         change = change._replace(rows=scatter.recent[-n_rows:], roots=weights.roots)
         self._change = change if suits(1, width) else None  # only tracking has use for the rows
         waits = width >= _WAITING_FEATURES and 3 * len(scatter.recent) < width
         self._scatter = scatter if waits else Scatter.of(scatter.moments)
+        return None
 
     def flush(self) -> None:
         pass

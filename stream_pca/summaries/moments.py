@@ -22,7 +22,7 @@ from stream_pca.rows.arrays import (
     to_numpy,
 )
 from stream_pca.rows.threads import threads_for
-from stream_pca.summaries.products import diagonal, products
+from stream_pca.summaries.products import Products, diagonal, products
 from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.weights import Tally, Weights
 
@@ -99,21 +99,24 @@ class Moments:
             matrix /= scale[:, None]
         return matrix
 
-    def update(self, rows: Rows, weights: Weights) -> None:
-        self._absorb(*self._summarize(rows, weights))
+    def update(self, rows: Rows, weights: Weights, run: int = 0) -> Products:
+        """Returns the rows' own products, also by `run` of so many rows."""
+        block, steady, found = self._summarize(rows, weights, run)
+        self._absorb(block, steady)
+        return found
 
     def merge(self, other: Moments) -> None:
         self._absorb(other.copy(), self._steady_with(other))
 
-    def _summarize(self, rows: Rows, weights: Weights) -> tuple[Moments, bool]:
+    def _summarize(self, rows: Rows, weights: Weights, run: int) -> tuple[Moments, bool, Products]:
         """The rows' moments about a sound origin, and whether they add to ours as they are."""
         origin = self.origin if self.tally.weight else _rough_mean(rows)
         # Each pass brings the origin nearer by the whole precision of the type.
         for _ in range(4):
-            found = products(rows, origin, weights.roots, full=self.second.ndim == 2)
-            block = Moments(weights.tally, *found)
+            found = products(rows, origin, weights.roots, full=self.second.ndim == 2, run=run)
+            block = Moments(weights.tally, *found[:4])
             if self._steady_with(block):
-                return block, True
+                return block, True, found
             if isinstance(block.second, np.ndarray):
                 block.second = block.second.astype(FLOAT64, copy=False)
             origin = block.mean
@@ -121,7 +124,7 @@ class Moments:
                 break
             if not np.isfinite(origin).all():
                 break
-        return block, False
+        return block, False, found
 
     def _steady_with(self, other: Moments) -> bool:
         """Whether both share an origin, which would still be near the mean of both."""

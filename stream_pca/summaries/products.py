@@ -11,6 +11,7 @@ from stream_pca.rows.arrays import (
     FLOAT32,
     FLOAT64,
     Floats,
+    Indices,
     Rows,
     added,
     is_sparse,
@@ -22,6 +23,7 @@ from stream_pca.rows.arrays import (
 )
 from stream_pca.rows.chunks import centred_chunks
 from stream_pca.rows.threads import map_rows, threads_for
+from stream_pca.summaries.runs import packed, packed_runs
 
 _THREAD_WORK = 1 << 23
 """Multiplications that repay waking a thread."""
@@ -41,6 +43,8 @@ class Products(NamedTuple):
     """(features, features), or its diagonal alone. It may be in float32, or on a device."""
     epsilon: float
     """The rounding of the type in which they were multiplied."""
+    runs: tuple[Indices, Floats] | None = None
+    """If asked for, and cheap: (the rows that bound them, their `packed` sums)."""
 
 
 def diagonal(second: Floats) -> Floats:
@@ -49,14 +53,17 @@ def diagonal(second: Floats) -> Floats:
     return second.diagonal() if second.ndim == 2 else second
 
 
-def products(rows: Rows, origin: Floats, roots: Floats | None, *, full: bool) -> Products:
-    """sum(w z) and sum(w z zᵀ), where z = row - origin and w = root²."""
+def products(
+    rows: Rows, origin: Floats, roots: Floats | None, *, full: bool, run: int = 0
+) -> Products:
+    """sum(w z) and sum(w z zᵀ), where z = row - origin and w = root²; also by `run` of rows."""
     dtype = work_dtype(rows)
     if is_sparse(rows) and not (full and _is_quicker_dense(rows, dtype)):
         return _sparse(rows, origin, roots, full)
-    result = _dense(rows, origin, roots, full, dtype)
+    run = 0 if on_device(rows) else run
+    result = _dense(rows, origin, roots, full, dtype, run)
     if dtype is FLOAT32 and not _fits_float32(rows, result):
-        return _dense(rows, origin, roots, full, FLOAT64)
+        return _dense(rows, origin, roots, full, FLOAT64, run)
     return result
 
 
@@ -77,7 +84,9 @@ def _fits_float32(rows: Rows, result: Products) -> bool:
     return bool((to_numpy(rows[:, faint]) == result.origin[faint].astype(FLOAT32)).all())
 
 
-def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: Any) -> Products:
+def _dense(
+    rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: Any, run: int
+) -> Products:
     xp, (n_rows, width) = namespace(rows) if on_device(rows) else np, rows.shape
     narrow = dtype == xp.float32
     if narrow:
@@ -86,8 +95,9 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
     # Each product ends with a pass over its result, which a chunk must be tall enough to repay.
     least = min(16 * width, _TALLEST * (1 if width <= _SPLIT_FEATURES else 3)) if full else 8
 
-    def fold(start: int, stop: int) -> tuple[Any, Any]:
+    def fold(start: int, stop: int) -> tuple[Any, Any, list[int], Floats | None]:
         sums = second = None
+        ends, totals = [start], [np.zeros(1)]
         with np.errstate(all="ignore"):
             for part, chunk in centred_chunks(rows[start:stop, :], origin, dtype, least):
                 if factors is None:
@@ -95,9 +105,21 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
                 else:
                     factor = factors[start + part.start : start + part.stop]
                     chunk *= factor[:, None]
-                terms = _dot(factor, chunk), gram_of(chunk) if full else _squares(chunk)
+                if run and (count := len(chunk) // run) > 1:
+                    inner, gram = _by_run(chunk, factor, count)
+                    ends += range(start + part.start, start + part.stop, len(chunk) // count)[
+                        1:count
+                    ]
+                    totals += list(totals[-1] + inner.cumsum(axis=0))
+                else:
+                    gram = gram_of(chunk) if full else None
+                terms = _dot(factor, chunk), _squares(chunk) if gram is None else gram
                 sums, second = terms if sums is None else map(added, (sums, second), terms)
-        return sums, second
+                end = start + part.stop
+                if run and (count > 1 or end == stop or end - ends[-1] >= run):
+                    ends.append(end)
+                    totals.append(packed(sums, second))
+            return sums, second, ends[1:], np.diff(totals[1:], axis=0, prepend=0) if run else None
 
     share = max(least // 8, _THREAD_WORK // (width * (width * full + 48)))
     # A short block comes between solves, which at this width leave BLAS's threads spinning.
@@ -113,10 +135,24 @@ def _dense(rows: Rows, origin: Floats, roots: Floats | None, full: bool, dtype: 
     if narrow or not full:  # a float64 matrix may stay on its device until it is read
         second = to_numpy(second)
     with np.errstate(all="ignore"):
-        for more_sums, more_second in parts[1:]:
+        for more_sums, more_second, _, _ in parts[1:]:
             sums += more_sums
             second += more_second
-    return Products(origin, sums.astype(FLOAT64), second, 2.0**-23 if narrow else 2.0**-52)
+    runs = None
+    if run:
+        runs = (
+            np.array([0, *(end for p in parts for end in p[2])]),
+            np.concatenate([p[3] for p in parts]),
+        )
+    return Products(origin, sums.astype(FLOAT64), second, 2.0**-23 if narrow else 2.0**-52, runs)
+
+
+def _by_run(chunk: Rows, roots: Rows, count: int) -> tuple[Floats, Rows]:
+    """(the `packed` sums of each of `count` runs but the last, the chunk's `gram_of`)"""
+    length = len(chunk) // count
+    head, shape = (count - 1) * length, (count - 1, length)
+    runs, gram = packed_runs(chunk[:head].reshape(*shape, -1), roots[:head].reshape(shape))
+    return runs, gram_of(chunk) if gram is None else gram + gram_of(chunk[head:])
 
 
 def _dot(left: Rows, right: Rows) -> Rows:

@@ -43,7 +43,7 @@ def test_logs_a_plain_line_for_each_tick(cli, begun):
     ticks = cli(*CALL).err.splitlines()[1:]
     assert [line.split()[1] for line in ticks] == ["450", "550", "600"]
     assert all(
-        "rows/s" in line and "explain 100.0%" in line and "turned" in line for line in ticks[1:]
+        "rows/s" in line and "explain 100.0%" in line and "chance" in line for line in ticks[1:]
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stream_pca import Keyed, Monitor, StreamingPCA, load, subscribe
+from stream_pca import Keyed, Monitor, StreamingPCA, compare, load, subscribe
 from stream_pca.snapshot import FORMAT_VERSION
 from stream_pca.stored import load_model
 from stream_pca_connectors.decoders.raw import RawDecoder
@@ -55,7 +55,14 @@ def test_a_service_snapshot_keeps_its_position():
     np.testing.assert_allclose(pca.explained_variance_, np.linalg.eigvalsh(np.cov(ROWS.T))[:1:-1])
 
 
-@pytest.mark.parametrize("version", [1, 3])
+def test_held_rows_outliers_and_lineage_are_kept():
+    old, later = (load(FOLDER.with_name("version-4") / f"{n}.npz") for n in ("skipping", "later"))
+    assert (old.n_rows_seen_, old.n_outliers_) == (SAVED, 1)
+    result = compare(old, later)
+    assert (result.n_old, result.n_new, result.assumes_independence) == (SAVED - 1, 200, False)
+
+
+@pytest.mark.parametrize("version", [1, 3, 4])
 def test_a_monitor_opens_and_raises_alarms(version):
     monitor = Monitor.load(FOLDER.with_name(f"version-{version}") / "monitor.npz")
     assert monitor.n_rows_seen == len(ROWS)
@@ -120,9 +127,10 @@ FLEETS = {
 SHAPING = {"by": "unit", "pivot": "tag:value", "resample": "10s", "rate": "e"}
 
 
+@pytest.mark.parametrize("version", [3, 4])
 @pytest.mark.parametrize("name", FLEETS)
-def test_a_model_of_many_keys_opens_and_goes_on(name):
-    old = Keyed.load(FOLDER.with_name("version-3") / f"{name}.npz")
+def test_a_model_of_many_keys_opens_and_goes_on(name, version):
+    old = Keyed.load(FOLDER.with_name(f"version-{version}") / f"{name}.npz")
     old.partial_fit(ROWS[SAVED:], keys=STEPS[SAVED:] % 2, times=STEPS[SAVED:])
     new = Keyed(FLEETS[name]).partial_fit(ROWS, keys=STEPS % 2, times=STEPS)
     for key in (0, 1):

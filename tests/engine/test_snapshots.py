@@ -48,7 +48,7 @@ def test_learning_goes_on_as_if_never_interrupted(tmp_path, options, first):
 
 def test_numpy_alone_reads_it(path):
     with np.load(path, allow_pickle=False) as file:
-        assert file["format_version"] == 3
+        assert file["format_version"] == 4
         assert json.loads(str(file["meta"]))["basis"]["feature_names"] == [*"abc"]
         np.testing.assert_array_equal(file["basis/components"], load(path).components_)
 
@@ -81,7 +81,7 @@ def test_a_flipped_byte_is_refused_or_harmless(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 4}, "version 4, newer.*upgrade"),
+        ({"format_version": 5}, "version 5, newer.*upgrade"),
         ({"format_version": 0}, "no format version 0"),
         ({"meta": "{}"}, "corrupt"),
         ({"meta": np.array([print], object)}, "corrupt"),

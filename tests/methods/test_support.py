@@ -45,10 +45,15 @@ def merge(method):
     assert_approximates(one.merge(other).basis, expected)
 
 
+def outliers(method):
+    pca = StreamingPCA(3, method, outliers="skip").fit(np.vstack([ROWS[:1] + 50, ROWS]))
+    assert_approximates(pca.basis, batch_covariance(ROWS))
+
+
 @pytest.mark.parametrize("ability", ABILITIES)
 @pytest.mark.parametrize("method", METHODS)
 def test_each_cell_works_or_is_refused(method, ability):
-    use = {f.__name__: f for f in (all_components, window, impute, merge)}[ability]
+    use = {f.__name__: f for f in (all_components, window, impute, merge, outliers)}[ability]
     if ability in METHODS[method].abilities:
         use(method)
     else:

@@ -1,0 +1,110 @@
+"""The exact method, with a record of how its rows vary: their segments and their extremes."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+
+from stream_pca.options import Options
+from stream_pca.rows.arrays import Floats, Indices, Rows, State
+from stream_pca.summaries.covariance import Covariance
+from stream_pca.summaries.extremes import EXCESS, Extremes, Search
+from stream_pca.summaries.products import Products, diagonal
+from stream_pca.summaries.protocol import Summary
+from stream_pca.summaries.regression import Regression
+from stream_pca.summaries.segments import LEAST_ROWS, SEGMENTS, Runs, Segments
+from stream_pca.summaries.weights import Weights
+
+
+class Segmented(Covariance):
+    """Neither record bears on the result, and neither takes a pass of its own over ordinary rows.
+
+    The extremes are rows of the data, so they are not saved.
+    """
+
+    def __init__(self, n_features: int, options: Options) -> None:
+        super().__init__(n_features, options)
+        self._standardize, self._segments = options.standardize, Segments()
+        self.extremes: Extremes | None = None
+
+    @property
+    def runs(self) -> Runs | None:
+        return self._segments.ended(self.moments).runs()
+
+    def update(self, rows: Rows, weights: Weights) -> None:
+        before, n_rows = self._scatter, rows.shape[0]
+        growth = weights.tally.weight / (before.marginals.tally.weight + weights.tally.weight or 1)
+        count = min(int(growth * SEGMENTS), n_rows // LEAST_ROWS)
+        found = self._learn(rows, weights, n_rows // count if count > 1 else 0)
+        after, roots = self.marginals, weights.roots
+        if found and found.runs:
+            runs = _runs_of(found, roots)
+            self._segments = self._segments.ended(before.moments).plus(runs, self.moments)
+            stands_out = self._search().is_due(runs.weights, runs.scatters)
+        else:
+            if self._segments.is_due(after.tally):
+                self._segments = self._segments.ended(self.moments)
+                self.extremes = self.extremes and self._search().furthest(self.extremes)
+            # Nearly always, a glance at the diagonal is enough.
+            grown = after.second * (1 - 1.5 * growth - EXCESS) > before.marginals.second
+            stands_out = bool(growth and np.count_nonzero(grown))
+            if stands_out and found:  # a trend passes that too, but adds little within a block
+                weight = np.array([weights.tally.weight])
+                squares = diagonal(found.second) - found.sums**2 / weight
+                stands_out = self._search().is_due(weight, squares[None])
+        if stands_out:
+            self._look_at(rows, roots)
+
+    def _search(self) -> Search:
+        return Search(self.marginals, standardize=self._standardize)
+
+    def _look_at(self, rows: Rows, roots: Floats | None) -> None:
+        self.extremes = self._search().joined(self.extremes, rows, roots)
+
+    def merge(self, other: Self) -> None:
+        ours, theirs = (side._segments.ended(side.moments) for side in (self, other))
+        super().merge(other)
+        self._segments = ours.merged(theirs, self.moments)
+        if other.extremes and self.marginals.tally.weight:
+            self._look_at(*other.extremes)
+
+    def scale(self, factor: float) -> None:
+        super().scale(factor)
+        self._segments = self._segments.scaled(factor)
+        if self.extremes:
+            self.extremes = Extremes(self.extremes.rows, self.extremes.roots * factor**0.5)
+
+    def derive(self, regression: Regression) -> None:
+        super().derive(regression)
+        self._begin(None)
+
+    def rearrange(self, source: Indices) -> None:
+        super().rearrange(source)
+        self._begin(None)
+
+    def _begin(self, runs: Runs | None) -> None:
+        self._segments, self.extremes = Segments().plus(runs, self.moments), None
+
+    def state(self) -> State:
+        return {**super().state(), "runs": runs._asdict() if (runs := self.runs) else None}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._begin(Runs(**saved) if (saved := state.get("runs")) else None)
+
+
+def bare(summary: Summary) -> Summary:
+    """A copy without that record, which is quicker to add a few rows to, and to merge."""
+    if not isinstance(summary, Segmented):
+        return summary.copy()
+    twin = object.__new__(Covariance)
+    twin._scatter, twin._change = summary._scatter, summary._change
+    return twin
+
+
+def _runs_of(block: Products, roots: Floats | None) -> Runs:
+    assert block.runs
+    bounds, sums = block.runs
+    weights = bounds[1:] - bounds[:-1] if roots is None else np.add.reduceat(roots**2, bounds[:-1])
+    return Runs(block.origin, weights + 1e-300, sums)

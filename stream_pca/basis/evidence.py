@@ -17,7 +17,7 @@ from stream_pca.summaries.weights import Tally
 def most_evident(variances: Floats, tally: Tally) -> int:
     """Given the falling variances of as many components as there are features."""
     width, rank = len(variances), int(np.count_nonzero(variances))
-    n_rows = effective_rows(tally)
+    n_rows = tally.effective_rows
     if tally.total_count - 1 <= rank < width and tally.total_count < width:
         # These zeros only tell that rows are few. Among the rows there are none, so it is judged
         # as the transposed table, in which each feature is an observation.
@@ -25,11 +25,6 @@ def most_evident(variances: Floats, tally: Tally) -> int:
     if rank < len(variances) or rank < 2:  # a model with no noise has infinite evidence
         return max(1, rank)
     return 1 + int(log_evidence(variances / variances[0], n_rows).argmax())
-
-
-def effective_rows(tally: Tally) -> float:
-    """As many plain rows as are as informative (Kish): their count, unless they fade."""
-    return tally.weight / max(tally.weight - tally.freedom, tally.weight / tally.total_count / 2)
 
 
 def log_evidence(variances: Floats, n_rows: float) -> Floats:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_pca.basis.basis import Basis
-from stream_pca.basis.evidence import effective_rows
 from stream_pca.basis.solving import units_of
 from stream_pca.options import Options
 from stream_pca.rows.arrays import Floats
@@ -125,7 +124,7 @@ def scree_of(summary: Summary, options: Options, solved: Basis | None = None) ->
         variances = _eigenvalues(summary.moments, center, scale)
     else:
         variances = summary.solve(None, center=center, scale=scale).variances
-    freedom = min(effective_rows(moments.tally), held or math.inf) - center
+    freedom = min(moments.tally.effective_rows, held or math.inf) - center
     return Scree.of(variances, spread, freedom)
 
 

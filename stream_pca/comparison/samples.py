@@ -57,7 +57,7 @@ class Sample:
     @property
     def scarcity(self) -> float:
         """1 / n, for plain rows: the variance of their mean over that of one."""
-        return 1 - self.tally.pairs / self.tally.weight**2
+        return 1 / self.tally.effective_rows
 
     @property
     def variances(self) -> Floats:

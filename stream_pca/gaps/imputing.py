@@ -15,6 +15,7 @@ from stream_pca.memory.fading import Everything
 from stream_pca.memory.protocol import CompleteMemory, Memory
 from stream_pca.rows.arrays import Floats, Indices, Rows, State, is_sparse, take_columns, to_numpy
 from stream_pca.rows.block import Block
+from stream_pca.rows.screening import find_gaps
 from stream_pca.summaries.protocol import Summary
 
 SETTLING_ROWS = 512
@@ -59,7 +60,7 @@ class Imputing(Memory):
             firsts = ~np.isnan(to_numpy(part.rows[:, self._values < few])).all(axis=1)
             if firsts.any():
                 part = part[: int(firsts.argmax()) or 1]
-            gaps = _find_gaps(part.rows)
+            gaps = find_gaps(part.rows)
             counts = np.bincount(gaps % width, minlength=width)
             self._gaps, self._values = self._gaps + counts, self._values + len(part) - counts
             if firsts[0]:
@@ -125,7 +126,7 @@ class Imputing(Memory):
     def _settled(self) -> tuple[CompleteMemory, Summary]:
         """The inner memory with the held rows added, and a summary of it without their spikes."""
         block, whole = _joined(self._held), self._inner.copy()
-        gaps, width = _find_gaps(block.rows), len(self._gaps)
+        gaps, width = find_gaps(block.rows), len(self._gaps)
         values = len(block) - np.bincount(gaps % width, minlength=width)
         new = _lacking(self._values - values, self._n_rows - len(block), values)
         if len(unsettled := gaps[new[gaps % width]]) < len(gaps):  # the filler knows the others
@@ -248,15 +249,6 @@ def _values_from_flags(state: State) -> Indices:
 def _lacking(values: Indices, n_rows: int, other_values: Indices) -> Mask:
     """The features of which some rows have too few values to fill it, and others far more."""
     return np.less(values, np.minimum(max(1, n_rows / 20), other_values / 4))
-
-
-def _find_gaps(rows: Rows) -> Indices:
-    """Their cells, numbered in flat order."""
-    if not is_sparse(rows):
-        return np.flatnonzero(np.isnan(rows))
-    cells = np.flatnonzero(np.isnan(rows.data))
-    row = np.searchsorted(rows.indptr, cells, "right") - 1
-    return np.asarray(row * rows.shape[1] + rows.indices[cells])
 
 
 def _joined(blocks: list[Block]) -> Block:

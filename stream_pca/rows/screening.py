@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stream_pca.errors import RowError
 from stream_pca.rows.arrays import (
     LARGEST,
+    Indices,
     Rows,
     is_sparse,
     namespace,
@@ -85,14 +86,19 @@ def _complaint(value: Any) -> str:
     return f"{value} is too large: sums of squares would overflow beyond {LARGEST:g}"
 
 
+def find_gaps(rows: Rows) -> Indices:
+    """Their cells, numbered in flat order."""
+    if not is_sparse(rows):
+        return np.flatnonzero(np.isnan(to_numpy(rows)))
+    cells = np.flatnonzero(np.isnan(rows.data))
+    row = np.searchsorted(rows.indptr, cells, "right") - 1
+    return np.asarray(row * rows.shape[1] + rows.indices[cells])
+
+
 def count_gaps(rows: Rows) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
     """(whether each row has a gap, how many each column has)"""
     incomplete = np.zeros(rows.shape[0], bool)
-    if is_sparse(rows):
-        cells = np.flatnonzero(np.isnan(rows.data))
-        row, column = np.searchsorted(rows.indptr, cells, "right") - 1, rows.indices[cells]
-    else:
-        row, column = np.divmod(np.flatnonzero(np.isnan(to_numpy(rows))), rows.shape[1])
+    row, column = np.divmod(find_gaps(rows), rows.shape[1])
     incomplete[row] = True
     return incomplete, np.bincount(column, minlength=rows.shape[1])
 

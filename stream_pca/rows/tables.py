@@ -208,6 +208,8 @@ def _from_frame(data: Any, wanted: Collection[str], others: bool) -> Table:
         # Listing the types would slow the learning of a shorter frame of floats by over a tenth.
         boxed = len(native) > 4000 and any(dtype.kind == "O" for dtype in set(native.dtypes))
         rows = None if boxed else native.to_numpy()
+    elif frame.implementation.is_polars() and all(t.is_float() for t in {*data.dtypes}):
+        rows = data.to_numpy()  # narwhals takes twice as long over the schema as this does in all
     elif all(dtype.is_numeric() and not _is_boxed(dtype) for dtype in set(frame.schema.values())):
         rows = frame.to_numpy()
     else:

@@ -58,6 +58,10 @@ class Moments:
     def mean(self) -> Floats:
         return self.origin + self.offset
 
+    def gap_to(self, other: Moments) -> Floats:
+        """The other's mean less this one's, without rounding either."""
+        return (other.origin - self.origin) + (other.offset - self.offset)
+
     @property
     def squares(self) -> Floats:
         """Each feature's scatter about its mean: exactly 0 for a constant one."""
@@ -220,7 +224,7 @@ def _joint_origin(a: Moments, b: Moments) -> Floats:
     heavy, light = (a, b) if a.tally.weight >= b.tally.weight else (b, a)
     weight = heavy.tally.weight + light.tally.weight
     share = light.tally.weight / weight
-    gap = (light.origin - heavy.origin) + (light.offset - heavy.offset)
+    gap = heavy.gap_to(light)
     mean = heavy.origin + (heavy.offset + share * gap)
     variance = (a.squares + b.squares) / weight + share * (1 - share) * gap**2
     with np.errstate(over="ignore"):

@@ -23,7 +23,7 @@ from stream_pca.rows.arrays import (
 )
 from stream_pca.rows.chunks import centred_chunks
 from stream_pca.rows.threads import map_rows, threads_for
-from stream_pca.summaries.runs import packed, packed_runs
+from stream_pca.summaries.runs import Cutter
 
 _THREAD_WORK = 1 << 23
 """Multiplications that repay waking a thread."""
@@ -44,7 +44,7 @@ class Products(NamedTuple):
     epsilon: float
     """The rounding of the type in which they were multiplied."""
     runs: tuple[Indices, Floats] | None = None
-    """If asked for, and cheap: (the rows that bound them, their `packed` sums)."""
+    """If asked for, and cheap: (the rows that bound them, their `flattened` sums)."""
 
 
 def diagonal(second: Floats) -> Floats:
@@ -95,9 +95,9 @@ def _dense(
     # Each product ends with a pass over its result, which a chunk must be tall enough to repay.
     least = min(16 * width, _TALLEST * (1 if width <= _SPLIT_FEATURES else 3)) if full else 8
 
-    def fold(start: int, stop: int) -> tuple[Any, Any, list[int], Floats | None]:
+    def fold(start: int, stop: int) -> tuple[Any, Any, Cutter]:
         sums = second = None
-        ends, totals = [start], [np.zeros(1)]
+        cutter = Cutter(start, stop, run)
         with np.errstate(all="ignore"):
             for part, chunk in centred_chunks(rows[start:stop, :], origin, dtype, least):
                 if factors is None:
@@ -105,21 +105,12 @@ def _dense(
                 else:
                     factor = factors[start + part.start : start + part.stop]
                     chunk *= factor[:, None]
-                if run and (count := len(chunk) // run) > 1:
-                    inner, gram = _by_run(chunk, factor, count)
-                    ends += range(start + part.start, start + part.stop, len(chunk) // count)[
-                        1:count
-                    ]
-                    totals += list(totals[-1] + inner.cumsum(axis=0))
-                else:
-                    gram = gram_of(chunk) if full else None
-                terms = _dot(factor, chunk), _squares(chunk) if gram is None else gram
+                total, gram, done = _dot(factor, chunk), *cutter.cut(chunk, factor)
+                rest = gram_of(chunk[done:, :]) if full else _squares(chunk)
+                terms = total, rest + gram if done else rest
                 sums, second = terms if sums is None else map(added, (sums, second), terms)
-                end = start + part.stop
-                if run and (count > 1 or end == stop or end - ends[-1] >= run):
-                    ends.append(end)
-                    totals.append(packed(sums, second))
-            return sums, second, ends[1:], np.diff(totals[1:], axis=0, prepend=0) if run else None
+                cutter.passed(start + part.stop, sums, second)
+        return sums, second, cutter
 
     share = max(least // 8, _THREAD_WORK // (width * (width * full + 48)))
     # A short block comes between solves, which at this width leave BLAS's threads spinning.
@@ -135,24 +126,11 @@ def _dense(
     if narrow or not full:  # a float64 matrix may stay on its device until it is read
         second = to_numpy(second)
     with np.errstate(all="ignore"):
-        for more_sums, more_second, _, _ in parts[1:]:
+        for more_sums, more_second, _ in parts[1:]:
             sums += more_sums
             second += more_second
-    runs = None
-    if run:
-        runs = (
-            np.array([0, *(end for p in parts for end in p[2])]),
-            np.concatenate([p[3] for p in parts]),
-        )
+    runs = Cutter.joined([part[2] for part in parts]) if run else None
     return Products(origin, sums.astype(FLOAT64), second, 2.0**-23 if narrow else 2.0**-52, runs)
-
-
-def _by_run(chunk: Rows, roots: Rows, count: int) -> tuple[Floats, Rows]:
-    """(the `packed` sums of each of `count` runs but the last, the chunk's `gram_of`)"""
-    length = len(chunk) // count
-    head, shape = (count - 1) * length, (count - 1, length)
-    runs, gram = packed_runs(chunk[:head].reshape(*shape, -1), roots[:head].reshape(shape))
-    return runs, gram_of(chunk) if gram is None else gram + gram_of(chunk[head:])
 
 
 def _dot(left: Rows, right: Rows) -> Rows:

@@ -32,24 +32,55 @@ def _cells(width: int) -> Indices:
     return np.asarray(np.ravel_multi_index(pairs(width), (width, width)))
 
 
-def packed(sums: Floats, second: Floats) -> Floats:
+def flattened(sums: Floats, second: Floats) -> Floats:
     """One vector of the sums of z and, from those of z zᵀ, the `pairs`."""
     return np.concatenate([sums, to_numpy(second).take(_cells(len(sums)))], dtype=FLOAT64)
 
 
-def packed_runs(runs: Rows, roots: Rows) -> tuple[Floats, Floats | None]:
-    """(the `packed` sums of each run, the sum of z zᵀ over them all if that comes free)
+class Cutter:
+    """Divides rows `start` to `stop` into runs of about `length`, as their products are added up.
 
-    Args:
-        runs: (runs, rows, features), times their `roots`.
-        roots: (runs, rows)
+    Chunks that are shorter than a run cost it next to nothing. A `length` of 0 asks for none.
     """
-    width, sums = runs.shape[2], (roots[:, None] @ runs)[:, 0]
-    if width <= _NARROW:
-        grams = runs.mT @ runs
-        products = grams.reshape(len(runs), -1).take(_cells(width), axis=1)
-        return np.concatenate([sums, products], axis=1, dtype=FLOAT64), np.add.reduce(grams)
-    some = runs.take(paired(width), axis=2)
-    products = (some.mT @ some).reshape(len(runs), -1).take(_cells(PAIRED)[PAIRED:], axis=1)
-    parts = [sums, np.einsum("sij,sij->sj", runs, runs), products]
-    return np.concatenate(parts, axis=1, dtype=FLOAT64), None
+
+    def __init__(self, start: int, stop: int, length: int) -> None:
+        self._bounds, self._stop, self._length = [start], stop, length
+        self._runs: list[Floats] = []
+        self._total: Floats | float = 0.0
+
+    def cut(self, chunk: Rows, roots: Rows) -> tuple[Floats | None, int]:
+        """Take the runs within a chunk, which is times its `roots`, but for the last.
+
+        Returns the sum of z zᵀ over some first rows, where that came free, and their number.
+        """
+        if not self._length or (count := len(chunk) // self._length) < 2:
+            return None, 0
+        length, width, gram = len(chunk) // count, chunk.shape[1], None
+        done, first = (count - 1) * length, self._bounds[-1]
+        runs = chunk[:done].reshape(-1, length, width)
+        parts = [(roots[:done].reshape(-1, 1, length) @ runs)[:, 0]]
+        if width <= _NARROW:
+            grams = runs.mT @ runs
+            parts.append(grams.reshape(len(runs), -1).take(_cells(width), axis=1))
+            gram = np.add.reduce(grams)
+        else:
+            some = runs.take(paired(width), axis=2)
+            products = (some.mT @ some).reshape(len(runs), -1).take(_cells(PAIRED), axis=1)
+            parts += [np.einsum("sij,sij->sj", runs, runs), products[:, PAIRED:]]
+        self._runs.append(sums := np.concatenate(parts, axis=1, dtype=FLOAT64))
+        self._bounds += range(first + length, first + done + 1, length)
+        self._total = self._total + np.add.reduce(sums)
+        return gram, 0 if gram is None else done
+
+    def passed(self, end: int, sums: Floats, second: Floats) -> None:
+        """Hear the totals at the end of a chunk."""
+        if self._length and (end == self._stop or end - self._bounds[-1] >= self._length // 2):
+            total = flattened(sums, second)
+            self._runs.append((total - self._total)[None])
+            self._bounds.append(end)
+            self._total = total
+
+    @staticmethod
+    def joined(parts: list[Cutter]) -> tuple[Indices, Floats]:
+        bounds = [0, *(end for part in parts for end in part._bounds[1:])]
+        return np.array(bounds), np.concatenate([runs for part in parts for runs in part._runs])

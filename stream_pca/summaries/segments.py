@@ -12,7 +12,7 @@ import numpy as np
 
 from stream_pca.rows.arrays import Floats
 from stream_pca.summaries.moments import Moments
-from stream_pca.summaries.runs import packed, paired, pairs
+from stream_pca.summaries.runs import flattened, paired, pairs
 from stream_pca.summaries.weights import Tally
 
 SEGMENTS = 16
@@ -29,11 +29,11 @@ class Runs(NamedTuple):
     weights: Floats
     """(runs,)"""
     sums: Floats
-    """(runs, ...): `packed`, about the origin."""
+    """(runs, ...): `flattened`, about the origin."""
 
     @classmethod
     def of(cls, moments: Moments) -> Runs:
-        sums = packed(moments.sums, moments.second)
+        sums = flattened(moments.sums, moments.second)
         return cls(moments.origin, np.array([moments.tally.weight]), sums[None])
 
     @property

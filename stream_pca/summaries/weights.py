@@ -25,6 +25,11 @@ class Tally(NamedTuple):
         """What the scatter is divided by: n - 1, for plain rows."""
         return self.pairs / self.weight if self.weight else 0.0
 
+    @property
+    def effective_rows(self) -> float:
+        """As many plain rows as are as informative (Kish): their count, unless they fade."""
+        return self.weight / max(self.weight - self.freedom, self.weight / self.total_count / 2)
+
     def plus(self, other: Tally) -> Tally:
         return Tally(
             self.total_count + other.total_count,

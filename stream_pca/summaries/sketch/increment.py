@@ -90,7 +90,7 @@ def of_block(block: Pending, before: Moments, *, standardize: bool, room: int | 
         # About this point between the old mean and the block's, the block's scatter is all that
         # the total gains, the move of the mean included.
         old = (before.tally.weight / after.tally.weight) ** 0.5
-        offset = (after.origin - origin) + after.offset - old / (1 + old) * _gap(after, before)
+        offset = (after.origin - origin) + after.offset - old / (1 + old) * before.gap_to(after)
         return Increment(rows, roots, origin, offset, before, after, standardize, narrow)
 
     # Once the old rows are outweighed, their origin may be far from the new mean.
@@ -111,7 +111,7 @@ def of_sketch(sketch: Floats, theirs: Moments, ours: Moments, *, standardize: bo
     after, zeros = ours.copy(), np.zeros(sketch.shape[1])
     after.merge(theirs)
     balance = ours.tally.weight * (theirs.tally.weight / after.tally.weight)
-    rows = np.vstack([sketch, balance**0.5 * _gap(ours, theirs)])
+    rows = np.vstack([sketch, balance**0.5 * theirs.gap_to(ours)])
     return Increment(rows, None, zeros, zeros, ours, after, standardize)
 
 
@@ -148,8 +148,3 @@ def _fits_float32(new: Increment) -> bool:
     else:
         in_range = new.units is None
     return in_range and new.energy < 100 * new.usual
-
-
-def _gap(a: Moments, b: Moments) -> Floats:
-    """a's mean less b's, without rounding either."""
-    return (a.origin - b.origin) + (a.offset - b.offset)

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 from sklearn.decomposition import TruncatedSVD
 
-from scripts.corpus import OTHERS, embeddings, sentences
-from stream_pca import StreamingPCA
+from scripts.corpus import OTHERS, embeddings, sentences, two_weeks
+from stream_pca import StreamingPCA, compare
 
 QUERIES, K = 500, 128
 
@@ -120,6 +120,27 @@ def live_index(rows):
     assert found["rotate"] > max(found[None], found["sign"]) + 0.1
 
 
+def watch_for_drift():
+    rng = np.random.default_rng(0)
+    weeks = {
+        "the same topic": two_weeks(rng),
+        "a tenth on a new one": two_weeks(rng, "video", 0.1),
+        "all on a new one": (two_weeks(rng)[0], embeddings("video")),
+    }
+    print("\nA later week:          drifted   mean  shape  variance kept, before and after")
+    results = []
+    for name, pair in weeks.items():
+        results.append(found := compare(*(StreamingPCA(K, center=False).fit(w) for w in pair)))
+        print(
+            f"  {name:20} {found.drifted!s:>7} {found.mean_shift:6.2f} {found.shape_change:6.2f}"
+            f"  {found.variance_explained:.3f} {found.variance_retained:.3f}"
+        )
+    same, some, whole = results
+    assert [result.drifted for result in results] == [False, True, True]
+    assert some.variance_retained > same.variance_retained - 0.03
+    assert whole.variance_retained < same.variance_retained - 0.1
+
+
 def main():
     shrink_with_the_command(sentences(), embeddings())
     queries, rows = np.split(embeddings(), [QUERIES])
@@ -127,6 +148,7 @@ def main():
     recall_against_k(pca, queries, rows)
     load_faiss(pca, queries, rows)
     live_index(rows)
+    watch_for_drift()
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, to_numpy
+from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, namespace, take_rows, to_numpy
 
 PAIRED = 32
 """Every pair among so many features, evenly spread, has its product."""
@@ -34,7 +34,11 @@ def _cells(width: int) -> Indices:
 
 def flattened(sums: Floats, second: Floats) -> Floats:
     """One vector of the sums of z and, from those of z zᵀ, the `pairs`."""
-    return np.concatenate([sums, to_numpy(second).take(_cells(len(sums)))], dtype=FLOAT64)
+    cells = _cells(len(sums))
+    if isinstance(second, np.ndarray):
+        return np.concatenate([sums, second.take(cells)], dtype=FLOAT64)
+    chosen = take_rows(namespace(second).reshape(second, (-1,)), cells)  # the rest stays there
+    return np.concatenate([sums, to_numpy(chosen)], dtype=FLOAT64)
 
 
 class Cutter:

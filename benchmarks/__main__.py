@@ -2,7 +2,7 @@
 
 A suite is a module of `benchmarks/suites` with a `figures()` generator. The first line of its
 docstring is its title, and the rest is its method. `--record` rewrites the suite's section of
-docs/benchmarks.md.
+docs/benchmarks.md. A figure's target is printed, but is no part of that page.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "benchmarks.md"
-HEADER = "| Case | Against | Measured | Target |\n| --- | --- | --- | --- |"
+HEADER = "| Case | Against | Measured |\n| --- | --- | --- |"
 
 
 def number(value, unit):
@@ -23,11 +23,14 @@ def number(value, unit):
 
 
 def line(figure):
-    target = ""
-    if figure.target is not None:
-        target = ("at most " if figure.at_most else "") + number(figure.target, figure.unit)
-        target += " **missed**" if figure.missed else ""
-    return f"| {figure.case} | {figure.against} | {number(figure.value, figure.unit)} | {target} |"
+    return f"| {figure.case} | {figure.against} | {number(figure.value, figure.unit)} |"
+
+
+def verdict(figure):
+    if figure.target is None:
+        return ""
+    bound = "at most" if figure.at_most else "at least"
+    return f" {bound} {number(figure.target, figure.unit)}" + ": missed" * figure.missed
 
 
 def record(name, section):
@@ -52,7 +55,7 @@ def main():
         print(lines[0], flush=True)
         for figure in suite.figures():
             lines.append(line(figure))
-            print(lines[-1], flush=True)
+            print(lines[-1] + verdict(figure), flush=True)
         if arguments.record and len(lines) > 1:
             record(name, "\n".join(lines))
 

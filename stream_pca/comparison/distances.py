@@ -7,6 +7,7 @@ that began among them for wandering too. For the shape both count, as either may
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -49,17 +50,31 @@ def joint(old: Sample, new: Sample) -> tuple[Distance, Distance]:
     whitening = Whitening(pooled, max(1, int((n_old + n_new) / _ROWS_A_FEATURE)))
     if not (size := whitening.size):
         return Distance(0.0, 1.0), Distance(0.0, 1.0)
-    mean = Chance.chi_square(size * scarcity, size)
+    mean = _of_means(old, new, whitening.of, size, size)
+    if len(gap) > PAIRED and old.axes is None:
+        # Whitening spreads the test evenly over all directions, but most changes are in the larger.
+        factors = np.where(pooled.diagonal() > 0, pooled.diagonal(), np.inf) ** -0.5
+        count, overlap = np.count_nonzero(factors), factors**2 @ pooled**2 @ factors**2
+        plain = _of_means(old, new, lambda rows: rows * factors, count, count**2 / overlap)
+        mean = max(mean, plain, key=lambda distance: distance.ratio / distance.limit)
     shape = Chance.chi_square(size * (size + 1) * (1 / n_old + 1 / n_new), size * (size + 1) / 2)
-    if (guide := old if old.runs else new).runs:
-        found = of_vector(whitening.of(guide.runs.means[:, guide.places]), guide.runs.weights)
-        mean = found.times(scarcity / guide.run_scarcity).at_least(mean.size)
-        if inflations := [i for sample in (old, new) if (i := _inflation(sample, pooled, size))]:
-            shape = _of_both(inflations[0], inflations[-1], old, new).at_least(1).times(shape.size)
-    if len(gap) > PAIRED or not guide.runs:
+    if inflations := [found for side in (old, new) if (found := _inflation(side, pooled, size))]:
+        shape = _of_both(inflations[0], inflations[-1], old, new).at_least(1).times(shape.size)
+    if len(gap) > PAIRED or not inflations:
         shape = Chance(shape.size, max(shape.bound, _MARGIN * shape.size))
-    shift = float((whitening.of(gap[None]) ** 2).sum())
-    return Distance.of(shift, mean), Distance.of(whitening.squared_norm(after - before), shape)
+    return mean, Distance.of(whitening.squared_norm(after - before), shape)
+
+
+def _of_means(
+    old: Sample, new: Sample, mapped: Callable[[Floats], Floats], variance: float, dimensions: float
+) -> Distance:
+    """Once rows are `mapped` to coordinates in which they have this total variance."""
+    scarcity = old.scarcity + new.scarcity
+    chance = Chance.chi_square(variance * scarcity, dimensions)
+    if runs := (guide := old if old.runs else new).runs:
+        found = of_vector(mapped(runs.means[:, guide.places]), runs.weights)
+        chance = found.times(scarcity / guide.run_scarcity).at_least(chance.size)
+    return Distance.of(float((mapped(old.along(old.gap_to(new))[None]) ** 2).sum()), chance)
 
 
 def _inflation(sample: Sample, pooled: Floats, most: int) -> Chance | None:

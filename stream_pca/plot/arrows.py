@@ -85,7 +85,7 @@ def draw_biplot(sample: Sample, ax: Axes | None = None) -> Figure:
     plane, tips = sample.plane, _tips(sample.plane)
     shown = _longest(tips, _MOST_ARROWS)
     ax = panel(ax, f"Biplot of {counted(sample)}{_some(shown, tips)}", biplot_size(plane))
-    distances = np.hypot(*(sample.points / plane.deviations).T)
+    distances = plane.distances(sample.points)
     reach = np.quantile(distances, 0.98) if distances.any() else 2.5
     radii, names = plane.deviations * reach / np.hypot(*tips[shown[0]]), Names(ax)
     _draw_arrows(ax, tips[shown], radii, names, _OVER_ROWS)

@@ -9,16 +9,20 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from datetime import UTC
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from matplotlib import rc_context
+import numpy as np
+from matplotlib import dates, rc_context
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from stream_pca.errors import OptionError
 from stream_pca.monitor.episodes import name_of
+from stream_pca.rows.arrays import Floats
 from stream_pca_connectors.atomic import atomic_write
 from stream_pca_connectors.wording import shortened
 
@@ -31,6 +35,7 @@ USUAL: Size = (5.8, 4.4)
 BLUE, RED, INK, GREY = "#2b6ca3", "#d1382f", "#222222", "#8a8f98"
 SERIES = (BLUE, "#e08a1e", "#3a9a6b", "#8e5bb5", "#8c6d4f", "#d46fa5")
 _DOTS_AN_INCH = 130
+_DATES: Any = dates  # it has no annotations
 _SETTINGS = threading.Lock()
 """Those of matplotlib and of `warnings` are shared by all threads."""
 
@@ -68,6 +73,23 @@ def count_along(ax: Axes, label: str) -> None:
     ax.set_xlabel(label)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+
+
+def as_days(seconds: Floats) -> Floats:
+    """From seconds since the epoch to matplotlib's dates."""
+    return np.asarray(_DATES.date2num(np.datetime64(0, "s")) + seconds / 86_400)
+
+
+def date_ticks(axis: Axis) -> None:
+    axis.set_major_locator(locator := _DATES.AutoDateLocator(UTC))
+    axis.set_major_formatter(_DATES.ConciseDateFormatter(locator, UTC))
+
+
+def percent_ticks(ax: Axes, top: float) -> None:
+    """A y axis of shares. Any room above 100% has no ticks."""
+    ax.set_ylim(0, top)
+    ax.set_yticks([tick for tick in ax.get_yticks() if tick <= min(1.001, top)])
+    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
 
 
 def labels(features: Sequence[str | int], longest: int = 28) -> list[str]:

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from datetime import UTC
 from typing import Any
 
 import numpy as np
 import polars as pl
-from matplotlib import color_sequences, dates
+from matplotlib import color_sequences
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from stream_pca.plot.canvas import INK, labels
+from stream_pca.plot.canvas import INK, as_days, date_ticks, labels
 from stream_pca.rows.arrays import Floats
 from stream_pca_connectors.cells import DATE, GapCodes
 from stream_pca_connectors.selection import is_clock, like_epochs
 from stream_pca_connectors.tables.series import as_text, to_numbers, to_times
 from stream_pca_connectors.times import epoch_seconds
 
-_DATES: Any = dates  # it has no annotations
 _SHADES: Any = color_sequences["tab20"]
 _PALETTE = [rgb for rgb in _SHADES[::2] + _SHADES[1::2] if min(rgb) < max(rgb)]
 """The dark ones first, and no grey."""
@@ -107,7 +105,7 @@ def _by_amount(
     ax: Axes, points: Floats, values: Floats, title: str, are_times: bool, look: dict[str, Any]
 ) -> None:
     if are_times:
-        values = _DATES.date2num(np.datetime64(0, "s")) + values / 86_400
+        values = as_days(values)
     # The scale ends near the bulk of the values, or one wild value would leave the rest one colour.
     low, high = np.quantile(values, [0.01, 0.99], method="inverted_cdf")
     reach = (high - low) / 2 or np.inf
@@ -119,8 +117,7 @@ def _by_amount(
     bar = ax.figure.colorbar(dots, ax=ax, label=title, aspect=35, pad=0.02, extend=beyond)
     bar.ax.tick_params(labelsize=8)
     if are_times:
-        bar.locator = _DATES.AutoDateLocator(UTC)
-        bar.formatter = _DATES.ConciseDateFormatter(bar.locator, UTC)
+        date_ticks(bar.ax.yaxis)
         bar.ax.yaxis.get_offset_text().set_fontsize(8)
     elif 1e4 < max(-low, high) < 1e12 and high - low > 100:
         bar.ax.yaxis.set_major_formatter("{x:,.0f}")

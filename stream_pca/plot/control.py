@@ -15,8 +15,8 @@ from stream_pca.monitor.episodes import Episode, foremost
 from stream_pca.monitor.report import Report
 from stream_pca.monitor.trace import Trace
 from stream_pca.monitor.watching import Monitor
-from stream_pca.plot.along import Along
 from stream_pca.plot.canvas import BLUE, GREY, INK, RED, SERIES, figure_of, labels, panel
+from stream_pca.plot.time_axis import TimeAxis
 
 _MOST_LABELS, _NARROW = 6, 6.0
 _TALLEST = 1e3
@@ -37,10 +37,10 @@ def draw_chart(
     trace: Trace, episodes: Iterable[Episode], drifts: Iterable[Drift], ax: Axes | None = None
 ) -> Figure:
     ax = panel(ax, "Control chart", (10, 4))
-    along = Along(trace.rows, trace.times)
-    along.label(ax, "" if trace.step == 1 else f", the highest score of each {trace.step:,} rows")
+    axis = TimeAxis(trace.rows, trace.times)
+    axis.label(ax, "" if trace.step == 1 else f", the highest score of each {trace.step:,} rows")
     ax.set_ylabel("score")
-    rows, limits, scored = along.of(trace.rows), trace.limits, trace.scores > 0
+    rows, limits, scored = axis.of(trace.rows), trace.limits, trace.scores > 0
     if not scored.any():
         ax.text(0.5, 0.5, "no row has been scored yet", ha="center", transform=ax.transAxes)
         return figure_of(ax)
@@ -70,52 +70,42 @@ def draw_chart(
     if narrow := figure_of(ax).get_figwidth() < _NARROW:  # the legend needs a line of its own
         panel(ax, "Control chart\n")
     marked = foremost(within, 1 if narrow else _MOST_LABELS)
-    tiers = _mark(ax, along, sorted(marked, key=lambda e: e.start))
+    tiers = _mark(ax, axis, sorted(marked, key=lambda e: e.start))
     if drifts := [drift for drift in drifts if first <= drift.row <= last]:
-        _mark_drifts(ax, along, drifts)
+        _mark_drifts(ax, axis, drifts)
     ax.set_ylim(low, high * (high / low) ** (0.05 + 0.26 * tiers))
     where: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
     ax.legend(ncols=5, frameon=False, fontsize=9, markerscale=1.8, **where)
     return figure_of(ax)
 
 
-def _mark(ax: Axes, along: Along, episodes: list[Episode]) -> int:
+def _mark(ax: Axes, axis: TimeAxis, episodes: list[Episode]) -> int:
     """Shade and label the episodes, in tiers so that no labels meet. Returns how many tiers."""
     left, right = ax.get_xlim()
     letter = 0.075 / (0.9 * ax.get_position().width * figure_of(ax).get_figwidth())
     ends: list[float] = []
     for episode, name in zip(episodes, labels([e.culprit for e in episodes], 72), strict=True):
-        first, last = along.of([episode.start - 0.5, episode.end + 0.5])
+        first, last = axis.of([episode.start - 0.5, episode.end + 0.5])
         ax.axvspan(first, last, color=RED, alpha=0.13, linewidth=0.8)
-        notes = [text for text in (episode.findings[0].deed, along.span(episode)) if text]
+        notes = [text for text in (episode.findings[0].deed, axis.span(episode)) if text]
         width = letter * max(len(name), *(0.85 * len(note) for note in notes))
         middle = ((first + last) / 2 - left) / (right - left)
         middle = min(max(middle, width / 2), 1 - width / 2)
         tier = next((i for i, end in enumerate(ends) if end < middle - width / 2), len(ends))
         ends[tier : tier + 1] = [middle + width / 2]
-        for text, drop, look in (
-            (name, 0, (RED, "bold", 9)),
-            ("\n".join(notes), 11, (INK, "normal", 8)),
-        ):
-            ax.annotate(
-                text,
-                (middle, 1),
-                (0, -4 - drop - 35 * tier),
-                xycoords="axes fraction",
-                textcoords="offset points",
-                ha="center",
-                va="top",
-                color=look[0],
-                fontweight=look[1],
-                fontsize=look[2],
-            ).set_in_layout(False)
+        lines = (name, 4, RED, "bold", 9), ("\n".join(notes), 15, INK, "normal", 8)
+        for text, drop, ink, weight, size in lines:
+            note = ax.annotate(
+                text, (middle, 1), (0, -drop - 35 * tier), "axes fraction", "offset points"
+            )
+            note.set(ha="center", va="top", color=ink, weight=weight, size=size, in_layout=False)
     return len(ends)
 
 
-def _mark_drifts(ax: Axes, along: Along, drifts: list[Drift]) -> None:
+def _mark_drifts(ax: Axes, axis: TimeAxis, drifts: list[Drift]) -> None:
     """A mark at the foot for each, named where there is room."""
     foot, (left, right), taken = ax.get_xaxis_transform(), ax.get_xlim(), -np.inf
-    places = along.of([drift.row for drift in drifts])
+    places = axis.of([drift.row for drift in drifts])
     look: dict[str, Any] = {"color": SERIES[1], "transform": foot}
     ax.plot(places, np.full(len(places), 0.015), "^", markersize=4, label="drift", **look)
     for place, drift, name in zip(places, drifts, labels([d.feature for d in drifts]), strict=True):

@@ -53,6 +53,10 @@ class Plane:
         variances = self.basis.explained_variance
         return np.where((variances > 0) & (not self.basis.whiten), np.sqrt(variances), 1.0)
 
+    def distances(self, points: Floats) -> Floats:
+        """Of scores from 0, in standard deviations."""
+        return np.asarray(np.hypot(*(points / self.deviations).T))
+
     def draw_axes(self, ax: Axes) -> None:
         ax.set_xlabel(self.titles[0])
         ax.set_ylabel(self.titles[1])

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from stream_pca import snapshot
 from stream_pca.basis.basis import Basis
 from stream_pca.errors import NotFittedError, OptionError, SnapshotError
 from stream_pca.estimator import StreamingPCA
-from stream_pca.plot.canvas import BLUE, SERIES, count_along, panel
+from stream_pca.plot.canvas import BLUE, SERIES, count_along, panel, percent_ticks
 from stream_pca.plot.model import Model, basis_of
 from stream_pca.rows.arrays import Floats
 from stream_pca.stored import load_model, single
@@ -114,7 +113,5 @@ def draw_losses(checkpoints: list[Checkpoint], ax: Axes) -> None:
     ax.plot(places[1:], last, ".-", color=SERIES[1], markersize=4, label="those of the one before")
     ax.set_ylabel("share of the leading components' variance")
     # A scale that followed the lines all the way down would make chance look like change.
-    ax.set_ylim(0, 1.2 * max(*first, *last, 0.25))
-    ax.set_yticks([tick for tick in ax.get_yticks() if tick <= min(1.001, ax.get_ylim()[1])])
-    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    percent_ticks(ax, 1.2 * max(*first, *last, 0.25))
     ax.legend(loc="upper left", ncols=2, frameon=False, fontsize=9, borderaxespad=0.2)

@@ -72,7 +72,7 @@ def draw_rows(ax: Axes, sample: Sample, names: Names, *, in_order: bool = False)
     if sample.labels is not None and len(points):
         ax.margins(0.09)
         texts = as_text(sample.labels).to_list()
-        distances = np.hypot(*((sample.points - sample.points.mean(0)) / plane.deviations).T)
+        distances = plane.distances(sample.points - sample.points.mean(0))
         most = MOST_NAMED_ROWS if len(points) <= MOST_NAMED_ROWS else _FARTHEST_NAMED
         named = [row for row in np.argsort(-distances).tolist() if texts[row]][:most]
         if len(points) > MOST_NAMED_ROWS:

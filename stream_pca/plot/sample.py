@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,8 @@ from stream_pca_connectors.names import find_name
 from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.selection import no_such_column
 from stream_pca_connectors.tables.frames import from_rows
+
+log = logging.getLogger("stream_pca")
 
 MOST_POINTS, MOST_NAMED_ROWS = 20_000, 80
 _FARTHEST = 10
@@ -40,7 +43,7 @@ class Sample:
     ) -> None:
         self.plane, self.color, self.gaps = plane, color, gaps or GapCodes()
         self.rows = pl.DataFrame(schema={"row": int, "x": float, "y": float})
-        self.n_rows, self._label = 0, label
+        self.n_rows, self._label, self._has_warned = 0, label, False
         self._seen: dict[str, None] = {}
 
     @classmethod
@@ -61,6 +64,9 @@ class Sample:
 
     def add(self, batch: Batch, scores: Floats) -> None:
         """Of a source. Any column will do: one that is carried, or a feature."""
+        if self.n_rows and not self._has_warned and (fault := self._unmatched()):
+            log.warning("so far, %s", fault)
+            self._has_warned = True
         carried = pl.DataFrame() if batch.carried is None else batch.carried
         names = dict.fromkeys([*carried.columns, *(batch.columns or ())])
         self._seen |= names
@@ -74,10 +80,15 @@ class Sample:
         self._add(scores, columns)
 
     def check_columns(self) -> None:
-        """At the end of a source, since a record need not have every field."""
+        """At the end of a source. Until then it only warns, since records may gain fields."""
+        if self.n_rows and (fault := self._unmatched()):
+            raise OptionError(fault)
+
+    def _unmatched(self) -> str | None:
         for flag, term in (("--color", self.color), ("--label", self._label)):
-            if term and self.n_rows and find_name(term, self._seen) is None:
-                raise OptionError(str(no_such_column(flag, term, self._seen)))
+            if term and find_name(term, self._seen) is None:
+                return str(no_such_column(flag, term, self._seen))
+        return None
 
     @property
     def points(self) -> Floats:
@@ -109,7 +120,7 @@ class Sample:
         """
         if len(rows) <= MOST_POINTS:
             return np.arange(len(rows))
-        distances = np.hypot(*(points / self.plane.deviations).T)
+        distances = self.plane.distances(points)
         turns = rows * _GOLDEN % 1
         turns[np.argpartition(distances, -_FARTHEST)[-_FARTHEST:]] -= 1
         return np.sort(np.argpartition(turns, MOST_POINTS)[:MOST_POINTS])

@@ -12,8 +12,16 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from stream_pca.basis.basis import Basis
 from stream_pca.basis.scree import Scree
-from stream_pca.estimator import StreamingPCA
-from stream_pca.plot.canvas import BLUE, GREY, INK, SERIES, count_along, figure_of, panel
+from stream_pca.plot.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    SERIES,
+    count_along,
+    figure_of,
+    panel,
+    percent_ticks,
+)
 from stream_pca.plot.model import Model, basis_of
 from stream_pca.rows.arrays import Floats
 
@@ -28,9 +36,7 @@ def scree(model: Model, *, ax: Axes | None = None) -> Figure:
 
     A basis knows only the components that it keeps.
     """
-    return draw_scree(
-        basis_of(model), model.scree() if isinstance(model, StreamingPCA) else None, ax
-    )
+    return draw_scree(basis_of(model), model.scree() if hasattr(model, "scree") else None, ax)
 
 
 def draw_scree(basis: Basis, whole: Scree | None, ax: Axes | None) -> Figure:
@@ -66,13 +72,7 @@ def _draw_shares(ax: Axes, shares: Floats, kept: int) -> None:
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         ax.xaxis.set_minor_formatter(NullFormatter())
     ax.set_ylabel("share of the variance")
-    ax.set_ylim(0, _HEADROOM * (shares[0] or 1))
-    ax.set_yticks([tick for tick in ax.get_yticks() if tick <= min(1.001, ax.get_ylim()[1])])
-    ax.yaxis.set_major_formatter(_percent)
-
-
-def _percent(share: float, _: float) -> str:
-    return f"{100 * share:g}%"
+    percent_ticks(ax, _HEADROOM * (shares[0] or 1))
 
 
 def _draw_totals(ax: Axes, totals: Floats) -> None:
@@ -80,8 +80,8 @@ def _draw_totals(ax: Axes, totals: Floats) -> None:
     right = ax.twinx()
     dots = ".-" if len(totals) <= _MOST_BARS else "-"
     right.plot(np.arange(1, len(totals) + 1), totals, dots, color=_TOTAL, markersize=5)
-    right.set(ylim=(0, _HEADROOM), yticks=np.linspace(0, 1, 6))
-    right.yaxis.set_major_formatter(_percent)
+    right.set_yticks(np.linspace(0, 1, 6))
+    percent_ticks(right, _HEADROOM)
     right.set_ylabel("running total", color=_TOTAL)
     right.tick_params(labelsize=9, color=GREY, labelcolor=_TOTAL)
     right.spines[["top", "left", "bottom"]].set_visible(False)

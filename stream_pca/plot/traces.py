@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from stream_pca.errors import StreamPCAError
-from stream_pca.monitor.episodes import Episode
+from stream_pca.monitor.episodes import Episode, moment
 from stream_pca.monitor.watching import Monitor
-from stream_pca.plot.along import Along
 from stream_pca.plot.canvas import BLUE, GREY, INK, RED, labels, new_figure, panel
+from stream_pca.plot.time_axis import TimeAxis
 from stream_pca.rows.per_row import read_times
 from stream_pca.rows.tables import read_table
 
@@ -50,8 +50,11 @@ def episode(
     part = slice(rows[0] - first_row, rows[-1] + 1 - first_row)
     features = [finding.feature for finding in episode.findings]
     seen, expected = monitor.expected(table.rows[part], features, columns=table.names)
-    along = Along(rows, None if times is None else read_times(times, n_rows)[part])
-    figure, x = new_figure(9, 0.9 + 2.1 * len(features)), along.of(rows)
+    clock = None if times is None else read_times(times, n_rows)[part]
+    if clock is not None and episode.start_time:
+        _refuse_other_rows(episode, float(clock[episode.start - rows[0]]))
+    axis = TimeAxis(rows, clock)
+    figure, x = new_figure(9, 0.9 + 2.1 * len(features)), axis.of(rows)
     axes = figure.subplots(len(features), sharex=True, squeeze=False)[:, 0]
     # A fault may have been growing for a while before its first alarm.
     first = max(rows[0], episode.start - _LEAST_MARGIN)
@@ -62,14 +65,22 @@ def episode(
         panel(ax, f"{name} {finding.deed}")
         there = np.isfinite(values)
         offset = np.median((values - usual)[before & there]) if (before & there).any() else 0
-        ax.axvspan(*along.of([episode.start - 0.5, episode.end + 0.5]), color=RED, alpha=0.1)
+        ax.axvspan(*axis.of([episode.start - 0.5, episode.end + 0.5]), color=RED, alpha=0.1)
         ax.plot(x, usual + offset, color=GREY, linewidth=1.2, label="expected")
         dots = "-" if there.all() else "."
         ax.plot(x, values, dots, color=BLUE, linewidth=0.8, markersize=3, label="seen")
         ax.margins(x=0)
-    along.label(axes[-1])
+    axis.label(axes[-1])
     still = ", and going on" if episode.ongoing else ""
-    title = f"Episode {episode.number}: {along.span(episode)}{still}"
+    title = f"Episode {episode.number}: {axis.span(episode)}{still}"
     figure.suptitle(title, x=0.01, ha="left", fontsize=12, color=INK)
     figure.legend(*axes[0].get_legend_handles_labels(), ncols=2, frameon=False, fontsize=9)
     return figure
+
+
+def _refuse_other_rows(episode: Episode, seconds: float) -> None:
+    if (found := moment(seconds)) != episode.start_time:
+        raise StreamPCAError(
+            f"episode {episode.number} starts at {episode.start_time}, but row {episode.start:,} "
+            f"of those given is at {found}; give all that the monitor read, in its order"
+        )

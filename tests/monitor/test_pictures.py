@@ -93,6 +93,8 @@ def test_with_times_both_pictures_have_a_time_axis(tmp_path):
     assert abs(expected - sound[shown]).mean() < 1.2 * sound.std()
     with pytest.raises(StreamPCAError, match="not among"):
         plot.episode(monitor, episode, rows[:1000])
+    with pytest.raises(StreamPCAError, match="give all that the monitor read"):
+        plot.episode(monitor, episode, rows[500:], times=times[500:])
 
 
 @pytest.mark.parametrize("n_rows", [0, 10, 200])

@@ -177,6 +177,16 @@ def test_the_command_reads_colours_as_it_reads_features(cli):
     assert not any(line.endswith("200") for line in text)
 
 
+def test_a_column_that_the_first_batch_lacks_is_told_of_at_once(caplog):
+    sample, batch = Sample(Plane(PCA), color="aa"), Batch(FRAME.to_numpy(), tuple("abcd"))
+    for _ in range(3):
+        sample.add(batch, SCORES)
+    assert ['did you mean "a"' in message for message in caplog.messages] == [True]
+    sample.add(Batch(FRAME.to_numpy(), ("aa", *"bcd")), SCORES)
+    sample.check_columns()
+    assert sample.rows["color"].count() == len(FRAME)
+
+
 def test_the_command_says_what_is_wrong(cli):
     FRAME.to_csv("in.csv", index=False)
     PCA.save("m.npz")

@@ -12,6 +12,7 @@ import numpy as np
 
 from stream_pca.basis.attributes import FittedAttributes
 from stream_pca.basis.basis import Basis
+from stream_pca.basis.scree import Scree
 from stream_pca.errors import OptionError, StreamPCAError, needs_extra
 from stream_pca.estimator import StreamingPCA
 from stream_pca.options import EFFORT, Options, Span
@@ -236,6 +237,18 @@ class IncrementalPCA(FittedAttributes, decomposition.IncrementalPCA):  # type: i
         """Each feature's variance, divided by n as in scikit-learn."""
         moments = self._model.summary().moments
         return moments.squares / moments.tally.weight
+
+    def to_model(self) -> StreamingPCA:
+        """A copy of `model_`."""
+        return self._model.copy()
+
+    def scree(self) -> Scree:
+        """The variances of all the components, and a suggested number."""
+        return self._model.scree()
+
+    @property
+    def n_outliers_(self) -> int:
+        return self._model.n_outliers_
 
     @property
     def n_samples_seen_(self) -> int | float:

@@ -129,9 +129,10 @@ class Keyed(Mapping[Any, Any]):
     @property
     def n_outliers_(self) -> int:
         """Of the keys that it has now."""
-        if self.options.outliers == "keep":
+        if self.options.outliers == "keep" or not isinstance(self._store, Members):
             return 0
-        return sum(model_of(self[key]).n_outliers_ for key in self)
+        with self._lock:
+            return sum(model_of(member).n_outliers_ for member in self._store.all())
 
     @property
     def n_skipped_rows_(self) -> int:
@@ -183,15 +184,12 @@ class Keyed(Mapping[Any, Any]):
             (slots, block, features, _), roster = taken, self._roster
             groups, n_rows = Groups(slots), len(slots)
             assert isinstance(self._store, Monitors) and isinstance(self.template, Monitor)
-            whole = self._store.update(groups, block, features, roster.keys)
+            whole = self._store.update(groups, block, features, roster)
             clock = np.empty((n_rows, 2))
             clock[:, 0] = np.arange(roster.n_rows - n_rows, roster.n_rows)
             clock[:, 1] = np.nan if block.times is None else block.times
             rule = Rule(self.template.options.warm_up or FIRST_ROWS, self.limits.least_silence)
-            whole.silences = [
-                silence._replace(key=roster.keys[self._slot(silence.key)])
-                for silence in self._silences.follow(groups, clock, roster.texts, rule)
-            ]
+            whole.silences = self._silences.follow(groups, clock, roster.keys, rule)
             self.n_alarms += int(whole.alarms.sum())
             self.n_episodes += len(whole.opened)
             whole.retired = self._retire()
@@ -215,7 +213,7 @@ class Keyed(Mapping[Any, Any]):
             self._refuse_unknown(slots, keys)
         assert intake.features is not None
         skips = intake.n_skipped > self.n_skipped_rows_
-        self._admit(joining, intake)
+        self._admit(joining, intake, self._store_for(joining, intake.features))
         self._roster.hear(slots, block.times)
         if stale := self._roster.grow_older(slots, count_gaps(block.rows)[0] if skips else None):
             log.warning(
@@ -228,22 +226,28 @@ class Keyed(Mapping[Any, Any]):
         if unknown := np.flatnonzero(slots >= len(self)).tolist():
             raise RowError({row: f"there is no model of the key {keys[row]!r}" for row in unknown})
 
-    def _admit(self, joining: Sequence[Any], intake: Intake) -> None:
-        if joining and (features := intake.features):
-            room = most_models(features.width, self.options)
-            if len(self) + len(joining) > min(room, most := self.limits.max_keys):
-                advice = "give" if self.limits.retire_after is None else "shorten"
-                limit = "max_keys (--max-keys)" if most <= room else "what this machine can hold"
-                raise StreamPCAError(
-                    f"there would be more than {min(room, most):,} keys, which is {limit}. The "
-                    f"latest are {listed((quoted(str(key)) for key in joining[:-4:-1]), 3)}. If "
-                    f"keys come and go, {advice} retire_after (--retire-after)"
-                )
-            if not len(self) and not self.monitors and suits(self.options, features.width):
-                self._store = Stack(self.options, features)
-            self._store.grow(len(self) + len(joining))
+    def _store_for(self, joining: Sequence[Any], features: Features) -> Stack | Members:
+        """One that these keys may join. The first keys decide its kind."""
+        if not joining:
+            return self._store
+        room = most_models(features.width, self.options)
+        if len(self) + len(joining) > min(room, most := self.limits.max_keys):
+            advice = "give" if self.limits.retire_after is None else "shorten"
+            limit = "max_keys (--max-keys)" if most <= room else "what this machine can hold"
+            raise StreamPCAError(
+                f"there would be more than {min(room, most):,} keys, which is {limit}. The "
+                f"latest are {listed((quoted(str(key)) for key in joining[:-4:-1]), 3)}. If "
+                f"keys come and go, {advice} retire_after (--retire-after)"
+            )
+        if not len(self) and not self.monitors and suits(self.options, features.width):
+            return Stack(self.options, features, self._roster)
+        return self._store
+
+    def _admit(self, joining: Sequence[Any], intake: Intake, store: Stack | Members) -> None:
+        self._store, self._intake = store, intake
+        if joining:
+            store.grow(len(self) + len(joining))
             self._roster.admit(joining)
-        self._intake = intake
 
     def _retire(self) -> list[tuple[Any, Episode]]:
         """Returns the episodes that this has ended."""
@@ -252,7 +256,7 @@ class Keyed(Mapping[Any, Any]):
             return []
         ended = []
         for slot in np.setdiff1d(np.arange(len(self)), active).tolist() if self.monitors else ():
-            key, silence = roster.keys[slot], self._silences.ongoing.get(roster.texts[slot])
+            key, silence = roster.keys[slot], self._silences.ongoing.get(slot)
             own = [*self[key].episodes[-1:], *filter(None, [silence])]
             ended += [(key, replace(episode, ongoing=False)) for episode in own if episode.ongoing]
         self.n_retired += len(self) - len(active)
@@ -260,7 +264,7 @@ class Keyed(Mapping[Any, Any]):
         return ended
 
     def _keep(self, slots: Indices) -> None:
-        self._silences.keep(slots, self._roster.texts)
+        self._silences.keep(slots, len(self))
         self._store.keep(slots)
         self._roster.keep(slots)
 
@@ -310,8 +314,8 @@ class Keyed(Mapping[Any, Any]):
             return {}
         with self._lock:
             found = {key: monitor.episodes for key, monitor in self.items()}
-            for text, episode in (*self._silences.over, *self._silences.ongoing.items()):
-                found[self._roster.keys[self._slot(text)]].append(episode)
+            for slot, episode in self._silences:
+                found[self._roster.keys[slot]].append(episode)
         return {key: sorted(own, key=lambda e: e.start) for key, own in found.items() if own}
 
     @property
@@ -321,7 +325,7 @@ class Keyed(Mapping[Any, Any]):
     def excuse(self, key: Any) -> Episode | None:
         """Take a silent key's silence as normal. Returns the episode that this ends."""
         with self._lock:
-            return self._silences.excuse(slot := self._slot(key), self._roster.texts[slot])
+            return self._silences.excuse(self._slot(key))
 
     @property
     def n_warming_up(self) -> int:
@@ -333,26 +337,25 @@ class Keyed(Mapping[Any, Any]):
         if not isinstance(other, Keyed) or self.monitors or other.monitors:
             raise StreamPCAError("keyed models merge only with other keyed models, not monitors")
         model_of(self.template).copy().merge(model_of(other.template))  # or else refuse the options
-        other = other.copy()
-        with self._lock:
+        first, second = sorted((self._lock, other._lock), key=id)  # one order, so no deadlock
+        with first, second:
             if not len(other):
                 return self
-            twin = self.copy()
-            slots, joining = twin._roster.find(other._roster.keys)
-            twin._admit(joining, twin._intake.merged(other._intake))
-            if isinstance(twin._store, Stack) and isinstance(other._store, Stack):
-                twin._store.merge(other._store, slots)
+            slots, joining = self._roster.find(other._roster.keys)
+            intake = self._intake.merged(other._intake)
+            assert intake.features is not None
+            ours, theirs = self._store_for(joining, intake.features), other._store
+            if isinstance(ours, Stack) and isinstance(theirs, Stack):
+                ours = ours.merged(theirs, slots)
             else:
-                twin._store = twin._as_members(model_of)
-                twin._store.merge(other._as_members(model_of), slots)
-            twin._roster.hear(slots, None)
-            vars(self).update(vars(twin), _lock=self._lock)
+                ours = self._as_members(model_of).merged(other._as_members(model_of), slots)
+            self._admit(joining, intake, ours)
+            self._roster.hear(slots, None)
         return self
 
     def _as_members(self, convert: Callable[[Any], Member]) -> Members:
-        members = members_of(convert(self.template))
-        store = self._store
-        for member in store.members if isinstance(store, Members) else self.values():
+        members, store = members_of(convert(self.template)), self._store
+        for member in store.all() if isinstance(store, Members) else self.values():
             members.add(convert(member))
         return members
 
@@ -409,7 +412,7 @@ class Keyed(Mapping[Any, Any]):
                 "counts": [self.n_retired, self.n_alarms, self.n_episodes],
                 "intake": self._intake.state(),
                 "roster": self._roster.state(),
-                "silences": self._silences.state(),
+                "silences": self._silences.state(self._roster.texts),
                 "stack" if isinstance(self._store, Stack) else "members": self._store.state(),
             }
         return {"options": self.options.as_json(), "keyed": own}
@@ -423,10 +426,10 @@ class Keyed(Mapping[Any, Any]):
         fleet.n_retired, fleet.n_alarms, fleet.n_episodes = own["counts"]
         fleet._intake = Intake.from_state(fleet.options, own["intake"])
         if "stack" in own and fleet.features:
-            fleet._store = Stack(fleet.options, fleet.features)
+            fleet._store = Stack(fleet.options, fleet.features, fleet._roster)
         fleet._store.restore(own.get("stack") or own["members"])
         fleet._roster.restore(own["roster"])
-        fleet._silences.restore(own["silences"])
+        fleet._silences.restore(own["silences"], fleet._slot)
         return fleet
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -57,12 +58,15 @@ class Members:
         self.members: list[Any] = []
 
     def add(self, member: Member) -> None:
+        self.members.append(self._prepared(member))
+
+    def _prepared(self, member: Member) -> Member:
         pca = model_of(member)
         pca.hold_advice()
         pca.economize()
         if isinstance(member, Monitor) and isinstance(self.template, Monitor):
             member.left_out = self.template.left_out  # one warning, not one for each key
-        self.members.append(member)
+        return member
 
     def grow(self, size: int) -> None:
         while len(self.members) < size:
@@ -70,6 +74,10 @@ class Members:
 
     def keep(self, slots: Indices) -> None:
         self.members = [self.members[slot] for slot in slots.tolist()]
+
+    def all(self) -> list[Any]:
+        """Themselves, to be read."""
+        return self.members
 
     def learn(self, slots: Indices, block: Block, features: Features, *, sound: bool) -> None:
         block, names = block[(groups := Groups(slots)).order], features.names
@@ -110,17 +118,18 @@ class Members:
         self.results(np.array([slot]))  # so that the next copy's signs follow from this one's
         return member.copy()
 
-    def merge(self, other: Members, slots: Indices) -> None:
-        merged = [*self.members]  # and adopted only if none is refused
+    def merged(self, other: Members, slots: Indices) -> Members:
+        """Its keys are in these slots, of which the last may be new. Neither is changed."""
+        twin = copy(self)
+        twin.members = [*self.members]
+        twin.grow(slots.max() + 1)
         for slot, theirs in zip(slots.tolist(), other.members, strict=True):
-            merged[slot] = merged[slot].copy().merge(theirs)
-        self.members = []
-        for member in merged:
-            self.add(member)
+            twin.members[slot] = self._prepared(twin.members[slot].copy().merge(theirs))
+        return twin
 
     def state(self) -> State:
         """Thousands of small arrays would be slow as members of a zip file."""
-        return {"members": snapshot.packed([*map(state_of, self.members)])}
+        return {"members": snapshot.packed([*map(state_of, self.all())])}
 
     def restore(self, state: State) -> None:
         self.members = []

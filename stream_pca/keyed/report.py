@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_pca.keyed.silence import Silence
-from stream_pca.monitor.distance import Flags
 from stream_pca.monitor.drift import Drift
 from stream_pca.monitor.episodes import Episode, Label
-from stream_pca.monitor.report import Report
+from stream_pca.monitor.report import Report, RowResults
 from stream_pca.monitor.watching import Monitor
 from stream_pca.rows.arrays import Floats, Indices
 
@@ -28,14 +26,11 @@ class Part(NamedTuple):
         return int(self.places[row - len(self.report.scores)])
 
 
-class KeyedReport:
-    """As a monitor's report, in the order of the batch. It unpacks as `scores, alarms`."""
+class KeyedReport(RowResults):
+    """As a monitor's report, in the order of the batch."""
 
     def __init__(self, n_rows: int, times: Floats | None) -> None:
-        self.scores: Floats = np.empty(n_rows)
-        self.limits: Floats = np.empty(n_rows)
-        self.alarms: Flags = np.zeros(n_rows, bool)
-        self.episode_numbers: Indices = np.zeros(n_rows, np.intp)
+        super().__init__(n_rows)
         self.row_numbers: Indices = np.empty(n_rows, np.intp)
         """Among the rows of each one's key."""
         self.times = times
@@ -49,12 +44,6 @@ class KeyedReport:
         self.parts.append(part)
         for name in ("scores", "limits", "alarms", "episode_numbers", "row_numbers"):
             getattr(self, name)[part.places] = getattr(part.report, name)[-len(part.places) :]
-
-    def __iter__(self) -> Iterator[NDArray[Any]]:
-        return iter((self.scores, self.alarms))
-
-    def __repr__(self) -> str:
-        return f"<Report of {len(self.scores):,} rows: {self.alarms.sum():,} alarms>"
 
     @property
     def opened(self) -> list[tuple[Any, Episode]]:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.keyed.slots import Groups, Slots
-from stream_pca.monitor.distance import CERTAIN
+from stream_pca.monitor.distance import CERTAIN, Flags
+from stream_pca.monitor.episode_log import LATEST_KEPT
 from stream_pca.monitor.episodes import Episode, Finding, moment
-from stream_pca.monitor.ledger import LATEST_KEPT
 from stream_pca.monitor.saving import episode_from, episode_state
 from stream_pca.rows.arrays import Floats, Indices, State
 
@@ -20,13 +21,15 @@ _MARGIN, _LEAST_RETURNS = 10, 16
 """After so many returns, random arrivals are so many times late with a chance under 1e-5."""
 _SILENT = (Finding("", 1.0, "silent"),)
 _ROWS, _RETURNS, _INTERVALS, _LOG_INTERVALS = range(4)
+_Change = tuple[int, int, Episode]
+"""A `Silence`, with its key's slot."""
 
 
 class Silence(NamedTuple):
     """The opening or the end of one, at this row of a batch."""
 
     row: int
-    key: str
+    key: Any
     episode: Episode
 
 
@@ -47,14 +50,16 @@ class Silences:
 
     def __init__(self) -> None:
         pair = np.zeros(2)
-        self.slots = Slots(
-            last=pair + np.nan, longest=pair, sums=np.zeros(4), first=0, silent=False
-        )
-        self.ongoing: dict[str, Episode] = {}
-        self.over: list[tuple[str, Episode]] = []
+        self.slots = Slots(last=pair + np.nan, longest=pair, sums=np.zeros(4), first=0)
+        self.ongoing: dict[int, Episode] = {}
+        self.over: list[tuple[int, Episode]] = []
+
+    def __iter__(self) -> Iterator[tuple[int, Episode]]:
+        """Each with its key's slot."""
+        return chain(self.over, self.ongoing.items())
 
     def follow(
-        self, groups: Groups, clock: Floats, keys: Sequence[str], rule: Rule
+        self, groups: Groups, clock: Floats, keys: Sequence[Any], rule: Rule
     ) -> list[Silence]:
         """`clock` is (rows, 2): each row's number in the stream, and its time or NaN."""
         own, slots, starts = self.slots, groups.sorted, groups.starts
@@ -67,50 +72,48 @@ class Silences:
         terms = np.column_stack([np.ones(len(gaps)), gaps > 1, intervals > 0, logs])
         sums = terms.cumsum(axis=0) - terms  # of the rows before each
         sums += (own["sums"][groups.slots] - sums[starts]).repeat(groups.sizes, axis=0)
-        news: list[Silence] = []
-        for group in np.unique(starts.searchsorted(self._notable(slots, gaps), "right") - 1):
-            span = slice(starts[group], ends[group] + 1)
-            slot, parts = int(slots[span.start]), (groups.order, then, now, sums)
-            news += self._of_key(slot, keys[slot], clock, rule, *(part[span] for part in parts))
+        notable = (gaps > own["longest"][slots, 0]) | self._silent()[slots]
+        changes: list[_Change] = []
+        for slot, span in groups.spans(np.logical_or.reduceat(notable, starts)):
+            its_rows = (part[span] for part in (groups.order, then, now, sums))
+            changes += self._of_key(slot, clock, rule, *its_rows)
         own["last"][groups.slots], own["sums"][groups.slots] = now[ends], sums[ends] + terms[ends]
         last, sums = own["last"], own["sums"]
         patience = _patience(own["longest"], sums, rule)
         overdue = ~(clock.max(axis=0) - last <= patience).any(axis=1) & (last[:, 0] >= 0)
-        for slot in np.flatnonzero(overdue & ~own["silent"]).tolist():
-            news += self._opening(slot, keys[slot], last[slot], sums[slot], clock, rule)
-        return sorted(news, key=lambda silence: silence.row)
+        for slot in np.flatnonzero(overdue & ~self._silent()).tolist():
+            changes += self._opening(slot, last[slot], sums[slot], clock, rule)
+        changes.sort(key=lambda change: change[0])
+        return [Silence(row, keys[slot], episode) for row, slot, episode in changes]
 
-    def _notable(self, slots: Indices, gaps: Floats) -> Indices:
-        return np.flatnonzero(
-            (gaps > self.slots["longest"][slots, 0]) | self.slots["silent"][slots]
-        )
+    def _silent(self) -> Flags:
+        silent = np.zeros(self.slots.size, bool)
+        silent[[*self.ongoing]] = True
+        return silent
 
     def _of_key(
-        self, slot: int, key: str, clock: Floats, rule: Rule, *its_rows: NDArray[Any]
-    ) -> Iterator[Silence]:
+        self, slot: int, clock: Floats, rule: Rule, *its_rows: NDArray[Any]
+    ) -> Iterator[_Change]:
         """`its_rows` are their places in the batch, the clock before and at each, and the sums."""
         (rows, then, now, sums), own = its_rows, self.slots
         longest = own["longest"][slot].tolist()
         for place, gap in enumerate((now - then)[:, 0].tolist()):
-            if gap > longest[0] and sums[place, _ROWS] >= rule.warm_up and key not in self.ongoing:
-                yield from self._opening(
-                    slot, key, then[place], sums[place], clock[: rows[place]], rule
-                )
-            if episode := self.ongoing.get(key):
+            ripe = sums[place, _ROWS] >= rule.warm_up
+            if gap > longest[0] and ripe and slot not in self.ongoing:
+                yield from self._opening(slot, then[place], sums[place], clock[: rows[place]], rule)
+            if episode := self.ongoing.get(slot):
                 # Rows that were held back from before the silence are no sign of life.
                 since = episode.start_time.timestamp() if episode.start_time else np.nan
-                if (
-                    abs(now[place, 1] - since)
-                    <= _patience(own["longest"][slot], sums[place], rule)[1]
-                ):
+                _, seconds = _patience(own["longest"][slot], sums[place], rule)
+                if abs(now[place, 1] - since) <= seconds:
                     continue
-                yield Silence(int(rows[place]), key, self._end(slot, key, now[place, 1]))
+                yield int(rows[place]), slot, self._end(slot, now[place, 1])
             if gap > longest[0]:
                 own["longest"][slot] = longest = sorted([gap, longest[1]])
 
     def _opening(
-        self, slot: int, key: str, last: Floats, sums: Floats, clock: Floats, rule: Rule
-    ) -> list[Silence]:
+        self, slot: int, last: Floats, sums: Floats, clock: Floats, rule: Rule
+    ) -> list[_Change]:
         """At the first of these rows that shows the key to be silent, if one does."""
         n_rows, seconds = _patience(self.slots["longest"][slot], sums, rule)
         first = int(clock[:, 0].searchsorted(last[0] + n_rows, "right"))
@@ -118,46 +121,45 @@ class Silences:
             return []
         row, final = first + int(overdue[0]), int(sums[_ROWS] - self.slots["first"][slot]) - 1
         times = (moment(None if np.isnan(time) else time) for time in (last[1], clock[row, 1]))
-        self.ongoing[key] = Episode(0, final, final, final, CERTAIN, _SILENT, True, *times)
-        self.slots["silent"][slot] = True
-        return [Silence(row, key, self.ongoing[key])]
+        self.ongoing[slot] = Episode(0, final, final, final, CERTAIN, _SILENT, True, *times)
+        return [(row, slot, self.ongoing[slot])]
 
-    def _end(self, slot: int, key: str, time: float) -> Episode:
-        episode = self.ongoing.pop(key)
+    def _end(self, slot: int, time: float) -> Episode:
+        episode = self.ongoing.pop(slot)
         until = episode.end_time if np.isnan(time) else moment(time)
-        self.over.append((key, episode := replace(episode, ongoing=False, end_time=until)))
+        self.over.append((slot, episode := replace(episode, ongoing=False, end_time=until)))
         del self.over[:-LATEST_KEPT]
-        self.slots["silent"][slot] = False
         return episode
 
-    def excuse(self, slot: int, key: str) -> Episode | None:
+    def excuse(self, slot: int) -> Episode | None:
         """End the key's silence, if it has one, and await it no more until it speaks."""
-        if key not in self.ongoing:
+        if slot not in self.ongoing:
             return None
         self.slots["last"][slot] = np.nan
-        return self._end(slot, key, np.nan)
+        return self._end(slot, np.nan)
 
     def start_afresh(self) -> None:
         """For another stream, in which the keys keep their habits."""
         own, self.ongoing, self.over = self.slots, {}, []
-        own["last"][:], own["silent"][:], own["first"][:] = np.nan, False, own["sums"][:, _ROWS]
+        own["last"][:], own["first"][:] = np.nan, own["sums"][:, _ROWS]
 
-    def keep(self, slots: Indices, keys: Sequence[str]) -> None:
-        self.slots.grow(len(keys))
+    def keep(self, slots: Indices, n_keys: int) -> None:
+        self.slots.grow(n_keys)
         self.slots.keep(slots)
-        kept = {keys[slot] for slot in slots.tolist()}
-        self.ongoing = {key: episode for key, episode in self.ongoing.items() if key in kept}
-        self.over = [pair for pair in self.over if pair[0] in kept]
+        moved = {old: new for new, old in enumerate(slots.tolist())}
+        self._adopt([(moved[slot], episode) for slot, episode in self if slot in moved])
 
-    def state(self) -> State:
-        episodes = [[key, episode_state(e)] for key, e in (*self.over, *self.ongoing.items())]
+    def state(self, texts: Sequence[str]) -> State:
+        episodes = [[texts[slot], episode_state(episode)] for slot, episode in self]
         return {"slots": self.slots.state(), "episodes": episodes}
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, slot_of: Callable[[str], int]) -> None:
         self.slots.restore(state["slots"])
-        episodes = [(key, episode_from(saved)) for key, saved in state["episodes"]]
-        self.over = [pair for pair in episodes if not pair[1].ongoing]
-        self.ongoing = {key: episode for key, episode in episodes if episode.ongoing}
+        self._adopt([(slot_of(text), episode_from(saved)) for text, saved in state["episodes"]])
+
+    def _adopt(self, episodes: list[tuple[int, Episode]]) -> None:
+        self.over = [(slot, episode) for slot, episode in episodes if not episode.ongoing]
+        self.ongoing = {slot: episode for slot, episode in episodes if episode.ongoing}
 
 
 def _patience(longest: Floats, sums: Floats, rule: Rule) -> Floats:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,16 +22,16 @@ class Slots:
         self._arrays = {name: blank[None][:0] for name, blank in self._blanks.items()}
         self.size = self._capacity = 0
 
-    @property
-    def names(self) -> list[str]:
-        return [*self._blanks]
-
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._arrays[name][: self.size]
 
-    def set(self, slot: int, values: State) -> None:
+    def take(self, slots: Indices | int, names: Iterable[str] = ()) -> State:
+        """A copy of these arrays' entries, or of all."""
+        return {name: self[name].take(slots, 0) for name in names or self._blanks}
+
+    def set(self, slots: Indices | int, values: State) -> None:
         for name, value in values.items():
-            self._arrays[name][slot] = value
+            self._arrays[name][slots] = value
 
     def grow(self, size: int) -> None:
         if size > self._capacity:
@@ -44,7 +44,7 @@ class Slots:
         self.size = size
 
     def keep(self, slots: Indices) -> None:
-        self.restore({name: self[name][slots] for name in self._blanks})
+        self.restore(self.take(slots))
 
     def state(self) -> State:
         return {name: self[name].copy() for name in self._blanks}
@@ -65,10 +65,10 @@ class Groups:
         self.starts = np.flatnonzero(np.diff(self.sorted, prepend=-1))
         self.slots, self.sizes = self.sorted[self.starts], np.diff(self.starts, append=len(slots))
 
-    def spans(self) -> Iterator[tuple[int, slice]]:
-        """Each slot, with its part of `order`."""
-        ends = (self.starts + self.sizes).tolist()
-        return zip(self.slots.tolist(), map(slice, self.starts.tolist(), ends), strict=True)
+    def spans(self, which: NDArray[np.bool_] | slice = slice(None)) -> Iterator[tuple[int, slice]]:
+        """The slot of each of these groups, with its part of `order`."""
+        starts, ends = self.starts[which].tolist(), (self.starts + self.sizes)[which].tolist()
+        return zip(self.slots[which].tolist(), map(slice, starts, ends), strict=True)
 
     def tiles(self, width: int) -> Iterator[tuple[Indices, Indices, NDArray[np.bool_]]]:
         """Groups of about one size together, for stacked products of rows of this width.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -13,6 +14,8 @@ from stream_pca.basis.scree import Scree
 from stream_pca.basis.solving import plain_number, signs_of
 from stream_pca.estimator import StreamingPCA
 from stream_pca.export import Result
+from stream_pca.gaps.spikes import FEW_ROWS, spike_distance
+from stream_pca.keyed.roster import Roster
 from stream_pca.keyed.slots import Groups, Slots
 from stream_pca.learner import Learner
 from stream_pca.options import Options
@@ -22,6 +25,9 @@ from stream_pca.rows.features import Features
 from stream_pca.summaries.eigen import leading_eigenpairs, stacked_eigenpairs
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.weights import Tally
+from stream_pca_connectors.wording import quoted
+
+log = logging.getLogger("stream_pca")
 
 _WIDEST = 128
 """Beyond this a key's own product outweighs the cost of a call for it."""
@@ -47,8 +53,9 @@ class Stack:
     So a constant stays exactly constant, and a mean far from 0 costs no precision.
     """
 
-    def __init__(self, options: Options, features: Features) -> None:
+    def __init__(self, options: Options, features: Features, roster: Roster) -> None:
         self._options, self._features, width = options, features, features.width
+        self._roster, self._has_warned = roster, False
         k, row, epsilon = int(options.n_components or width), np.zeros(width), 2.0**-52
         self._slots = Slots(
             **{"rows": 0, "skipped_rows": 0, "gaps": row.astype(np.int64), "weight": 0.0},
@@ -62,7 +69,7 @@ class Stack:
 
     def with_options(self, options: Options) -> Stack:
         """Of the same rows, with components that keep their signs if they are the same ones."""
-        twin, state = Stack(options, self._features), self.state()
+        twin, state = Stack(options, self._features, self._roster), self.state()
         twin.grow(self._slots.size)
         blank, k = twin.state(), self._slots["components"].shape[1]
         if options.same_axes(self._options):
@@ -107,8 +114,7 @@ class Stack:
         if self._due is None and self._waiting:  # in one step, so an interrupt loses no row
             self._due, self._waiting, self._n_waiting = self._with_waiting(), [], 0
         if self._due:
-            for name, values in self._due[1].items():
-                self._slots[name][self._due[0]] = values
+            self._slots.set(*self._due)
             self._due = None
             self._flush()
 
@@ -116,24 +122,47 @@ class Stack:
         """(the slots that have waiting rows, their next values)"""
         slots, blocks = zip(*self._waiting, strict=True)
         groups, block = Groups(np.concatenate(slots)), Block.join(blocks)
-        names = "rows", "weight", "origin", "offset", "scatter"
-        own = {name: self._slots[name][groups.slots] for name in names}
+        own = self._slots.take(groups.slots, ("rows", "weight", "origin", "offset", "scatter"))
         new = own["rows"] == 0
         own["origin"][new] = block.rows[groups.order[groups.starts[new]]]
         for some, places, real in groups.tiles(self._features.width):
-            counts = real * (1.0 if block.counts is None else block.counts[places])
+            counts: Any = real * (1.0 if block.counts is None else block.counts[places])
             rows = block.rows.take(places, 0)
             size = rows.shape[1]  # along so short an axis, broadcasting takes twice as long
             rows -= own["origin"][some, None].repeat(size, 1)
             points = _shift(own, some, counts.sum(axis=1), (counts[:, None] @ rows)[:, 0])
             rows -= points[:, None].repeat(size, 1)
-            own["scatter"][some] += (rows * counts[..., None]).mT @ rows
+            added = (rows * counts[..., None]).mT @ rows
+            own["scatter"][some] = scatter = own["scatter"][some] + added
+            totals = scatter.trace(0, 1, 2)
+            # Only rows that have doubled the scatter can make up most of it.
+            if not self._has_warned and (2 * added.trace(0, 1, 2) > totals).any():
+                self._warn_of_spikes(groups.slots[some], rows, counts, totals, own["weight"][some])
         return groups.slots, own | {"rows": own["rows"] + groups.sizes, "is_solved": False}
 
-    def merge(self, other: Stack, slots: Indices) -> None:
-        """Its keys are in these slots here."""
-        self._flush()
-        own, theirs = self._slots, other.state()
+    def _warn_of_spikes(
+        self, slots: Indices, apart: Floats, counts: Floats, totals: Floats, weights: Floats
+    ) -> None:
+        """If most of a key's scatter is a few of these rows, (keys, rows, features)."""
+        squares = np.einsum("kij,kij->ki", apart, apart)
+        spikes = counts * (squares > spike_distance(FEW_ROWS) * (totals / weights)[:, None])
+        shares = np.vecdot(spikes, squares) / (totals + 1e-300)
+        if shares[worst := shares.argmax()] > 0.5:
+            self._has_warned, count = True, np.count_nonzero(spikes[worst])
+            log.warning(
+                "%s",
+                f"{count} row{'s make' if count > 1 else ' makes'} up {shares[worst]:.0%} of the "
+                f"variance of {quoted(self._roster.texts[slots[worst]])}; if such rows are "
+                'mistakes, in this key or others, leave them out with outliers="skip" '
+                "(--outliers skip)",
+            )
+
+    def merged(self, other: Stack, slots: Indices) -> Stack:
+        """Its keys are in these slots, of which the last may be new. Neither is changed."""
+        twin, theirs = Stack(self._options, self._features, self._roster), other.state()
+        twin.restore(self.state())
+        twin.grow(max(self._slots.size, slots.max() + 1))
+        own = twin._slots
         names = other._features.names
         if names and not self._features.match(names):
             source = self._features.source(names)
@@ -150,6 +179,7 @@ class Stack:
         means = (theirs["origin"][some] - own["origin"][slots]) + theirs["offset"][some]
         apart = means - _shift(own, slots, weights, means * weights[:, None])
         own["scatter"][slots] += (apart * weights[:, None])[..., None] * apart[:, None]
+        return twin
 
     def solve(self, slots: Indices) -> None:
         """Those that have new rows, and rows enough."""
@@ -202,30 +232,30 @@ class Stack:
         self.solve(slots)
         own, options, features = self._slots, self._options, self._features
         angles = np.zeros(own["components"].shape[1])
-
-        def result(axes: Floats, values: Floats, mean: Floats, scale: Floats, *rest: Any) -> Result:
-            gaps, matrix, total, n, rows, skipped, epsilon = rest
-            size = plain_number(n), n - 1, features.names
-            kind = *size, "covariance", options.whiten, options.missing
-            basis = Basis(axes, values, mean, scale, total, *kind, angle_bounds=angles)
-            return Result(basis, features, rows, skipped, gaps, partial(scree, matrix, n, epsilon))
-
-        def scree(matrix: Floats, n: float, epsilon: float) -> Scree:
-            variances, _ = leading_eigenpairs(matrix, len(matrix), epsilon)
-            return Scree.of(variances, matrix.diagonal(), n - options.center)
-
-        arrays = [own[name][slots] for name in ("components", "explained_variance")]
-        arrays += [self._means(slots), own["scale"][slots], own["gaps"][slots]]
-        with np.errstate(all="ignore"):  # of keys that have no result
-            arrays.append(self._matrices(slots)[0])
+        parts = own.take(slots, ("components", "explained_variance", "scale", "gaps"))
         names = "total_variance", "weight", "rows", "skipped_rows", "epsilon", "is_solved"
-        each = zip(*arrays, *(own[name][slots].tolist() for name in names), strict=True)
-        return (result(*parts) if is_solved else None for *parts, is_solved in each)
+        parts |= {name: own[name][slots].tolist() for name in names}
+        with np.errstate(all="ignore"):  # of keys that have no result
+            parts |= {"mean": self._means(slots), "matrix": self._matrices(slots)[0]}
+
+        def result(key: State) -> Result:
+            n = key["weight"]
+            basis = Basis(
+                *(key["components"], key["explained_variance"], key["mean"], key["scale"]),
+                *(key["total_variance"], plain_number(n), n - 1, features.names),
+                *("covariance", options.whiten, options.missing),
+                angle_bounds=angles,
+            )
+            scree = partial(_scree, key["matrix"], n - options.center, key["epsilon"])
+            return Result(basis, features, key["rows"], key["skipped_rows"], key["gaps"], scree)
+
+        each = (dict(zip(parts, key, strict=True)) for key in zip(*parts.values(), strict=True))
+        return (result(key) if key["is_solved"] else None for key in each)
 
     def member(self, slot: int) -> StreamingPCA:
         """An ordinary model of that key's rows."""
         [result] = self.results(np.array([slot]))
-        own = {name: self._slots[name][slot].copy() for name in self._slots.names}
+        own = self._slots.take(slot)
         weight, mean = float(own["weight"]), own["origin"] + own["offset"]
         sums = weight * ((own["origin"] - mean) + own["offset"])
         second = own["scatter"] + np.outer(sums, sums) / (weight or 1.0)
@@ -247,6 +277,11 @@ class Stack:
 
     def restore(self, state: State) -> None:
         self._slots.restore(state)
+
+
+def _scree(matrix: Floats, freedom: float, epsilon: float) -> Scree:
+    variances, _ = leading_eigenpairs(matrix, len(matrix), epsilon)
+    return Scree.of(variances, matrix.diagonal(), freedom)
 
 
 def _shift(own: Slots | State, slots: Indices, weights: Floats, sums: Floats) -> Floats:

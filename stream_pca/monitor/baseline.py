@@ -11,7 +11,6 @@ import numpy as np
 from stream_pca.errors import NotFittedError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.monitor.distance import FEW_VALUES, Distance
-from stream_pca.monitor.habits import Habits
 from stream_pca.monitor.levels import FIRST_ROWS, Levels
 from stream_pca.monitor.limit import Limit, deviations
 from stream_pca.monitor.options import LEAST_WARM_UP, MonitorOptions
@@ -70,12 +69,11 @@ class Baseline:
     def judge_by_model(self) -> Scorer:
         """With no rows to go by, allow for rows and scores that are far from independent."""
         model = self.model = Distance.of(self.pca)
-        options, width = self.options, self.features.width
         centre = math.log1p(4 * model.freedom / model.rows)
-        spread = deviations(options.false_alarm_rate) * math.sqrt(2 / model.freedom)
-        limit = Limit.assumed(options.false_alarm_rate, centre, spread, 2000, 6)
-        parts = model, model, limit, Levels.at(model.mean), Habits.of(width), np.empty((0, width))
-        self.scorer = Scorer(options.smoothing, True, *parts)
+        rate = self.options.false_alarm_rate
+        spread = deviations(rate) * math.sqrt(2 / model.freedom)
+        limit = Limit.assumed(rate, centre, spread, 2000, 6)
+        self.scorer = Scorer.of(model, self.options.smoothing, True, limit=limit)
         self.warm_up, self.ceiling = None, centre + spread
         self.scorer.revise(model)
         return self.scorer
@@ -103,7 +101,7 @@ class Baseline:
         self.rows_left -= len(verdict.scores)
         return verdict
 
-    def disown(self, n_rows: int) -> None:
+    def retract(self, n_rows: int) -> None:
         """The last so many rows were the start of an episode, which must not lift the limit."""
         self.noted = [np.concatenate(self.noted)[:-n_rows]]
         self.rows_left = _SHORTEST_STRETCH - self.seen % _SHORTEST_STRETCH
@@ -224,7 +222,7 @@ class Baseline:
             self.end_warm_up()
             if self.scorer:
                 self._catch_up(self.scorer, 0)
-                self.scorer.limit.lean()
+                self.scorer.limit.add_margin()
         was, self.options = self.options, options
         if (scorer := self.scorer) is None:
             if options.frozen and not options.warm_up:

@@ -98,7 +98,7 @@ class Distance:
             gains = np.sqrt(self._gain * self._rest / variances)
             self.whitener = np.multiply(axes * gains, self._units[:, None], order="C")
 
-    def widened(self, noise: Floats, spare: Floats) -> Distance:
+    def widened(self, noise: Floats, spare: Floats | float = 0.0) -> Distance:
         """As if each feature had these two variances more, of which rows show only the first."""
         if not (extra := noise + spare).any():
             return self
@@ -151,6 +151,10 @@ class Distance:
     def filled(self, apart: Floats) -> Floats:
         """Gaps are filled by the very precision that then measures, so they add no distance."""
         return self._gaussian.fill(apart)
+
+    def mended(self, apart: Floats, features: Flags | bool) -> Floats:
+        """With these features, or these cells, as the others expect."""
+        return self.filled(np.where(features, np.nan, apart))
 
     def of_gaps(self, gaps: Flags) -> Floats:
         """(rows,): what to add for the gaps, each of which counts as a typical value."""
@@ -231,7 +235,7 @@ class Distance:
 
     def evidence_besides(self, apart: Floats, mended: Flags) -> Floats:
         """(features,): the evidence in one row, once these features are as the others expect."""
-        return np.asarray(self.evidence(self.filled(np.where(mended, np.nan, apart)[None]))[0])
+        return np.asarray(self.evidence(self.mended(apart[None], mended))[0])
 
     @cached_property
     def _alone(self) -> Floats:

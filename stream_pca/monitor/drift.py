@@ -43,10 +43,8 @@ class Drift:
         return "rose" if self.size > 0 else "fell"
 
     def __str__(self) -> str:
-        way, (before, now) = (
-            "up" if self.size > 0 else "down",
-            told_apart(self.began_at, self.level),
-        )
+        way = "up" if self.size > 0 else "down"
+        before, now = told_apart(self.began_at, self.level)
         return f"{name_of(self.feature)} drifted {way} from {before} to {now}"
 
 

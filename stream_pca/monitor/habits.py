@@ -64,10 +64,8 @@ class Habits:
         ends, so_far = np.array([changed, present]), self.runs[:, columns, None]
         total = np.cumsum([present & ~changed, ~present], axis=2) + so_far
         runs = total - np.maximum.accumulate(total * ends, axis=2)
-        ended, patience = (
-            np.dstack((so_far, runs[..., :-1])) * ends,
-            self.patience[:, columns, None],
-        )
+        ended = np.dstack((so_far, runs[..., :-1])) * ends
+        patience = self.patience[:, columns, None]
         ended *= ~np.isnan(values[:, :-1])  # the wait for a first value says nothing of the pace
         if normal and len(which := (after_repeats := ended[0].nonzero())[0]):
             self._note_steps(columns[which], np.diff(values)[after_repeats])

@@ -138,7 +138,9 @@ class Levels:
         self.past = self.past[[0] * _KEPT_LEVELS]
         self.furthest, self.last_seen = np.where(self._shift**2 > self.bar / 2, 1e-300, 0), 0.0
 
-    def give_way(self, recent: Floats, model: Distance, distance: Distance, held_for: int) -> None:
+    def follow_while_held(
+        self, recent: Floats, model: Distance, distance: Distance, held_for: int
+    ) -> None:
         """While held, follow the features that are no suspects, or are back from a gross fault.
 
         A suspect has made a sudden move, by itself or against the others: a clear one or, early in
@@ -156,7 +158,7 @@ class Levels:
                 break
             suspect |= odd >= (odd.max() if turn < 4 else least)
         both = np.vstack((recent, self.slack))
-        both -= distance.filled(np.where(suspect, np.nan, both))
+        both -= distance.mended(both, suspect)
         seen, followed = np.median(both[:-1], axis=0), both[-1]
         drift, usual = self._speeds(model) * held_for, self._usual(model)
         self.furthest = suspect * np.maximum(self.furthest, abs(seen) - drift).clip(1e-300)

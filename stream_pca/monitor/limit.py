@@ -165,7 +165,7 @@ class Limit:
         if self.centre > 0:
             self.centre = math.log1p(math.expm1(self.centre) / max(1, growth))
 
-    def lean(self) -> None:
+    def add_margin(self) -> None:
         """Raise it by about its own error, where nothing will correct it."""
         self.spread *= 1 + 1.5 * math.sqrt(self.memory / self.count)
 

@@ -16,12 +16,10 @@ from stream_pca.rows.arrays import Floats, Indices
 from stream_pca.rows.tables import Names
 
 
-class Report:
-    """One value for each row of the batch. It unpacks as `scores, alarms`."""
+class RowResults:
+    """One value for each row of a batch. It unpacks as `scores, alarms`."""
 
-    def __init__(self, first_row: int, n_rows: int) -> None:
-        self.first_row = first_row
-        """How many rows the monitor had been given before these."""
+    def __init__(self, n_rows: int) -> None:
         self.scores: Floats = np.empty(n_rows)
         """About 1 for a typical row, and 0 before there is a model."""
         self.limits: Floats = np.empty(n_rows)
@@ -32,17 +30,24 @@ class Report:
         """For an alarm, the episode that is open at it; else 0."""
         self.times: Floats | None = None
         """Seconds since the epoch, if times were given."""
-        self.opened: list[Episode] = []
-        """The episodes that opened in this batch, each as it stood at that row."""
-        self.drifts: list[Drift] = []
-        """The drift that was first reported in this batch, as it stood then."""
-        self._alarmed: list[tuple[Verdict, Indices | None, Names | None]] = []
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return iter((self.scores, self.alarms))
 
     def __repr__(self) -> str:
         return f"<Report of {len(self.scores):,} rows: {self.alarms.sum():,} alarms>"
+
+
+class Report(RowResults):
+    def __init__(self, first_row: int, n_rows: int) -> None:
+        super().__init__(n_rows)
+        self.first_row = first_row
+        """How many rows the monitor had been given before these."""
+        self.opened: list[Episode] = []
+        """The episodes that opened in this batch, each as it stood at that row."""
+        self.drifts: list[Drift] = []
+        """The drift that was first reported in this batch, as it stood then."""
+        self._alarmed: list[tuple[Verdict, Indices | None, Names | None]] = []
 
     @property
     def row_numbers(self) -> Indices:

@@ -11,11 +11,12 @@ import numpy as np
 
 from stream_pca.estimator import StreamingPCA
 from stream_pca.monitor.baseline import Baseline
+from stream_pca.monitor.diagnosis import Diagnosis
 from stream_pca.monitor.distance import Distance
 from stream_pca.monitor.drift import Drift, Drifts
+from stream_pca.monitor.episode_log import EpisodeLog
 from stream_pca.monitor.episodes import Episode, Finding
 from stream_pca.monitor.habits import Habits
-from stream_pca.monitor.ledger import Case, Ledger
 from stream_pca.monitor.levels import Levels
 from stream_pca.monitor.limit import Limit
 from stream_pca.monitor.options import MonitorOptions
@@ -27,29 +28,16 @@ from stream_pca.rows.features import Features
 
 _COUNTERS = ("seen", "rows_left", "learned", "ceiling")
 _SCORER_PARTS = {"limit": Limit, "levels": Levels, "habits": Habits}
-_SCORER_VALUES = (
-    "recent",
-    "remembered",
-    "steps",
-    "allowances",
-    "anchor",
-    "evidence",
-    "recurrence",
-    "held_for",
-    "spiked_for",
-    "awaited",
-    "due",
-    "known",
-    "was_gross",
-)
+_NOT_SAVED = ("smoothing", "frozen", "model", "distance")
+"""Of a scorer. They follow from the options and the baseline."""
 _TIMES = ("time", "start_time", "end_time")
 
 
-def state_of(baseline: Baseline | None, ledger: Ledger, drifts: Drifts) -> State:
-    over = [*map(episode_state, ledger.kept())]
+def state_of(baseline: Baseline | None, log: EpisodeLog, drifts: Drifts) -> State:
+    over = [*map(episode_state, log.kept())]
     return {
         "baseline": baseline and _baseline_state(baseline),
-        "episodes": {"over": over, "count": ledger.count, "case": _plain(ledger.case)},
+        "episodes": {"over": over, "count": log.count, "case": _plain(log.case)},
         "drifts": vars(drifts) | {"reported": [*map(_plain, drifts.reported)]},
     }
 
@@ -84,22 +72,22 @@ def _baseline_state(baseline: Baseline) -> State:
         held = [Block.join(warm_up.held).state()] if warm_up.held else []
         state["warm_up"] = vars(warm_up) | {"held": held}
     if scorer:
-        state["scorer"] = {name: getattr(scorer, name) for name in _SCORER_VALUES}
+        state["scorer"] = {name: v for name, v in vars(scorer).items() if name not in _NOT_SAVED}
         state["scorer"] |= {name: _plain(getattr(scorer, name)) for name in _SCORER_PARTS}
     return state
 
 
 def restored(
     pca: StreamingPCA, options: MonitorOptions, state: State
-) -> tuple[Baseline | None, Ledger, Drifts]:
+) -> tuple[Baseline | None, EpisodeLog, Drifts]:
     baseline, episodes = state["baseline"], state["episodes"]
     baseline = baseline and _baseline(pca, options, baseline)
     if "records" in episodes:
-        return baseline, _older_ledger(episodes), Drifts()
+        return baseline, _older_log(episodes), Drifts()
     over = [*map(episode_from, episodes["over"])]
-    ledger = Ledger(over, episodes["count"], episodes["case"] and Case(**episodes["case"]))
+    log = EpisodeLog(over, episodes["count"], episodes["case"] and Diagnosis(**episodes["case"]))
     reported = [Drift(**_timed(saved)) for saved in state["drifts"]["reported"]]
-    return baseline, ledger, Drifts(**state["drifts"] | {"reported": reported})
+    return baseline, log, Drifts(**state["drifts"] | {"reported": reported})
 
 
 def _baseline(pca: StreamingPCA, options: MonitorOptions, state: State) -> Baseline:
@@ -119,7 +107,7 @@ def _baseline(pca: StreamingPCA, options: MonitorOptions, state: State) -> Basel
         baseline.warm_up = WarmUp(**saved | {"held": held})
     if (saved := state.get("scorer")) and model:
         parts = {name: kind(**saved[name]) for name, kind in _SCORER_PARTS.items()}
-        baseline.scorer = Scorer(options.smoothing, options.frozen, model, model, **saved | parts)
+        baseline.scorer = Scorer.of(model, options.smoothing, options.frozen, **saved | parts)
         rounding, noise, spare = saved["allowances"]
         baseline.scorer.distance = model.widened(rounding + noise, spare)
     return baseline
@@ -141,26 +129,16 @@ def _with_older(baseline: Baseline, state: State) -> Baseline:
     habits, repeats = Habits.of(len(model.mean)), state["repeats"]
     habits.last, habits.rows = repeats["last"], repeats["rows"]
     none = habits.runs[1]
-    habits.runs, habits.longest = (
-        np.array([repeats["run"], none]),
-        np.array([repeats["longest"], none]),
-    )
+    habits.runs = np.array([repeats["run"], none])
+    habits.longest = np.array([repeats["longest"], none])
     habits.unended = np.array([repeats["unchanged"], none + habits.rows])
     habits.revise()
-    parts = (
-        model,
-        model,
-        limit,
-        Levels.at(model.mean),
-        habits,
-        model.mean[None][:0],
-        state["recent"],
-    )
-    baseline.scorer = Scorer(options.smoothing, options.frozen, *parts)
+    parts = {"limit": limit, "habits": habits, "remembered": state["recent"]}
+    baseline.scorer = Scorer.of(model, options.smoothing, options.frozen, **parts)
     return baseline
 
 
-def _older_ledger(state: State) -> Ledger:
+def _older_log(state: State) -> EpisodeLog:
     """Its episodes are runs of alarms, with no values."""
     labels, over = state["labels"], []
     for number, start, end, peak, culprits, shares in state["records"].tolist():
@@ -168,4 +146,4 @@ def _older_ledger(state: State) -> Ledger:
         blamed = pairs[:1] + [pair for pair in pairs[1:] if pair[1] > pairs[0][1] / 4]
         findings = tuple(Finding(labels[place], share) for place, share in blamed)
         over.append(Episode(number, start, start, end, peak, findings))
-    return Ledger(over, state["count"])
+    return EpisodeLog(over, state["count"])

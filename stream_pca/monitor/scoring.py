@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from stream_pca.monitor.levels import FIRST_ROWS, Levels
 from stream_pca.monitor.limit import Limit, deviations
 from stream_pca.monitor.rounding import decimal_steps, rounding_noise
 from stream_pca.monitor.smoothing import smoothed
-from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, is_sparse, to_numpy
+from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, to_numpy
 
 RECENT_ROWS = 32
 _QUIET_ROWS = 32
@@ -93,6 +94,13 @@ class Scorer:
     """The features at fault in the open episode, once it has had time to show them."""
     was_gross: bool = False
     """Whether the last row had a gross fault besides theirs."""
+
+    @classmethod
+    def of(cls, model: Distance, smoothing: float, frozen: bool, **parts: Any) -> Scorer:
+        """Unless they are given, it has seen no rows, and its levels are the model's mean."""
+        levels, habits = Levels.at(model.mean), Habits.of(len(model.mean))
+        blank: State = {"levels": levels, "habits": habits, "recent": levels.rest}
+        return cls(smoothing, frozen, model, model, **blank | parts)
 
     def _copy(self) -> Scorer:
         twin = Scorer(*vars(self).values())
@@ -219,8 +227,7 @@ class Scorer:
 
     def _mended(self, rows: Floats, features: Flags) -> Floats:
         """The rows less their held levels, with these features as the others expect."""
-        apart = rows - self.levels.level - self.levels.slack
-        return self.distance.filled(np.where(features, np.nan, apart))
+        return self.distance.mended(rows - self.levels.level - self.levels.slack, features)
 
     def _at_fault(self) -> Flags:
         """The few features that explain the recent rows, or else all. An episode gains none."""
@@ -290,7 +297,7 @@ class Scorer:
             self.anchor, spare = levels.level, levels.spare(model) if is_new else spare
             spare = np.maximum(spare, self.habits.spare(model.variances))
             if held_for and len(self.recent):
-                levels.give_way(self.recent, model, self.distance, held_for)
+                levels.follow_while_held(self.recent, model, self.distance, held_for)
                 noise = noise + levels.leeway(model, held_for) ** 2
         was = self.allowances
         if is_new or (abs(np.broadcast_arrays(rounding, noise, spare) - was) > was / 5).any():

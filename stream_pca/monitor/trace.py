@@ -25,11 +25,9 @@ class Trace:
     """NaN where a row had none."""
 
     def add(self, report: Report) -> None:
-        rows = np.append(self.rows, report.first_row + np.arange(len(report.scores)))
-        scores, limits = (
-            np.append(self.scores, report.scores),
-            np.append(self.limits, report.limits),
-        )
+        rows = np.append(self.rows, report.row_numbers)
+        scores = np.append(self.scores, report.scores)
+        limits = np.append(self.limits, report.limits)
         times = np.append(_or_gaps(self.times, self.rows), _or_gaps(report.times, report.scores))
         while len(rows) and rows[-1] - rows[0] >= self.step * _MOST_POINTS:
             self.step *= 2

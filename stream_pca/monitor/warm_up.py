@@ -46,7 +46,7 @@ class WarmUp:
         """(the scores, whether each row is normal)"""
         if model is None:
             return np.zeros(rows.shape[0]), np.ones(rows.shape[0], bool)
-        model = model.widened(model.lacking, 0 * model.lacking)
+        model = model.widened(model.lacking)
         distances, cap = model.measure_rows(rows), first_cap(model.freedom)
         scores, self.remembered = smoothed(distances, self.remembered, smoothing, cap)
         if self.trusted and not self.on_trial:
@@ -126,8 +126,9 @@ class WarmUp:
         limit = Limit.of(scores, options.false_alarm_rate)
         limit.age(model.rows / judge.rows)
         recent = to_numpy(rows[:0]) if is_sparse(rows) else rows[-RECENT_ROWS:].copy()
-        made = model, model, limit, levels, habits, recent, remembered, steps
-        scorer = Scorer(options.smoothing, options.frozen, *made)
+        scorer = Scorer.of(model, options.smoothing, options.frozen, limit=limit, recent=recent)
+        scorer.levels, scorer.habits = levels, habits
+        scorer.remembered, scorer.steps = remembered, steps
         if not (self.trusted or options.frozen or is_sparse(rows)):
             late = np.isnan(rows[: len(rows) // 4]).all(axis=0)
             scorer.admit(late & ~model.unknown, model, options.warm_up)

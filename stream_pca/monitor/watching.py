@@ -16,13 +16,13 @@ from stream_pca.estimator import StreamingPCA, load_with_extra
 from stream_pca.monitor import saving
 from stream_pca.monitor.baseline import Baseline
 from stream_pca.monitor.drift import Drift, Drifts
+from stream_pca.monitor.episode_log import EpisodeLog
 from stream_pca.monitor.episodes import Episode
 from stream_pca.monitor.intake import as_scored, checked, rows_at_once
 from stream_pca.monitor.judge import Judge
-from stream_pca.monitor.ledger import GRAVEST_KEPT, LATEST_KEPT, Ledger
 from stream_pca.monitor.levels import FIRST_ROWS
+from stream_pca.monitor.lookahead import lookahead_of
 from stream_pca.monitor.options import SMOOTHING, MonitorOptions
-from stream_pca.monitor.outlook import outlook_of
 from stream_pca.monitor.report import Report
 from stream_pca.monitor.scoring import Scorer, Verdict
 from stream_pca.rows.arrays import Floats, State, to_numpy
@@ -32,6 +32,7 @@ from stream_pca.rows.per_row import read_counts, read_times
 from stream_pca.rows.tables import Table, read_table
 from stream_pca.rows.threads import one_blas_thread
 from stream_pca.snapshot import PathLike
+from stream_pca_connectors.wording import quoted
 
 log = logging.getLogger("stream_pca")
 
@@ -80,9 +81,11 @@ class Monitor:
         self.n_rows_seen = 0
         self.n_alarms = 0
         self._baseline: Baseline | None = None
-        self._ledger, self._drifts = Ledger(), Drifts()
+        self._episodes, self._drifts = EpisodeLog(), Drifts()
         self.left_out: set[str] = set()
         """The columns that it has said that it does not monitor."""
+        self.key: str | None = None
+        """Whose it is, among many."""
         self._stamp: Any = None  # of the model as the monitor left it
         self._preview: tuple[Any, Scorer] | None = None
 
@@ -105,31 +108,35 @@ class Monitor:
 
     @property
     def n_episodes(self) -> int:
-        return self._ledger.count
+        return self._episodes.count
 
     @property
     def episodes(self) -> list[Episode]:
         """Oldest first: the latest 10,000, and the 100 gravest before those."""
-        return self._ledger.kept() + self._ongoing()
+        return self._episodes.kept() + self._ongoing()
 
     def episodes_since(self, number: int) -> list[Episode]:
         """The episodes from this number on. All those of the last batch are there, however many."""
-        return self._ledger.since(number) + (self._ongoing() if number <= self.n_episodes else [])
+        return self._episodes.since(number) + (self._ongoing() if number <= self.n_episodes else [])
 
     def _ongoing(self) -> list[Episode]:
         if (baseline := self._baseline) is None or baseline.scorer is None:
             return []
-        return self._ledger.current(baseline.scorer.distance, baseline.features.names, ongoing=True)
+        return self._episodes.current(baseline.scorer.distance, baseline.features.names)
 
     @property
     def unsettled(self) -> tuple[int, ...]:
         """The `start` and `end` so far of an episode that is open, or that may be about to."""
-        return (case.start, case.end) if (case := self._ledger.case) else ()
+        return (case.start, case.end) if (case := self._episodes.case) else ()
 
     @property
     def drifts(self) -> list[Drift]:
         """Oldest first: the slow movements that were followed. A frozen monitor has none."""
         return [*self._drifts.reported]
+
+    def to_model(self) -> StreamingPCA:
+        """A copy of what has been learned."""
+        return self.pca.copy()
 
     def score(self, X: Any, *, columns: Sequence[str] | None = None) -> Any:
         """A score for each row, as if the rows came next. Nothing is learned or remembered."""
@@ -142,7 +149,7 @@ class Monitor:
 
     def judge(self) -> Judge:
         """What scores rows as the monitor would now, whatever it is given later."""
-        scorer, features = self._informed(self._previewed().apart()), self.pca.features
+        scorer, features = self._with_gap_counts(self._previewed().apart()), self.pca.features
         assert features is not None
         return Judge(scorer, features, self.pca.options, self.warming_up)
 
@@ -160,17 +167,20 @@ class Monitor:
         apart[:, places] = np.nan
         return rows[:, places], (distance.filled(apart) + distance.mean)[:, places]
 
+    @property
+    def _is_current(self) -> bool:
+        """Whether nothing else has changed the model since the monitor did."""
+        return bool(self._stamp == self.pca.stamp)
+
     def _previewed(self) -> Scorer:
         """The monitor's scorer or, failing that, one of the model as it is now."""
-        if self._baseline and self._baseline.scorer and self._stamp == self.pca.stamp:
+        if self._baseline and self._baseline.scorer and self._is_current:
             return self._baseline.scorer
         if self._preview is None or self._preview[0] != self.pca.stamp:
             if (features := self.pca.features) is None:
                 raise too_few_rows(0)
-            self._preview = (
-                self.pca.stamp,
-                Baseline(self.pca, self.options, features).judge_by_model(),
-            )
+            scorer = Baseline(self.pca, self.options, features).judge_by_model()
+            self._preview = self.pca.stamp, scorer
         return self._preview[1]
 
     def update(
@@ -204,8 +214,7 @@ class Monitor:
         wide = n_rows > 16 and self.pca.options.method_for(features.width) != "covariance"
         with one_blas_thread() if wide else nullcontext():
             self._catch_up(features)
-            if len(self._ledger.over) > 2 * (LATEST_KEPT + GRAVEST_KEPT):
-                self._ledger.over = self._ledger.kept()
+            self._episodes.trim()
             done, most = 0, rows_at_once(rows)
             while done < n_rows:
                 done += self._step(block, done, most, report, sound=sound)
@@ -214,7 +223,8 @@ class Monitor:
 
     def _step(self, block: Block, done: int, most: int, report: Report, *, sound: bool) -> int:
         """Judge as many rows as the model and the limit stand still for. Returns how many."""
-        baseline, accept_after, case = self._baseline, self.options.accept_after, self._ledger.case
+        baseline, case = self._baseline, self._episodes.case
+        accept_after = self.options.accept_after
         assert baseline is not None
         size = min(len(block) - done, most, baseline.rows_left)
         if accept_after and case and case.opened is not None:
@@ -228,17 +238,20 @@ class Monitor:
             limit, verdict = baseline.scorer.limit.value, baseline.judge(block, rows, sound=sound)
             scores = verdict.scores
             self._record(verdict, report, done)
-        size, case = len(scores), self._ledger.case
+        size, case = len(scores), self._episodes.case
         report.scores[done : done + size], report.limits[done : done + size] = scores, limit
         self.n_rows_seen += size
         length = case.end - case.start + 1 if case and case.opened is not None else 0
         if accept_after and length >= accept_after:
-            log.info("taking the last %s rows' alarms as a new normal", f"{accept_after:,}")
+            whose = "" if self.key is None else f" for {quoted(self.key)}"
+            log.info(
+                "taking the last %s rows' alarms as a new normal%s", f"{accept_after:,}", whose
+            )
             self.rebaseline()
             self._baseline = Baseline.new(self.pca, self.options, baseline.features)
         elif not baseline.rows_left:
             baseline.end_stretch()
-            over = self._ledger.over  # after one, the levels are rough for a while
+            over = self._episodes.over  # after one, the levels are rough for a while
             settled = not over or self.n_rows_seen > over[-1].end + FIRST_ROWS
             if baseline.scorer and settled and not self.options.frozen:
                 time = None if report.times is None else float(report.times[done + size - 1])
@@ -247,31 +260,31 @@ class Monitor:
         return size
 
     def _record(self, verdict: Verdict, report: Report, done: int) -> None:
-        baseline, ledger, places = self._baseline, self._ledger, verdict.places
+        baseline, episodes, places = self._baseline, self._episodes, verdict.places
         assert baseline is not None
         times = None if report.times is None else report.times[done:]
         names = baseline.features.names
         if verdict.known is not None:
-            ledger.close(verdict.distance, names)
-        culprits = ledger.add(verdict, self.n_rows_seen, times)
+            episodes.close(verdict.distance, names)
+        culprits = episodes.add(verdict, self.n_rows_seen, times)
         if len(places):
             self.n_alarms += len(places)
             report.alarms[done:][places] = True
             report.note(verdict, culprits, names)
         if culprits is not None:
-            report.episode_numbers[done + places[-len(culprits) :]] = ledger.count
+            report.episode_numbers[done + places[-len(culprits) :]] = episodes.count
         if verdict.evidence[-1] < 1:
             return
         if verdict.within:
-            ledger.close(verdict.distance, names)
+            episodes.close(verdict.distance, names)
         else:
-            report.opened += ledger.current(verdict.distance, names, ongoing=True)
-            baseline.disown(report.opened[-1].rows)
+            report.opened += episodes.current(verdict.distance, names)
+            baseline.retract(report.opened[-1].rows)
 
-    def outlook(self, features: Features) -> State | None:
-        """Straight after an update: what foresees more rows of these features."""
+    def lookahead(self, features: Features) -> State | None:
+        """Straight after an update: what `score_ahead` needs for more rows of these features."""
         baseline = self._baseline
-        return outlook_of(baseline) if baseline and baseline.features.same_as(features) else None
+        return lookahead_of(baseline) if baseline and baseline.features.same_as(features) else None
 
     def rebaseline(self) -> None:
         """Take the rows from now on as normal: forget the model and the limit, and warm up again.
@@ -288,7 +301,7 @@ class Monitor:
 
     def _drop_baseline(self) -> None:
         if (baseline := self._baseline) and baseline.scorer:
-            self._ledger.close(baseline.scorer.distance, baseline.features.names)
+            self._episodes.close(baseline.scorer.distance, baseline.features.names)
         self._baseline = None
         self._drifts.start_afresh()
 
@@ -303,7 +316,7 @@ class Monitor:
             baseline.adapt(twin.options)
         if afresh:
             twin.n_rows_seen = twin.n_alarms = 0
-            twin._ledger, twin._drifts = Ledger(), Drifts()
+            twin._episodes, twin._drifts = EpisodeLog(), Drifts()
             if baseline and baseline.scorer:
                 baseline.scorer.start_afresh()
         return twin
@@ -313,7 +326,7 @@ class Monitor:
         baseline, pca = self._baseline, self.pca
         features = pca.features
         if baseline is not None and (
-            (baseline.seen and self._stamp == pca.stamp) or baseline.features.same_as(features)
+            (baseline.seen and self._is_current) or baseline.features.same_as(features)
         ):
             features = baseline.features
         if features is None:
@@ -338,13 +351,13 @@ class Monitor:
             renewed = Baseline.new(self.pca, self.options, features)
             self._drop_baseline()
             self._baseline = renewed
-        elif self._stamp != self.pca.stamp:
+        elif not self._is_current:
             baseline.follow_model()
             self._drifts.start_afresh()
         if self._baseline and self._baseline.scorer:
-            self._informed(self._baseline.scorer)
+            self._with_gap_counts(self._baseline.scorer)
 
-    def _informed(self, scorer: Scorer) -> Scorer:
+    def _with_gap_counts(self, scorer: Scorer) -> Scorer:
         """A scorer that has seen no rows learns from the model how often each feature reports."""
         if (pca := self.pca).options.missing in ("impute", "skip") and scorer.habits.is_blank:
             gaps, rows = pca.gap_counts_, pca.n_rows_seen_ + pca.n_skipped_rows_
@@ -353,20 +366,20 @@ class Monitor:
 
     def state(self) -> State:
         """All but the model, as plain values and arrays."""
-        baseline, ledger = self._baseline, self._ledger
+        baseline, episodes = self._baseline, self._episodes
         if not self._fits_model():
             over = [replace(episode, ongoing=False) for episode in self.episodes]
-            baseline, ledger = None, Ledger(over, ledger.count)
+            baseline, episodes = None, EpisodeLog(over, episodes.count)
         return {
             "options": asdict(self.options),
             "rows": self.n_rows_seen,
             "alarms": self.n_alarms,
-            "is_current": self._stamp == self.pca.stamp,
-            **saving.state_of(baseline, ledger, self._drifts),
+            "is_current": self._is_current,
+            **saving.state_of(baseline, episodes, self._drifts),
         }
 
     def _fits_model(self) -> bool:
-        if self._stamp == self.pca.stamp or self._baseline is None:
+        if self._is_current or self._baseline is None:
             return True
         return bool(self.pca.n_rows_seen_) and self._baseline.features.same_as(self.pca.features)
 
@@ -376,7 +389,7 @@ class Monitor:
         monitor.n_rows_seen, monitor.n_alarms = state["rows"], state["alarms"]
         monitor._stamp = pca.stamp if state["is_current"] else None
         parts = saving.restored(pca, monitor.options, state)
-        monitor._baseline, monitor._ledger, monitor._drifts = parts
+        monitor._baseline, monitor._episodes, monitor._drifts = parts
         return monitor
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -129,7 +129,7 @@ class AnomalyDetector(base.AnomalyDetector):
         steps = decimal_steps(keys.row(x)[None])
         if self._scoring is not None and self._scoring[0] is keys:
             steps = np.minimum(steps, self._steps)
-        self._scoring = keys, renewed.widened(renewed.lacking, 0 * renewed.lacking)
+        self._scoring = keys, renewed.widened(renewed.lacking)
         self._steps, self._rounded = steps, {}
         self._wild = first_cap(renewed.freedom) if steps.min() < 1 else np.inf
         self._last, self._spikes_left = _NOTHING, MOST_SPIKES
@@ -147,7 +147,7 @@ class AnomalyDetector(base.AnomalyDetector):
             noise := rounding_noise(row[None], self._steps, distance)
         ).any():
             if (key := noise.tobytes()) not in self._rounded:
-                self._rounded = {key: distance.widened(noise, 0 * noise)}
+                self._rounded = {key: distance.widened(noise)}
             found = _measured(row, self._rounded[key], whole=packed is not None)
         if packed is not None:
             self._last = packed, found

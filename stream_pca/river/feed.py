@@ -103,10 +103,7 @@ class Feed:
             if (keys := self._joined(new)).width:
                 self._learn_now(keys, keys.row(x)[None], w, t)
             return
-        if type(w) is float and w == 1.0 and not self._timed:
-            self.schedule.rows_left -= 1
-        else:
-            self._note(w, t)
+        self._note(w, t)
         for key in new:
             places[key] = len(places)
         self._columns[len(self._rows)] = columns or [places[key] for key in x]

@@ -13,6 +13,7 @@ from river.utils.dataframe import to_native_frame
 
 from stream_pca.basis.attributes import FittedAttributes
 from stream_pca.basis.basis import Basis
+from stream_pca.basis.scree import Scree
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.options import Span
@@ -176,6 +177,14 @@ class PCA(FittedAttributes, base.Transformer):
     def feature_names_in_(self) -> list[Hashable]:
         """The keys, in the order of the components' columns."""
         return list(self._feed.places)
+
+    def scree(self) -> Scree:
+        """The variances of all the components, and a suggested number."""
+        return self._feed.flush().scree()
+
+    @property
+    def n_outliers_(self) -> int:
+        return self._feed.flush().n_outliers_
 
     @property
     def n_samples_seen_(self) -> int | float:

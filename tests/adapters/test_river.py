@@ -349,3 +349,11 @@ def test_in_a_union_under_progressive_validation():
     accuracy = evaluate.progressive_val_score(datasets.Phishing(), model, metrics.Accuracy())
     assert accuracy.get() > 0.87
     assert model.transform_one(next(iter(datasets.Phishing()))[0]).keys() == {*range(5), "https"}
+
+
+def test_it_has_the_scree_and_the_outliers_of_its_model(rows):
+    rows[400, 1] = 1e6
+    pca = taught(PCA(outliers="skip"), dicts(rows))
+    alone = StreamingPCA(2).fit(np.delete(rows, 400, axis=0))
+    assert pca.n_outliers_ == 1
+    np.testing.assert_allclose(pca.scree().shares, alone.scree().shares)

@@ -222,3 +222,12 @@ def test_a_grid_search_in_processes_scores_as_with_batch_pca():
         return searcher.fit(*load_digits(return_X_y=True)).cv_results_["mean_test_score"]
 
     np.testing.assert_allclose(search(IncrementalPCA(), 2), search(decomposition.PCA(), None))
+
+
+def test_it_has_the_scree_and_the_outliers_of_its_model():
+    rows = make_rows(0, 700, 5)
+    rows[400, 1] = 1e6
+    ipca = IncrementalPCA(2, outliers="skip").fit(rows)
+    alone = StreamingPCA(2).fit(np.delete(rows, 400, axis=0))
+    assert ipca.n_outliers_ == ipca.to_model().n_outliers_ == 1
+    np.testing.assert_allclose(ipca.scree().shares, alone.scree().shares)

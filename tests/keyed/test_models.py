@@ -1,6 +1,7 @@
 """Each key's model equals one that was given that key's rows alone."""
 
 import pickle
+import re
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -108,7 +109,7 @@ def test_hard_numbers(rows, standardize):
 
 @pytest.mark.parametrize("options", [{}, {"missing": "skip"}, {"half_life": "5m"}], ids=str)
 def test_merging_with_other_keys_and_another_order_of_columns(options):
-    frame = pd.DataFrame(ROWS, columns=list("uvwxyz"))
+    frame = pd.DataFrame(ROWS.copy(), columns=list("uvwxyz"))
     frame.iloc[::50, 1] = np.nan if "missing" in options else 0
     early = (np.arange(N) < 700) & (KEYS != "b") | (KEYS == "../c")
     one, other = (
@@ -123,6 +124,41 @@ def test_merging_with_other_keys_and_another_order_of_columns(options):
     np.testing.assert_array_equal(merged.gap_counts_, frame.isna().sum())
     with pytest.raises(StreamPCAError, match="n_components is 3 against 2"):
         one.merge(Keyed(StreamingPCA(2, **options)))
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": "zero"}], ids=str)
+def test_a_merge_changes_only_its_target_and_a_refused_one_nothing(options):
+    one, other = (
+        Keyed(StreamingPCA(2, **options), max_keys=2).partial_fit(ROWS[:50], keys=key)
+        for key in "ab"
+    )
+    before = pickle.dumps(other)
+    one.merge(other).merge(one).partial_fit(ROWS[:5], keys="b")
+    assert [pca.n_rows_seen_ for pca in one.values()] == [100, 105]
+    assert pickle.dumps(other) == before
+    before = pickle.dumps(one)
+    with pytest.raises(StreamPCAError, match="more than 2 keys"):
+        one.merge(other.fresh().partial_fit(ROWS[:4], keys=[*"aacc"]))
+    assert pickle.dumps(one) == before
+
+
+@pytest.mark.parametrize("size", [40, N])
+def test_wild_rows_draw_one_warning_that_names_their_key(size, caplog):
+    def learned(rows, **options):
+        fleet = Keyed(StreamingPCA(2, **options))
+        for part in in_batches(N, size):
+            fleet.partial_fit(rows[part], keys=KEYS[part]).results()
+        return fleet
+
+    rows = ROWS.copy()
+    learned(rows)
+    assert not caplog.messages
+    rows[np.flatnonzero(KEYS == "b")[[200, 300]], 3] = -9999
+    learned(rows)
+    [message] = caplog.messages
+    assert re.search(r'makes? up (9\d|100)% of the variance of "b".*outliers="skip"', message)
+    assert learned(rows, outliers="skip").n_outliers_ == 2
+    assert len(caplog.messages) == 1
 
 
 def test_a_keys_model_is_a_copy_that_can_go_on_learning():

@@ -118,9 +118,9 @@ def test_a_frozen_fleet_takes_no_new_key_for_normal():
 
 
 @pytest.mark.parametrize("options", [{}, {"smoothing": 1}, {"false_alarm_rate": 0.001}], ids=str)
-@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("dtype", ["f8", pytest.param("f4", marks=pytest.mark.slow)])
 def test_a_few_rows_of_each_of_many_keys_at_a_time(options, dtype):
-    """Then quiet rows are foreseen, so each way of ending that must be noticed."""
+    """Then quiet rows are scored ahead, so each way of ending that must be noticed."""
     rows = np.stack([plant(key, 1500, 5) for key in range(12)], axis=1)
     units = rows.std(axis=0)
     rows[900:1000, 0, 1] += 20 * units[0, 1]
@@ -153,6 +153,33 @@ def test_a_few_rows_of_each_of_many_keys_at_a_time(options, dtype):
             )
         assert [e.start_time for e in fleet[key].episodes] == [e.start_time for e in alone.episodes]
         assert fleet[key].pca.n_rows_seen_ == alone.pca.n_rows_seen_
+
+
+def test_keys_count_as_warming_up_while_their_rows_are_scored_ahead():
+    fleet, rows = Keyed(Monitor(StreamingPCA(), warm_up=100)), random(0).normal(size=(110, 8, 3))
+    counts = []
+    for beat in rows:
+        fleet.update(beat, keys=np.arange(8))
+        counts.append(fleet.n_warming_up)
+    assert counts == [8] * 99 + [0] * 11
+
+
+def test_a_new_normal_is_logged_with_its_key(caplog):
+    caplog.set_level("INFO", "stream_pca")
+    rows, keys = random(0).normal(size=(1200, 3)), np.tile(["a", "b"], 600)
+    rows[1001::2, 0] += 50
+    Keyed(Monitor(StreamingPCA(), accept_after=50)).update(rows, keys=keys)
+    assert caplog.messages == ['taking the last 50 rows\' alarms as a new normal for "b"']
+
+
+def test_a_silence_stays_with_its_key_when_another_is_deleted(tmp_path):
+    _, fleet = silences(ROUNDS[(ROUNDS != 3) | (BEATS < 200)])
+    del fleet[0]
+    fleet.save(tmp_path / "fleet.npz")
+    for own in (fleet, Keyed.load(tmp_path)):
+        assert own.episodes[3][-1].explanation == "fell silent"
+        [(_, key, ended)] = own.update([[0.0]], keys=3).silences
+        assert (key, ended.ongoing, own.n_silent) == (3, False, 0)
 
 
 @pytest.mark.parametrize("mishap", ["outage", "old stamp", "first stamp", "hiccup"])

@@ -1,20 +1,17 @@
 """Simulated plants, and the Tennessee Eastman files.
 
-Tests of chance take their streams from these functions. `SEED=n pytest tests/monitor` gives them
-other streams. Their bounds leave each a chance of failing that is under about 1%.
+Tests of chance take their streams from these functions. On other seeds, their bounds leave each a
+chance of failing that is under about 1%.
 """
-
-import os
 
 import numpy as np
 from scipy.signal import lfilter
 
 FAULT_ROW = 160
-OFFSET = 1000 * int(os.environ.get("SEED", "0"))
 
 
 def random(seed):
-    return np.random.default_rng(seed + OFFSET)
+    return np.random.default_rng(seed)
 
 
 def plant(seed, n_rows, width=50, *, tails=None, memory=0.0, noise=0.3):

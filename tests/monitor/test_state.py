@@ -19,7 +19,7 @@ from stream_pca import (
     load,
     snapshot,
 )
-from stream_pca.monitor import ledger
+from stream_pca.monitor import episode_log
 from tests.monitor.streams import plant, with_gaps
 
 CASES = {
@@ -223,8 +223,8 @@ def test_its_state_is_small():
 
 
 def test_its_episodes_are_bounded_and_an_early_fault_is_not_forgotten(monkeypatch):
-    monkeypatch.setattr(ledger, "LATEST_KEPT", 20)
-    monkeypatch.setattr(ledger, "GRAVEST_KEPT", 2)
+    monkeypatch.setattr(episode_log, "LATEST_KEPT", 20)
+    monkeypatch.setattr(episode_log, "GRAVEST_KEPT", 2)
     rows, monitor = plant(48, 12_000, 2), Monitor(StreamingPCA())
     rows[1000:1200] += 1e6
     rows[2000::200] += 1e6

@@ -1,20 +1,17 @@
-"""Gathering the alarms of an episode into its explanation, and keeping those that are over."""
+"""Gathering the alarms of an episode into findings: which features did what."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from stream_pca.monitor.distance import Distance, Flags
-from stream_pca.monitor.episodes import Episode, Finding, foremost, moment
-from stream_pca.monitor.limit import AT_ONCE
+from stream_pca.monitor.episodes import Finding
 from stream_pca.monitor.scoring import Verdict
 from stream_pca.rows.arrays import Floats, Indices
 from stream_pca.rows.tables import Names
 
-LATEST_KEPT, GRAVEST_KEPT = 10_000, 100
 _CULPRITS = 3
 _WILD = 10
 """Standard deviations beyond which a row has no more say, and a value counts by its logarithm."""
@@ -22,12 +19,10 @@ _DOUBTFUL = 2
 """A feature that is so many deviations out is no guide to what another should be."""
 _FEW_ROWS = 3.5
 """A wild feature with less say than so many rows had a spike, and no lasting fault."""
-_FADED = 0.25
-"""An alarm that leaves more evidence than this for closing is taken for chance."""
 
 
 @dataclass
-class Case:
+class Diagnosis:
     """The alarms of an episode, or of what may become one."""
 
     start: int
@@ -52,12 +47,12 @@ class Case:
         seen, centres, distance = verdict.seen[first:], verdict.centres[first:], verdict.distance
         most, evidence = _full_say(distance), distance.blame(seen - centres)
         if np.any(self.known):
-            fresh = distance.blame(distance.filled(np.where(self.known, np.nan, seen - centres)))
+            fresh = distance.blame(distance.mended(seen - centres, self.known))
             evidence = np.where(self.known, evidence.clip(0, most / 2), fresh)
         if verdict.gaps is not None:  # they were filled from the faulty value too
             blame = verdict.blame()[first:]
             unknown = verdict.gaps[first:] | (blame == blame.max(axis=1, keepdims=True))
-            mended = centres + distance.filled(np.where(unknown, np.nan, seen - centres))
+            mended = centres + distance.mended(seen - centres, unknown)
             seen = np.where(verdict.gaps[first:], mended, seen)
         sizes, marks = evidence.max(axis=1), np.zeros((3, 1, 1))
         blame = evidence * (most / np.maximum(most, sizes))[:, None] - 1 / distance.freedom
@@ -92,7 +87,7 @@ class Case:
         blame, blamed = self._blamed(apart, spiked, distance)
         unsound = wild | (abs(apart) > _DOUBTFUL * units)
         unsound[blamed] = True
-        expected = centres + distance.filled(np.where(unsound, np.nan, apart)[None])[0]
+        expected = centres + distance.mended(apart[None], unsound)[0]
         values = np.where(spiked, self.last, centres + _untamed(apart, distance))
         swings, found = squares - apart**2 - distance.variances, []
         for place in blamed:
@@ -130,64 +125,6 @@ class Case:
         blame = np.maximum(blame + habits, spiked * self.sums[0])
         first, *others = np.argsort(-blame, kind="stable").tolist()
         return blame, [first, *(place for place in others if named[place])][:_CULPRITS]
-
-
-@dataclass
-class Ledger:
-    over: list[Episode] = field(default_factory=list)
-    count: int = 0
-    case: Case | None = None
-
-    def add(self, verdict: Verdict, first_row: int, times: Floats | None) -> Indices | None:
-        """The culprit up to each of the verdict's last alarms that an episode has, if any.
-
-        An episode has the alarm at which it opens, and those until it closes.
-        """
-        places, evidence, first = verdict.places, verdict.evidence, 0
-        if not verdict.within:
-            if evidence[-1] <= 0:
-                self.case = None
-                return None
-            if len(calm := (evidence <= 0).nonzero()[0]):
-                self.case, first = None, int(places.searchsorted(calm[-1]))
-            if abs(evidence[-1] - AT_ONCE) < 1e-9:  # nothing led up to this row
-                self.case, first = None, len(places) - 1
-        if first == len(places):
-            return None
-        start = int(places[first])
-        sums = np.zeros((6, verdict.seen.shape[1]))
-        case = self.case = self.case or Case(first_row + start, _at(times, start), sums)
-        if verdict.known is not None:
-            case.known = verdict.known
-        culprits = case.add(verdict, first)
-        if len(telling := places[evidence[places] < _FADED] if verdict.within else places):
-            case.end, case.end_time = first_row + int(telling[-1]), _at(times, telling[-1])
-        if verdict.within:
-            return culprits
-        if evidence[-1] < 1:
-            return None
-        case.opened, self.count = case.end, self.count + 1
-        return culprits[-1:]
-
-    def current(self, distance: Distance, names: Names | None, *, ongoing: bool) -> list[Episode]:
-        """The episode that is open, if one is."""
-        if (case := self.case) is None or case.opened is None:
-            return []
-        rows, findings = (case.start, case.opened, case.end), case.findings(distance, names)
-        times = moment(case.start_time), moment(case.end_time)
-        return [Episode(self.count, *rows, case.peak, findings, ongoing, *times)]
-
-    def close(self, distance: Distance, names: Names | None) -> None:
-        self.over += self.current(distance, names, ongoing=False)
-        self.case = None
-
-    def kept(self) -> list[Episode]:
-        """The latest, and the gravest of the others."""
-        gravest = foremost(self.over[:-LATEST_KEPT], GRAVEST_KEPT)
-        return sorted(gravest, key=lambda episode: episode.number) + self.over[-LATEST_KEPT:]
-
-    def since(self, number: int) -> list[Episode]:
-        return self.over[bisect_left(self.over, number, key=lambda episode: episode.number) :]
 
 
 def _full_say(distance: Distance) -> float:
@@ -231,7 +168,3 @@ def _isolated(apart: Floats, direct: Floats, distance: Distance) -> Floats:
     for place in places[mended]:
         own[place] = distance.evidence_besides(apart, mended & (places != place))[place]
     return own * (own > least) if own.max() > least else direct
-
-
-def _at(times: Floats | None, place: int) -> float | None:
-    return None if times is None else float(times[place])

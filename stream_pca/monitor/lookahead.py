@@ -1,7 +1,7 @@
 """The scores of many monitors' next few rows at once, for as long as nothing happens.
 
-This only foresees. Each monitor is given its rows later, many in one call, and since no result
-depends on the batches it comes to the same scores. Any row that could raise an alarm is left to it.
+The monitors stay as they are. Each is given its rows later, many in one call, and comes to the same
+scores, since no result depends on the batches. Any row that could raise an alarm is left to it.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from stream_pca.monitor.smoothing import first_cap, reach_of, smoothed
 from stream_pca.rows.arrays import Floats, Indices, State
 
 
-def blank_outlook(width: int, smoothing: float) -> State:
-    """One that foresees no rows. Its arrays have the shapes of any other."""
+def blank_lookahead(width: int, smoothing: float) -> State:
+    """One that has no rows left. Its arrays have the shapes of any other."""
     vectors = "level", "sum", "bar", "last", "repeats", "patience", "mean", "leeway"
     return dict.fromkeys(vectors, np.zeros(width)) | {
         **{"rows_left": 0, "limit": 0.0, "cap": 0.0, "gain": 0.0, "in_block": 0},
@@ -25,7 +25,7 @@ def blank_outlook(width: int, smoothing: float) -> State:
     }
 
 
-def outlook_of(baseline: Baseline) -> State | None:
+def lookahead_of(baseline: Baseline) -> State | None:
     """None where rows are judged in a less usual way, as they are within an episode."""
     scorer, warm_up, model = baseline.scorer, baseline.warm_up, baseline.model
     reach, distance = reach_of(baseline.options.smoothing), scorer.distance if scorer else model
@@ -50,10 +50,10 @@ def outlook_of(baseline: Baseline) -> State | None:
     return own | {"remembered": remembered[:reach]} if fits else None
 
 
-def foresee(own: State, rows: Floats, sizes: Indices, smoothing: float) -> tuple[Floats, Flags]:
-    """(the scores, whether all of each monitor's rows are quiet). The outlooks move on with them.
+def score_ahead(own: State, rows: Floats, sizes: Indices, smoothing: float) -> tuple[Floats, Flags]:
+    """(the scores, whether all of each monitor's rows are quiet). `own` moves on with them.
 
-    `own` has stacked outlooks, and `rows` is (rounds, monitors, features). `sizes` say how many
+    `own` has stacked lookaheads, and `rows` is (rounds, monitors, features). `sizes` say how many
     rounds each takes part in, the most first.
     """
     reach, n_monitors = own["remembered"].shape[1], len(sizes)

@@ -1,5 +1,6 @@
 """What other implementations, tiered storage and a starting cluster are reported to do."""
 
+import socket
 import time
 from contextlib import closing
 
@@ -21,6 +22,21 @@ def test_a_broker_that_hangs_up_on_a_newer_api_versions():
 
     with EventHubs(numbered(range(30))).serving() as url:
         assert read_all(url, broker_timeout=2) == list(range(30))
+
+
+def test_the_socket_of_a_refused_connection_is_closed(monkeypatch):
+    class Noted(socket.socket):
+        def connect_ex(self, address):
+            tried.append(self)
+            return super().connect_ex(address)
+
+    tried = []
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(socket, "socket", Noted)
+        with pytest.raises(SourceError, match=r"cannot reach .*ECONNREFUSED"):
+            opened(f"kafka://127.0.0.1:{deaf.getsockname()[1]}/t", broker_timeout=0.3)
+    assert {each.fileno() for each in tried} == {-1}
 
 
 def test_a_cluster_that_is_still_starting_is_waited_for():

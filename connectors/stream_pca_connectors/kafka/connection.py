@@ -8,14 +8,16 @@ JSON in it. Its connection manager takes no others, so the socket is opened and 
 from __future__ import annotations
 
 import io
+import socket
 import ssl
 import struct
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from kafka import errors
-from kafka.net import KafkaConnection, KafkaConnectionManager, KafkaTCPTransport, create_connection
+from kafka.net import KafkaConnection, KafkaConnectionManager, KafkaNetSocket, KafkaTCPTransport
 from kafka.protocol.parser import KafkaProtocol
 
 MAX_RESPONSE = 2**28
@@ -37,7 +39,7 @@ class Connection(KafkaConnection):  # type: ignore[misc]
     async def _run(self, host: str, port: int, tls: ssl.SSLContext | None) -> None:
         net, deadline = self.net, time.monotonic() + SETUP_TIMEOUT
         try:
-            sock = await create_connection(net, host, port, _SOCKET_OPTIONS, timeout_at=deadline)
+            sock = await _connect(net, host, port, deadline)
             if tls:
                 tls.sslsocket_class, name = _TlsSocket, host.rstrip(".")
                 sock = tls.wrap_socket(sock, server_hostname=name, do_handshake_on_connect=False)
@@ -75,6 +77,24 @@ class Connection(KafkaConnection):  # type: ignore[misc]
                 await self.net.wait_read(sock, deadline)
             except ssl.SSLWantWriteError:
                 await self.net.wait_write(sock, deadline)
+
+
+async def _connect(net: Any, host: str, port: int, deadline: float) -> Any:
+    """kafka-python's `create_connection` leaves the socket of each failed attempt open."""
+    opener, cause = KafkaNetSocket(), "DNS Resolution failure"
+    for *kind, _, address in opener.dns_lookup(host, port):
+        try:
+            with ExitStack() as unless_connected:
+                sock = unless_connected.enter_context(socket.socket(*kind))
+                sock.setblocking(False)
+                for option in _SOCKET_OPTIONS:
+                    sock.setsockopt(*option)
+                await opener.sock_connect(net, sock, address, deadline)
+                unless_connected.pop_all()
+                return sock
+        except (OSError, errors.KafkaConnectionError, errors.KafkaTimeoutError) as error:
+            cause = " ".join(map(str, error.args))
+    raise errors.KafkaConnectionError(cause)
 
 
 class _Sender(KafkaTCPTransport):  # type: ignore[misc]

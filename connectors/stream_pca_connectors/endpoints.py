@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     import ssl
 
 TIMEOUT = 5
-_SERVER = re.compile(r"(\[[\w:.]+\]|(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?)(?::(\d{1,5}))?", re.ASCII)
+_IPV6 = r"\[[0-9A-Fa-f:]{2,39}(?:\.\d{1,3}){0,3}\]"
+_SERVER = re.compile(rf"({_IPV6}|(?:[\w-]{{1,63}}\.)*[\w-]{{1,63}}\.?)(?::(\d{{1,5}}))?", re.ASCII)
 
 
 def host_and_port(server: str) -> tuple[str, int | None] | None:

@@ -34,7 +34,7 @@ def registered(url, **selection):
 
 
 @contextlib.contextmanager
-def serve_registry(answers, account=None):
+def serve_registry(answers, account=None, tls=None):
     """Serves `answers` by path. The server has `url`, `asked` and a `down` switch."""
     login = account and f"Basic {base64.b64encode(account.encode()).decode()}"
 
@@ -58,6 +58,9 @@ def serve_registry(answers, account=None):
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.asked, server.down = f"http://127.0.0.1:{server.server_port}", [], False
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield server

@@ -1,6 +1,7 @@
 import datetime
 import io
 import json
+import ssl
 import uuid
 from types import SimpleNamespace
 
@@ -10,12 +11,14 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_array_equal
 
+from scripts.kafka_node import make_certificate
 from stream_pca_connectors.decoders import registry
 from stream_pca_connectors.decoders.avro import read_schema
 from stream_pca_connectors.decoders.csv import CsvDecoder
 from stream_pca_connectors.decoders.encoded import EncodedDecoder, unframed
 from stream_pca_connectors.decoders.json import FramedJsonDecoder
 from stream_pca_connectors.decoders.raw import RawDecoder
+from stream_pca_connectors.kafka.tls import trusting
 from stream_pca_connectors.protocol import SourceError, UnavailableError
 from stream_pca_connectors.selection import Selection
 from tests.decoders.registry import READING, avro, record_schema, registered, serve_registry
@@ -153,6 +156,19 @@ def test_a_registry_that_refuses_or_is_down_makes_no_message_bad():
         server.down = True
         with pytest.raises(UnavailableError, match="503"):
             decode("me:s%40me")
+
+
+def test_a_registry_that_is_not_trusted_is_not_waited_for(tmp_path):
+    make_certificate(tmp_path)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(tmp_path / "both.pem")
+    message = avro(READING, {"a": 1, "b": 2}, 1)
+    with serve_registry({"/schemas/ids/1": {"schema": json.dumps(READING)}}, tls=tls) as server:
+        with pytest.raises(SourceError, match=r"not trusted.*truststore\.location"):
+            registered(server.url).decode([message])
+        trust = trusting("of the registry", str(tmp_path / "certificate.pem"))
+        encoding, start = registry.Registry(server.url, None, trust).find(message)
+    assert encoding.documents(message[start:]) == [{"a": 1, "b": 2}]
 
 
 def test_what_java_lets_pass_in_avro_harms_only_a_field_that_is_used():

@@ -38,6 +38,7 @@ def test_the_host_and_port_of_an_ipv6_server():
         "a:x/t",
         "a:99999/t",
         "a..b/t",
+        "[::..1]/t",
         "/t",
         "a/t/u",
         "me:secret@a/t",

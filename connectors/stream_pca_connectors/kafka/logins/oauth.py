@@ -5,10 +5,11 @@ from __future__ import annotations
 import base64
 import functools
 import json
+import re
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from urllib.parse import quote_plus, urlencode, urlsplit
+from urllib.parse import quote_plus, urlencode
 from urllib.request import url2pathname
 
 from kafka.net.sasl.oauth import AbstractTokenProvider
@@ -52,8 +53,8 @@ def token_provider(properties: Properties) -> Tokens:
     url = properties.get(ENDPOINT) or options.get("oauth.token.endpoint.uri")
     if not url:
         return Tokens(_unsigned(options), extensions)
-    if url.startswith("file:"):
-        path = Path(url2pathname(urlsplit(url).path))
+    if found := re.match(r"file:(?://[^/]*)?([^?#]*)", url):
+        path = Path(url2pathname(found[1]))
         return Tokens(functools.partial(_from_file, path), extensions)
     return Tokens(_client_credentials(url, properties, options), extensions)
 

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from stream_pca.basis.basis import Basis
+from stream_pca.basis.loadings import Kind
 from stream_pca.basis.scree import Scree
 from stream_pca.errors import needs_extra
 from stream_pca.estimator import StreamingPCA
@@ -101,14 +102,10 @@ def write_npz(basis: Basis, file: BinaryIO) -> None:
     np.savez(file, features=np.array(basis.features.labels), **_arrays(basis))
 
 
-def write_loadings(basis: Basis, file: BinaryIO) -> None:
-    """A row for each feature and a column for each component."""
-    import polars as pl
-
+def write_loadings(basis: Basis, file: BinaryIO, kind: Kind) -> None:
     from stream_pca_connectors.sinks.text import CsvWriter
 
-    table = pl.DataFrame(basis.components, list(basis.score_names), orient="col")
-    CsvWriter(file).write(table.insert_column(0, pl.Series("feature", basis.features.labels)))
+    CsvWriter(file).write(basis.loadings(kind))
 
 
 def write_onnx(basis: Basis, file: BinaryIO, dtype: str) -> None:

@@ -60,6 +60,11 @@ class History:
             late=sum(part.late for part in parts),
         )
 
+    def with_gap_codes(self, given: Sequence[str]) -> dict[str, tuple[str, ...]]:
+        """The option `na`. A code that meant a gap still does, or it would be read as a value."""
+        codes = dict.fromkeys([*self.settings.get("na", ()), *given])
+        return {"na": tuple(codes)} if codes else {}
+
     @property
     def positions(self) -> list[Position]:
         return [*self.earlier, *([self.position] if self.position else [])]

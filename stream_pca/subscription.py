@@ -111,7 +111,7 @@ def _bases(run: Run, pca: Model) -> Generator[Any, None, None]:
                 basis = pca
             if run.stop.signal:
                 continue
-            if basis is not None and not (run.ended and yielded == run.gauge.rows_read):
-                yielded = run.gauge.rows_read
+            if basis is not None and not (run.ended and yielded == run.tracker.rows_read):
+                yielded = run.tracker.rows_read
                 yield basis
     run.stop.pass_on()

@@ -100,8 +100,8 @@ def _defaults(
             raise click.BadParameter(f"{where}{quoted(written)} is given twice")
         try:
             value = _as_typed(param, value)
-        except TypeError as error:
-            raise click.BadParameter(f"{where}{quoted(written)} takes {error}") from None
+        except ValueError as error:
+            raise click.BadParameter(f"{where}{quoted(written)}: {error}") from None
         found[str(param.name)] = value if key in _keys(param) else not value
     return found
 
@@ -110,12 +110,14 @@ def _as_typed(param: click.Parameter, value: Any) -> Any:
     """What would have been typed, so that a value is checked as a flag's is."""
     if getattr(param, "is_flag", False):
         if not isinstance(value, bool):
-            raise TypeError("true or false")
+            raise ValueError("give true or false")
         return value
     many, items = param.multiple or param.nargs < 0, value if isinstance(value, list) else [value]
     if (items is value and not many) or any(isinstance(i, bool | list | dict) for i in items):
-        raise TypeError("text or a number" + ", or an array of those" * many)
+        raise ValueError("give text or a number" + ", or an array of those" * many)
     texts = [item.isoformat() if hasattr(item, "isoformat") else str(item) for item in items]
+    if "\0" in "".join(texts):
+        raise ValueError("no flag can hold a NUL character")
     if items is value and isinstance(param, ListFlag):
         texts = [*map(param.whole, texts)]
     return texts if many else texts[0]

@@ -10,19 +10,11 @@ import click
 
 from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
+from stream_pca.cli.live import drive
 from stream_pca.cli.messages import say
-from stream_pca.cli.running import (
-    INHERITED,
-    build_model,
-    check_output,
-    check_shaping,
-    drive,
-    for_keys,
-    reading_for,
-    save,
-    writing,
-)
-from stream_pca.cli.scaling import Scaling, fit_on_cluster, scaling_flags
+from stream_pca.cli.models import INHERITED, build_model, check_shaping, for_keys, reading_for
+from stream_pca.cli.outputs import check_output, save, writing
+from stream_pca.cli.scaling import Scaling, fit_on_cluster, refuse_on_cluster, scaling_flags
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.opening import format_of
@@ -64,11 +56,9 @@ def command(
     kafka://HOST:PORT/TOPIC. Without --follow it is read to its present end.
     """
     options = RunOptions(**running)
+    cluster = Scaling(**scaling)
     if scaling:
-        Scaling(**scaling).check(
-            running | {n: v for n, v in limits.items() if n != "max_keys"},
-            has_start=start_from is not None,
-        )
+        refuse_on_cluster(running | limits, has_start=start_from is not None)
     if output:
         check_output(output, sources)
         if output.suffix.lower() in NOT_MODELS:
@@ -95,8 +85,7 @@ def command(
             "-o of the same name": output and output.resolve() == Path(scores).resolve(),
             "--json, which also takes standard output": as_json and scores == "-",
         }
-        if clash := next(filter(clashes.get, clashes), None):
-            raise OptionError(f"--scores does not go with {clash}")
+        flags.refuse_clashes("--scores", clashes)
 
     from stream_pca.cli.report import print_result
     from stream_pca.jobs.learning import Learning
@@ -113,23 +102,23 @@ def command(
             sink = outputs.enter_context(writing(scores, sources, None, options, reading))
             job = LearningScores(pca, sink, format_of(scores), protective=protective)
         if scaling:
-            history, stopped = fit_on_cluster(sources, job, Scaling(**scaling), reading), None
+            history, stopped = fit_on_cluster(sources, job, cluster, reading), None
         else:
             with RunWithPasses(sources, job, options, reading, start=start) as run:
                 drive(run, prints_rows=scores == "-")
                 history, stopped = run.history(), run.stop.signal
-        if not stopped:  # fail now, or a source with nothing to learn would replace a model
+        solved = job.has_result()
+        if not (solved or stopped):  # fail now, or an empty source would replace a model
             if not pca.n_rows_seen_ and not pca.n_skipped_rows_:
                 raise StreamPCAError("the source has no rows")
-            if fleet is None:
-                _ = pca.basis
-            elif not any(result for _, result in fleet.results()):
+            if fleet is not None:
                 raise StreamPCAError("no key has rows enough for a result; is --by right?")
+            _ = pca.basis  # its error says what is lacking
     if pca.options.refresh != refresh:
         pca.replace_with(pca.with_options(refresh=refresh))
     if output:
         save(job.state(), history, output)
-    if stopped and job.result(history) is None:
+    if not solved:
         say("stopped before there were enough rows for a result")
     elif scores != "-":
         print_result(pca, history, json=as_json)

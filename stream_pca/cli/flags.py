@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import Field
 from pathlib import Path
 from types import UnionType
@@ -16,6 +16,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 import click
 from click.core import ParameterSource
 
+from stream_pca.errors import OptionError
 from stream_pca.keyed.options import KeyOptions
 from stream_pca.methods import METHODS
 from stream_pca.service.options import HttpOptions, RunOptions
@@ -101,8 +102,7 @@ def _declare(item: Field[Any], hint: Any) -> tuple[str, dict[str, Any]]:
     kind = get_args(hint)[0] if get_origin(hint) in (Union, UnionType) else hint
     settings = {"help": item.metadata["help"], "metavar": item.metadata.get("metavar")}
     if kind is bool:
-        either = item.default is not False
-        return f"{name}/--no-{name[2:]}" if either else name, settings | {"is_flag": True}
+        return f"{name}/--no-{name[2:]}", settings
     if get_origin(kind) is tuple:
         return name, settings | {"multiple": True}
     choices = item.metadata.get("choices")
@@ -132,23 +132,30 @@ def _components(text: str) -> int | float | str | None:
         raise click.BadParameter(why) from None
 
 
+_OF_A_RESULT: dict[str, dict[str, Any]] = {
+    "-k --n-components": {
+        "type": _components,
+        "metavar": "K",
+        "help": "Components to keep: a count, a share of the variance such as 0.95, mle to choose "
+        "by Minka's evidence, or all, as a new model does.",
+    },
+    "--center/--no-center": {"help": "Subtract the mean, as a new model does."},
+    "--standardize/--no-standardize": {"help": "Divide each column by its standard deviation."},
+    "--whiten/--no-whiten": {"help": "Give the scores unit variance."},
+}
+CHANGES = "In place of the model's own"
+change_flags = _group("changes", CHANGES, _OF_A_RESULT)
+"""Gives `changes`, for `stored.load_model`."""
+
 model_flags = _group(
     "model",
     "The model",
     {
-        "-k --n-components": {
-            "type": _components,
-            "metavar": "K",
-            "help": "Components to keep: a count, a share of the variance such as 0.95, or mle "
-            "to choose by Minka's evidence. By default, all.",
-        },
+        **_OF_A_RESULT,
         "--method": {
             "type": click.Choice(["auto", *METHODS]),
             "help": "auto, the default, is exact up to 4,096 features or rows, and svd beyond.",
         },
-        "--center/--no-center": {"help": "Subtract the mean, as by default."},
-        "--standardize/--no-standardize": {"help": "Divide each column by its standard deviation."},
-        "--whiten/--no-whiten": {"help": "Give the scores unit variance."},
         "--half-life": {
             "metavar": "ROWS|TIME",
             "help": "Forget gradually: a row's weight halves after this long.",
@@ -170,24 +177,7 @@ model_flags = _group(
         "--random-state": {"type": int, "metavar": "SEED", "help": "Seeds the wide methods."},
     },
 )
-"""Gives `model`: arguments of `StreamingPCA`. See `running.build_model`."""
-
-CHANGES = "In place of the model's own"
-change_flags = _group(
-    "changes",
-    CHANGES,
-    {
-        "-k --n-components": {
-            "type": _components,
-            "metavar": "K",
-            "help": "Components to keep: a count, a share of the variance, mle or all.",
-        },
-        "--center/--no-center": {"help": "Subtract the mean."},
-        "--standardize/--no-standardize": {"help": "Divide each column by its standard deviation."},
-        "--whiten/--no-whiten": {"help": "Give the scores unit variance."},
-    },
-)
-"""Gives `changes`, for `stored.load_model`."""
+"""Gives `model`: arguments of `StreamingPCA`. See `models.build_model`."""
 
 effort_flags = _group(
     "model",
@@ -226,19 +216,11 @@ def run_flags(*only: str) -> Callable[[F], F]:
     return lambda command: running(serving(command))
 
 
-def rows_output(command: F) -> F:
-    """Gives `output` and `output_format`, for `open_sink`."""
-    formats = click.Choice(OUTPUT_FORMATS)
-    command = click.option(
-        "--output-format", type=formats, help="By default, the file's ending, or csv."
-    )(command)
-    return click.option(
-        "-o",
-        "--output",
-        default="-",
-        metavar="FILE|URL",
-        help="A file or a kafka:// topic. By default, standard output.",
-    )(command)
+def refuse_clashes(subject: str, clashes: Mapping[str, object]) -> None:
+    """`clashes` says of each thing that `subject` rules out whether it was asked for."""
+    for clash, asked in clashes.items():
+        if asked:
+            raise OptionError(f"{subject} does not go with {clash}")
 
 
 def from_flag(text: str) -> Callable[[F], F]:
@@ -248,4 +230,9 @@ def from_flag(text: str) -> Callable[[F], F]:
 sources_argument = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 limit_flags = flags_of(KeyOptions, "limits", "With --by")
 key_flag = click.option("--key", metavar="KEY", help="Of a model of many keys, use this one's.")
-json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+json_flag = click.option("--json/--no-json", "as_json", help="Print the result as JSON.")
+format_flag = click.option(
+    "--output-format",
+    type=click.Choice(OUTPUT_FORMATS),
+    help="By default, the file's ending, or csv.",
+)

@@ -1,12 +1,15 @@
-"""Progress on standard error: a live view on a terminal, and a line for each tick elsewhere."""
+"""A run's progress on standard error: a live view on a terminal, and else a line for each tick."""
 
 from __future__ import annotations
 
+import sys
 import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from stream_pca.cli.messages import say
+import click
+
+from stream_pca.cli.messages import SIGNALLED, say
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -17,6 +20,23 @@ if TYPE_CHECKING:
 
 QUICK_SECONDS = 0.2
 """A run that ends sooner is over before a view could be read, and does not pay for Rich."""
+
+
+def drive(run: Run, *, prints_rows: bool = False) -> None:
+    """Finish a run that has been entered, showing its progress.
+
+    A signal is the usual end of a source that has none. Any other source was cut short, so its
+    result is not given out as if it were whole.
+    """
+    live = sys.stderr.isatty() and not (prints_rows and sys.stdout.isatty())
+    with ExitStack() as exits:
+        run.watchers.append(LiveView(exits) if live else LogLines(run))
+        run.glimpses = live and run.solves
+        run.finish()
+    if run.stop.signal and not run.endless:
+        advice = "; the same command resumes" if run.options.snapshots else ""
+        say(f"stopped by {run.stop.signal.name} after {run.tracker.progress.rows:,} rows{advice}")
+        raise click.exceptions.Exit(SIGNALLED + run.stop.signal)
 
 
 class LogLines:
@@ -59,39 +79,15 @@ def _panel(progress: Progress) -> RenderableType:
     from rich.table import Table
     from rich.text import Text
 
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="dim")
-
-    def add_share(label: str, share: float, note: str = "") -> None:
-        cells = Table.grid(padding=(0, 1))
-        cells.add_row(ProgressBar(1, share, width=30), f"{share:.1%}{note}")
-        table.add_row(label, cells)
-
-    table.add_row("rows", f"{progress.rows:,}")
-    table.add_row("rate", f"{progress.rate:,.0f} rows/s")
-    if progress.n_keys is not None:
-        table.add_row("keys", f"{progress.n_keys:,}{progress.of_keys}")
+    lines, shares = progress.phrases(), {"done": progress.done, "explained": progress.explained}
     if progress.done is not None:
-        add_share("read", progress.done)
-    if progress.lag is not None:
-        table.add_row("lag", f"{progress.lag:,} messages")
-    if progress.skipped_rows:
-        table.add_row("skipped", f"{progress.skipped_rows:,} incomplete rows")
-    if progress.outliers:
-        table.add_row("left out", f"{progress.outliers:,} wild rows")
-    if progress.age:
-        table.add_row("age", f"{progress.age:,} rows since the last complete one")
-    if progress.set_aside:
-        table.add_row("set aside", f"{progress.set_aside:,} bad messages")
-    if progress.late:
-        table.add_row("late", f"{progress.late:,} readings")
-    if progress.explained is not None:
-        add_share("explained", progress.explained, f" with k = {progress.components:,}")
-    if progress.drift is not None:
-        table.add_row("latest rows", Text(progress.of_drift))
-    if progress.alarms is not None:
-        now = "  [bold red]in alarm now[/]" if progress.alarming else ""
-        table.add_row("alarms", f"{progress.alarms:,}{now}")
+        lines["done"] = f"{progress.done:.1%} read"
     if progress.snapshot_time is not None:
-        table.add_row("snapshot", f"{max(time.time() - progress.snapshot_time, 0):,.0f} s ago")
+        lines["snapshot"] = f"snapshot {max(time.time() - progress.snapshot_time, 0):,.0f} s ago"
+    table = Table.grid(padding=(0, 2))
+    for name, words in lines.items():
+        bar = "" if (share := shares.get(name)) is None else ProgressBar(1, share, width=30)
+        table.add_row(
+            Text(words, "bold red" if name == "alarms" and progress.alarming else ""), bar
+        )
     return table

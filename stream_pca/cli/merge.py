@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from stream_pca.cli import flags
-from stream_pca.cli.running import check_output, save
+from stream_pca.cli.outputs import check_output, save
 
 
 @click.command("merge")

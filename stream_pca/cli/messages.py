@@ -25,6 +25,13 @@ def say(text: str) -> None:
     sys.stderr.write(printable(text) + "\n")
 
 
+def say_unused(set_aside: int, late: int) -> None:
+    if set_aside:
+        say(f"bad messages set aside: {set_aside:,}")
+    if late:
+        say(f"late readings, which were not used: {late:,}")
+
+
 class StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())

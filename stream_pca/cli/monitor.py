@@ -13,24 +13,16 @@ import click
 
 from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
-from stream_pca.cli.messages import say
-from stream_pca.cli.running import (
-    INHERITED,
-    build_model,
-    check_output,
-    check_shaping,
-    drive,
-    for_keys,
-    reading_for,
-    save,
-    writing,
-)
+from stream_pca.cli.live import drive
+from stream_pca.cli.messages import say, say_unused
+from stream_pca.cli.models import INHERITED, build_model, check_shaping, for_keys, reading_for
+from stream_pca.cli.outputs import check_output, save, writing
 from stream_pca.errors import OptionError
 from stream_pca.history import History
 from stream_pca.monitor.options import MonitorOptions
 from stream_pca.service.options import RunOptions
 from stream_pca.service.ticks import Budget
-from stream_pca_connectors.opening import OUTPUT_FORMATS, WEBHOOK, format_of, is_webhook
+from stream_pca_connectors.opening import WEBHOOK, format_of, is_webhook
 from stream_pca_connectors.wording import listed, shortened
 
 if TYPE_CHECKING:
@@ -53,11 +45,7 @@ EPISODES_TOLD = 5
     help="A file, a kafka:// topic or an https:// webhook. By default, standard output. Repeat "
     "it for several.",
 )
-@click.option(
-    "--output-format",
-    type=click.Choice(OUTPUT_FORMATS),
-    help="By default, each file's ending, or csv.",
-)
+@flags.format_flag
 @click.option(
     "--emit",
     "emits",
@@ -106,9 +94,8 @@ def command(
     extras = [path for path in (chart, save_to) if path]
     for path in extras:
         check_output(path, sources)
-    if len({Path(path).resolve() for path in [*outputs, *map(str, extras)]}) < len(outputs) + len(
-        extras
-    ):
+    targets = [Path(path).resolve() for path in [*outputs, *map(str, extras)]]
+    if len({*targets}) < len(targets):
         raise OptionError("give each of -o, --chart and --save its own file")
     if chart:
         from stream_pca.plot.canvas import picture_format
@@ -228,10 +215,7 @@ def _sum_up(watcher: Monitor | Keyed, history: History) -> None:
         say(f"drift that was followed: {listed(drifts, EPISODES_TOLD)}")
     if history.left_out:
         say(f"not monitored: {columns_named([*history.left_out])}")
-    if history.set_aside:
-        say(f"bad messages set aside: {history.set_aside:,}")
-    if history.late:
-        say(f"late readings, which were not used: {history.late:,}")
+    say_unused(history.set_aside, history.late)
     if warming := sum(monitor.warming_up for monitor in monitors.values()):
         whose = f" of {warming:,} of the keys" if keys else ""
         say(

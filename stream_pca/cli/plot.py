@@ -10,7 +10,9 @@ import click
 
 from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
-from stream_pca.cli.running import INHERITED, check_output, drive, reading_for
+from stream_pca.cli.live import drive
+from stream_pca.cli.models import INHERITED, reading_for
+from stream_pca.cli.outputs import check_output
 from stream_pca.errors import OptionError
 from stream_pca.service.options import RunOptions
 

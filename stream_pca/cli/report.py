@@ -11,7 +11,6 @@ import numpy as np
 
 from stream_pca.basis.basis import Basis
 from stream_pca.basis.scree import Scree
-from stream_pca.basis.solving import wild_rows_warning
 from stream_pca.cli.layout import cells, field, name_of, page_width, some
 from stream_pca.estimator import StreamingPCA
 from stream_pca.export import gaps_by_column, result_json
@@ -38,7 +37,7 @@ def print_result(model: Model, history: History, *, json: bool) -> None:
     if json:
         click.echo(as_json(model, history), nl=False)
     elif isinstance(model, StreamingPCA):
-        click.echo("\n".join(report(model, history, width)))
+        click.echo("\n".join(_of_one(model, history, width)))
     else:
         click.echo("\n".join(_of_keys(model, history, width)))
 
@@ -71,7 +70,7 @@ def _intake(model: Model, history: History, width: int) -> Iterator[str]:
         yield from field("Gaps", some(counts), width)
 
 
-def report(pca: StreamingPCA, history: History, width: int) -> Iterator[str]:
+def _of_one(pca: StreamingPCA, history: History, width: int) -> Iterator[str]:
     basis, names = pca.basis, [name_of(name) for name in pca.basis.features.labels]
     yield from _intake(pca, history, width)
     yield from field("Method", _method(pca).split(), width)
@@ -86,8 +85,7 @@ def report(pca: StreamingPCA, history: History, width: int) -> Iterator[str]:
         heaviest = np.argsort(-np.abs(component), kind="stable")[:LOADINGS_SHOWN]
         items = [f"{component[at]:+.3f} {names[at]} " for at in heaviest if component[at]]
         yield from field(label, items, width, margin=6)
-    wild = wild_rows_warning(basis, pca.options)
-    for note in filter(None, (wild, *_doubts(basis), *_near_ties(basis))):
+    for note in (*_doubts(basis), *_near_ties(basis)):
         yield ""
         yield from field("Note", note.split(), width, margin=6)
 

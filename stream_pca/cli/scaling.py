@@ -15,7 +15,7 @@ from stream_pca.cli.live import LiveView
 from stream_pca.cli.messages import say
 from stream_pca.errors import OptionError, StreamPCAError
 from stream_pca.history import History, new_mark
-from stream_pca.service.progress import Gauge
+from stream_pca.service.progress import Tracker
 from stream_pca_connectors import opening
 from stream_pca_connectors.options import flag, option
 from stream_pca_connectors.protocol import Status
@@ -32,23 +32,27 @@ class Scaling:
     workers: int | None = option(None, "N", "Share the source among N local processes.")
     scheduler: str | None = option(None, "ADDRESS", "Share it among a cluster's workers.")
 
-    def check(self, running: Given, *, has_start: bool) -> None:
-        """Refuse what does not go with many workers."""
+    def __post_init__(self) -> None:
         if self.workers is not None and self.scheduler is not None:
             raise OptionError("--workers and --scheduler do not go together; choose one")
         most = 4 * (os.cpu_count() or 1)
         if self.workers is not None and not 1 <= self.workers <= most:
             raise OptionError(f"--workers is from 1 to {most} on this machine, not {self.workers}")
-        if has_start:
-            raise OptionError("--from does not go with a cluster; fit the new rows, then merge")
-        if running:
-            raise OptionError(
-                f"{flag(min(running))} does not go with a cluster, which reads only "
-                "what the source holds now"
-            )
 
 
 scaling_flags = flags_of(Scaling, "scaling", "Scaling out, with Dask")
+
+
+def refuse_on_cluster(given: Given, *, has_start: bool) -> None:
+    if has_start:
+        raise OptionError("--from does not go with a cluster; fit the new rows, then merge")
+    if asked := [
+        name for name, value in given.items() if value is not False and name != "max_keys"
+    ]:
+        raise OptionError(
+            f"{flag(min(asked))} does not go with a cluster, which reads only "
+            "what the source holds now"
+        )
 
 
 def fit_on_cluster(
@@ -86,15 +90,15 @@ class _Meter:
     def __init__(self, n_parts: int, exits: ExitStack) -> None:
         self._view = LiveView(exits) if sys.stderr.isatty() else None
         self._n_parts, self._ended = n_parts, 0
-        self._gauge, self._said = Gauge(), time.monotonic()
+        self._tracker, self._said = Tracker(), time.monotonic()
 
     def __call__(self, rows: int, skipped: int, set_aside: int) -> None:
-        gauge, before = self._gauge, self._gauge.progress
-        self._ended, gauge.rows_read = self._ended + 1, gauge.rows_read + rows + skipped
+        tracker, before = self._tracker, self._tracker.progress
+        self._ended, tracker.rows_read = self._ended + 1, tracker.rows_read + rows + skipped
         status = Status(set_aside=before.set_aside + set_aside, done=self._ended / self._n_parts)
-        gauge.count(status, rows=before.rows + rows, skipped_rows=before.skipped_rows + skipped)
+        tracker.count(status, rows=before.rows + rows, skipped_rows=before.skipped_rows + skipped)
         if self._view:
-            self._view(gauge.progress, tick=False)
+            self._view(tracker.progress, tick=False)
         elif self._ended == self._n_parts or time.monotonic() - self._said >= LINE_SECONDS:
             self._said = time.monotonic()
-            say(f"{self._ended:,} of {self._n_parts:,} parts: {gauge.progress.line()}")
+            say(f"{self._ended:,} of {self._n_parts:,} parts: {tracker.progress.line()}")

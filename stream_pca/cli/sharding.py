@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from stream_pca.cli.flags import Given
+from stream_pca.cli.flags import Given, refuse_clashes
 from stream_pca.cli.messages import say
 from stream_pca.errors import OptionError
 from stream_pca.service.options import RunOptions
@@ -69,8 +69,7 @@ def _files(sources: Sequence[str], options: RunOptions, reading: Given) -> list[
         "--follow; run it again with --snapshots, which does only what is new": options.follow,
         "--pivot, --resample or --rate, whose rows may span files": build(Shaping, reading),
     }
-    if clash := next(filter(clashes.get, clashes), None):
-        raise OptionError(f"an output folder, with a file for each input, does not go with {clash}")
+    refuse_clashes("an output folder, with a file for each input,", clashes)
     locations, fault = Tables().locations(sources)
     if fault:
         raise fault

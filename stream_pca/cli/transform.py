@@ -10,8 +10,10 @@ import click
 
 from stream_pca.cli import flags
 from stream_pca.cli.flags import Given
-from stream_pca.cli.messages import say
-from stream_pca.cli.running import check_output, drive, for_keys, reading_for, writing
+from stream_pca.cli.live import drive
+from stream_pca.cli.messages import say, say_unused
+from stream_pca.cli.models import for_keys, reading_for
+from stream_pca.cli.outputs import check_output, writing
 from stream_pca.errors import OptionError
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.opening import format_of
@@ -21,8 +23,15 @@ from stream_pca_connectors.protocol import Sink, Status
 @click.command("transform", cls=flags.Command)
 @click.argument("model", type=Path)
 @flags.sources_argument
-@flags.rows_output
-@click.option("--inverse", is_flag=True, help="Read scores, and write the rows they stand for.")
+@click.option(
+    "-o",
+    "--output",
+    default="-",
+    metavar="FILE|URL",
+    help="A file or a kafka:// topic. By default, standard output.",
+)
+@flags.format_flag
+@click.option("--inverse/--no-inverse", help="Read scores, and write the rows they stand for.")
 @flags.key_flag
 @flags.change_flags
 @flags.run_flags("follow", "snapshots", "every", "keep", "append", "metrics_port", "metrics_host")
@@ -83,8 +92,8 @@ def command(
             with Run(names, job, options, wanted, start=start) as run:
                 drive(run, prints_rows=output == "-")
                 status = run.source.status()
-        rows += run.gauge.progress.rows
-        incomplete += run.gauge.progress.skipped_rows
+        rows += run.tracker.progress.rows
+        incomplete += run.tracker.progress.skipped_rows
         lacking.update(status.left_out if written == "npy" else {})
 
     if sharded:
@@ -98,9 +107,6 @@ def command(
     if incomplete:
         why = "are incomplete" + " or of a key that has no result" * keyed
         say(f"{incomplete:,} of {rows:,} rows {why}, so their results are NaN")
-    if status.set_aside:
-        say(f"bad messages set aside: {status.set_aside:,}")
-    if status.late:
-        say(f"late readings, which were not used: {status.late:,}")
+    say_unused(status.set_aside, status.late)
     if lacking:
         say(f"a .npy file holds only the results, so it lacks {columns_named([*lacking])}")

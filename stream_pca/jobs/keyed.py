@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -14,12 +13,12 @@ import polars as pl
 from stream_pca import snapshot
 from stream_pca.errors import StreamPCAError
 from stream_pca.jobs.conforming import Conformer
+from stream_pca.jobs.episodes import EpisodeLog
 from stream_pca.jobs.monitoring import Output, Recording
 from stream_pca.jobs.projecting import MOST_CELLS, carrying, check_resumable, results_table
 from stream_pca.jobs.protocol import Job
 from stream_pca.jobs.records import Record, episode_record
 from stream_pca.jobs.scoring import require_width
-from stream_pca.jobs.telling import Teller
 from stream_pca.keyed.fleet import Keyed
 from stream_pca.keyed.report import Part
 from stream_pca.keyed.roster import text_of
@@ -29,16 +28,16 @@ from stream_pca_connectors.names import vector_name
 from stream_pca_connectors.protocol import Batch, Sink
 from stream_pca_connectors.selection import Demand
 
-log = logging.getLogger("stream_pca")
-
 
 class KeyedMonitoring(Recording):
     pca: Keyed
 
-    def __init__(self, fleet: Keyed, outputs: Sequence[Output], *, protective: bool) -> None:
+    def __init__(
+        self, fleet: Keyed, outputs: Sequence[Output], *, protective: bool = False
+    ) -> None:
         assert isinstance(fleet.template, Monitor)
         super().__init__(fleet, fleet.template.options, outputs, protective=protective)
-        self._tellers: dict[str, Teller] = {}  # of the keys with an episode, or the start of one
+        self._logs: dict[str, EpisodeLog] = {}  # of the keys with an episode, or the start of one
         self._highest: dict[str, float | None] = {}
 
     def step(self, batch: Batch) -> None:
@@ -52,19 +51,19 @@ class KeyedMonitoring(Recording):
         drifts: list[tuple[str, Record]] = []
         for part in report.parts:
             key, own = str(text_of(part.key)), part.report
-            if key in self._tellers or own.drifts or own.alarms.any():
-                teller = self._tellers.setdefault(key, Teller())
-                told = teller.news(part.monitor, own, partial(_locate, batch, part))
+            if key in self._logs or own.drifts or own.alarms.any():
+                log = self._logs.setdefault(key, EpisodeLog())
+                told = log.news(part.monitor, own, partial(_locate, batch, part))
                 episodes += ((key, record) for record in told[0])
                 drifts += ((key, record) for record in told[1])
         for row, key, episode in report.silences:
             episodes.append((str(text_of(key)), episode_record(episode, None, batch.locate(row))))
         for key, episode in report.retired:
             key = str(text_of(key))
-            sources = self._tellers[key].sources if episode.number else {}
+            sources = self._logs[key].sources if episode.number else {}
             ends = sources.get(episode.start), sources.get(episode.end)
             episodes.append((key, episode_record(episode, *ends)))
-        self._tellers = {k: t for k, t in self._tellers.items() if t.sources and k in fleet}
+        self._logs = {key: log for key, log in self._logs.items() if log.sources and key in fleet}
         self._write_keyed("episodes", episodes)
         self._write_keyed("drift", drifts)
 
@@ -72,16 +71,16 @@ class KeyedMonitoring(Recording):
         self._write(emit, [record for _, record in pairs], [key for key, _ in pairs], news=news)
 
     def flush(self) -> None:
-        tellers = self._tellers.items()
-        grown = ((key, t.growth(self.pca[key])) for key, t in tellers if t.told is not None)
+        logs = self._logs.items()
+        grown = ((key, t.growth(self.pca[key])) for key, t in logs if t.told is not None)
         self._write_keyed("episodes", [(key, r) for key, own in grown for r in own], news=False)
 
     def accept(self, key: str | None) -> None:
         ended: list[tuple[str, Record]] = []
         for each in self.pca.heard() if key is None else [key]:
             (monitor := self.pca[each]).rebaseline()
-            if teller := self._tellers.pop(each, None):
-                ended += ((each, record) for record in teller.ending(monitor))
+            if log := self._logs.pop(each, None):
+                ended += ((each, record) for record in log.ending(monitor))
             if silence := self.pca.excuse(each):
                 ended.append((each, episode_record(silence, None, None)))
         self._highest = {"score": None, "limit": None}
@@ -89,14 +88,14 @@ class KeyedMonitoring(Recording):
 
     def progress(self) -> dict[str, Any]:
         fleet = self.pca
-        faulty = sum(teller.told is not None for teller in self._tellers.values())
+        faulty = sum(log.told is not None for log in self._logs.values())
         own = {"alarms": fleet.n_alarms, "keys_in_alarm": faulty, "silent_keys": fleet.n_silent}
         own["rows"] = fleet.n_rows_seen_ + fleet.n_skipped_rows_
         return super().progress() | own | self._highest | {"warming_up": fleet.n_warming_up}
 
     def state(self) -> State:
-        tellers = [[key, teller.state()] for key, teller in self._tellers.items()]
-        return {**super().state(), "extra": {"job": {"tellers": tellers}}}
+        logs = [[key, log.state()] for key, log in self._logs.items()]
+        return {**super().state(), "extra": {"job": {"tellers": logs}}}
 
     def restore(self, state: State) -> None:
         super().restore(state)
@@ -105,7 +104,7 @@ class KeyedMonitoring(Recording):
         if self._changed(asdict(fleet.template.options)):
             fleet.replace_with(fleet.converted(lambda monitor: monitor.with_options(**options)))
         saved = (state["extra"] or {}).get("job", {}).get("tellers", ())
-        self._tellers = {key: Teller.from_state(teller) for key, teller in saved}
+        self._logs = {key: EpisodeLog.from_state(log) for key, log in saved}
 
 
 def _locate(batch: Batch, part: Part, row: int) -> str:

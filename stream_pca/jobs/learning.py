@@ -70,10 +70,7 @@ class Learning(Job):
             return
         if self.trail is not None and pca.features and pca.method_ == "svd":
             self.trail.append((batch.locate(0), len(batch)))
-        if pca.n_skipped_rows_ > skipped and count_gaps(batch[-1:].values)[0][0]:
-            self._grow_older(batch)
-        else:
-            self._age = 0
+        self._note_age(batch, skips=pca.n_skipped_rows_ > skipped)
 
     def _conformed(self, batch: Batch) -> Batch:
         features = self.pca.features or self._features
@@ -96,8 +93,11 @@ class Learning(Job):
             keywords["times"] = clock_of(batch)
         return keywords | {"keys": batch.by}
 
-    def _grow_older(self, batch: Batch) -> None:
+    def _note_age(self, batch: Batch, *, skips: bool) -> None:
         """Count the rows that were skipped after the last one that was learned."""
+        if not (skips and count_gaps(batch[-1:].values)[0][0]):
+            self._age = 0
+            return
         complete = np.flatnonzero(~count_gaps(batch.values)[0])
         self._age = len(batch) - 1 - int(complete[-1]) if len(complete) else self._age + len(batch)
         features = self.pca.features
@@ -161,6 +161,11 @@ class Learning(Job):
             with suppress(NotFittedError):  # reading a basis decides how the next one is aligned
                 return (self.pca.copy() if glimpse else self.pca).basis
         return None
+
+    def has_result(self) -> bool:
+        if isinstance(self.pca, StreamingPCA):
+            return self.basis() is not None
+        return any(result for _, result in self.pca.results())
 
     def model(self) -> StreamingPCA | None:
         return self.pca if isinstance(self.pca, StreamingPCA) and not self.monitors else None

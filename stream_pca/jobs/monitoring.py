@@ -13,11 +13,11 @@ import polars as pl
 from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.history import History, changed_setting
+from stream_pca.jobs.episodes import EpisodeLog
 from stream_pca.jobs.learning import OTHER_WORK, Learning
 from stream_pca.jobs.projecting import carrying, with_key
 from stream_pca.jobs.protocol import Job
 from stream_pca.jobs.records import SCHEMAS, Record, as_alerts, clock_of, row_records
-from stream_pca.jobs.telling import Teller
 from stream_pca.jobs.view import View
 from stream_pca.keyed.fleet import Model
 from stream_pca.keyed.report import KeyedReport
@@ -27,7 +27,6 @@ from stream_pca.monitor.trace import Trace
 from stream_pca.monitor.watching import Monitor
 from stream_pca.rows.arrays import Floats, State, to_numpy
 from stream_pca.rows.features import Features
-from stream_pca.rows.screening import count_gaps
 from stream_pca_connectors.opening import WEBHOOK
 from stream_pca_connectors.protocol import Batch, Sink
 from stream_pca_connectors.selection import Demand
@@ -111,11 +110,13 @@ class Recording(Learning):
 class Monitoring(Recording):
     pca: StreamingPCA
 
-    def __init__(self, monitor: Monitor, outputs: Sequence[Output], *, protective: bool) -> None:
+    def __init__(
+        self, monitor: Monitor, outputs: Sequence[Output], *, protective: bool = False
+    ) -> None:
         super().__init__(monitor.pca, monitor.options, outputs, protective=protective)
         self.monitor, self.trace = monitor, Trace()
         self.after_tick: Callable[[], None] | None = None
-        self._alarming, self._teller = False, Teller()
+        self._alarming, self._episodes = False, EpisodeLog()
         self._score: float | None = None
 
     def step(self, batch: Batch) -> None:
@@ -124,22 +125,19 @@ class Monitoring(Recording):
         report = monitor.update(batch.values, **self._keywords(batch))
         self.trace.add(report)
         self._alarming, self._score = bool(report.alarms[-1]), float(report.scores[-1])
-        if learns and self.pca.options.missing == "skip" and count_gaps(batch[-1:].values)[0][0]:
-            self._grow_older(batch)
-        else:
-            self._age = 0
+        self._note_age(batch, skips=learns and self.pca.options.missing == "skip")
         if was_warming and not monitor.warming_up:
             begins = report.first_row + int(np.isinf(report.limits).sum())
             log.info("the warm-up is over: alarms may come from row %s", f"{begins:,}")
         self._write_rows(batch, report)
-        episodes, drifts = self._teller.news(monitor, report, batch.locate)
+        episodes, drifts = self._episodes.news(monitor, report, batch.locate)
         self._write("episodes", episodes)
         self._write("drift", drifts)
         for drift in report.drifts:
             log.info("drift, by row %s: %s", f"{drift.row:,}", escaped(str(drift)))
 
     def flush(self) -> None:
-        self._write("episodes", self._teller.growth(self.monitor), news=False)
+        self._write("episodes", self._episodes.growth(self.monitor), news=False)
         if self.after_tick:
             self.after_tick()
 
@@ -162,10 +160,10 @@ class Monitoring(Recording):
             raise KeyError(key)
         self.monitor.rebaseline()
         self._alarming, self._score, self._age = False, None, 0
-        self._write("episodes", self._teller.ending(self.monitor))
+        self._write("episodes", self._episodes.ending(self.monitor))
 
     def state(self) -> State:
-        own = {"monitor": self.monitor.state(), "trace": vars(self.trace), **self._teller.state()}
+        own = {"monitor": self.monitor.state(), "trace": vars(self.trace), **self._episodes.state()}
         return {**super().state(), "extra": {"job": own}}
 
     def restore(self, state: State) -> None:
@@ -177,7 +175,7 @@ class Monitoring(Recording):
         if self._changed(own["monitor"]["options"]):
             self.monitor = self.monitor.with_options(**asdict(self._options))
             self.pca = self.monitor.pca
-        self.trace, self._teller = Trace(**own["trace"]), Teller.from_state(own)
+        self.trace, self._episodes = Trace(**own["trace"]), EpisodeLog.from_state(own)
 
 
 class Excerpting(Job):
@@ -194,14 +192,9 @@ class Excerpting(Job):
 
     def step(self, batch: Batch) -> None:
         first, self._rows = self._rows, self._rows + len(batch)
-        if len(
-            part := batch[max(0, self._wanted.start - first) : max(0, self._wanted.stop - first)]
-        ):
-            rows = (
-                part.values
-                if part.columns is None
-                else self._features.take(part.values, part.columns)
-            )
+        part = batch[max(0, self._wanted.start - first) : max(0, self._wanted.stop - first)]
+        if len(part):
+            rows = self._features.take(part.values, part.columns) if part.columns else part.values
             self._values.append(to_numpy(rows, copy=True))
             times = clock_of(part)
             self._times = None if times is None or self._times is None else [*self._times, times]

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from stream_pca.service.progress import Gauge
+from stream_pca.service.progress import Tracker
 
 if TYPE_CHECKING:
     from stream_pca.jobs.view import View
@@ -35,7 +35,7 @@ class Acceptance(NamedTuple):
 class Board:
     """The run only ever replaces these values, so a reader needs no lock."""
 
-    gauge: Gauge
+    tracker: Tracker
     patience: float
     """The seconds without a `beat` after which the loop is stuck."""
     acceptances: deque[Acceptance] | None = None

@@ -62,9 +62,7 @@ class Call(Job):
             elif head and "columns" in reading and is_bare(head[0]):
                 self._names = tuple(map(str, reading.pop("columns")))
         self._start = History.from_extra(origin)
-        # A code that meant a gap to the model still does, or it would be read as a value.
-        codes = (*self._start.settings.get("na", ()), *opening.selection(reading).na)
-        self._reading = reading | ({"na": tuple(dict.fromkeys(codes))} if codes else {})
+        self._reading = reading | self._start.with_gap_codes(opening.selection(reading).na)
         self._spool: IO[bytes] | None = None
         self._runs = self.rows = 0
 

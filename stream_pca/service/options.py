@@ -23,6 +23,10 @@ class HttpOptions:
     http_name: tuple[str, ...] = option(
         (), "A,B", "Other host names by which clients call this server."
     )
+    metrics_port: int | None = option(
+        None, "PORT", "Serve /metrics and /health alone, with no token; 0 takes a free port."
+    )
+    metrics_host: str = option("127.0.0.1", "HOST", "The address to serve metrics on.")
     stuck_after: str | timedelta = option(
         "1m", "TIME", "/health fails while one step of the loop takes longer."
     )
@@ -39,7 +43,7 @@ class HttpOptions:
 
     def __post_init__(self) -> None:
         _ = self.patience
-        for port in (self.http, getattr(self, "metrics_port", None)):
+        for port in (self.http, self.metrics_port):
             if port is not None and not 0 <= port <= 65535:
                 raise OptionError(f"a port is a number from 0 to 65535, not {port}")
 
@@ -61,10 +65,6 @@ class RunOptions(HttpOptions):
     publish_key: str | None = option(
         None, "KEY", "The key of those messages. By default, the source's name."
     )
-    metrics_port: int | None = option(
-        None, "PORT", "Serve /metrics and /health alone, with no token; 0 takes a free port."
-    )
-    metrics_host: str = option("127.0.0.1", "HOST", "The address to serve metrics on.")
 
     @property
     def goes_on(self) -> bool:

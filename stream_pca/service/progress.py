@@ -20,6 +20,20 @@ if TYPE_CHECKING:
 RATE_SECONDS = 5.0
 COMPARED_ROWS = 64
 """Fewer new rows wait for a later tick."""
+_OF_KEYS = {
+    "keys_in_alarm": "{:,} in alarm",
+    "silent_keys": "{:,} silent",
+    "retired_keys": "{:,} retired",
+}
+_OF_TROUBLE = {
+    "skipped_rows": "{:,} skipped",
+    "outliers": "{:,} wild",
+    "age": "result {:,} rows old",
+    "set_aside": "{:,} bad messages",
+    "late": "{:,} late",
+    "undelivered": "{:,} alerts undelivered",
+}
+"""How to say the counts that are worth saying only above 0."""
 
 
 @dataclass(frozen=True)
@@ -71,50 +85,35 @@ class Progress:
         """Whether more than a second's work is waiting."""
         return (self.done or 1) < 1 if self.lag is None else self.lag > self.rate
 
-    @property
-    def of_keys(self) -> str:
-        counts = {"in alarm": self.keys_in_alarm, "silent": self.silent_keys}
-        counts["retired"] = self.retired_keys
-        told = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-        return f" ({told})" if told else ""
+    def phrases(self) -> dict[str, str]:
+        """The figures that apply, in words, for the log and the live view alike."""
+        said = {"rows": f"{self.rows:,} rows", "rate": f"{self.rate:,.0f} rows/s"}
+        if self.n_keys is not None:
+            some = ", ".join(self._counts(_OF_KEYS).values())
+            said["keys"] = f"{self.n_keys:,} keys" + (some and f" ({some})")
+        said |= self._counts(_OF_TROUBLE)
+        if self.lag is not None:
+            said["lag"] = f"lag {self.lag:,}"
+        if self.explained is not None:
+            verb = "component explains" if self.components == 1 else "components explain"
+            said["explained"] = f"{self.components:,} {verb} {self.explained:.1%}"
+        if self.drift is not None:
+            size = f"{self.drift:,.1f}x chance"
+            where = f", most in {quoted(self.moved)}" if self.drifted else ""
+            said["drift"] = f"{'drift' if self.drifted else 'no drift'} ({size}{where})"
+        if self.alarms is not None:
+            said["alarms"] = f"{self.alarms:,} alarms" + (", in alarm now" if self.alarming else "")
+        return said
 
-    @property
-    def of_drift(self) -> str:
-        size = f"{self.drift:,.1f}x chance"
-        return (
-            f"drift ({size}, most in {quoted(self.moved)})" if self.moved else f"no drift ({size})"
-        )
+    def _counts(self, forms: dict[str, str]) -> dict[str, str]:
+        return {name: form.format(n) for name, form in forms.items() if (n := getattr(self, name))}
 
     def line(self) -> str:
         """
-        >>> Progress(rows=12000, rate=950.2, lag=3, components=2, explained=0.9).line()
-        '12,000 rows, 950 rows/s, lag 3, 2 components explain 90.0%'
+        >>> Progress(rows=12000, rate=950.2, late=4, lag=3, components=2, explained=0.9).line()
+        '12,000 rows, 950 rows/s, 4 late, lag 3, 2 components explain 90.0%'
         """
-        parts = [f"{self.rows:,} rows", f"{self.rate:,.0f} rows/s"]
-        if self.n_keys is not None:
-            parts.append(f"{self.n_keys:,} keys{self.of_keys}")
-        if self.skipped_rows:
-            parts.append(f"{self.skipped_rows:,} skipped")
-        if self.outliers:
-            parts.append(f"{self.outliers:,} wild")
-        if self.age:
-            parts.append(f"result {self.age:,} rows old")
-        if self.set_aside:
-            parts.append(f"{self.set_aside:,} bad messages")
-        if self.late:
-            parts.append(f"{self.late:,} late")
-        if self.undelivered:
-            parts.append(f"{self.undelivered:,} alerts undelivered")
-        if self.lag is not None:
-            parts.append(f"lag {self.lag:,}")
-        if self.explained is not None:
-            verb = "component explains" if self.components == 1 else "components explain"
-            parts.append(f"{self.components:,} {verb} {self.explained:.1%}")
-        if self.drift is not None:
-            parts.append(self.of_drift)
-        if self.alarms is not None:
-            parts.append(f"{self.alarms:,} alarms" + (", in alarm now" if self.alarming else ""))
-        return ", ".join(parts)
+        return ", ".join(self.phrases().values())
 
 
 class Watcher(Protocol):
@@ -123,7 +122,7 @@ class Watcher(Protocol):
     def __call__(self, progress: Progress, *, tick: bool) -> None: ...
 
 
-class Gauge:
+class Tracker:
     """Turns what a run sees into its `progress`, a frozen value that any thread may read."""
 
     def __init__(self) -> None:
@@ -158,9 +157,11 @@ class Gauge:
         )
 
     def look(self, basis: Basis | None) -> None:
+        """With no basis, as after a new normal, the last one's figures go too."""
+        k = explained = None
         if basis is not None:
             k, explained = len(basis.components), float(basis.explained_variance_ratio.sum())
-            self.progress = replace(self.progress, components=k, explained=explained)
+        self.progress = replace(self.progress, components=k, explained=explained)
 
     def compare(self, model: StreamingPCA | None) -> None:
         """Judge the rows that the model has learned since it was last compared."""

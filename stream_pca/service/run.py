@@ -22,7 +22,7 @@ from stream_pca.rows.arrays import State
 from stream_pca.service import outputs
 from stream_pca.service.board import Board
 from stream_pca.service.options import RunOptions
-from stream_pca.service.progress import Gauge, Watcher
+from stream_pca.service.progress import Tracker, Watcher
 from stream_pca.service.signals import Stop, WaitEndedError
 from stream_pca.service.ticks import Budget, Ticks
 from stream_pca_connectors import opening
@@ -66,8 +66,8 @@ class Run:
         start: History | None = None,
     ) -> None:
         self.job, self.options = job, options
-        self.stop, self.gauge = Stop(), Gauge()
-        self.board = Board(self.gauge, options.patience, deque() if job.monitors else None)
+        self.stop, self.tracker = Stop(), Tracker()
+        self.board = Board(self.tracker, options.patience, deque() if job.monitors else None)
         self.watchers: list[Watcher] = []
         self.ended = False
         self.endless = options.follow or "-" in sources
@@ -117,7 +117,7 @@ class Run:
                 fields = build(KafkaOptions, self._reading).message_fields
                 exits.enter_context(serve_all(self.board, options, fields))
             self._take_up(self._folder.newest() if self._folder else None, exits)
-            self.gauge.begin(self.source.status(), **self.job.progress())
+            self.tracker.begin(self.source.status(), **self.job.progress())
             if options.publish:
                 publisher = opening.open_publisher(options.publish, self._sources, **self._reading)
                 self._publisher = exits.enter_context(closing(publisher))
@@ -224,12 +224,8 @@ class Run:
 
     def _take_up(self, newest: tuple[Path, State] | None, exits: ExitStack) -> None:
         """Resume from the newest snapshot, or begin. A blank one holds only the outputs' start."""
-        extra, options, sinks = (
-            (newest and newest[1]["extra"]) or {},
-            self.options,
-            self.job.outputs,
-        )
-        ends = extra.get("outputs", [])
+        extra = (newest and newest[1]["extra"]) or {}
+        options, sinks, ends = self.options, self.job.outputs, extra.get("outputs", [])
         if newest and not extra.get("blank"):
             try:
                 self._resume(*newest, exits)
@@ -274,9 +270,9 @@ class Run:
         if history.position is not None:
             seek(self.source, history.position)
         self._saved = 0, history.position, (state["extra"] or {}).get("outputs", [])
-        self.gauge.saved(path.stat().st_mtime)
-        self.gauge.look(self.job.basis())
-        self.gauge.compare(self.job.model())
+        self.tracker.saved(path.stat().st_mtime)
+        self.tracker.look(self.job.basis())
+        self.tracker.compare(self.job.model())
         log.info("resuming from %s, after %s rows", path, f"{self.job.progress()['rows']:,}")
 
     def _read_until_due(self) -> None:
@@ -291,9 +287,9 @@ class Run:
                 break
             if batch is None:
                 break
-            if batch and not (self.gauge.rows_read or self._saved or self._start.lineage):
+            if batch and not (self.tracker.rows_read or self._saved or self._start.lineage):
                 suggest_pivot(batch.columns or (), self.source.status().left_out)
-            self.gauge.rows_read += len(batch)
+            self.tracker.rows_read += len(batch)
             if batch.provisional:
                 self._provisional.append(batch)
                 continue
@@ -304,12 +300,12 @@ class Run:
                 return
             if time.monotonic() >= self._next_report:
                 watched = self.glimpses or self.options.http is not None
-                if watched and self._glimpsed != self.gauge.rows_read:
-                    self._budget.spend(self._glimpse, behind=self.gauge.progress.behind)
+                if watched and self._glimpsed != self.tracker.rows_read:
+                    self._budget.spend(self._glimpse, behind=self.tracker.progress.behind)
                 self._report(tick=False)
         if self.stop.signal and self.endless and not self._folder:
             for batch in self.source.remainder():
-                self.gauge.rows_read += len(batch)
+                self.tracker.rows_read += len(batch)
                 feed(self.job, self.source, batch)
         self.ended = True
 
@@ -328,7 +324,7 @@ class Run:
                 f"the starting model already holds {shared}, which would count twice; "
                 "read only what it has not learned"
             )
-        if objection := self.job.objection():
+        if objection := self._objection():
             if self.ended or (self.endless and self._rows_judged() >= ROWS_TO_JUDGE):
                 raise StreamPCAError(objection)
             if not self._unpinned:
@@ -336,9 +332,9 @@ class Run:
         basis = self.job.basis() if self.solves else None
         stored = not (self._folder or self._publisher) or self._stored(gives_result=not objection)
         self._show()
-        self.gauge.look(basis)
+        self.tracker.look(basis)
         if basis is not None and not self.ended:
-            self.gauge.compare(self.job.model())
+            self.tracker.compare(self.job.model())
         self._report(tick=True)
         return basis if stored else None
 
@@ -358,7 +354,7 @@ class Run:
         return not fault
 
     def _store(self, *, gives_result: bool) -> None:
-        history, rows = self.history(), self.gauge.rows_read
+        history, rows = self.history(), self.tracker.rows_read
         begun = rows or history.set_aside or self._saved or self._unpinned
         if self._folder and (begun or self.job.outputs):
             self._save(self._folder, history, blank=not begun)
@@ -375,18 +371,23 @@ class Run:
 
     def _save(self, folder: SnapshotFolder, history: History, *, blank: bool = False) -> None:
         ends = outputs.ends_of(self.job.outputs)
-        now = self.gauge.rows_read, history.position, ends
+        now = self.tracker.rows_read, history.position, ends
         if self._blank != ends if blank else self._saved != now:
             state = history.added_to(self.job.state())
             state["extra"] |= {"outputs": ends, "blank": blank}
             folder.save(state)
             self._saved, self._blank = None if blank else now, ends
-            self.gauge.saved(time.time())
+            self.tracker.saved(time.time())
 
     @property
     def _unpinned(self) -> bool:
         """Where the start is "now", only a snapshot keeps a restart from skipping ahead."""
         return self.source.starts_now and self._saved is None
+
+    def _objection(self) -> str | None:
+        if (objection := self.job.objection()) and "resample" in self._history.settings:
+            return f"{objection} or --columns. A slow sensor needs a --stale longer than its period"
+        return objection
 
     def _rows_judged(self) -> int:
         progress = self.job.progress()
@@ -400,19 +401,19 @@ class Run:
         return [(given or ",".join(names) or "stream-pca", result)]
 
     def _show(self) -> None:
-        if self.options.http is not None and self._shown != self.gauge.rows_read:
+        if self.options.http is not None and self._shown != self.tracker.rows_read:
             self.board.view = self.job.view(self.history())
-            self.board.objection, self._shown = self.job.objection(), self.gauge.rows_read
+            self.board.objection, self._shown = self._objection(), self.tracker.rows_read
 
     def _glimpse(self) -> None:
         self._show()
-        self.gauge.look(self.job.basis(glimpse=True))
-        self._glimpsed = self.gauge.rows_read
+        self.tracker.look(self.job.basis(glimpse=True))
+        self._glimpsed = self.tracker.rows_read
 
     def _report(self, *, tick: bool) -> None:
         status, waiting = self.source.status(), sum(sink.waiting() for sink in self.job.outputs)
-        self.gauge.count(status, undelivered=waiting, **self.job.progress())
+        self.tracker.count(status, undelivered=waiting, **self.job.progress())
         self.board.beat(source=status.fault)
         self._next_report = time.monotonic() + REPORT_SECONDS
         for watcher in self.watchers:
-            watcher(self.gauge.progress, tick=tick)
+            watcher(self.tracker.progress, tick=tick)

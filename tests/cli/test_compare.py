@@ -55,7 +55,8 @@ def test_wild_rows_are_told_of_and_can_be_left_out(cli, table):
     table[:3000].write_csv("a.csv")
     outcome = cli("fit", "a.csv", "-o", "m.npz")
     assert "2 of 3,000 rows make up 99% of pc1" in outcome.err
-    assert "2 of 3,000 rows make up" in cli("show", "m.npz").out
+    assert "make up" not in outcome.out
+    assert cli("show", "m.npz").err.count("2 of 3,000 rows make up") == 1
     assert cli("show", "m.npz", "--json").json["wild_rows"]["rows"] == 2
     assert "2,998 learned, 2 left out as wild" in cli("fit", "a.csv", "--outliers", "skip").out
     result = cli("fit", "a.csv", "--outliers", "skip", "--json").json

@@ -51,6 +51,11 @@ def test_flags_win_and_then_the_environment(configured, monkeypatch):
     assert result["features"] == ["a", "b c", "d, e"]
 
 
+def test_a_flag_turns_off_what_the_file_turns_on(cli, configured):
+    text, off = "json = true\nfollow = true\ntranspose = true", ["--no-follow", "--no-transpose"]
+    assert configured(text, "fit", "a.csv", "--no-json", *off).out == cli("fit", "a.csv").out
+
+
 def test_the_environment_may_name_the_file_and_the_source(cli, tmp_path, monkeypatch):
     (tmp_path / "c.toml").write_text('emit = ["rows", "episodes"]\noutput = ["r.csv", "e.csv"]')
     monkeypatch.setenv("STREAM_PCA_CONFIG", "c.toml")
@@ -75,6 +80,8 @@ def test_the_environment_may_name_the_file_and_the_source(cli, tmp_path, monkeyp
         ("whiten = 'no'", "true or false"),
         ("keep = true", "text or a number"),
         ("keep = [3]", "text or a number"),
+        ('output = "a\\u0000"', "NUL"),
+        pytest.param("keep = 0x" + "f" * 5000, '"keep": ', id="a huge number"),
         ("keep = 2.5", "not a valid integer"),
         ("method = 'quick'", "is not one of"),
     ],
@@ -94,5 +101,6 @@ def test_each_flag_has_a_variable_of_its_own(name):
     variables = {param.envvar for param in params}
     changes = [param for param in params if getattr(param, "heading", "") == CHANGES]
     assert len(variables - {None}) == len(params) - len(changes)
+    assert all(param.secondary_opts for param in params if getattr(param, "is_flag", False))
     assert "STREAM_PCA_CONFIG" in variables
     assert "STREAM_PCA_TOKEN" not in variables

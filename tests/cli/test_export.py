@@ -27,6 +27,14 @@ def test_loadings(cli, pca):
     np.testing.assert_array_equal(table[:, 1:], pca.components_.T)
 
 
+def test_other_kinds_of_loadings(cli, pca, rows):
+    cli("export", "m.npz", "-o", "l.csv", "--kind", "correlation")
+    scores = (rows - pca.mean_) / pca.scale_ @ pca.components_.T
+    np.testing.assert_allclose(pl.read_csv("l.csv")[:, 1:], np.corrcoef(rows.T, scores.T)[:4, 4:])
+    assert "cos2" in cli("export", "m.npz", "-o", "l.csv", "--kind", "cos", status=2).err
+    assert ".csv" in cli("export", "m.npz", "-o", "b.json", "--kind", "cos2", status=2).err
+
+
 @pytest.mark.parametrize("name", ["b.json", "b.npz"])
 def test_the_basis_is_enough_to_project(cli, pca, rows, name):
     cli("export", "m.npz", "-o", name)

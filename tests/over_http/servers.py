@@ -12,9 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 
 from stream_pca.service.board import Board
-from stream_pca.service.following import Follower
 from stream_pca.service.options import HttpOptions
-from stream_pca.service.progress import Gauge
+from stream_pca.service.progress import Tracker
+from stream_pca.service.reloading import Reloader
 from stream_pca.service.web.server import serve_all
 from tests.service.programs import running, wait_for
 
@@ -69,8 +69,10 @@ class Client:
         return self.ask("POST", path, value if type(value) is bytes else json.dumps(value), headers)
 
     def until(self, condition):
-        """The first status that meets it."""
-        return wait_for(lambda: condition(s := self.get("/status").json) and s, self.process)
+        """The first status that meets it. Asking more often would slow the server's own work."""
+        return wait_for(
+            lambda: condition(s := self.get("/status").json) and s, self.process, pause=0.03
+        )
 
     def metrics(self):
         lines = self.get("/metrics").body.decode().splitlines()
@@ -99,8 +101,8 @@ def free_port():
 def served(path, **options):
     """What `serve` does, in this process."""
     client = Client(free_port())
-    client.follower = Follower(path, board := Board(Gauge(), 60))
-    client.follower.begin()
+    client.reloader = Reloader(path, board := Board(Tracker(), 60))
+    client.reloader.begin()
     with serve_all(board, HttpOptions(http=client.port, **options)):
         yield client
 

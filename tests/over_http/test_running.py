@@ -71,7 +71,9 @@ def test_a_new_normal_ends_the_episode_and_survives_a_kill(tmp_path):
         assert "no key" in client.post("/accept?key=a", headers=BEARER).refusal(404)
         assert "pump" in client.post("/accept", {"pump": "a"}, BEARER).refusal(400)
         assert client.get("/episodes").json["episodes"][0]["ongoing"]
+        client.until(lambda status: status["explained"])
         assert client.post("/accept", headers=BEARER).json == {"key": None, "saved": True}
+        assert client.get("/status").json["explained"] is None
         assert client.metrics()["stream_pca_warming_up"] == 1
     assert Monitor.load(tmp_path / "s").warming_up
     append(path, lines(ROWS[1200:] + SHIFT))
@@ -153,25 +155,27 @@ def test_serve_follows_the_newest_snapshot_of_a_folder(tmp_path):
         assert client.get("/health").status == 503
         assert "no snapshot" in client.get("/model").refusal(503)
         for basis in subscribe([ROWS], StreamingPCA(2), every=1000, snapshots=tmp_path):
-            client.follower.poll()
+            client.reloader.poll()
             assert client.get("/model").json["rows"] == basis.n_samples
             assert client.get("/health").status == 200
         (tmp_path / "snapshot-000000000099.npz").write_bytes(b"PK")
         for _ in range(2):
-            client.follower.poll()
+            client.reloader.poll()
             assert "corrupt" in client.get("/status").json["problems"]["snapshots"]
         assert_batch_pca(client.get("/model").json, ROWS)
         StreamingPCA(1).fit(ROWS[:50, :3]).save(tmp_path / "snapshot-000000000100.npz")
-        client.follower.poll()
+        client.reloader.poll()
         assert client.get("/health").status == 200
         assert np.shape(client.post("/transform", [1, 2, 3]).json["scores"]) == (1, 1)
 
 
 def test_the_serve_command_sees_a_replaced_file_and_ends_on_a_signal(tmp_path):
     StreamingPCA(2).fit(ROWS[:100]).save(path := tmp_path / "m.npz")
-    with serving("serve", path) as client:
+    with serving("serve", path, "-k", 3) as client:
         StreamingPCA(2).fit(ROWS).save(path)
         client.until(lambda status: status["rows"] == 3000)
+        scores = client.post("/transform", ROWS[:5].tolist()).json["scores"]
+        np.testing.assert_allclose(np.abs(scores), abs(StreamingPCA(3).fit_transform(ROWS)[:5]))
         client.process.terminate()
         assert client.process.wait() == 0
 

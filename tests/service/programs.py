@@ -47,12 +47,12 @@ def running(*arguments, **streams):
             process.kill()
 
 
-def wait_for(condition, process=None, seconds=120):
+def wait_for(condition, process=None, seconds=120, pause=0.005):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "timed out"
         assert process is None or process.poll() is None, process.stderr.read()
-        time.sleep(0.005)
+        time.sleep(pause)
     return found
 
 

@@ -100,9 +100,9 @@ def test_a_jobs_own_state_is_resumed_and_its_output_is_flushed_first(tmp_path):
 def test_a_jobs_alarms_reach_the_log_line_and_the_metrics(tmp_path):
     with Run([], Summing(tmp_path), RunOptions(), {}, batches=[ROWS]) as run:
         run.finish()
-    assert run.gauge.progress.line().endswith("3 alarms, in alarm now")
+    assert run.tracker.progress.line().endswith("3 alarms, in alarm now")
     registry = CollectorRegistry()
-    registry.register(ProgressCollector(run.gauge))
+    registry.register(ProgressCollector(run.tracker))
     text = generate_latest(registry).decode()
     assert "stream_pca_alarms_total 3.0" in text
     assert "stream_pca_in_alarm 1.0" in text

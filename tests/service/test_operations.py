@@ -129,7 +129,7 @@ def test_a_terminal_gets_a_live_view_and_its_cursor_back(tmp_path, monkeypatch):
     with running(
         "fit", path, "-k", 2, "--follow", "--every", 100, "--json", stderr=theirs
     ) as process:
-        wait_for(lambda: shows(b"300", b"rows/s", b"explained", b"chance"))
+        wait_for(lambda: shows(b"300", b"rows/s", b"2 components explain", b"chance"))
         process.terminate()
         wait_for(lambda: shows(b"\x1b[?25h"))
         assert_batch_pca(json.loads(process.communicate()[0]), ROWS)

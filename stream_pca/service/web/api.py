@@ -39,6 +39,7 @@ SMALL_BYTES, LARGE_AT_ONCE = 1 << 18, 4
 """A larger body is scored in a thread, so that it holds up no other request."""
 WAIT_SECONDS = 30.0
 """For a body to arrive, and for the loop to take a new normal."""
+SVG = "image/svg+xml"
 _PAGE = files(__package__) / "page"
 
 
@@ -46,8 +47,8 @@ class Api:
     """`fields` name the values of the topic's messages, if those are arrays."""
 
     def __init__(self, board: Board, fields: Sequence[str] = ()) -> None:
-        self._board, self._metrics = board, registry_of(board.gauge)
-        self._scoring, self._pictures = scoring.Scoring(fields), Pictures(board.gauge)
+        self._board, self._metrics = board, registry_of(board.tracker)
+        self._scoring, self._pictures = scoring.Scoring(fields), Pictures(board.tracker)
         self._large = asyncio.Semaphore(LARGE_AT_ONCE)
 
     def _view(self, *, results: bool = True) -> View:
@@ -82,7 +83,7 @@ class Api:
             keys = await asyncio.to_thread(_standings, view, key, query.limit)
         problems = board.problems()
         return schemas.Status(
-            **vars(board.gauge.progress),
+            **vars(board.tracker.progress),
             healthy=not problems,
             problems=problems,
             time=time.time(),
@@ -153,45 +154,26 @@ class Api:
         except KeyError:
             raise RefusalError(404, f"there is no key {quoted(key)}") from None
 
+    @route("GET /page.css", "text/css")
+    @route("GET /page.js", "text/javascript")
     @route("GET /", "text/html")
     async def page(self, request: Request, query: Nothing) -> Response:
-        """The live page."""
-        return web.Response(
-            text=(_PAGE / "index.html").read_text("utf-8"), content_type="text/html"
-        )
+        """The live page, its script and its style."""
+        text = (_PAGE / (request.path[1:] or "index.html")).read_text("utf-8")
+        kind = next(each.answer for each in ROUTES if each.path == request.path)
+        return web.Response(text=text, content_type=kind)
 
-    @route("GET /page.js", "text/javascript")
-    async def script(self, request: Request, query: Nothing) -> Response:
-        """The page's script."""
-        text = (_PAGE / "page.js").read_text("utf-8")
-        return web.Response(text=text, content_type="text/javascript")
-
-    @route("GET /page.css", "text/css")
-    async def style(self, request: Request, query: Nothing) -> Response:
-        """The page's style."""
-        return web.Response(text=(_PAGE / "page.css").read_text("utf-8"), content_type="text/css")
-
-    @route("GET /scree.svg", "image/svg+xml", Drawing)
-    async def scree(self, request: Request, query: Drawing) -> Response:
-        """The scree plot."""
-        return await self._picture("scree", request, query)
-
-    @route("GET /loadings.svg", "image/svg+xml", Drawing)
-    async def loadings(self, request: Request, query: Drawing) -> Response:
-        """The loadings."""
-        return await self._picture("loadings", request, query)
-
-    @route("GET /chart.svg", "image/svg+xml", Drawing)
-    async def chart(self, request: Request, query: Drawing) -> Response:
-        """The control chart of a monitor that has no keys."""
-        return await self._picture("chart", request, query)
-
-    async def _picture(self, name: str, request: Request, query: Drawing) -> Response:
+    @route("GET /chart.svg", SVG, Drawing)
+    @route("GET /loadings.svg", SVG, Drawing)
+    @route("GET /scree.svg", SVG, Drawing)
+    async def picture(self, request: Request, query: Drawing) -> Response:
+        """A picture of the page. Only a monitor that has no keys has a control chart."""
+        name = request.path[1:].removesuffix(".svg")
         picture = await self._pictures.recent(self._view(), name, _key(query), query.narrow)
         headers = {"ETag": picture.tag, "Cache-Control": "no-cache"}
         if request.headers.get("If-None-Match") == picture.tag:
             return web.Response(status=304, headers=headers)
-        return web.Response(body=picture.svg, content_type="image/svg+xml", headers=headers)
+        return web.Response(body=picture.svg, content_type=SVG, headers=headers)
 
     @route("GET /openapi.json", dict[str, Any])
     async def openapi(self, request: Request, query: Nothing) -> dict[str, Any]:
@@ -240,10 +222,8 @@ def _standings(view: View, key: str | None, most: int) -> dict[str, schemas.KeyS
     found = {}
     for rank, (name, rows, oddity, remark) in ranked[:most]:
         own = view.keys[name]
-        in_alarm, limit = (
-            any(e.ongoing for e in own.episodes),
-            own.judge.limit if own.judge else None,
-        )
+        in_alarm = any(episode.ongoing for episode in own.episodes)
+        limit = own.judge.limit if own.judge else None
         found[name] = schemas.KeyStatus(rank, rows, oddity, remark, in_alarm, limit)
     return found
 

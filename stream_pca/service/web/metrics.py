@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from stream_pca.service.progress import Gauge
+from stream_pca.service.progress import Tracker
 
 COUNTERS = {
     "rows": ("rows", "Rows learned."),
@@ -43,12 +43,12 @@ GAUGES = {
 
 
 class ProgressCollector(Collector):
-    def __init__(self, gauge: Gauge) -> None:
-        self._gauge = gauge
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
 
     def collect(self) -> Iterator[Metric]:
-        progress = self._gauge.progress
-        start = self._gauge.at_start or progress
+        progress = self._tracker.progress
+        start = self._tracker.at_start or progress
         for name, (field, meaning) in COUNTERS.items():
             if (value := getattr(progress, field)) is not None:
                 own = value - getattr(start, field)  # below 0 once a new normal empties the model
@@ -61,8 +61,8 @@ class ProgressCollector(Collector):
             yield GaugeMetricFamily("stream_pca_result_age_seconds", meaning, age)
 
 
-def registry_of(gauge: Gauge) -> CollectorRegistry:
+def registry_of(tracker: Tracker) -> CollectorRegistry:
     registry = CollectorRegistry()
-    registry.register(ProgressCollector(gauge))
+    registry.register(ProgressCollector(tracker))
     ProcessCollector(registry=registry)
     return registry

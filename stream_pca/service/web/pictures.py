@@ -11,7 +11,7 @@ from xxhash import xxh3_64_hexdigest
 
 from stream_pca.errors import MissingExtraError, needs_extra
 from stream_pca.jobs.view import KeyView, View
-from stream_pca.service.progress import Gauge
+from stream_pca.service.progress import Tracker
 from stream_pca.service.ticks import Budget
 from stream_pca.service.web.refusal import RefusalError
 from stream_pca.service.web.scoring import part_of
@@ -30,8 +30,8 @@ class Picture:
 
 
 class Pictures:
-    def __init__(self, gauge: Gauge) -> None:
-        self._gauge = gauge
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
         self._kept = lru_cache(_KEPT)(lambda *which: Picture())
         self._drawing = asyncio.Lock()
 
@@ -48,7 +48,7 @@ class Pictures:
         async with self._drawing:
             if picture.view_number < view.number:
                 await asyncio.to_thread(_load_plotting)  # which is no part of the budget
-                behind = self._gauge.progress.behind
+                behind = self._tracker.progress.behind
                 await asyncio.to_thread(picture.budget.spend, redraw, behind=behind)
         return picture
 

@@ -66,7 +66,7 @@ def description(routes: Sequence[Route]) -> dict[str, Any]:
         summary, _, more = (getdoc(each.handler) or "").partition("\n\n")
         fields = components[each.query.__name__]["properties"]
         own = {
-            "operationId": each.handler.__name__,
+            "operationId": each.path[1:].replace(".", "_") or "page",
             "summary": summary,
             "description": more,
             "parameters": [{"name": n, "in": "query", "schema": s} for n, s in fields.items()],

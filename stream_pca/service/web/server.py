@@ -17,7 +17,7 @@ from aiohttp.http import HttpProcessingError
 
 from stream_pca.errors import StreamPCAError
 from stream_pca.service.board import Board
-from stream_pca.service.options import HttpOptions, RunOptions
+from stream_pca.service.options import HttpOptions
 from stream_pca.service.web.api import MOST_BYTES, Api, as_json
 from stream_pca.service.web.guard import TOKEN, Guard
 from stream_pca.service.web.refusal import RefusalError
@@ -45,7 +45,7 @@ def serve_all(board: Board, options: HttpOptions, fields: Sequence[str] = ()) ->
     """On each port that the options name."""
     api = Api(board, fields)
     with ExitStack() as exits:
-        if isinstance(options, RunOptions) and options.metrics_port is not None:
+        if options.metrics_port is not None:
             listener = exits.enter_context(
                 _listen(options.metrics_host, options.metrics_port, "--metrics-port")
             )

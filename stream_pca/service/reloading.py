@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from stream_pca import snapshot
 from stream_pca.errors import SnapshotError, StreamPCAError
@@ -12,6 +13,7 @@ from stream_pca.jobs.keyed import KeyedMonitoring
 from stream_pca.jobs.learning import Learning
 from stream_pca.jobs.monitoring import Monitoring
 from stream_pca.keyed.fleet import Keyed
+from stream_pca.keyed.members import changed
 from stream_pca.monitor.trace import Trace
 from stream_pca.monitor.watching import Monitor
 from stream_pca.rows.arrays import State
@@ -23,11 +25,14 @@ from stream_pca_connectors.protocol import Status
 log = logging.getLogger(__name__)
 
 
-class Follower:
-    """While the newest snapshot cannot be opened, the one before stays on the board."""
+class Reloader:
+    """While the newest snapshot cannot be opened, the one before stays on the board.
 
-    def __init__(self, path: Path, board: Board) -> None:
-        self._path, self._board = path, board
+    `changes` are those of `with_options`.
+    """
+
+    def __init__(self, path: Path, board: Board, **changes: Any) -> None:
+        self._path, self._board, self._changes = path, board, changes
         self._tried: tuple[Path, Signature] | None = None
         self._fault: str | None = None
 
@@ -62,27 +67,28 @@ class Follower:
 
     def _show(self, path: Path, newest: tuple[Path, Signature]) -> None:
         self._tried = newest
-        job, extra = snapshot.load(path, _job_from)
+        job, extra = snapshot.load(path, self._job_from)
         history, board = History.from_extra(extra), self._board
         view = job.view(history)
         counts = job.progress()
         if view.monitors:
             faults = sum(episode.number > 0 for episode in view.ongoing)
             counts |= {"keys_in_alarm": faults} if view.keyed else {"alarming": bool(faults)}
-        board.gauge.saved(newest[1].modified / 1e9)
-        board.gauge.begin(Status(set_aside=history.set_aside, late=history.late), **counts)
-        board.gauge.look(job.basis())
-        board.gauge.compare(job.model())
+        board.tracker.saved(newest[1].modified / 1e9)
+        board.tracker.begin(Status(set_aside=history.set_aside, late=history.late), **counts)
+        board.tracker.look(job.basis())
+        board.tracker.compare(job.model())
         board.view, self._fault = view, None
         log.info("serving a snapshot of %s rows", f"{counts['rows']:,}")
 
-
-def _job_from(state: State) -> Learning:
-    model, extra = model_from(state), state["extra"] or {}
-    if isinstance(model, Keyed):
-        return KeyedMonitoring(model, [], protective=False) if model.monitors else Learning(model)
-    if not (monitor := Monitor.saved_with(model, extra)):
-        return Learning(model)
-    job = Monitoring(monitor, [], protective=False)
-    job.trace = Trace(**extra["job"].get("trace", {}))
-    return job
+    def _job_from(self, state: State) -> Learning:
+        model, extra = model_from(state), state["extra"] or {}
+        if isinstance(model, Keyed):
+            fleet = model.with_options(**self._changes) if self._changes else model
+            return KeyedMonitoring(fleet, []) if fleet.monitors else Learning(fleet)
+        member = changed(self._changes, Monitor.saved_with(model, extra) or model)
+        if not isinstance(member, Monitor):
+            return Learning(member)
+        job = Monitoring(member, [])
+        job.trace = Trace(**extra["job"].get("trace", {}))
+        return job

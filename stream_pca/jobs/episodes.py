@@ -12,7 +12,7 @@ from stream_pca_connectors.protocol import Locate
 
 
 @dataclass
-class Teller:
+class EpisodeLog:
     """An episode gets a record when it opens, at each tick if it has grown, and at its end."""
 
     told: int | None = None
@@ -55,5 +55,5 @@ class Teller:
         return {"told": self.told, "sources": [*self.sources.items()]}
 
     @classmethod
-    def from_state(cls, state: State) -> Teller:
+    def from_state(cls, state: State) -> EpisodeLog:
         return cls(state.get("told"), dict(state.get("sources", ())))

@@ -74,11 +74,11 @@ class Reloader:
         if view.monitors:
             faults = sum(episode.number > 0 for episode in view.ongoing)
             counts |= {"keys_in_alarm": faults} if view.keyed else {"alarming": bool(faults)}
+        board.view, self._fault = view, None  # first, so that /status is never ahead of the scores
         board.tracker.saved(newest[1].modified / 1e9)
         board.tracker.begin(Status(set_aside=history.set_aside, late=history.late), **counts)
         board.tracker.look(job.basis())
         board.tracker.compare(job.model())
-        board.view, self._fault = view, None
         log.info("serving a snapshot of %s rows", f"{counts['rows']:,}")
 
     def _job_from(self, state: State) -> Learning:

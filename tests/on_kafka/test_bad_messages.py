@@ -90,14 +90,19 @@ def test_a_rejected_row_takes_its_whole_message_along(broker, tmp_path):
 
 
 @pytest.mark.parametrize("follow", [False, True])
-def test_a_stream_of_nearly_all_bad_messages_stops_and_shows_one(broker, follow):
-    topic = broker.create_topic()
-    broker.produce(topic, numbered([1, 2]) + [b"1;2;\x1b[2J"] * 98)
+@pytest.mark.parametrize("message", [b"password=SECRET", b'"password=SECRET"'])
+def test_nearly_all_bad_stops_and_only_a_private_file_gets_their_bytes(
+    broker, tmp_path, caplog, message, follow
+):
+    topic, path = broker.create_topic(), tmp_path / "bad.jsonl"
+    broker.produce(topic, numbered([1, 2]) + [message] * 98)
     with (
-        opened(broker.url(topic), follow=follow) as source,
-        pytest.raises(SourceError, match=r"98 of 100 messages are bad.*'1;2;\\x1b\[2J'"),
+        opened(broker.url(topic), follow=follow, dead_letters=str(path)) as source,
+        pytest.raises(SourceError, match=r"98 of 100 messages are bad.*0, offset 99: it") as stop,
     ):
         numbers(source, 3)
+    assert "SECRET" not in str(stop.value) + caplog.text
+    assert ("SECRET" in path.read_text(), path.stat().st_mode & 0o777) == (True, 0o600)
 
 
 def test_a_long_run_of_bad_messages_goes_by_only_if_they_are_kept(broker, tmp_path, monkeypatch):

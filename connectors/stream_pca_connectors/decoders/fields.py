@@ -139,7 +139,7 @@ def row_of(record: Any, names: Sequence[str]) -> Row:
         _flatten(((key, key, value) for key, value in record.items()), (), cells)
         return Row(cells, None)
     if not isinstance(record, list):
-        raise BadMessageError(f"{quoted(record)} is neither an object nor an array")
+        raise BadMessageError("it is neither an object nor an array")
     if len(record) > MAX_FIELDS:
         raise BadMessageError(f"it has more than {MAX_FIELDS:,} values")
     if names and len(record) != len(names):

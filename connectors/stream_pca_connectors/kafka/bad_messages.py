@@ -43,10 +43,9 @@ class BadMessages:
         if self._letters:
             self._letters.write(letters)
         self.count += len(letters)
-        last, message = letters[-1], letters[-1].message
+        last = letters[-1]  # its bytes are not shown, since they may hold a secret
         fault = f"{last.topic}, partition {last.partition}, offset {last.offset}: {last.reason}"
-        shown = repr(message[:200])[1:] + ("..." if len(message) > 200 else "")
-        self._example = f"{fault}. The message is {shown}"
+        self._example = fault
         if time.monotonic() - self._warned > WARN_EVERY:
             self._warned = time.monotonic()
             advice = "" if self._letters else "; --dead-letters FILE keeps them"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -66,7 +67,8 @@ class DeadLetterFile:
         self._synced = 0
         self._dirty = True
         with self._explained():
-            self._file = Path(path).open("ab", buffering=0)  # noqa: SIM115
+            private = functools.partial(os.open, mode=0o600)  # as a snapshot that holds rows is
+            self._file = open(path, "ab", buffering=0, opener=private)  # noqa: SIM115
         self._regular = Path(path).is_file()
 
     @contextlib.contextmanager

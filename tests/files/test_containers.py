@@ -6,6 +6,7 @@ import pickle
 import shutil
 import sqlite3
 import sys
+import tracemalloc
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -27,9 +28,10 @@ from stream_pca.cli import commands
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.sources.files import overlap
+from stream_pca_connectors.tables import slicing
 from tests.files import formats
 from tests.files.formats import X, annotated, written
-from tests.files.reading import read, text
+from tests.files.reading import await_rows, read, source, text
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -423,6 +425,21 @@ def npy_claiming(shape):
 def test_damage_is_named(save, content, cause):
     with pytest.raises(SourceError, match=cause):
         read(save(content, "a.dat"))
+
+
+@pytest.mark.parametrize("entries", ["1 2 7\n9 1 8\n", "9 1 8\n1 2 7\n"], ids=["rows", "columns"])
+def test_declared_rows_take_no_memory(save, small_blocks, monkeypatch, entries):
+    monkeypatch.setattr(slicing, "BAND", 4096)
+    path = save(f"%%MatrixMarket matrix coordinate real general\n99999999 2 2\n{entries}")
+    with closing(source(path)) as opened:
+        opened.read(1)  # it loads the libraries
+    with ExitStack() as exits:
+        tracemalloc.start()
+        exits.callback(tracemalloc.stop)
+        rows = await_rows(exits.enter_context(closing(source(path))), 9)
+        _, peak = tracemalloc.get_traced_memory()
+    assert rows[:9] == [[0, 7], *[[0, 0]] * 7, [8, 0]]
+    assert peak < 20e6
 
 
 def test_a_very_long_name(save):

@@ -1,4 +1,4 @@
-"""How large input may be. docs/files.md states the same figures."""
+"""How large input may be. docs/formats.md states the same figures."""
 
 BLOCK = 8 << 20
 """Bytes parsed at a time."""

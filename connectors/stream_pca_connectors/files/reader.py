@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.io.fingerprint import telling_text
+from stream_pca_connectors.files.io.fingerprint import distinctive_text
 from stream_pca_connectors.files.io.location import Location
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.options import FileOptions
@@ -85,10 +85,6 @@ class Reader(ABC):
         """After a read of some rows: whether they are sure to be the file's last, for now."""
         return self.stream.ended and not self.stream.peek(1)
 
-    def unfinished(self) -> Batch | None:
-        """The last line, if it has no line end. The state stays before it."""
-        return None
-
     def parts(self) -> list[State]:
         """States from which disjoint parts of the file start."""
         return [{}]
@@ -101,7 +97,7 @@ class Reader(ABC):
         return self.stream.reach
 
     @abstractmethod
-    def telling(self, head: bytes) -> int | None:
+    def distinctive_size(self, head: bytes) -> int | None:
         """How much of the file's start it takes to tell it from others, if there is that much."""
 
     def planned(self, rows: Any, ahead: Callable[[list[str]], Iterable[Any]] | None) -> TablePlan:
@@ -141,7 +137,7 @@ class RowReader(Reader):
     def is_at_end(self) -> bool:
         return bool(self.state["row"] == self.height)
 
-    def telling(self, head: bytes) -> int | None:
+    def distinctive_size(self, head: bytes) -> int | None:
         enough = (self.height or self.state["row"]) > 3 or len(head) > 2048
         return len(head) // 2 if enough else None
 
@@ -156,7 +152,7 @@ class RowReader(Reader):
         return lambda row: self.where(first + row)
 
     def matrix(
-        self, values: Any, names: Sequence[str] = (), beside: Mapping[str, Any] | None = None
+        self, values: Any, names: Sequence[str] = (), labels: Mapping[str, Any] | None = None
     ) -> Batch:
         """Pass these rows of any real type, and give them as `Columns.matrix` does."""
         narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
@@ -164,7 +160,7 @@ class RowReader(Reader):
         if not (self.columns.selection.verbatim and values.dtype.isnative):  # ids keep their digits
             values = values.astype(dtype, copy=False)
         locate = self.advance(values.shape[0])
-        batch = self.columns.matrix(self.label, values, locate, names, beside)
+        batch = self.columns.matrix(self.label, values, locate, names, labels)
         return replace(batch, values=batch.values.astype(dtype, copy=False))
 
     def records(self, records: Any, later: Iterable[Any] | None) -> Batch:
@@ -214,6 +210,8 @@ class TextReader(Reader):
     """For a format whose position is an offset in text, and the number of lines above it."""
 
     START: ClassVar[State] = {"offset": 0, "line": 0}
+    header_lines = 0
+    """Those above the first row, which other files may well have too."""
 
     def advance(self, text: bytes) -> None:
         self.stream.advance(len(text))
@@ -223,8 +221,8 @@ class TextReader(Reader):
     def extent(self) -> int:
         return self.stream.offset
 
-    def telling(self, head: bytes) -> int | None:
-        return telling_text(head, 0, row_lines=isinstance(self, LineReader))
+    def distinctive_size(self, head: bytes) -> int | None:
+        return distinctive_text(head, self.header_lines, row_lines=isinstance(self, LineReader))
 
     def where(self, line: int) -> str:
         return f"{self.label}, line {self._lines_above + line}"
@@ -268,6 +266,7 @@ class LineReader(TextReader):
         return None
 
     def unfinished(self) -> Batch | None:
+        """The last line, if it has no line end. The state stays before it."""
         block = self._block(final=True)
         try:
             return self._parsed(block) if block else None

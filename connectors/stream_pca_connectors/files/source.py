@@ -132,9 +132,8 @@ class FileSource(Source):
         told, self._gone = self._gone, vanished(self._specs, self._homes)
         if self._gone and not told:
             log.warning("%s. Waiting for it", self._gone)
-        self._next_look = started + (not self._queue) * min(
-            10.0, _REST * (time.monotonic() - started)
-        )
+        rest = 0 if self._queue else _REST * (time.monotonic() - started)
+        self._next_look = started + min(10.0, rest)
 
     def _reading(self) -> dict[str, Any]:
         """The options that decide which rows a file has."""
@@ -175,11 +174,8 @@ class FileSource(Source):
         }
 
     def read(self, limit: int | None = None) -> Batch | None:
-        if (
-            self._follow
-            and not (self._queue or self._leftovers)
-            and time.monotonic() >= self._next_look
-        ):
+        idle = self._follow and not (self._queue or self._leftovers)
+        if idle and time.monotonic() >= self._next_look:
             self._look()
         while self._queue:
             file = self._queue[0]
@@ -257,7 +253,7 @@ class FileSource(Source):
 
     def _read_block(self, file: TrackedFile) -> _Block | None:
         mark = file.entry.mark
-        if self._follow and mark and not mark.telling and _has_grown_in_place(file):
+        if self._follow and mark and not mark.distinctive and _has_grown_in_place(file):
             file.close()  # it was too short to tell from others, and may no longer be
             file.digest = None
         before = file.signature() if file.stream else None
@@ -312,9 +308,9 @@ class FileSource(Source):
         rows = reader.read(final) or None
         mark = self._mark(reader, reader.extent())
         last = rows is not None and not reader.stream.pipe and reader.is_at_end()
-        return _Block(rows and self._finished(entry, reader, rows), dict(reader.state), mark, last)
+        return _Block(rows and self._completed(entry, reader, rows), dict(reader.state), mark, last)
 
-    def _finished(self, entry: Entry, reader: Reader, rows: Batch) -> Batch:
+    def _completed(self, entry: Entry, reader: Reader, rows: Batch) -> Batch:
         columns = self._columns
         if columns.selection.carry:
             rows = self._partitions.carried_by(rows, reader.stream.location)
@@ -324,7 +320,7 @@ class FileSource(Source):
         if not extent or "stop" in reader.state:  # a file's last part marks all of it
             return None
         by_content = self._by_content and not reader.stream.location.in_table
-        return reader.stream.mark(extent, reader.telling if by_content else None)
+        return reader.stream.mark(extent, reader.distinctive_size if by_content else None)
 
     def _keep_leftover(self, file: TrackedFile, reader: Reader) -> None:
         entry, stream = file.entry, reader.stream
@@ -334,10 +330,8 @@ class FileSource(Source):
         if self._follow and not self._begun:  # half a line is not to settle the columns
             return
         try:
-            if (
-                rows := (batch := reader.unfinished())
-                and self._finished(entry, reader, batch)[entry.skip :]
-            ):
+            batch = reader.unfinished()
+            if batch and (rows := self._completed(entry, reader, batch)[entry.skip :]):
                 entry.leftover = leftover.stored(rows)
                 self._tracker.ledger.change(entry, mark=self._mark(reader, stream.reach))
         except RewrittenError:
@@ -352,10 +346,8 @@ class FileSource(Source):
         entry = file.entry
         self._queue.popleft()
         # Until there are columns, a follower passes over half lines. So it must look again.
-        entry.done, entry.seen = (
-            True,
-            seen._replace(changed=0) if self._follow and not self._begun else seen,
-        )
+        entry.seen = seen._replace(changed=0) if self._follow and not self._begun else seen
+        entry.done = True
         self._open.pop(file, None)
         if file.lost:
             self._tracker.drop(file)

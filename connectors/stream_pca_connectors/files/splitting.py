@@ -39,11 +39,11 @@ def parts_of(
             if not context.columns.settled:
                 reader.read(final=True)  # all parts start from the first rows' columns
             (start := Digest()).add(stream.head)
-            mark = start.mark(reader.telling)
+            mark = start.mark(reader.distinctive_size)
         anywhere = location if location.remote else replace(location, address=location.key)
         shared = context.state()
         parts[location] = [(anywhere, shared, state) for state in states]
-        told = mark.telling and by_content and not location.in_table
+        told = mark.distinctive and by_content and not location.in_table
         others = alike[mark.opening if told else unpacked(location.key)]
         for other in [other for other in others if other in parts]:
             if location in parts and (copy := _shorter_copy(location, other)):

@@ -193,7 +193,7 @@ class Columns:
     def records(self, label: str, rows: Decoded) -> None:
         """Hear of rows that the decoder has made."""
         if (names := rows.columns) is None:
-            return self._bare(label, rows.values.shape[1])
+            return self._admit_unnamed(label, rows.values.shape[1])
         decoder = self.open_decoder()
         first, state = not self.used, decoder.state()
         if state is not self._decoder_state:  # it is renewed when any field changes
@@ -209,44 +209,44 @@ class Columns:
         values: Any,
         locate: Locate,
         names: Sequence[str] = (),
-        beside: Mapping[str, Any] | None = None,
+        labels: Mapping[str, Any] | None = None,
     ) -> Batch:
         """A batch of an array, dense or sparse. Choosing among its columns gives them names.
 
-        The columns `beside` it, such as its rows' names, are carried and never learned.
+        The `labels` beside it, such as its rows' names, are carried and never learned.
         """
-        choice, width, beside = self.selection, values.shape[1], beside or {}
+        choice, width, labels = self.selection, values.shape[1], labels or {}
         by_name = names or self.used or choice.columns or choice.exclude or choice.roles
         by_name = by_name or choice.verbatim
         if not by_name and not any(name.startswith("column_") for name in choice.needs[:1]):
-            self._bare(label, width)
-            return Batch(values, None, locate, carried=_carried(beside, ()))
+            self._admit_unnamed(label, width)
+            return Batch(values, None, locate, carried=_carried(labels, ()))
         check_width(label, width)
         if not names:
             names = [unnamed(place) for place in range(width)]
-            if self.used and {*names} != {*self.used, *self.left_out} - {"label", *beside}:
+            if self.used and {*names} != {*self.used, *self.left_out} - {"label", *labels}:
                 raise SourceError(
                     f"{label}: its {width:,} unnamed columns are not the earlier ones"
                 )
         names, dense = tuple(names), isinstance(values, np.ndarray)
         if names != self._matrix_names:
-            kinds = dict.fromkeys(beside, Kind.ROW_NAMES) | dict.fromkeys(names, Kind.NUMBER)
+            kinds = dict.fromkeys(labels, Kind.ROW_NAMES) | dict.fromkeys(names, Kind.NUMBER)
             self._matrix_used = self.admit(label, kinds, _sample_of(values, names), quiet=not dense)
             self._matrix_names = names
         used = self._matrix_used
         if not dense and len(used) < len(self.used):
             absent = listed(map(quoted, sorted({*self.used} - {*used})))
             raise SourceError(f"{label}: it has no column {absent}; --exclude what files differ in")
-        if asked := [name for name in beside if name in used]:
+        if asked := [name for name in labels if name in used]:
             raise SourceError(f"{label}: {quoted(asked[0])} labels its rows, and cannot be learned")
 
         def column(name: str) -> NDArray[np.float64]:
-            cells = beside[name] if name in beside else _dense(values[:, [names.index(name)]])
+            cells = labels[name] if name in labels else _dense(values[:, [names.index(name)]])
             return np.ravel(cells).astype(float)
 
-        verbatim = choice.verbatim_among([*beside, *names]) if choice.verbatim else {}
+        verbatim = choice.verbatim_among([*labels, *names]) if choice.verbatim else {}
         others = [name for name in self.left_out if (choice.carry and dense) or name in verbatim]
-        carried = {name: beside[name] for name in beside if choice.carry or name in verbatim}
+        carried = {name: labels[name] for name in labels if choice.carry or name in verbatim}
         if others := others and [*filter({*names}.__contains__, others)]:
             carried |= zip(others, _dense(values[:, places_of(others, names)]).T, strict=True)
         return Batch(
@@ -270,7 +270,7 @@ class Columns:
             return batch
         return replace(batch, values=values, columns=names and self.used)
 
-    def _bare(self, label: str, width: int) -> None:
+    def _admit_unnamed(self, label: str, width: int) -> None:
         if self.used:
             raise SourceError(f"{label}: its columns have no names, but the earlier ones have")
         if self.width not in (None, width):
@@ -294,14 +294,13 @@ class Columns:
         """Say which columns are used although they may well spoil the result."""
         if len(self.used) > 500 or self.selection.needs:
             return
-        rising, codes = [], {}
+        rising, codes, asked = [], {}, {*self.selection.columns, *self.selection.known}
         for name in self.used:
             if len(values := sample(name)) < 10:
                 continue
-            if counts_up(values) or (like_epochs(values) and list(values) == sorted(values)):
-                rising += (
-                    [] if name in self.selection.columns + self.selection.known else [quoted(name)]
-                )
+            rises = counts_up(values) or (like_epochs(values) and list(values) == sorted(values))
+            if rises and name not in asked:
+                rising.append(quoted(name))
             low = min(values)
             if low in _USUAL_CODES and all(low != code for _, code in self.gaps.numbers):
                 rest = [value for value in values if value != low]

@@ -8,7 +8,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,10 @@ def slices(
     shape = array.shape[::-1] if transpose else array.shape
     if (array.format == "csr") != transpose:
         return _by_row(Compressed(data, indices, indptr, shape), start, stop)
-    return _by_column(Compressed(data, indices, indptr, shape[::-1]), start, stop)
+    columns = Compressed(data, indices, indptr, shape[::-1])
+    step = BAND // 16  # each row of a band takes a pointer or two
+    bands = (_by_column(columns, at, min(at + step, stop)) for at in range(start, stop, step))
+    return chain.from_iterable(bands)
 
 
 def _chunk_height(array: Any, axis: int) -> int:
@@ -128,8 +131,7 @@ def _by_column(columns: Compressed, start: int, stop: int) -> Iterator[Any]:
     with tempfile.TemporaryFile() as file:
         slabs, sizes = [], np.zeros(stop - start + 1, np.int64)
         for slab in _by_row(columns, 0, columns.shape[0], BAND // 4):
-            rows = slab.T.tocsr()
-            rows = rows if stop - start == rows.shape[0] else rows[start:stop]
+            rows = (slab if stop - start == slab.shape[1] else slab[:, start:stop]).T.tocsr()
             sizes += rows.indptr
             data, indices, indptr = (
                 StoredArray.appended(file, a) for a in (rows.data, rows.indices, rows.indptr)

@@ -17,7 +17,7 @@ from stream_pca_connectors.files.csv.plan import Piece, TextPlan
 from stream_pca_connectors.files.csv.stacked import shapes_of, stacked_tables
 from stream_pca_connectors.files.csv.survey import Survey, first_lines
 from stream_pca_connectors.files.formats.choice import choose_table
-from stream_pca_connectors.files.io.fingerprint import HEAD, telling_text
+from stream_pca_connectors.files.io.fingerprint import HEAD
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import Context, LineReader, State, with_line_feeds
 from stream_pca_connectors.protocol import Batch
@@ -48,6 +48,7 @@ class DelimitedReader(LineReader):
 
     def _adopt(self, layout: Layout, quiet: bool) -> None:
         self._layout, self._plan = layout, TextPlan(self.label, layout, self.context, quiet=quiet)
+        self.header_lines = layout.above
         # Polars reserves room by the column, so wide blocks cost more memory than their bytes.
         self.block_share = 0.5 if len(layout.names) > 700 else 1
 
@@ -130,9 +131,6 @@ class DelimitedReader(LineReader):
     def extent(self) -> int:
         sample: int = self.state.get("sample", 0) if self.stream.plain else 0
         return max(super().extent(), sample)
-
-    def telling(self, head: bytes) -> int | None:
-        return telling_text(head, self._layout.above, row_lines=True)
 
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
         layout, cut = self._layout, False

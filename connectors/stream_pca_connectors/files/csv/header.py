@@ -117,7 +117,7 @@ class HeaderSearch:
         )
 
     def _is_filler(self, cells: list[str]) -> bool:
-        return is_blank(cells) or bool(_RULE.fullmatch("".join(cells)))
+        return _is_rule(cells) or self._is_comment(cells)
 
     def _breaks_pattern(self, cells: list[str]) -> bool:
         """Whether a row's label is a word, where those of the others are dates or have numbers."""
@@ -182,11 +182,10 @@ class HeaderSearch:
         first = data
         for i in reversed(above):  # rows with gaps, or broken ones, may come first
             numbers, words = self._measured(cells := records[i][1])
-            if self._is_comment(cells) or self._is_filler(cells):
+            if self._is_filler(cells):
                 continue
-            if words > numbers or (
-                not numbers and (len(cells) != self.width or is_blank(cells[1:]))
-            ):
+            title = not numbers and (len(cells) != self.width or is_blank(cells[1:]))
+            if words > numbers or title:
                 many = sum(map(bool, cells)) > max(1, self.width / 3)
                 if header is None and many and len(cells) != self.width and not self.spaced:
                     raise self._misfit(*records[i])
@@ -209,9 +208,7 @@ class HeaderSearch:
                 coded = True
             elif coded and not _DIGIT.search("".join(cells)) and is_blank(self._values(cells)):
                 pass  # the roles of the other columns
-            elif not (
-                self._is_filler(cells) or self._is_comment(cells) or self._holds_codes(cells)
-            ):
+            elif not (self._is_filler(cells) or self._holds_codes(cells)):
                 break
             first += 1
         return Start((line, names), first)
@@ -224,7 +221,7 @@ class HeaderSearch:
         )
 
     def _names_columns(self, cells: list[str]) -> bool:
-        if (names := self._fitted(cells)) is None or self._is_filler(cells):
+        if (names := self._fitted(cells)) is None or _is_rule(cells):
             return False
         numbers, words = self._measured(names)
         corner = self.width > 1 and not names[0] and all(names[1:])
@@ -308,6 +305,11 @@ class HeaderSearch:
         if (even and counted) or (unlike and len(rows) > 9):
             raise LineError(line, f"its numbers may be data or the names of the columns; {_SETTLE}")
         return False
+
+
+def _is_rule(cells: list[str]) -> bool:
+    """Whether a line is blank, or only dashes and the like."""
+    return is_blank(cells) or bool(_RULE.fullmatch("".join(cells)))
 
 
 def _are_years(values: list[float]) -> bool:

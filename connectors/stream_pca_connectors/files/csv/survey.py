@@ -106,9 +106,8 @@ class Survey:
             return False
         dialect, _, records = self._sniff(_text_of(sample), self._options.separator, 0)
         broken = any(is_blank(cells[1:]) for _, cells in records)
-        if not (
-            self._options.array or (broken and len(stacked_tables(records, dialect.spaced)) > 1)
-        ):
+        several = broken and len(stacked_tables(records, dialect.spaced)) > 1
+        if not (several or self._options.array):
             return False
         label, tables = self._stream.label, self.tables(dialect)
         if len(tables) < 2:  # --array may be meant for another file of the source

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from stream_pca_connectors.files import limits
-from stream_pca_connectors.files.io.fingerprint import HEAD, telling_text
+from stream_pca_connectors.files.io.fingerprint import HEAD
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import (
     Context,
@@ -29,6 +29,7 @@ _DATA = re.compile(rb"(?im)^[ \t]*@data\b.*(\n|\Z)")
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"(?im)^[ \t]*@attribute\s+({_QUOTED}|[^\s{{]+)[ \t]*(.*)")
 _CELL = re.compile(rf"{_QUOTED}|%.*|[{{}}]|[^\s,{{}}%]+")
+_INDEX = re.compile("[0-9]{1,18}")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
@@ -36,9 +37,9 @@ class ArffReader(LineReader):
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         super().__init__(stream, context, state)
         header = self._header()
-        self._above = header.count(b"\n")
+        self.header_lines = header.count(b"\n")
         if not self.state["offset"]:
-            self.state |= {"offset": len(header), "line": self._above}
+            self.state |= {"offset": len(header), "line": self.header_lines}
         attributes = _ATTRIBUTE.findall(header.decode(errors="replace"))
         if not attributes or any(kind.lower().startswith("relational") for _, kind in attributes):
             raise SourceError(f"{self.label}: it is not a flat table of @attribute lines")
@@ -61,9 +62,6 @@ class ArffReader(LineReader):
             if self.stream.ended or size > limits.MAX_LINE:
                 raise SourceError(f"{self.label}: it has no @data line")
             size = max(size, 2 * len(head))
-
-    def telling(self, head: bytes) -> int | None:
-        return telling_text(head, self._above, row_lines=True)
 
     def read(self, final: bool) -> Batch | None:
         self.stream.advance_to(self.state["offset"])
@@ -126,7 +124,7 @@ class ArffReader(LineReader):
                 )
             return cells
         places, values = cells[1:-1:2], cells[2:-1:2]
-        known = all(place.isdecimal() and float(place) < width for place in places)
+        known = all(_INDEX.fullmatch(place) and int(place) < width for place in places)
         if not known or cells[-1] != "}" or len(places) != len(values):
             raise SourceError(
                 f"{self.where(line)}: it is not {{index value, ...}} of {width:,} attributes"

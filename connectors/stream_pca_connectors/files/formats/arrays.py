@@ -60,7 +60,7 @@ def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
     try:
         return read(file, max_header_size=HEAD)
-    except (SyntaxError, TokenError):  # NumPy has retried it as a header of Python 2
+    except (ValueError, SyntaxError, TokenError):  # NumPy parses it as Python
         raise ValueError("the header of its array is damaged") from None
 
 
@@ -72,9 +72,8 @@ class NpyReader(_FixedRows):
     def __init__(self, stream: Stream, context: Context, state: State) -> None:
         super().__init__(stream, context, state)
         head = stream.peek(HEAD)
-        header = io.BytesIO(
-            head if len(head) > 127 and b"\n" in head[12:] else stream.wait_for(HEAD)
-        )
+        complete = len(head) > 127 and b"\n" in head[12:]
+        header = io.BytesIO(head if complete else stream.wait_for(HEAD))
         self._shape, by_column, self._dtype = npy_header(header)
         if self.options.transpose:
             check_two_axes(self.label, self._shape)

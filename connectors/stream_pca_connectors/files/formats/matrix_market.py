@@ -5,9 +5,11 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.io import mminfo, mmread
 
@@ -110,30 +112,45 @@ class MatrixMarketReader(SlicedReader):
             self._line += count(block, b"\n")
 
 
+@dataclass(frozen=True)
+class _Pointers:
+    """An `indptr` that takes no room for empty rows, of which a header may declare any number."""
+
+    places: NDArray[Any]
+    """The row of each run of entries."""
+    starts: NDArray[Any]
+    """Where each run begins, and the last ends."""
+
+    def __getitem__(self, rows: slice) -> NDArray[Any]:
+        wanted = np.arange(rows.start, rows.stop, dtype=self.places.dtype)
+        return self.starts[self.places.searchsorted(wanted)]
+
+
 class _Entries:
     """Entries in temporary files. Those that came by row or by column are sliced from there."""
 
     def __init__(self, stream: Stream, shape: tuple[int, int]) -> None:
         self._label, self._shape, self._size = stream.label, shape, 0
         self._files = [stream.scratch() for _ in range(3)]
-        self._counts = {axis: np.zeros(size + 1, np.int64) for axis, size in enumerate(shape)}
-        """For each axis that is in order so far, the number of entries at each place, from 1."""
+        none = np.empty(0, np.int32)
+        self._runs = {axis: [(none, none)] for axis in (0, 1)}
+        """For each axis that is in order so far, the `places` and `starts` of each block."""
         self._last = [0, 0]
 
     def add(self, entries: Any) -> None:
         places = [axis.astype(np.int32, copy=False) for axis in (entries.row, entries.col)]
         for file, vector in zip(self._files, [*places, entries.data], strict=True):
             file.write(vector.data)
-        self._size += entries.nnz
-        for axis in [*self._counts] if entries.nnz else ():
+        for axis in [*self._runs] if entries.nnz else ():
             at = places[axis]
             if at[0] < self._last[axis] or (at[1:] < at[:-1]).any():
-                del self._counts[axis]
+                del self._runs[axis]
             else:
-                ends = at.searchsorted(np.arange(at[0], at[-1] + 2, dtype=np.int32))
-                self._counts[axis][at[0] + 1 : at[-1] + 2] += np.diff(ends)
+                starts = np.append(0, np.flatnonzero(at[1:] != at[:-1]) + 1)
+                self._runs[axis].append((at[starts], self._size + starts))
                 self._last[axis] = at[-1]
-        if not self._counts:
+        self._size += entries.nnz
+        if not self._runs:
             _check_whole(self._label, 16 * self._size)
 
     def matrix(self) -> Any:
@@ -141,9 +158,10 @@ class _Entries:
             StoredArray(file, 0, (self._size,), np.dtype(dtype))
             for file, dtype in zip(self._files, ("i4", "i4", "f8"), strict=True)
         )
-        for axis, counts in self._counts.items():
-            kind = ("csr", "csc")[axis]
-            return Compressed(data, places[1 - axis], counts.cumsum(out=counts), self._shape, kind)
+        for axis, runs in self._runs.items():
+            rows, starts = map(np.concatenate, zip(*runs, strict=True))
+            pointers = _Pointers(rows, np.append(starts, self._size))
+            return Compressed(data, places[1 - axis], pointers, self._shape, ("csr", "csc")[axis])
         return sparse.csr_array((data[:], (places[0][:], places[1][:])), self._shape)
 
 

@@ -166,8 +166,8 @@ class SlicedReader(RowReader):
         table, span = self._table, slice(self.state["row"], self.state["row"] + values.shape[0])
         if values.dtype.names:
             return self.records(values, self._from(self.state["row"]))
-        beside = {name: cells(table.labels[name][span]) for name in self._labels}
-        return self.matrix(table.decode(values) if table.decode else values, self._names, beside)
+        labels = {name: cells(table.labels[name][span]) for name in self._labels}
+        return self.matrix(table.decode(values) if table.decode else values, self._names, labels)
 
     def parts(self) -> list[State]:
         values, by_column = self._table.values, "csr" if self._table.reversed_axes else "csc"

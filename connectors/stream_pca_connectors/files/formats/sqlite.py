@@ -80,7 +80,7 @@ class SqliteReader(ColumnarReader):
         found = self._query(f"SELECT {name} FROM {table} WHERE {name} NOT NULL LIMIT 1").fetchone()
         return field.with_type(pa.array(found or ()).type)
 
-    def telling(self, head: bytes) -> int | None:
+    def distinctive_size(self, head: bytes) -> int | None:
         """While their rows are all in a write-ahead log, databases look alike."""
         return None if Path(self.stream.location.address + WAL).exists() else len(head) // 2
 

@@ -15,7 +15,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 HEAD = 1 << 16
 TAIL = 1 << 11
-_FIRST_RUNG = 16
+_FIRST_PREFIX = 16
 _DIGITS, _DIGITS_OF_A_ROW = 40, 10
 """Rows tell their file from others once the distinct ones have so many digits, zeros aside. At
 the start of a file, each row counts for a quarter of that."""
@@ -32,19 +32,19 @@ class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
     digest: int
     opening: int = 0
     """A digest of the start, which is among the `openings` of any file that begins so."""
-    telling: bool = False
+    distinctive: bool = False
     """Whether that start holds too much to be another file's by chance."""
-    rungs: bytes = b""
-    """Two bytes of the digest at each power of two, by which a shorter file can be compared."""
-    closing: tuple[int, int] | None = None
+    prefixes: bytes = b""
+    """Two bytes of a digest for each prefix of 2^n bytes, by which a shorter file is compared."""
+    last_lines: tuple[int, int] | None = None
     """A number of last lines and a checksum of their digits, by which an edited file is known."""
     sampled: bool = False
     """Whether `digest` is of `samples`, for a file that is not read from end to end."""
     whole: int | None = None
     """A digest of all the bytes, where `digest` passes over some and the run may be resumed."""
 
-    def agrees_with(self, rungs: bytes) -> bool:
-        return self.rungs[: len(rungs)] == rungs[: len(self.rungs)]
+    def agrees_with(self, prefixes: bytes) -> bool:
+        return self.prefixes[: len(prefixes)] == prefixes[: len(self.prefixes)]
 
 
 class Digest:
@@ -52,7 +52,7 @@ class Digest:
 
     def __init__(self) -> None:
         self.length = 0
-        self.head = self.tail = self.rungs = b""
+        self.head = self.tail = self.prefixes = b""
         self._hash = xxh3_64()
         self._opening: int | None = None
         self._mark: Mark | None = None
@@ -62,8 +62,8 @@ class Digest:
         return self._hash.intdigest()
 
     @property
-    def next_rung(self) -> int:
-        return _FIRST_RUNG << len(self.rungs) // 2
+    def next_prefix(self) -> int:
+        return _FIRST_PREFIX << len(self.prefixes) // 2
 
     def add(self, data: bytes | memoryview) -> None:
         rest = memoryview(data)
@@ -71,30 +71,30 @@ class Digest:
             self.head += rest[: HEAD - self.length]
         self.tail = (self.tail + rest[-TAIL:])[-TAIL:]
         while rest:
-            rung = self.next_rung
-            part, rest = rest[: rung - self.length], rest[rung - self.length :]
+            end = self.next_prefix
+            part, rest = rest[: end - self.length], rest[end - self.length :]
             self._hash.update(part)
             self.length += len(part)
-            if self.length == rung:
-                self.rungs += self._hash.digest()[:2]
+            if self.length == end:
+                self.prefixes += self._hash.digest()[:2]
 
     def copy(self) -> Digest:
         twin = copy.copy(self)
         twin._hash = self._hash.copy()
         return twin
 
-    def mark(self, telling: Callable[[bytes], int | None] | None) -> Mark:
-        """`telling` says how much of a file's head it takes to tell it from others."""
+    def mark(self, measure: Callable[[bytes], int | None] | None) -> Mark:
+        """`measure` says how much of a file's head it takes to tell it from others."""
         if self._mark and self._mark.length == self.length:
             return self._mark
         if (opening := self._opening) is None:
-            cuts, least = _cuts(self.head), telling and telling(self.head)
+            cuts, least = _cuts(self.head), measure and measure(self.head)
             enough = next((cut for cut in cuts if least and cut >= least), None)
             opening = xxh3_64_intdigest(self.head[: enough or cuts[-1]])
             if enough:
                 self._opening, self.head = opening, self.head[:TAIL]
-        told = self._opening is not None
-        self._mark = Mark(self.length, self.value, opening, told, self.rungs, _closing(self.tail))
+        distinctive, last = self._opening is not None, _last_lines(self.tail)
+        self._mark = Mark(self.length, self.value, opening, distinctive, self.prefixes, last)
         return self._mark
 
 
@@ -116,12 +116,12 @@ def _digits(line: bytes) -> int:
     return len(b"".join(_NUMBER.findall(line)).translate(None, b"0."))
 
 
-def telling_text(head: bytes, above: int, *, row_lines: bool) -> int | None:
+def distinctive_text(head: bytes, above: int, *, row_lines: bool) -> int | None:
     r"""How much of a text tells it from others, which may have the same `above` first lines.
 
-    >>> telling_text(b"a,b\n" + b"0,0\n" * 9, 1, row_lines=True) is None
+    >>> distinctive_text(b"a,b\n" + b"0,0\n" * 9, 1, row_lines=True) is None
     True
-    >>> telling_text(b"a,b\n1,2\n1,2\n3,4\n5,6\n7,8\n9,9\n", 1, row_lines=True)
+    >>> distinctive_text(b"a,b\n1,2\n1,2\n3,4\n5,6\n7,8\n9,9\n", 1, row_lines=True)
     24
     """
     seen, digits, least = set(), 0, _DIGITS_OF_A_ROW * row_lines
@@ -133,7 +133,7 @@ def telling_text(head: bytes, above: int, *, row_lines: bool) -> int | None:
     return HEAD if len(head) == HEAD else None
 
 
-def _closing(tail: bytes) -> tuple[int, int] | None:
+def _last_lines(tail: bytes) -> tuple[int, int] | None:
     lines, seen, digits = tail.split(b"\n")[1:-1], set(), 0
     for count, line in enumerate(reversed(lines), 1):
         digits += 0 if line in seen else _digits(line)
@@ -143,9 +143,9 @@ def _closing(tail: bytes) -> tuple[int, int] | None:
     return None
 
 
-def has_lines(text: bytes, closing: tuple[int, int]) -> bool:
-    """Whether the lines that a `closing` stands for are in the text, however it is punctuated."""
-    count, checksum = closing
+def has_lines(text: bytes, last_lines: tuple[int, int]) -> bool:
+    """Whether the lines that `last_lines` stands for are in the text, however it is punctuated."""
+    count, checksum = last_lines
     lines = text.translate(None, _NOT_DIGITS).split(b"\n")
     digits, ends = memoryview(b"".join(lines)), [0, *accumulate(map(len, lines))]
     return any(

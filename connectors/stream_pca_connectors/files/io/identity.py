@@ -103,19 +103,19 @@ def _is_start_of(entry: Entry, stream: Stream, whole: Digest) -> bool:
 
 def _has_start_of(mark: Mark, stream: Stream) -> bool:
     """Whether a file begins with at least a quarter of an earlier one."""
-    if mark.sampled or not (mark.telling and stream.opens_as(mark)):
+    if mark.sampled or not (mark.distinctive and stream.opens_as(mark)):
         return False
     with Scan(stream) as scan:
-        return scan.reach(mark.length // 2) and mark.agrees_with(scan.digest.rungs)
+        return scan.reach(mark.length // 2) and mark.agrees_with(scan.digest.prefixes)
 
 
 def _has_end_of(mark: Mark, stream: Stream) -> bool:
     """Whether a file holds the last lines of an earlier one."""
-    if mark.closing is None:
+    if mark.last_lines is None:
         return False
     # They are where they were, more or less, unless the lines above were trimmed.
     starts = {0, max(0, mark.length - limits.BLOCK // 2)}
-    return any(has_lines(_block_at(stream, start), mark.closing) for start in starts)
+    return any(has_lines(_block_at(stream, start), mark.last_lines) for start in starts)
 
 
 def _block_at(stream: Stream, start: int) -> bytes:
@@ -129,7 +129,7 @@ def is_replay(mark: Mark, stream: Stream) -> bool | None:
     """Whether a pipe starts as it did before. None while too little has come."""
     start = Digest()
     start.add(stream.head[: mark.length])
-    if not mark.agrees_with(start.rungs):
+    if not mark.agrees_with(start.prefixes):
         return False
     if start.length == mark.length:
         # Snapshots before version 3 have only a checksum, and no opening.
@@ -139,6 +139,6 @@ def is_replay(mark: Mark, stream: Stream) -> bool | None:
         return True
     if not stream.ended:
         return None
-    if mark.telling and stream.opens_as(mark):
+    if mark.distinctive and stream.opens_as(mark):
         raise replaced(stream.label)
     return False

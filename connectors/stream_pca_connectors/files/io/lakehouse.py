@@ -36,10 +36,8 @@ class Tables:
     def locations(self, specs: Sequence[str]) -> tuple[list[Location], SourceError | None]:
         """As `expand`."""
         # Logs first, so that each file in them is there to be found.
-        self._listed, self._roots = (
-            {},
-            {root for root in self._roots if _holds(root, MARKERS["Delta"])},
-        )
+        self._listed = {}
+        self._roots = {root for root in self._roots if _holds(root, MARKERS["Delta"])}
         live = {file: root for root in sorted(self._roots) for file in self._files(root)}
         addresses, fault = expand(specs)
         root_of = _root_finder()
@@ -97,9 +95,8 @@ class Tables:
             if not saved["read"]:
                 table.load_as_version(saved["version"])
                 adds = table.get_add_actions()
-                if "deletion_vector" in adds.column_names and any(
-                    adds["deletion_vector"].to_pylist()
-                ):
+                may_delete = "deletion_vector" in adds.column_names
+                if may_delete and any(adds["deletion_vector"].to_pylist()):
                     raise _unsupported(location, "deletion vectors", "REORG it with APPLY (PURGE)")
                 files = table.file_uris()
             for version in range(saved["version"] + 1, latest + 1):

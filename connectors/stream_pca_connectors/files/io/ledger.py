@@ -63,7 +63,7 @@ def unpack(packed: bytes) -> list[Entry]:
 
 def _tags(entry: Entry) -> list[Hashable]:
     """What a file must have beside the same bytes. Where those tell little, it is the name."""
-    if entry.mark and entry.mark.telling:
+    if entry.mark and entry.mark.distinctive:
         return [None]
     name = unpacked(entry.name)
     if not entry.gone:
@@ -81,7 +81,7 @@ def _tags_of(stream: Stream) -> list[Hashable]:
 
 
 _Item = tuple[bytes, int, int, Entry]
-"""Rungs, length and a tie-breaker, by which the entries of one opening are kept in order."""
+"""Prefixes, length and a tie-breaker, by which the entries of one opening are kept in order."""
 
 
 class Ledger:
@@ -99,7 +99,7 @@ class Ledger:
     def add(self, entry: Entry) -> None:
         self.entries[entry] = None
         if mark := entry.mark:
-            item = mark.rungs, mark.length, id(entry), entry
+            item = mark.prefixes, mark.length, id(entry), entry
             insort(self._by_opening[mark.opening, mark.sampled], item)
             for tag in {*_tags(entry)}:
                 self._by_content[mark.length, mark.digest, tag].append(entry)
@@ -110,7 +110,7 @@ class Ledger:
     def remove(self, entry: Entry) -> None:
         if self.entries.pop(entry, True) is None and (mark := entry.mark):
             items = self._by_opening[mark.opening, mark.sampled]
-            del items[bisect_left(items, (mark.rungs, mark.length, id(entry)))]
+            del items[bisect_left(items, (mark.prefixes, mark.length, id(entry)))]
             for key in {(mark.length, mark.digest, tag) for tag in _tags(entry)}:
                 self._by_content[key].remove(entry)
                 if not self._by_content[key]:
@@ -137,7 +137,7 @@ class Ledger:
     def continued_by(self, scan: Scan) -> list[tuple[Entry, Digest]]:
         """The entries that a file begins with all of, each with its digest.
 
-        The file is read a rung at a time, for as long as any entry agrees with it.
+        The file is read to each power of two in turn, for as long as any entry agrees with it.
         """
         tags, found = _tags_of(scan.stream), list[tuple[Entry, Digest]]()
 
@@ -148,34 +148,36 @@ class Ledger:
         if self._alike(scan, sampled=True):
             collect(scan.samples, Digest())
         alike = self._alike(scan, sampled=False)
-        while alike := [items for items in alike if any(_agreeing(items, scan.digest.rungs))]:
-            rungs, rung = scan.digest.rungs, scan.digest.next_rung
-            for length in sorted({n for items in alike for n in _lengths(items, rungs)}):
+        while alike := [items for items in alike if any(_agreeing(items, scan.digest.prefixes))]:
+            prefixes, end = scan.digest.prefixes, scan.digest.next_prefix
+            for length in sorted({n for items in alike for n in _lengths(items, prefixes)}):
                 if scan.reach(length):
                     collect((length, scan.digest.value), scan.digest)
-            if not scan.reach(rung):
+            if not scan.reach(end):
                 break
         return found
 
     def longer_than(self, scan: Scan) -> list[Entry]:
         """The entries that a file may be the start of. Ask after `continued_by`."""
-        length, rungs, found = scan.digest.length, scan.digest.rungs, list[Entry]()
+        length, prefixes, found = scan.digest.length, scan.digest.prefixes, list[Entry]()
         for items in self._alike(scan, sampled=False) if scan.ended else ():
-            for entry in islice(_agreeing(items, rungs, length + 1), _MOST_ALIKE):
-                found += [entry] if entry.mark and entry.mark.telling and not entry.copy else []
+            for entry in islice(_agreeing(items, prefixes, length + 1), _MOST_ALIKE):
+                found += [entry] if entry.mark and entry.mark.distinctive and not entry.copy else []
         return found
 
 
-def _agreeing(items: list[_Item], rungs: bytes, length: int = 0) -> Iterator[Entry]:
-    """Those of at least this length whose rungs begin with these."""
-    later = (items[at] for at in range(bisect_left(items, (rungs, length)), len(items)))
-    return (item[3] for item in takewhile(lambda item: item[0].startswith(rungs), later))
+def _agreeing(items: list[_Item], prefixes: bytes, length: int = 0) -> Iterator[Entry]:
+    """Those of at least this length whose prefixes begin with these."""
+    later = (items[at] for at in range(bisect_left(items, (prefixes, length)), len(items)))
+    return (item[3] for item in takewhile(lambda item: item[0].startswith(prefixes), later))
 
 
-def _lengths(items: list[_Item], rungs: bytes) -> Iterator[int]:
-    """The distinct lengths of those that have exactly these rungs."""
+def _lengths(items: list[_Item], prefixes: bytes) -> Iterator[int]:
+    """The distinct lengths of those that have exactly these prefixes."""
     length = -1
-    while (at := bisect_left(items, (rungs, length + 1))) < len(items) and items[at][0] == rungs:
+    while (at := bisect_left(items, (prefixes, length + 1))) < len(items):
+        if items[at][0] != prefixes:
+            return
         yield (length := items[at][1])
 
 
@@ -193,7 +195,7 @@ def shared_file(ours: list[Entry], theirs: list[Entry]) -> str | None:
     """The name of a file that both have read some of the same rows from, if there is one."""
 
     def keys(entry: Entry, mark: Mark) -> list[Hashable]:
-        return [(mark.length, mark.digest), entry.name, *[mark.opening][: mark.telling]]
+        return [(mark.length, mark.digest), entry.name, *[mark.opening][: mark.distinctive]]
 
     index = defaultdict(list)
     for other in theirs:
@@ -214,4 +216,4 @@ def _overlap(*entries: Entry) -> bool:
         return (short.length, short.digest) == (long.length, long.digest)
     if (verdict := begins_with(longer, short.length, short.digest)) is not None:
         return verdict
-    return short.telling and short.opening == long.opening and short.agrees_with(long.rungs)
+    return short.distinctive and short.opening == long.opening and short.agrees_with(long.prefixes)

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from stream_pca_connectors.files.io.fingerprint import Mark, telling_text
+from stream_pca_connectors.files.io.fingerprint import Mark, distinctive_text
 from stream_pca_connectors.files.io.ledger import Entry
 from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.rotation import Folders, log_of, unpacked
@@ -32,14 +32,12 @@ def upgraded(files: list[dict[str, Any]], listed: Sequence[Location] = ()) -> li
         if not saved["mark"]:
             continue
         mark = Mark(saved["mark"][0], saved["mark"][-1])
-        entries.append(
-            entry := Entry(name, mark, saved["state"], saved["skip"], done=saved["done"])
-        )
+        entry = Entry(name, mark, saved["state"], saved["skip"], done=saved["done"])
+        entries.append(entry)
         near = [name, folders.renamed(name, saved["inode"]), *folders.rotated(name)]
         local = (Location(each) for each in near if each and Location(each).regular)
-        if found := next(
-            (at for at in chain(local, by_name[_kin(name)]) if _remark(entry, at, saved)), None
-        ):
+        matches = (at for at in chain(local, by_name[_kin(name)]) if _remark(entry, at, saved))
+        if found := next(matches, None):
             others.pop(found.key, None)
         elif saved["done"] and unpacked(name) != name and Location(unpacked(name)).regular:
             # No checksum of a packed file can show what it has been unpacked to, but its name does.
@@ -57,9 +55,8 @@ def upgraded(files: list[dict[str, Any]], listed: Sequence[Location] = ()) -> li
         if any(_remark(entry, location, saved) for size in sizes for entry, saved in missing[size]):
             continue
         # Those versions passed over a log's rotated files, and forgot the ones that they had read.
-        if now.modified <= begun.get(log_of(name), -1) and (
-            whole := _mark(location, None, above=1)
-        ):
+        earlier = now.modified <= begun.get(log_of(name), -1)
+        if earlier and (whole := _mark(location, None, above=1)):
             entries.append(Entry(name, whole, done=True, copy=True))
     return entries
 
@@ -93,8 +90,8 @@ def _remark(entry: Entry, location: Location, saved: dict[str, Any]) -> bool:
 def _mark(location: Location, length: int | None, above: int) -> Mark | None:
     with scanned(location) as scan:
         scan.reach(length or 1 << 62)
-        telling = partial(telling_text, above=above, row_lines=True)
-        return scan.digest.mark(telling) if scan.digest.length else None
+        measure = partial(distinctive_text, above=above, row_lines=True)
+        return scan.digest.mark(measure) if scan.digest.length else None
 
 
 def _checksum(file: BinaryIO, extent: int) -> int:

@@ -36,10 +36,8 @@ class Partitions:
         import polars as pl
 
         own = [] if batch.carried is None else batch.carried.get_columns()
-        taken, place = (
-            {*(batch.columns or ()), *(cells.name for cells in own)},
-            self._places[location],
-        )
+        taken = {*(batch.columns or ()), *(cells.name for cells in own)}
+        place = self._places[location]
         more = [c.new_from_index(place, len(batch)) for c in self._columns if c.name not in taken]
         return replace(batch, carried=pl.DataFrame(own + more)) if more else batch
 

@@ -264,14 +264,14 @@ class Stream(io.RawIOBase):
             return self.samples[0]
         return max(self.offset, self._peeked[0] + len(self._peeked[1]))
 
-    def mark(self, extent: int, telling: Callable[[bytes], int | None] | None) -> Mark | None:
-        """The fingerprint of at least the first `extent` bytes. See `Digest.mark` for `telling`."""
+    def mark(self, extent: int, measure: Callable[[bytes], int | None] | None) -> Mark | None:
+        """The fingerprint of at least the first `extent` bytes. See `Digest.mark` for `measure`."""
         digest, (start, peeked) = self.digest, self._peeked
         if self.samples and not self.pipe:
             (digest := Digest()).add(self.head)
-            length, value = self.samples
-            mark = digest.mark(telling)
-            return Mark(length, value, mark.opening, mark.telling, sampled=True, whole=self.whole)
+            mark = digest.mark(measure)
+            sampled = Mark(*self.samples, mark.opening, mark.distinctive, sampled=True)
+            return replace(sampled, whole=self.whole)
         while self.plain and (wanted := extent - digest.length) > 0:
             if 0 <= digest.length - start < len(peeked):
                 digest.add(memoryview(peeked)[digest.length - start :][:wanted])
@@ -281,7 +281,7 @@ class Stream(io.RawIOBase):
                 raise RewrittenError(f"{self.label} was cut short while it was being read")
         if self._expected or not digest.length:
             return self._expected
-        return replace(digest.mark(telling), whole=self.whole)
+        return replace(digest.mark(measure), whole=self.whole)
 
     def close(self) -> None:
         self.closing.close()

@@ -164,12 +164,8 @@ class Tracker:
             return bool(live and entry.leftover and file.rotated)
         if now and not entry.mark and (location.remote or now[:3] == entry.seen[:3]):
             return True
-        if (
-            now
-            and entry.mark
-            and now.inode == entry.seen.inode
-            and (file.digest or self._opens_alike(location, entry))
-        ):
+        in_place = now and entry.mark and now.inode == entry.seen.inode
+        if in_place and (file.digest or self._opens_alike(location, entry)):
             return True
         self.drop(file)
         return False
@@ -231,9 +227,7 @@ class Tracker:
                 tried |= suspects
                 found += sorted(other for other in suspects if self._recognise(Location(other)))
             else:  # none of it has been read, so only a name can show what it became
-                found += (
-                    other for other in folders.alike(name) if other != name == unpacked(other)
-                )
+                found += [each for each in folders.alike(name) if each != name == unpacked(each)]
         for log, (since, folder) in self._logs.items():  # a file may have come and gone unseen
             for other in {*folders.rotated(log, folder)} - listed - watched:
                 now = Location(other).signature()
@@ -270,10 +264,9 @@ class Tracker:
         for other in unread:
             with suppress(SourceError):
                 found = self._identity(self.files[other].location) if faults else None
-                for entry in (
-                    found.entries if found and (found.entry.done or not found.start_only) else ()
-                ):
-                    faults.pop(entry, None)
+                if found and (found.entry.done or not found.start_only):
+                    for entry in found.entries:
+                        faults.pop(entry, None)
         return faults
 
     def open(self, file: TrackedFile) -> TrackedFile | bool:
@@ -359,11 +352,8 @@ class Tracker:
             log.info("more files are known by their content, and not read again")
         elif self._told <= _MOST_TOLD:
             level = logging.INFO if found.entry.gone else logging.WARNING
-            what = (
-                "only its later rows are read"
-                if found.more or not found.entry.done
-                else "it is not read again"
-            )
+            more = found.more or not found.entry.done
+            what = "only its later rows are read" if more else "it is not read again"
             log.log(
                 level, "%s holds rows that were already read from %s, so %s", label, earlier, what
             )

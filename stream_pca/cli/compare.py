@@ -10,6 +10,7 @@ import click
 
 from stream_pca.cli import flags
 from stream_pca.cli.layout import cells, field, name_of, page_width, some
+from stream_pca.cli.messages import say
 
 if TYPE_CHECKING:
     from stream_pca.comparison import Comparison
@@ -20,9 +21,14 @@ FEATURES_SHOWN = 5
 @click.command("compare")
 @click.argument("old", type=Path)
 @click.argument("new", type=Path)
+@click.option(
+    "--continues/--no-continues",
+    default=None,
+    help="Whether the larger model is the other with more rows. By default, the models tell.",
+)
 @flags.key_flag
 @flags.json_flag
-def command(old: Path, new: Path, key: str | None, as_json: bool) -> None:
+def command(old: Path, new: Path, continues: bool | None, key: str | None, as_json: bool) -> None:
     """Tell whether a stream has changed between two models.
 
     OLD and NEW are snapshots, or folders of them (the newest). Two snapshots of one run are
@@ -30,17 +36,20 @@ def command(old: Path, new: Path, key: str | None, as_json: bool) -> None:
     """
     import msgspec
 
+    from stream_pca.basis.solving import wild_rows_warning
     from stream_pca.comparison import compare
     from stream_pca.stored import load_model, single
 
-    models, marks = [], []
-    for path in (old, new):
-        model, history = load_model(path, key)
-        models.append(single(model, path))
-        marks.append(history.lineage)
-    # Models that do not record their own descent go by that of the runs which made them.
-    one_run = bool(marks[0]) and marks[0] == marks[1]
-    result = compare(*models, continues=one_run or None)
+    loaded = [(path, *load_model(path, key)) for path in (old, new)]
+    models = [single(model, path) for path, model, _ in loaded]
+    if continues is None and models[1].continues(models[0]) is None:
+        # Models that do not record their own descent go by that of the runs which made them.
+        shorter, longer = sorted((history.lineage for *_, history in loaded), key=len)
+        continues = bool(shorter) and longer[: len(shorter)] == shorter
+    result = compare(*models, continues=continues)
+    for path, model in zip((old, new), models, strict=True):
+        if wild := wild_rows_warning(model.basis, model.options):
+            say(f"warning: wild rows can hide a change. In {path}, {wild}")
     if as_json:
         features = [moved._asdict() for moved in result.features]
         click.echo(msgspec.json.encode(vars(result) | {"features": features}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import time
 from contextlib import ExitStack
@@ -28,6 +29,8 @@ def drive(run: Run, *, prints_rows: bool = False) -> None:
     A signal is the usual end of a source that has none. Any other source was cut short, so its
     result is not given out as if it were whole.
     """
+    if run.endless:  # `main` puts collections off, and each failed connection leaves garbage
+        gc.set_threshold(2000)
     live = sys.stderr.isatty() and not (prints_rows and sys.stdout.isatty())
     with ExitStack() as exits:
         run.watchers.append(LiveView(exits) if live else LogLines(run))

@@ -28,23 +28,41 @@ from stream_pca_connectors.sinks.shards import (
 
 
 def for_each_file(
-    project: Callable[[Sequence[str], Sink, str, RunOptions], None],
+    project: Callable[[Sequence[str], Sink, str, RunOptions], int],
     work: bytes,
     sources: Sequence[str],
     folder: Path,
     output_format: str | None,
     options: RunOptions,
     reading: Given,
+    prune: bool,
 ) -> None:
-    """`work` stands for what `project` does. Under --snapshots, what it has done is passed over."""
+    """`work` stands for what `project` does. Under --snapshots, what it has done is passed over.
+
+    `project` returns its count of rows.
+    """
     locations = _files(sources, options, reading)
     specs = [
         Location(spec if "://" in spec else str(Path(spec).expanduser())).key for spec in sources
     ]
     planned = shards(specs, {each.address: each.key for each in locations}, folder, output_format)
-    _check(folder, planned, sources, options)
     ledger = Path(options.snapshots, ".finished") if options.snapshots else None
     finished = Finished(ledger, work + ascii(settings(reading)).encode())
+    ours = Finished(ledger, b"")  # whatever the work and the input were
+    written = {shard.path.resolve() for shard in planned}
+    read = {Path(shard.source).resolve() for shard in planned}
+    if written & read or would_read(sources, planned[0].path):
+        raise OptionError(f"the output {folder} would be read as input; write it elsewhere")
+    there = map(Path, expand([str(folder)])[0] if folder.is_dir() else ())
+    strays = [path for path in there if path.resolve() not in written]
+    unread = (path for path in strays if path.resolve() not in read)
+    gone = [path for path in unread if prune and ours.has(Shard("", path, ""), None)]
+    if not options.append and (kept := {*strays} - {*gone}):
+        raise OptionError(
+            f"{min(kept)} stands for none of the input files, so the folder could hold its rows "
+            "twice. Delete it or write to a new folder, or keep such files with --append. --prune "
+            "deletes those that runs with the same --snapshots wrote"
+        )
     folder.mkdir(exist_ok=True)
     for path in [folder / SUCCESS, *left_by_kills(folder)]:
         path.unlink(missing_ok=True)
@@ -54,10 +72,16 @@ def for_each_file(
         if finished.has(shard, version):
             passed += 1
             continue
-        project([shard.source], ShardSink(shard, folder), shard.format, once)
+        if not project([shard.source], ShardSink(shard, folder), shard.format, once):
+            shard.path.unlink()  # with no rows to tell its columns, it would differ from the rest
+            continue
+        ours.add(shard, None)
         # A server may not say when its file changes, nor does a folder such as zarr's.
         if location.regular or (location.remote and any(version[1] or ())):
             finished.add(shard, version)
+    for path in gone:
+        path.unlink()
+        say(f"deleted {path}, whose input is gone")
     (folder / SUCCESS).touch()
     if passed:
         say(f"{passed:,} of {len(planned):,} files were done before")
@@ -74,16 +98,3 @@ def _files(sources: Sequence[str], options: RunOptions, reading: Given) -> list[
     if fault:
         raise fault
     return locations
-
-
-def _check(folder: Path, planned: list[Shard], sources: Sequence[str], options: RunOptions) -> None:
-    written = {shard.path.resolve() for shard in planned}
-    read = {Path(shard.source).resolve() for shard in planned}
-    if written & read or would_read(sources, planned[0].path):
-        raise OptionError(f"the output {folder} would be read as input; write it elsewhere")
-    others = (name for name in expand([str(folder)])[0] if Path(name).resolve() not in written)
-    if not options.append and folder.is_dir() and (other := next(others, None)):
-        raise OptionError(
-            f"{other} stands for none of the input files, so the folder could hold its rows twice; "
-            "delete it or write to a new folder, or keep such files with --append"
-        )

@@ -32,6 +32,11 @@ from stream_pca_connectors.protocol import Sink, Status
 )
 @flags.format_flag
 @click.option("--inverse/--no-inverse", help="Read scores, and write the rows they stand for.")
+@click.option(
+    "--prune/--no-prune",
+    help="From an output folder, delete what runs with these --snapshots wrote for inputs that are "
+    "gone.",
+)
 @flags.key_flag
 @flags.change_flags
 @flags.run_flags("follow", "snapshots", "every", "keep", "append", "metrics_port", "metrics_host")
@@ -42,6 +47,7 @@ def command(
     output: str,
     output_format: str | None,
     inverse: bool,
+    prune: bool,
     key: str | None,
     changes: Given,
     running: Given,
@@ -55,6 +61,8 @@ def command(
     """
     options = RunOptions(**running)
     sharded = "://" not in output and (output.endswith(("/", os.sep)) or Path(output).is_dir())
+    if prune and not (sharded and options.snapshots):
+        raise OptionError("--prune needs an output folder, and --snapshots to tell what it wrote")
     if not sharded:
         output_format = format_of(output, output_format)
         check_output(output, sources, model, again=options.goes_on)
@@ -79,7 +87,7 @@ def command(
     status = Status()
     lacking: dict[str, str] = {}
 
-    def project(names: Sequence[str], sink: Sink, written: str, options: RunOptions) -> None:
+    def project(names: Sequence[str], sink: Sink, written: str, options: RunOptions) -> int:
         nonlocal rows, incomplete, status
         with sink:
             if fleet is None:
@@ -95,12 +103,13 @@ def command(
         rows += run.tracker.progress.rows
         incomplete += run.tracker.progress.skipped_rows
         lacking.update(status.left_out if written == "npy" else {})
+        return run.tracker.progress.rows
 
     if sharded:
         from stream_pca.cli.sharding import for_each_file
 
         work = snapshot.packed([pca.state(), history.notation, inverse])
-        for_each_file(project, work, sources, Path(output), output_format, options, wanted)
+        for_each_file(project, work, sources, Path(output), output_format, options, wanted, prune)
     else:
         sink = writing(output, sources, output_format, options, reading)
         project(sources, sink, format_of(output, output_format), options)

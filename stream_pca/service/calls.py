@@ -22,15 +22,18 @@ from stream_pca.jobs.protocol import Job
 from stream_pca.jobs.scoring import Scoring
 from stream_pca.rows.arrays import State
 from stream_pca.rows.per_row import per_row
-from stream_pca.rows.streams import PATH, can_repeat
+from stream_pca.rows.streams import PATH, can_repeat, is_stream
+from stream_pca.rows.tables import Table, as_frame
 from stream_pca.service.items import is_bare, is_columns
 from stream_pca.service.iterable import mention_left_out, paths_or_batches
 from stream_pca.service.options import RunOptions
 from stream_pca.service.passes import obstacle_to_passes
 from stream_pca.service.run import Run
 from stream_pca_connectors import opening
+from stream_pca_connectors.options import build
 from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.selection import Demand
+from stream_pca_connectors.shaping.options import Shaping
 
 log = logging.getLogger("stream_pca")
 
@@ -51,6 +54,9 @@ class Call(Job):
         self._per_row = {name: per_row(values) for name, values in given.items()}
         self._paths, self._batches = paths_or_batches(X, reading)
         self._names = None
+        is_frame = hasattr(type(X), "columns") and not is_stream(X)
+        self._frame = as_frame(X) if is_frame and not build(Shaping, reading) else None
+        """One in memory, whose scores are a frame too. Shaped rows are no longer its own."""
         if (batches := self._batches) is not None:
             if isinstance(batches, Iterator):
                 head = [*islice(batches, 1)]
@@ -98,7 +104,8 @@ class Call(Job):
             self._reading.setdefault("features", len(basis.mean))
         parts: list[Any] = []
         self._run(Scoring(basis, lambda _, scores: parts.append(scores)))
-        return np.concatenate(parts) if parts else np.empty((0, len(basis.components)))
+        scores = np.concatenate(parts) if parts else np.empty((0, len(basis.components)))
+        return Table(scores, given=self._frame).answer(scores, basis.score_names)
 
     def _run(self, job: Job) -> None:
         self._job, self.rows, reading = job, 0, self._reading

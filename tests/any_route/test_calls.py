@@ -314,3 +314,11 @@ def test_a_line_of_bare_separators_has_its_weight(tmp_path):
     frame.to_csv(path := tmp_path / "a.csv", index=False)
     fits = (StreamingPCA(3, missing="skip").fit(X, sample_weight=weights) for X in (path, frame))
     assert_same_model(*fits)
+
+
+def test_a_frame_with_reading_options_gives_a_frame_with_its_index():
+    frame, pca = TABLE.to_pandas().set_axis(range(900, 600, -1)).assign(junk=1.5), StreamingPCA(3)
+    for scores in (pca.fit_transform(frame, exclude="junk"), pca.transform(frame, na=-1)):
+        assert [*scores] == ["pc1", "pc2", "pc3"] and scores.index.equals(frame.index)
+        assert_allclose(scores, WHOLE.transform(ROWS))
+    assert pca.transform(pl.from_arrow(TABLE), na=-1).columns == [*scores]

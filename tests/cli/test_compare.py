@@ -42,6 +42,16 @@ def test_snapshots_of_a_resumed_run_are_compared_on_the_rows_between(cli, table,
     assert ("independent" in cli("compare", first, "s", *key).out) == keyed
 
 
+def test_a_model_that_has_the_rows_of_the_other_is_compared_on_the_rest(cli, table):
+    table = table.with_columns(unit=pl.lit("p"))
+    for name, part in {"old": table[:3000], "rest": table[3000:], "all": table}.items():
+        part.write_csv(f"{name}.csv")
+        cli("fit", f"{name}.csv", "--by", "unit", "-o", f"{name}.npz")
+    cli("fit", "rest.csv", "--from", "old.npz", "-o", "grown.npz")
+    for new, rows in {"grown.npz": 1000, "all.npz": 4000, "all.npz --continues": 1000}.items():
+        assert cli("compare", "old.npz", *new.split(), "--key", "p", "--json").json["n_new"] == rows
+
+
 def test_the_log_names_the_feature_at_the_tick_that_drifted(cli, table):
     table[:1000].write_csv("b.csv")
     cli("fit", "b.csv", "--snapshots", "t", "--every", 1000)
@@ -57,6 +67,7 @@ def test_wild_rows_are_told_of_and_can_be_left_out(cli, table):
     assert "2 of 3,000 rows make up 99% of pc1" in outcome.err
     assert "make up" not in outcome.out
     assert cli("show", "m.npz").err.count("2 of 3,000 rows make up") == 1
+    assert "can hide a change" in cli("compare", "m.npz", "m.npz", "--no-continues").err
     assert cli("show", "m.npz", "--json").json["wild_rows"]["rows"] == 2
     assert "2,998 learned, 2 left out as wild" in cli("fit", "a.csv", "--outliers", "skip").out
     result = cli("fit", "a.csv", "--outliers", "skip", "--json").json

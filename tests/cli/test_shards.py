@@ -95,6 +95,26 @@ def test_scores_of_a_file_that_is_gone_are_neither_lost_nor_doubled(cli, table):
     assert_each_row_once(table)
 
 
+def test_prune_deletes_only_what_was_written_for_an_input_that_is_gone(cli, table):
+    command = "transform", "m.npz", "data", "-o", "out/", "--snapshots", "state"
+    cli(*command)
+    Path("data", PARTS[2]).unlink()
+    assert "--prune" in cli(*command, status=2).err
+    table.write_parquet(theirs := Path("out/theirs.parquet"))
+    assert "theirs.parquet stands for none" in cli(*command, "--prune", status=2).err
+    assert "deleted" in cli(*command, "--prune", "--append").err
+    theirs.unlink()
+    assert_each_row_once(table[:400])
+
+
+def test_an_input_with_no_rows_has_no_output(cli, table):
+    cli("transform", "m.npz", "data", "-o", "out/")
+    table[:0].write_parquet(Path("data", PARTS[0]))
+    cli("transform", "m.npz", "data", "-o", "out/")
+    assert sorted(files()) == ["_SUCCESS", *PARTS[1:]]
+    assert_each_row_once(table[200:])
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -102,6 +122,7 @@ def test_scores_of_a_file_that_is_gone_are_neither_lost_nor_doubled(cli, table):
         (["data/lang=de/part-0.parquet", "-o", "data/lang=de/"], "read as input"),
         (["data", "-o", "out/", "--follow"], "--follow"),
         (["data", "-o", "out/", "--rate", "a"], "span files"),
+        (["data", "-o", "out/", "--prune"], "--snapshots"),
         (["-", "-o", "out/"], "standard input"),
     ],
 )

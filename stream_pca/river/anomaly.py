@@ -22,6 +22,7 @@ from stream_pca.rows.arrays import Floats
 
 _NEW_SHARE = 0.1
 """Of the rows that count, those that may be newer than the model that scores."""
+_YOUNG_ROWS = 32
 _NOTHING = b"", (0.0, False)
 
 
@@ -100,9 +101,13 @@ class AnomalyDetector(base.AnomalyDetector):
         if self._scoring is None:
             as_sample(x)
             return 0.0
-        distance, moved = self._measure(x, *self._scoring)
-        if moved:  # after a few rows that is no surprise, and would mislead a running quantile
-            distance += min(CERTAIN, self._scoring[1].rows)
+        keys, model = self._scoring
+        distance, moved = self._measure(x, keys, model)
+        # After a few rows nothing is a surprise, and a huge score would mislead a running quantile.
+        if moved:
+            distance += min(CERTAIN, model.rows)
+        if model.rows_seen < _YOUNG_ROWS:  # in order still, since a filter rejects ties
+            distance /= 1 + 2 * distance / first_cap(model.freedom)
         return self.smoothing * distance + (1 - self.smoothing) * self._remembered
 
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:

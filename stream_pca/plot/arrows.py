@@ -68,7 +68,6 @@ def draw_circle(plane: Plane, ax: Axes | None = None) -> Figure:
     plane.draw_axes(ax)
     x, y = np.delete(tips, shown, axis=0).T
     ax.scatter(x, y, s=5, color=GREY, alpha=0.5, linewidths=0, rasterized=len(x) > 1000)
-    ax.update_datalim([(-1.05, -1.05), (1.05, 1.05)])
     ax.set(xticks=np.linspace(-1, 1, 5), yticks=np.linspace(-1, 1, 5))
     names = Names(ax)
     _draw_arrows(ax, tips[shown], np.ones(2), names, BLUE)
@@ -87,7 +86,8 @@ def draw_biplot(sample: Sample, ax: Axes | None = None) -> Figure:
     ax = panel(ax, f"Biplot of {counted(sample)}{_some(shown, tips)}", biplot_size(plane))
     distances = plane.distances(sample.points)
     reach = np.quantile(distances, 0.98) if distances.any() else 2.5
-    radii, names = plane.deviations * reach / np.hypot(*tips[shown[0]]), Names(ax)
+    # The longest arrow reaches as far as the rows do, unless the circle would then dwarf them.
+    radii, names = plane.deviations * reach / max(np.hypot(*tips[shown[0]]), 0.7), Names(ax)
     _draw_arrows(ax, tips[shown], radii, names, _OVER_ROWS)
     names.add(tips[shown] * radii, _texts(ax, plane, shown), _OVER_ROWS, 9)
     draw_rows(ax, sample, names)
@@ -135,7 +135,7 @@ def _draw_arrows(ax: Axes, tips: Floats, radii: Floats, names: Names, ink: str) 
     look = {"color": ink, "lw": 0.9, "alpha": 0.9 if len(ends) <= _MOST_ARROWS else 0.55}
     for end in ends:
         ax.annotate("", end, (0, 0), arrowprops=head | look, zorder=2).set_in_layout(False)
-    ax.update_datalim([(0, 0), *1.15 * ends])
+    ax.update_datalim([-1.02 * radii, 1.02 * radii, *1.15 * ends])
     ax.set_aspect(radii[0] / radii[1], adjustable="datalim")
     ax.autoscale_view()
     names.avoid(np.concatenate([share * ends for share in np.linspace(0.15, 0.95, 12)]), 5)

@@ -17,7 +17,7 @@ def test_the_circle_shows_correlations():
     ax = plot.correlation_circle(pca, components=(3, 1)).axes[0]
     expected = np.corrcoef(rows[:, :5], pca.transform(rows), rowvar=False)[:5, [7, 5]]
     names = readable(ax.texts)
-    assert_allclose([names[f"x{i}"].xy for i in range(5)], expected)
+    assert_allclose([names[f"x{i}"].xy for i in range(5)], expected, atol=1e-12)
     assert_allclose(arrows_of(ax), [text.xy for text in names.values()])
     assert "5 of 6 features" in ax.get_title("left")
 
@@ -31,6 +31,7 @@ def test_on_the_page_a_row_projects_on_an_arrow_as_its_value(options):
     pca = StreamingPCA(2, **options).fit(rows)
     ax = plot.biplot(pca, rows).axes[0]
     names = readable(ax.texts)
+    assert ax.bbox.count_contains(ax.patches[0].get_window_extent().corners()) == 4  # the circle
     origin = ax.transData.transform((0, 0))
     dots = ax.transData.transform(ax.collections[0].get_offsets().data) - origin
     tips = ax.transData.transform([names[f"x{i}"].xy for i in range(5)]) - origin

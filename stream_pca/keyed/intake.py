@@ -12,6 +12,7 @@ from stream_pca.basis.solving import too_few_rows
 from stream_pca.errors import StreamPCAError
 from stream_pca.keyed.roster import read_keys
 from stream_pca.learner import admitted, refuse_counted_faults, refuse_features
+from stream_pca.monitor.intake import checked
 from stream_pca.options import Options
 from stream_pca.rows.arrays import Indices, State
 from stream_pca.rows.block import Block
@@ -89,10 +90,7 @@ class Intake:
             raise too_few_rows(0)
         if not table.rows.shape[0]:
             return features, Block(np.empty((0, features.width)))
-        block = Block(features.arrange(table, takes_gaps=self.options.takes_gaps))
-        if not is_sound(block.rows):
-            refuse_counted_faults(block, features.names, self.options)
-        return features, block
+        return features, Block(checked(table, self.options, features)[0])
 
     def merged(self, other: Intake) -> Intake:
         assert other.features is not None

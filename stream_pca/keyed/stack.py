@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -123,38 +122,36 @@ class Stack:
         slots, blocks = zip(*self._waiting, strict=True)
         groups, block = Groups(np.concatenate(slots)), Block.join(blocks)
         own = self._slots.take(groups.slots, ("rows", "weight", "origin", "offset", "scatter"))
-        new = own["rows"] == 0
+        new, before = own["rows"] == 0, own["scatter"].trace(0, 1, 2)
         own["origin"][new] = block.rows[groups.order[groups.starts[new]]]
         for some, places, real in groups.tiles(self._features.width):
-            counts: Any = real * (1.0 if block.counts is None else block.counts[places])
+            counts = real * (1.0 if block.counts is None else block.counts[places])
             rows = block.rows.take(places, 0)
             size = rows.shape[1]  # along so short an axis, broadcasting takes twice as long
             rows -= own["origin"][some, None].repeat(size, 1)
             points = _shift(own, some, counts.sum(axis=1), (counts[:, None] @ rows)[:, 0])
             rows -= points[:, None].repeat(size, 1)
-            added = (rows * counts[..., None]).mT @ rows
-            own["scatter"][some] = scatter = own["scatter"][some] + added
-            totals = scatter.trace(0, 1, 2)
-            # Only rows that have doubled the scatter can make up most of it.
-            if not self._has_warned and (2 * added.trace(0, 1, 2) > totals).any():
-                self._warn_of_spikes(groups.slots[some], rows, counts, totals, own["weight"][some])
+            own["scatter"][some] += (rows * counts[..., None]).mT @ rows
+        # Only rows that have doubled a key's scatter can make up most of it.
+        if not self._has_warned and (own["scatter"].trace(0, 1, 2) > 2 * before).any():
+            self._warn_of_spikes(groups, block[groups.order], own)
         return groups.slots, own | {"rows": own["rows"] + groups.sizes, "is_solved": False}
 
-    def _warn_of_spikes(
-        self, slots: Indices, apart: Floats, counts: Floats, totals: Floats, weights: Floats
-    ) -> None:
-        """If most of a key's scatter is a few of these rows, (keys, rows, features)."""
-        squares = np.einsum("kij,kij->ki", apart, apart)
-        spikes = counts * (squares > spike_distance(FEW_ROWS) * (totals / weights)[:, None])
-        shares = np.vecdot(spikes, squares) / (totals + 1e-300)
+    def _warn_of_spikes(self, groups: Groups, block: Block, own: State) -> None:
+        """If a few of these rows, which are in the groups' order, are most of a key's scatter."""
+        apart = (own["origin"] + own["offset"]).repeat(groups.sizes, 0)
+        apart -= block.rows
+        squares, totals = np.einsum("ij,ij->i", apart, apart), own["scatter"].trace(0, 1, 2)
+        spikes = squares > spike_distance(FEW_ROWS) * (totals / own["weight"]).repeat(groups.sizes)
+        squares *= spikes if block.counts is None else spikes * block.counts
+        shares = np.add.reduceat(squares, groups.starts) / (totals + 1e-300)
         if shares[worst := shares.argmax()] > 0.5:
-            self._has_warned, count = True, np.count_nonzero(spikes[worst])
+            self._has_warned = True
             log.warning(
-                "%s",
-                f"{count} row{'s make' if count > 1 else ' makes'} up {shares[worst]:.0%} of the "
-                f"variance of {quoted(self._roster.texts[slots[worst]])}; if such rows are "
-                'mistakes, in this key or others, leave them out with outliers="skip" '
-                "(--outliers skip)",
+                "a few rows make up %s of the variance of %s; if they are mistakes, in this key or "
+                'others, leave them out with outliers="skip" (--outliers skip)',
+                f"{shares[worst]:.0%}",
+                quoted(self._roster.texts[groups.slots[worst]]),
             )
 
     def merged(self, other: Stack, slots: Indices) -> Stack:

@@ -27,7 +27,7 @@ class Finding:
     direction: str | None = None
     """ "rose", "fell", "swung", "stuck" or "silent"."""
     seen: float | None = None
-    """A mean over the alarms, which a few wild values move little. Of a spike, its own value."""
+    """A mean over the alarms, weighted by their evidence up to a cap. Of a spike, its value."""
     expected: float | None = None
     """From its level, and from the features that are not blamed."""
 

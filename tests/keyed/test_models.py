@@ -156,7 +156,7 @@ def test_wild_rows_draw_one_warning_that_names_their_key(size, caplog):
     rows[np.flatnonzero(KEYS == "b")[[200, 300]], 3] = -9999
     learned(rows)
     [message] = caplog.messages
-    assert re.search(r'makes? up (9\d|100)% of the variance of "b".*outliers="skip"', message)
+    assert re.search(r'make up (9\d|100)% of the variance of "b".*outliers="skip"', message)
     assert learned(rows, outliers="skip").n_outliers_ == 2
     assert len(caplog.messages) == 1
 

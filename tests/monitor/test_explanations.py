@@ -43,7 +43,9 @@ def test_a_spike_does_not_hide_a_step_of_another_sensor(rows, spike, row):
     rows[row, 4] = spike
     findings = told(rows)
     assert [*findings] == [1, 4]
-    assert (findings[1].seen, findings[1].expected) == pytest.approx((5, 0), abs=0.7)
+    # A row's say is its fourth power, and E x⁵ / E x⁴ is 5.72 for x of N(5, 1). Its error is 0.1.
+    assert findings[1].seen == pytest.approx(5.72, abs=0.45)
+    assert findings[1].expected == pytest.approx(0, abs=0.7)
     assert findings[4].seen == spike
 
 

@@ -93,9 +93,8 @@ def test_spikes_that_recur_are_one_episode(rows):
 
 
 @pytest.mark.parametrize("every", [10, 60])
-def test_so_are_a_slow_sensors_wrong_readings(every):
-    # One stream for any RESEED: 50 readings give so rough a variance that 10 may not be gross.
-    rows = np.random.default_rng(0).normal(size=(len(ROW), 6))
+def test_so_are_a_slow_sensors_wrong_readings(rows, every):
+    # Every 60 rows, this fails on 4 seeds in 10: so few readings can overstate the range.
     rows[3000:6000, 2] += 10
     rows[ROW % every > 0, 2] = np.nan
     assert_one_episode(rows, 3000, 6000, every)

@@ -150,7 +150,8 @@ class Page(HTMLParser):
 
 def test_the_notebook_summary():
     names = ['"><script>alert(1)</script>', "$a$", "b", "c"]
-    pca = StreamingPCA(2).fit(np.random.default_rng(7).normal(size=(1200, 4)), columns=names)
+    rows = np.random.default_rng(7).normal(size=(1200, 4)) * [4, 3, 2, 1]
+    pca = StreamingPCA(2).fit(rows, columns=names)
     page = Page(pca._repr_html_())
     assert "script" not in page.tags
     assert names[0] in page.text

@@ -23,7 +23,8 @@ def number(value, unit):
 
 
 def line(figure):
-    return f"| {figure.case} | {figure.against} | {number(figure.value, figure.unit)} |"
+    measured = number(figure.value, figure.unit) + " ↓" * (figure.at_most and figure.unit == "x")
+    return f"| {figure.case} | {figure.against} | {measured} |"
 
 
 def verdict(figure):

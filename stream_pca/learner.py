@@ -224,13 +224,14 @@ class Learner:
     def n_outliers(self) -> int:
         return self._memory.n_outliers() if self.options.outliers == "skip" else 0
 
-    def since(self, earlier: Learner | None) -> tuple[Summary, float] | None:
-        """`Memory.since`, given this learner as it was, or None for all. None if no rows came."""
-        n_rows = (
-            self.n_rows - self.n_outliers - (earlier.n_rows - earlier.n_outliers if earlier else 0)
-        )
-        before = earlier._memory.counted() if earlier else None
-        return self._memory.counted().since(before, n_rows) if n_rows > 0 else None
+    @property
+    def n_learned(self) -> int:
+        return self.n_rows - self.n_outliers
+
+    def since(self, earlier: Learner | None) -> tuple[Summary, float | None]:
+        """`Memory.since`, given this learner as it was with fewer rows, or None for all of them."""
+        before, n_before = (earlier._memory.counted(), earlier.n_learned) if earlier else (None, 0)
+        return self._memory.counted().since(before, self.n_learned - n_before)
 
     def merged(self, other: Learner) -> Learner:
         if other.method != self.method:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pca.errors import NewerSnapshotError, SnapshotError
-from stream_pca.rows.arrays import State
+from stream_pca.rows.arrays import State, Unsaved
 from stream_pca_connectors.atomic import atomic_write
 from stream_pca_connectors.protocol import array_from_plain, array_to_plain
 
@@ -63,6 +63,8 @@ def _without_arrays(node: Any, key: str, arrays: dict[str, NDArray[Any]]) -> Any
     if isinstance(node, bytes):
         arrays[key[1:]] = np.frombuffer(node, np.uint8)
         return {_BYTES: key[1:]}
+    if isinstance(node, Unsaved):
+        return None
     if isinstance(node, dict):
         return {name: _without_arrays(v, f"{key}/{name}", arrays) for name, v in node.items()}
     if isinstance(node, list | tuple):
@@ -118,7 +120,7 @@ def packed(tree: Any) -> bytes:
     def plain(node: Any) -> Any:
         if isinstance(node, np.ndarray):
             return msgpack.Ext(0, msgpack.encode(array_to_plain(node)))
-        return node.item()
+        return None if isinstance(node, Unsaved) else node.item()
 
     return msgpack.encode(tree, enc_hook=plain)
 

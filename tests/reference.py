@@ -5,6 +5,8 @@ from itertools import pairwise
 import numpy as np
 from hypothesis import strategies as st
 
+from stream_pca import snapshot
+
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -64,6 +66,6 @@ def assert_decomposes(basis, matrix, tolerance=1e-10):
 
 
 def assert_same_state(one, other):
-    """But for the marks of their lineage, which are random."""
+    """But for the marks of their lineage, which are random, and what no snapshot holds."""
     states = ({**pca.__getstate__(), "lineage": None} for pca in (one, other))
-    np.testing.assert_equal(*states)
+    np.testing.assert_equal(*(snapshot.unpacked(snapshot.packed(state)) for state in states))

@@ -9,7 +9,7 @@ product. `compare` alone is of models that are already solved. With the fits, so
 
 False positives are of 100 trials, at each test's own threshold: Evidently's default, and 1% for the
 permutation tests. Power is of 30 trials. For it, each peer has the lowest threshold that gives no
-more false positives than `drifted` gave, and the target is the best peer's power.
+more false positives than `drifted` gave.
 """
 
 import numpy as np

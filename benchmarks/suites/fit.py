@@ -1,9 +1,8 @@
 """One `fit` of rows that are in memory.
 
 Each contender learns an array and gives its components. The limit is one bare `X.T @ X` and one
-solve. The target is either 1.5 times scikit-learn's `PCA(svd_solver="covariance_eigh")` or 0.9 of
-that limit, and is shown beside the one that is nearer. faiss's `PCAMatrix` takes float32 only, and
-is made to use every row; by default it would sample 1,000 a feature.
+solve. scikit-learn's is `PCA(svd_solver="covariance_eigh")`. faiss's `PCAMatrix` takes float32
+only, and is made to use every row; by default it would sample 1,000 a feature.
 
 Wide rows are against `PCA(svd_solver="arpack")`. The sparse ones are the documents of the `sparse`
 suite, and the dense ones have i^-0.8 for their i-th variance. Memory is the peak that `tracemalloc`

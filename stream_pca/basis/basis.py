@@ -136,7 +136,7 @@ class Basis:
 
     @cached_property
     def score_names(self) -> Names:
-        return tuple(f"pc{i + 1}" for i in range(len(self.components)))
+        return score_names(len(self.components))
 
     @property
     def vouched(self) -> NDArray[np.bool_]:
@@ -296,6 +296,10 @@ class Basis:
     def _rows(self) -> AffineMap:
         back = self._rotated(self._weighted(0.5 * self.whiten)) * self.scale
         return AffineMap(np.zeros(len(back)), back, self.mean)
+
+
+def score_names(k: int) -> Names:
+    return tuple(f"pc{i + 1}" for i in range(k))
 
 
 def _sum_of_squares(rows: Rows) -> Rows:

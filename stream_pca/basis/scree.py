@@ -101,6 +101,11 @@ def _of_few(leading: Floats, rest: float, size: int, longer: int) -> tuple[float
     left = size - np.arange(len(leading), dtype=float)
     reaches = (rest + np.cumsum(leading[::-1])[::-1]) / left * _reach(left, longer)
     first = min(np.flatnonzero(leading <= reaches), default=-1)
+    # Uneven noise passes that test, but stays level over a stretch in which a power law would fall.
+    further = leading[8::2]
+    level = np.flatnonzero(further > 0.87 * leading[: len(further)])
+    if first < 0 and len(level):
+        return float(leading[level[0]]), "above where the variances level off"
     return float(reaches[first]), "above the noise that the remaining variance implies"
 
 

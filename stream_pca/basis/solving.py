@@ -112,13 +112,15 @@ def _wild(
 
 
 def wild_rows_warning(basis: Basis, options: Options) -> str | None:
-    if basis.wild is None or options.outliers == "skip":
+    if basis.wild is None:
         return None
     place, count, share = basis.wild
+    advice = 'if such rows are mistakes, leave them out with outliers="skip" (--outliers skip)'
+    if options.outliers == "skip":
+        advice = "they came too many together to be skipped, so remove them if they are mistakes"
     return (
         f"{count} of {basis.n_samples:,.0f} rows make{'s' * (count == 1)} up {share:.0%} of "
-        f"{basis.score_names[place]}; if such rows are mistakes, leave them out with "
-        'outliers="skip" (--outliers skip)'
+        f"{basis.score_names[place]}; {advice}"
     )
 
 

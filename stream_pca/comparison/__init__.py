@@ -74,26 +74,16 @@ def compare(old: Any, new: Any, *, continues: bool | None = None) -> Comparison:
     """
     old, new = _model(old), _model(new)
     basis, (names, *places) = old.basis, _shared(old.features, new.features)
-    is_forward = old.n_rows_seen_ <= new.n_rows_seen_
-    earlier, later = (old, new) if is_forward else (new, old)
     if continues is None:
-        continues = bool(later.continues(earlier))
-    since = later.since(earlier) if continues else None
-    summaries = [
-        ((pca is later and since) or pca.since(None) or (pca.summary(),))[0] for pca in (old, new)
-    ]
-    if min(summary.marginals.tally.freedom for summary in summaries) <= 0:
-        raise too_few_rows(1)
-    is_exact = all(isinstance(summary, Covariance) for summary in summaries)
+        continues = bool(new.continues(old) or old.continues(new))
+    gained = (new.n_rows_seen_ - new.n_outliers_) - (old.n_rows_seen_ - old.n_outliers_)
     with threads_for(len(names)):
-        before, after = (
-            map(Sample.exact, summaries, places) if is_exact else wide.samples(summaries, places)
-        )
-        if since and is_forward:
-            after = after.without(before, since[1])
-        elif since:
-            before = before.without(after, since[1])
-        mean, shape = distances.joint(before, after) if is_exact else wide.joint(before, after)
+        before, after = _samples(old, new, places, np.sign(gained) * continues)
+        if continues and not gained and before.gap_to(after).any():
+            raise StreamPCAError(
+                "neither model continues the other: they have as many rows, but differ"
+            )
+        mean, shape = (distances if before.axes is None else wide).joint(before, after)
         changed = distances.spread_changed(before, after)
         features = _moved(names, before, after)
         retained = after.share_kept(basis, places[0], center=old.options.center)
@@ -108,20 +98,44 @@ def compare(old: Any, new: Any, *, continues: bool | None = None) -> Comparison:
         variance_explained=before.share_kept(basis, places[0], center=old.options.center),
         features=features,
         n_old=before.n_rows,
-        n_new=0 if continues and not since else after.n_rows,
+        n_new=0 if continues and not gained else after.n_rows,
         between=continues,
         assumes_independence=not (before.runs or after.runs),
     )
 
 
+def _samples(
+    old: StreamingPCA, new: StreamingPCA, places: list[Indices], later: int
+) -> list[Sample]:
+    """`later` is 1 where the new one continues the old, -1 for the reverse, and else 0."""
+    found = old.since(new if later < 0 else None), new.since(old if later > 0 else None)
+    summaries, fades = [summary for summary, _ in found], [fade for _, fade in found]
+    if min(summary.marginals.tally.freedom for summary in summaries) <= 0:
+        raise too_few_rows(1)
+    if all(isinstance(summary, Covariance) for summary in summaries):
+        sides = [*map(Sample.exact, summaries, places, map(_filled, (old, new)))]
+    else:
+        sides = wide.samples(summaries, places)
+    return [
+        side if fade is None else side.without(other, fade)
+        for side, other, fade in zip(sides, sides[::-1], fades, strict=True)
+    ]
+
+
+def _filled(pca: StreamingPCA) -> float:
+    imputes = pca.options.missing == "impute"
+    return min(0.5, float(pca.gap_counts_.mean()) / pca.n_rows_seen_) if imputes else 0.0
+
+
 def _model(given: Any) -> StreamingPCA:
     """A copy, since reading a basis decides how the next one is aligned."""
-    if not isinstance(given, StreamingPCA):
+    model = given.to_model() if hasattr(given, "to_model") else given  # a monitor, or an adapter
+    if not isinstance(model, StreamingPCA):
         raise StreamPCAError(
-            f"compare takes two StreamingPCA models, not {type(given).__name__}; fit rows, load a "
-            "snapshot, or take fleet[key] or monitor.pca"
+            f"compare takes two fitted models, not {type(given).__name__}; fit rows, load a "
+            "snapshot, or take one key's as fleet[key]"
         )
-    return given.copy()
+    return model.copy()
 
 
 def _shared(old: Features | None, new: Features | None) -> tuple[list[str], Indices, Indices]:

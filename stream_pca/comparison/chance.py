@@ -33,9 +33,6 @@ class Chance(NamedTuple):
     def at_least(self, size: Any) -> Chance:
         return self.times(np.maximum(1, size / self.size))
 
-    def plus(self, other: Chance) -> Chance:
-        return Chance(self.size + other.size, self.bound + other.bound)
-
 
 def of_vector(means: Floats, weights: Floats) -> Chance:
     """Of the weighted mean of these runs' `means`, (runs, values).
@@ -65,6 +62,24 @@ def of_each(means: Floats, weights: Floats) -> Chance:
     sizes = (errors**2).sum(axis=0) + 1e-100
     memory = _memory((errors[1:] * errors[:-1]).sum(axis=0) / sizes, len(weights))
     return Chance.chi_square(memory * sizes, 1, freedom / memory, tests=2 * means.shape[1])
+
+
+def of_lone_runs(means: Floats, weights: Floats) -> Floats:
+    """Each value's squared error, from how far each run lies from both of its neighbours.
+
+    That has all of a wild row's part in it, and nothing of a lasting change.
+    """
+    places = np.arange(len(weights))
+    before, after = np.r_[2, places[:-1]], np.r_[places[1:], places[-3]]
+    lone = (means - means[before]) * (means - means[after])
+    return np.asarray((weights / weights.sum()) ** 2 @ lone)
+
+
+def tamed(means: Floats) -> Floats:
+    """With any run that lies over three times as far out as most drawn in to that."""
+    offsets = means - np.median(means, axis=0)
+    lengths = np.linalg.norm(offsets, axis=1) + 1e-100
+    return np.asarray(offsets * np.minimum(1, 3 * np.median(lengths) / lengths)[:, None])
 
 
 def _errors(means: Floats, weights: Floats) -> tuple[Floats, float]:

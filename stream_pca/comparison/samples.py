@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from stream_pca.basis.basis import Basis
-from stream_pca.basis.solving import plain_number, too_few_rows
+from stream_pca.basis.solving import plain_number
+from stream_pca.errors import NotFittedError
 from stream_pca.rows.arrays import Floats, Indices
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.protocol import Summary
@@ -34,6 +35,10 @@ class Sample:
     runs: Runs | None = None
     axes: Floats | None = None
     """(axes, features), orthonormal."""
+    floor: float = 0.0
+    """With `axes`: a direction of less variance may be missing from either sample."""
+    filled: float = 0.0
+    """The share of its cells that were imputed."""
 
     @classmethod
     def of(cls, moments: Moments, places: Indices, scatter: Floats, **more: Any) -> Sample:
@@ -43,12 +48,12 @@ class Sample:
         return cls(moments.tally, origin, offset, squares, scatter, places, **more)
 
     @classmethod
-    def exact(cls, summary: Summary, places: Indices) -> Sample:
+    def exact(cls, summary: Summary, places: Indices, filled: float = 0.0) -> Sample:
         scatter = summary.moments.scatter(center=True, scale=np.ones(1))
         if not np.array_equal(places, np.arange(len(scatter))):
             scatter = scatter[np.ix_(places, places)]
         runs = summary.runs if isinstance(summary, Segmented) else None
-        return cls.of(summary.marginals, places, scatter, runs=_usable(runs))
+        return cls.of(summary.marginals, places, scatter, runs=_usable(runs), filled=filled)
 
     @property
     def n_rows(self) -> int | float:
@@ -92,23 +97,27 @@ class Sample:
         return float(np.clip(kept / total, 0, 1)) if total else 1.0
 
     def gap_to(self, other: Sample) -> Floats:
-        """The other's mean less this one's."""
-        return (other.origin - self.origin) + (other.offset - self.offset)
+        """The other's mean less this one's. One constant may differ by float32's rounding."""
+        gap = (other.origin - self.origin) + (other.offset - self.offset)
+        return np.where(
+            (self.squares + other.squares == 0) & (abs(gap) <= 2e-7 * abs(self.origin)), 0, gap
+        )
 
     def without(self, earlier: Sample, fade: float) -> Sample:
         """The rows that have come since, where this one holds the earlier ones times `fade`."""
-        if not fade:
-            return self
         gone = earlier.tally.scaled(fade)
         weight = self.tally.weight - gone.weight
         pairs = self.tally.pairs - gone.pairs - 2 * gone.weight * weight
-        if pairs <= 1e-6 * weight**2 or self.tally.total_count - gone.total_count < 2:
-            raise too_few_rows(1)
+        count = self.tally.total_count - gone.total_count
+        if count < 2 or weight <= 1e-9 * self.tally.weight or pairs <= 1e-6 * weight**2:
+            raise NotFittedError(
+                "the rows between the two models are too few or too faded to compare"
+            )
         gap, pull = earlier.gap_to(self), gone.weight * self.tally.weight / weight
         along, squares = self.along(gap), self.squares - fade * earlier.squares - pull * gap**2
         return replace(
             self,
-            tally=Tally(self.tally.total_count - gone.total_count, weight, pairs),
+            tally=Tally(count, weight, pairs),
             offset=self.offset + gap * (gone.weight / weight),
             squares=np.where(squares > 1e-12 * self.squares, squares, 0),
             scatter=self.scatter - fade * earlier.scatter - pull * np.outer(along, along),

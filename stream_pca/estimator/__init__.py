@@ -127,7 +127,7 @@ class StreamingPCA(Core):
             y: Ignored.
             sample_weight: How many times each row counts.
             times: Each row's date, or seconds since the epoch, for a half-life or window in time.
-            columns: Names for the columns of an array. Of a file or a query, those to learn.
+            columns: Names for the columns of an array. Of a frame or a file, those to learn.
             reading: The options of `subscribe` on how to read: `exclude`, `na`, `time_column`...
         """
         if reading or (type(X) is not _ndarray and is_stream(X)):

@@ -56,5 +56,10 @@ def solved_for(learner: Learner | None, options: Options, before: Options, last:
         with suppress(NotFittedError):
             names = learner.features.names
             basis, start = solve(learner.summary(), lining, learner.method, names, last.basis, None)
+            wild = last.basis.wild if last.revision == learner.revision else None
+            if (
+                wild and not basis.wild and wild[0] < len(basis.components)
+            ):  # its rows are not saved
+                basis = replace(basis, wild=wild)
             return Solved(basis, learner.revision, start)
     return Solved()

@@ -167,8 +167,8 @@ class Core(FittedAttributes):
             return None
         return bool(theirs) and dict(ours).get(theirs[-1][0], 0) >= theirs[-1][1]
 
-    def since(self, earlier: Core | None) -> tuple[Summary, float] | None:
-        """`Learner.since`, given a model that this one `continues`."""
+    def since(self, earlier: Core | None) -> tuple[Summary, float | None]:
+        """`Learner.since`, given a model that this one `continues`, or None for all the rows."""
         return fitted(self._flushed()).since(earlier._flushed() if earlier else None)
 
     def _flushed(self) -> Learner | None:

@@ -83,8 +83,7 @@ def _spikes_beside(usual: Floats, rows: Floats, reach: float = FEW_ROWS) -> NDAr
     mean = usual.mean(axis=0)
     usual = usual - mean
     variances = np.einsum("ij,ij->j", usual, usual) / (len(usual) - 1)
-    # A feature that the usual rows hold constant is judged by the spread of the others.
-    factors = 1 / np.sqrt(np.where(variances > 0, variances, variances.max() + _TINY))
+    factors = np.where(variances > 0, variances, np.inf) ** -0.5  # a constant gives no measure
     usual *= factors
     values, axes = _leading(usual, min(_AXES, len(usual) // 8))
     dimensions = len(values) + max(0.0, np.count_nonzero(variances) - values.sum()) / values[0]

@@ -91,9 +91,9 @@ class Fading(Everything):
             self._newest = time
         return self._newest
 
-    def since(self, earlier: Memory | None, n_rows: int) -> tuple[Summary, float]:
+    def since(self, earlier: Memory | None, n_rows: int) -> tuple[Summary, float | None]:
         if not isinstance(earlier, Fading):
-            return self.summary(), 0.0
+            return self.summary(), None
         age = n_rows if self._newest is None else self._newest - (earlier._newest or 0.0)
         return self.summary(), 0.5 ** (age / self._half_life)
 

@@ -28,12 +28,12 @@ class Memory(Protocol):
         """A new summary of the rows that count now."""
         return self.counted().summary()
 
-    def since(self, earlier: Memory | None, n_rows: int) -> tuple[Summary, float]:
-        """(a summary with the last `n_rows`, the factor at which it has those of `earlier` too)
+    def since(self, earlier: Memory | None, n_rows: int) -> tuple[Summary, float | None]:
+        """(a summary with the last `n_rows`, the factor at which it has any of `earlier` too)
 
         Both are `counted`, and `earlier` is this one as it was before those rows.
         """
-        return self.summary(), 1.0
+        return self.summary(), None if earlier is None else 1.0
 
     def n_outliers(self) -> int:
         return 0

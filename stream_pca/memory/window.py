@@ -110,10 +110,10 @@ class Window(CompleteMemory):
             total.merge(_summarize(block, form(self._empty)))
         return total
 
-    def since(self, earlier: Memory | None, n_rows: int) -> tuple[Summary, float]:
+    def since(self, earlier: Memory | None, n_rows: int) -> tuple[Summary, None]:
         if not (blocks := self._rows()):
-            return self.summary(), 0.0
-        return _summarize(Block.join(blocks)[-n_rows:], self._empty.copy()), 0.0
+            return self.summary(), None
+        return _summarize(Block.join(blocks)[-n_rows:], self._empty.copy()), None
 
     def _merged(self, panes: list[_Pane]) -> list[Summary]:
         """Whole panes as one or two summaries, at a cost that does not grow with their number.

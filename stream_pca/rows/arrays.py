@@ -26,6 +26,13 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _namespaces: dict[type, Any] = {}
 
 
+class Unsaved:
+    """A part of a state that a pickle has, and that a snapshot holds as None."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 def is_sparse(rows: Rows) -> bool:
     sparse = sys.modules.get("scipy.sparse")  # whoever holds a sparse array has imported it
     return sparse is not None and bool(sparse.issparse(rows))

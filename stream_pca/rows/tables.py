@@ -17,11 +17,15 @@ from numpy.typing import NDArray
 from stream_pca.errors import RowError, StreamPCAError
 from stream_pca.rows.arrays import Rows, from_library, is_sparse, namespace, of_library
 from stream_pca.rows.streams import is_collection, is_stream, unreadable
+from stream_pca_connectors.wording import listed, quoted
 
 Names = tuple[str, ...]
 
+_MOST_FAULTS = 1000
+"""Each is slow to name, and so many make the point."""
 _CASTABLE = {float, int, bool, Decimal, type(None)}
 """NumPy casts these as they should be read. It would also cast text, which is refused."""
+_CHOOSE = "; name the features with columns=, or give exclude= to have labels left out"
 
 
 class Table(NamedTuple):
@@ -66,7 +70,7 @@ def read_table(
     if is_sparse(data):
         table = Table(_canonical(data), names)
     elif hasattr(type(data), "columns"):
-        table = _from_frame(data, wanted or (), others)
+        table = _from_frame(data, names, wanted or (), others)
     elif of_library(data):
         table = Table(from_library(data), names, data)
     else:
@@ -148,7 +152,7 @@ def _numbers(cells: NDArray[Any], names: Names | None) -> NDArray[Any]:
     grid = np.atleast_2d(cells)
     values = np.empty(grid.shape)
     faults: dict[int, str] = {}
-    quoted: dict[int, str] = {}
+    texts: dict[int, str] = {}
     for (row, column), cell in np.ndenumerate(grid):
         if isinstance(cell, Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64):
             try:
@@ -160,13 +164,13 @@ def _numbers(cells: NDArray[Any], names: Names | None) -> NDArray[Any]:
         elif row not in faults:
             where = f'{column_label(names, column)}: "{str(cell)[:60]}"'
             if isinstance(cell, str) and cell.lstrip("+-").replace(".", "", 1).isdigit():
-                quoted.setdefault(row, f"{where} is text; convert it to a number")
+                texts.setdefault(row, f"{where} is text; convert it to a number")
             else:
                 faults[row] = f"{where} is not a number"
-                if len(faults) >= 1000:  # each is slow to name, and these make the point
+                if len(faults) >= _MOST_FAULTS:
                     break
-    if faults or quoted:
-        raise RowError(faults or quoted)
+    if faults or texts:
+        raise RowError(faults or texts)
     return values.reshape(cells.shape)
 
 
@@ -190,35 +194,67 @@ def as_frame(data: Any) -> Any:
         ) from None
 
 
-def _from_frame(data: Any, wanted: Collection[str], others: bool) -> Table:
+def _from_frame(data: Any, chosen: Names | None, wanted: Collection[str], others: bool) -> Table:
     frame = as_frame(data)
     labels = frame.columns
     # pandas numbers the columns that it has no names for.
     unnamed = labels[:1] == [0] and "0" not in wanted and labels == list(range(len(labels)))
-    if wanted and not others and not unnamed:
-        kept = [name for name in labels if str(name) in wanted or f"{name}[0]" in wanted]
-        if kept and len(kept) < len(labels):
-            frame, labels = frame[:, [labels.index(name) for name in kept]], kept
+    kept = labels
+    if chosen and not unnamed:
+        kept = _chosen(labels, chosen)
+    elif wanted and not others and not unnamed:
+        kept = [name for name in labels if str(name) in wanted or f"{name}[0]" in wanted] or labels
+    if kept != labels:
+        frame, labels = frame[:, [labels.index(name) for name in kept]], kept
+    if others and not wanted:
+        _refuse_categories(frame)
     names = tuple(map(str, labels))
     if not labels:
         return Table(np.empty((len(frame), 0)), names, frame)
     # pandas gives numbers only if every column holds them; polars would turn a date into one.
+    native = frame.to_native()
     if frame.implementation.is_pandas():
-        native = frame.to_native()
         # Listing the types would slow the learning of a shorter frame of floats by over a tenth.
         boxed = len(native) > 4000 and any(dtype.kind == "O" for dtype in set(native.dtypes))
         rows = None if boxed else native.to_numpy()
-    elif frame.implementation.is_polars() and all(t.is_float() for t in {*data.dtypes}):
-        rows = data.to_numpy()  # narwhals takes twice as long over the schema as this does in all
+    elif frame.implementation.is_polars() and all(t.is_float() for t in {*native.dtypes}):
+        rows = native.to_numpy()  # narwhals takes twice as long over the schema alone
     elif all(dtype.is_numeric() and not _is_boxed(dtype) for dtype in set(frame.schema.values())):
         rows = frame.to_numpy()
     else:
         rows = None
     if rows is None or rows.dtype.kind not in "fiub":
-        parts = [_from_column(frame[:, place], name) for place, name in enumerate(names)]
+        try:
+            parts = [_from_column(frame[:, place], name) for place, name in enumerate(names)]
+        except RowError as error:
+            if len(error.faults) < min(len(frame), _MOST_FAULTS):  # not a column of text
+                raise
+            raise RowError({row: why + _CHOOSE for row, why in error.faults.items()}) from None
         rows, spread, *_ = _side_by_side(parts)
         names = spread or ()
-    return Table(rows, None if unnamed and len(names) == len(labels) else names, frame)
+    return Table(rows, chosen if unnamed and len(names) == len(labels) else names, frame)
+
+
+def _chosen(labels: list[Any], chosen: Names) -> list[Any]:
+    """The labels of these names, in their order. Any of a vector's names stands for it."""
+    known = {str(label): label for label in labels}
+    names = dict.fromkeys(
+        name if name in known else name.rpartition("[")[0] or name for name in chosen
+    )
+    if absent := [name for name in names if name not in known]:
+        raise StreamPCAError(
+            f"columns= names {listed(map(quoted, absent), 5)}, but the frame has "
+            f"{listed(map(quoted, known), 8)}"
+        )
+    return [known[name] for name in names]
+
+
+def _refuse_categories(frame: Any) -> None:
+    """Even those that are numbers, such as postal codes."""
+    import narwhals as nw
+
+    if found := [str(name) for name, dtype in frame.schema.items() if dtype == nw.Categorical]:
+        raise StreamPCAError(f"column {quoted(found[0])} holds categories{_CHOOSE}")
 
 
 def _is_boxed(dtype: Any) -> bool:

@@ -9,14 +9,14 @@ import numpy as np
 from stream_pca.rows.arrays import Floats, Rows, to_numpy
 from stream_pca.summaries.moments import Moments
 
-MOST_EXTREMES = 256
+MOST_EXTREMES = 512
 EXCESS = 0.03
 """A block is searched only if a run of it has this much more of the scatter than its share."""
 _FAR = 3.0
 """The least squared distance of an extreme row from the mean, over that of the average row."""
 _SLIGHT = 1e-3
 """And its least scatter, over that of the largest feature."""
-_CELLS = 1 << 16
+_CELLS, _SEARCHED = 1 << 16, 1 << 21
 
 
 class Extremes(NamedTuple):
@@ -42,6 +42,15 @@ class Search:
         excess = np.maximum(squares - weights[:, None] * self._variances, 0) * self._units
         whole = self._variances * self._units * (EXCESS * self._weight)
         return bool(np.vecdot(excess, excess).max() > whole @ whole)
+
+    def is_strewn(self, rows: Rows) -> bool:
+        """Whether they may be in every run: a large feature is mostly far under its variance."""
+        n_rows, width = rows.shape
+        if not isinstance(rows, np.ndarray) or n_rows < MOST_EXTREMES or n_rows * width > _SEARCHED:
+            return False
+        quiet = (rows[:: n_rows // 64 | 1] - self._mean) ** 2 < 0.08 * self._variances
+        mostly = np.count_nonzero(quiet, axis=0) > 0.6 * len(quiet)
+        return bool((self._variances * self._units)[mostly].max(initial=0) * self._weight > 0.05)
 
     def joined(self, known: Extremes | None, rows: Rows, roots: Floats | None) -> Extremes | None:
         """The furthest of those that are known and of these rows."""

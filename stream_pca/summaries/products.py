@@ -23,7 +23,7 @@ from stream_pca.rows.arrays import (
 )
 from stream_pca.rows.chunks import centred_chunks
 from stream_pca.rows.threads import map_rows, threads_for
-from stream_pca.summaries.runs import Cutter
+from stream_pca.summaries.runs import Cutter, sparse_runs
 
 _THREAD_WORK = 1 << 23
 """Multiplications that repay waking a thread."""
@@ -59,7 +59,7 @@ def products(
     """sum(w z) and sum(w z zᵀ), where z = row - origin and w = root²; also by `run` of rows."""
     dtype = work_dtype(rows)
     if is_sparse(rows) and not (full and _is_quicker_dense(rows, dtype)):
-        return _sparse(rows, origin, roots, full)
+        return _sparse(rows, origin, roots, full, run)
     run = 0 if on_device(rows) else run
     result = _dense(rows, origin, roots, full, dtype, run)
     if dtype is FLOAT32 and not _fits_float32(rows, result):
@@ -94,10 +94,11 @@ def _dense(
     factors = None if roots is None else on_device_of(rows, roots, dtype)
     # Each product ends with a pass over its result, which a chunk must be tall enough to repay.
     least = min(16 * width, _TALLEST * (1 if width <= _SPLIT_FEATURES else 3)) if full else 8
+    weight = float(roots @ roots) if run and roots is not None else 0.0
 
     def fold(start: int, stop: int) -> tuple[Any, Any, Cutter]:
         sums = second = None
-        cutter = Cutter(start, stop, run)
+        cutter = Cutter(start, stop, run, weight)
         with np.errstate(all="ignore"):
             for part, chunk in centred_chunks(rows[start:stop, :], origin, dtype, least):
                 if factors is None:
@@ -167,20 +168,23 @@ def shift_sparse(rows: Rows, origin: Floats, roots: Floats | None) -> tuple[Floa
     """
     sparse = sys.modules["scipy.sparse"]
     n_rows, width = rows.shape
-    each = None if roots is None else np.repeat(roots * roots, np.diff(rows.indptr))
-    total = n_rows if roots is None else roots @ roots
-    origin = np.where(np.bincount(rows.indices, each, width) > total / 2, origin, 0.0)
+    if origin.any():
+        each = None if roots is None else np.repeat(roots * roots, np.diff(rows.indptr))
+        total = n_rows if roots is None else roots @ roots
+        origin = np.where(np.bincount(rows.indices, each, width) > total / 2, origin, 0.0)
     rows = rows.astype(FLOAT64, copy=False)
     if origin.any():
         rows = rows - sparse.csr_array(np.ones((n_rows, 1))) @ sparse.csr_array(origin[None, :])
     return origin, rows if roots is None else sparse.diags_array(roots) @ rows
 
 
-def _sparse(rows: Rows, origin: Floats, roots: Floats | None, full: bool) -> Products:
+def _sparse(rows: Rows, origin: Floats, roots: Floats | None, full: bool, run: int) -> Products:
     origin, shifted = shift_sparse(rows, origin, roots)
     sums = shifted.T @ (np.ones(rows.shape[0]) if roots is None else roots)
     if full:
         second = (shifted.T @ shifted).toarray()
     else:
         second = np.bincount(shifted.indices, shifted.data**2, len(origin)).astype(FLOAT64)
-    return Products(origin, sums, second, 2.0**-52)
+    return Products(
+        origin, sums, second, 2.0**-52, sparse_runs(shifted, roots, run) if run else None
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -47,9 +48,12 @@ class Cutter:
     Chunks that are shorter than a run cost it next to nothing. A `length` of 0 asks for none.
     """
 
-    def __init__(self, start: int, stop: int, length: int) -> None:
+    def __init__(self, start: int, stop: int, length: int, weight: float) -> None:
+        """Chunks that have faded to a thousandth of the block's `weight` are not divided."""
+        self._faint, self._counts = weight / 1000, True
         self._bounds, self._stop, self._length = [start], stop, length
         self._runs: list[Floats] = []
+        self._row = start
         self._total: Floats | float = 0.0
 
     def cut(self, chunk: Rows, roots: Rows) -> tuple[Floats | None, int]:
@@ -57,10 +61,16 @@ class Cutter:
 
         Returns the sum of z zᵀ over some first rows, where that came free, and their number.
         """
-        if not self._length or (count := len(chunk) // self._length) < 2:
+        if not self._length:
             return None, 0
+        count = len(chunk) // self._length
+        self._counts = not (count and self._faint and roots @ roots < self._faint)
+        if count < 2 or not self._counts:
+            return None, 0
+        if self._row > self._bounds[-1]:
+            self._end()
         length, width, gram = len(chunk) // count, chunk.shape[1], None
-        done, first = (count - 1) * length, self._bounds[-1]
+        done, first = (count - 1) * length, self._row
         runs = chunk[:done].reshape(-1, length, width)
         parts = [(roots[:done].reshape(-1, 1, length) @ runs)[:, 0]]
         if width <= _NARROW:
@@ -78,13 +88,33 @@ class Cutter:
 
     def passed(self, end: int, sums: Floats, second: Floats) -> None:
         """Hear the totals at the end of a chunk."""
-        if self._length and (end == self._stop or end - self._bounds[-1] >= self._length // 2):
-            total = flattened(sums, second)
-            self._runs.append((total - self._total)[None])
-            self._bounds.append(end)
-            self._total = total
+        self._row, self._open = end, (sums, second)
+        is_long = self._counts and end - self._bounds[-1] >= self._length // 2
+        if self._length and (is_long or end == self._stop):
+            self._end()
+
+    def _end(self) -> None:
+        total = flattened(*self._open)
+        self._runs.append((total - self._total)[None])
+        self._bounds.append(self._row)
+        self._total = total
 
     @staticmethod
     def joined(parts: list[Cutter]) -> tuple[Indices, Floats]:
         bounds = [0, *(end for part in parts for end in part._bounds[1:])]
         return np.array(bounds), np.concatenate([runs for part in parts for runs in part._runs])
+
+
+def sparse_runs(rows: Rows, roots: Floats | None, length: int) -> tuple[Indices, Floats]:
+    """As `Cutter.joined`, of sparse rows that are times their `roots`, in runs of equal weight."""
+    (n_rows, width), found = rows.shape, []
+    roots = np.ones(n_rows) if roots is None else roots
+    running, count = np.cumsum(roots**2), min(n_rows // length, 32)
+    inner = np.searchsorted(running, running[-1] * np.arange(1, count) / count) + 1
+    bounds, some = np.unique([0, *inner, n_rows]), rows[:, paired(width)]
+    for start, stop in pairwise(bounds.tolist()):
+        run, corner = rows[start:stop], some[start:stop]
+        products = (corner.T @ corner).toarray().take(_cells(some.shape[1])[some.shape[1] :])
+        squares = np.bincount(run.indices, run.data**2, width)
+        found.append(np.concatenate([run.T @ roots[start:stop], squares, products]))
+    return bounds, np.array(found)

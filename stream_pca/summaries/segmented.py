@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from stream_pca.options import Options
-from stream_pca.rows.arrays import Floats, Indices, Rows, State
+from stream_pca.rows.arrays import Floats, Indices, Rows, State, Unsaved
 from stream_pca.summaries.covariance import Covariance
 from stream_pca.summaries.extremes import EXCESS, Extremes, Search
 from stream_pca.summaries.products import Products, diagonal
@@ -20,7 +20,7 @@ from stream_pca.summaries.weights import Weights
 class Segmented(Covariance):
     """Neither record bears on the result, and neither takes a pass of its own over ordinary rows.
 
-    The extremes are rows of the data, so they are not saved.
+    The extremes are rows of the data, so a pickle has them and a snapshot does not.
     """
 
     def __init__(self, n_features: int, options: Options) -> None:
@@ -35,13 +35,17 @@ class Segmented(Covariance):
     def update(self, rows: Rows, weights: Weights) -> None:
         before, n_rows = self._scatter, rows.shape[0]
         growth = weights.tally.weight / (before.marginals.tally.weight + weights.tally.weight or 1)
-        count = min(int(growth * SEGMENTS), n_rows // LEAST_ROWS)
-        found = self._learn(rows, weights, n_rows // count if count > 1 else 0)
+        run = 0
+        if growth * SEGMENTS >= 2 and n_rows >= 2 * LEAST_ROWS:
+            counting = n_rows * min(1, weights.tally.effective_rows / weights.tally.total_count)
+            run = max(LEAST_ROWS, int(counting) // int(growth * SEGMENTS))
+        found = self._learn(rows, weights, run)
         after, roots = self.marginals, weights.roots
         if found and found.runs:
             runs = _runs_of(found, roots)
             self._segments = self._segments.ended(before.moments).plus(runs, self.moments)
-            stands_out = self._search().is_due(runs.weights, runs.scatters)
+            search = self._search()
+            stands_out = search.is_due(runs.weights, runs.scatters) or search.is_strewn(rows)
         else:
             if self._segments.is_due(after.tally):
                 self._segments = self._segments.ended(self.moments)
@@ -76,22 +80,30 @@ class Segmented(Covariance):
             self.extremes = Extremes(self.extremes.rows, self.extremes.roots * factor**0.5)
 
     def derive(self, regression: Regression) -> None:
+        runs, source = self._own_runs(), np.arange(len(self.marginals.origin))
         super().derive(regression)
-        self._begin(None)
+        source[regression.columns] = -1
+        self._begin(runs and runs.carried(source, self.moments))
 
     def rearrange(self, source: Indices) -> None:
+        runs = self._own_runs()
         super().rearrange(source)
-        self._begin(None)
+        self._begin(runs and runs.carried(source, self.moments))
+
+    def _own_runs(self) -> Runs | None:
+        return (runs := self.runs) and runs.about(self.marginals.origin)
 
     def _begin(self, runs: Runs | None) -> None:
         self._segments, self.extremes = Segments().plus(runs, self.moments), None
 
     def state(self) -> State:
-        return {**super().state(), "runs": runs._asdict() if (runs := self.runs) else None}
+        runs, extremes = self.runs, self.extremes and Unsaved(self.extremes)
+        return {**super().state(), "runs": runs and runs._asdict(), "extremes": extremes}
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self._begin(Runs(**saved) if (saved := state.get("runs")) else None)
+        self.extremes = found.value if (found := state.get("extremes")) else None
 
 
 def bare(summary: Summary) -> Summary:

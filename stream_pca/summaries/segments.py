@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_pca.rows.arrays import Floats
+from stream_pca.rows.arrays import Floats, Indices
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.runs import flattened, paired, pairs
 from stream_pca.summaries.weights import Tally
@@ -70,6 +70,19 @@ class Runs(NamedTuple):
         moved = halfway[:, first] * step[second] + step[first] * halfway[:, second]
         return Runs(origin, self.weights, self.sums + np.hstack([shift, moved]))
 
+    def carried(self, source: Indices, moments: Moments) -> Runs:
+        """For features that are the old ones at `source`, about the same origin, or else new (-1).
+
+        What no run has kept is taken to be alike in all, as in these `moments` of the whole.
+        """
+        width, whole = len(self.origin), Runs.of(moments)
+        sums = np.outer(self.weights / whole.weights, whole.sums)
+        kept = {pair: place for place, pair in enumerate(_terms(np.arange(width)))}
+        for place, pair in enumerate(_terms(source)):
+            if pair in kept:
+                sums[:, place] = self.sums[:, kept[pair]]
+        return Runs(moments.origin, self.weights, sums)
+
     def latest(self, weight: float) -> Runs:
         """Those that lie mostly within so much weight of the end."""
         inside = np.cumsum(self.weights[::-1])[::-1] - self.weights / 2 < weight
@@ -81,6 +94,12 @@ class Runs(NamedTuple):
         groups = (running - self.weights / 2) // (running[-1] / count)
         starts = np.flatnonzero(np.diff(groups, prepend=-1))
         return Runs(self.origin, *(np.add.reduceat(each, starts) for each in self[1:]))
+
+
+def _terms(features: Indices) -> list[tuple[int, ...]]:
+    """Which of these features each entry of the `flattened` sums is of."""
+    products = np.sort([features[each] for each in pairs(len(features))], axis=0)
+    return [*zip(features.tolist(), strict=True), *zip(*products.tolist(), strict=True)]
 
 
 class Segments(NamedTuple):

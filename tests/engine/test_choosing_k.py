@@ -8,6 +8,7 @@ from sklearn.decomposition._pca import _assess_dimension
 from stream_pca import Keyed, StreamingPCA
 from stream_pca.basis import scree as scree_module
 from stream_pca.basis.evidence import log_evidence
+from stream_pca.basis.scree import Scree
 from stream_pca.errors import OptionError
 from stream_pca.river import PCA as RiverPCA
 from stream_pca.sklearn import IncrementalPCA
@@ -149,3 +150,12 @@ def test_one_huge_feature_does_not_hide_the_others():
     expected = np.linalg.svd(rows - rows.mean(0), compute_uv=False) ** 2 / 599
     np.testing.assert_allclose(scree.variances, expected, rtol=1e-3)
     assert scree.suggested == 4
+
+
+def test_uneven_noise_is_not_suggested():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(3000, 3)) @ (rng.normal(size=(3, 60)) + np.array([[1.5], [0], [0]]))
+    noisy = rows + rng.normal(size=rows.shape)
+    assert StreamingPCA(standardize=True).fit(noisy).scree().suggested == 3
+    leading = np.r_[40, 20, 12, 9, 7, 5, np.linspace(3, 2.5, 60)]
+    assert Scree.of(leading, np.full(5000, 0.4), 8000).suggested == 6

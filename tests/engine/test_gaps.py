@@ -25,7 +25,9 @@ from tests.reference import (
 def low_rank(seed, n_rows, width, rank, noise=0.1):
     rng = np.random.default_rng(seed)
     factors = rng.standard_normal((n_rows, rank)) * np.linspace(3, 1, rank)
-    rows = factors @ rng.standard_normal((rank, width)) + 100 * rng.standard_normal(width)
+    # Not random, or by chance a sensor could have a factor to itself, which no other can fill in.
+    mixing = 2**0.5 * np.cos(np.outer(np.arange(1, rank + 1), np.arange(width) * 2.4 + 1))
+    rows = factors @ mixing + 100 * rng.standard_normal(width)
     return rows + noise * rng.standard_normal(rows.shape)
 
 

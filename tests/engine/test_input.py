@@ -282,3 +282,22 @@ def test_vectors_with_gaps_and_empty_tables_of_them(table):
     pca = StreamingPCA(missing="skip").partial_fit(table[:0]).partial_fit(table)
     assert list(pca.feature_names_in_) == ["v[0]", "v[1]", "c"]
     assert_decomposes(pca.basis, batch_covariance([[1, 2, 1], [3, 5, 2], [4, 4, 7]]))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_columns_chooses_among_those_of_a_frame(library):
+    rows = make_rows(0, 50, 3)
+    frame = library.DataFrame({"name": ["x"] * 50, **dict(zip("abc", rows.T, strict=True))})
+    pca = StreamingPCA().fit(frame, columns=["c", "a"]).partial_fit(frame, columns=["a", "c"])
+    assert list(pca.feature_names_in_) == ["c", "a"]
+    assert_decomposes(pca.basis, batch_covariance(np.vstack([rows, rows])[:, [2, 0]]))
+    with pytest.raises(StreamPCAError, match='names "d", but the frame has "name", "a"'):
+        StreamingPCA().fit(frame, columns=["a", "d"])
+    with pytest.raises(RowError, match="not a number; name the features with columns="):
+        StreamingPCA().fit(frame)
+
+
+def test_categories_are_no_measurements_though_they_are_numbers():
+    frame = pd.DataFrame({"a": [1.0, 2, 4], "zip": pd.Categorical([10115, 80331, 10115])})
+    with pytest.raises(StreamPCAError, match='column "zip" holds categories'):
+        StreamingPCA().fit(frame)

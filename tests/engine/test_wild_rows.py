@@ -1,5 +1,7 @@
 """The default tells of wild rows, and `outliers="skip"` leaves them out."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
@@ -161,3 +163,26 @@ def test_counts_and_rows_survive_a_merge_a_new_feature_and_keys():
 def test_the_approximate_methods_refuse_to_skip():
     with pytest.raises(OptionError, match='does not support outliers="skip"; use method "cov'):
         StreamingPCA(2, method="svd", outliers="skip")
+
+
+def test_a_code_that_is_strewn_evenly_is_told_of_also_after_a_pickle_or_another_k(tmp_path):
+    rows = clean(0, 20_000, 10)[0]
+    rows[::100, 3] = -9999
+    pca = pickle.loads(pickle.dumps(StreamingPCA().fit(rows)))
+    assert pca.basis.wild[:2] == (0, 200)
+    pca.save(tmp_path / "model.npz")
+    assert not any((array == -9999).any() for array in np.load(tmp_path / "model.npz").values())
+    assert load(tmp_path / "model.npz").with_options(n_components=2).basis.wild[:2] == (0, 200)
+
+
+def test_a_burst_that_is_too_long_to_skip_is_told_of(caplog):
+    rows = clean(0, 20_000, 10)[0]
+    rows[5000:5400, 3] = -9999
+    assert StreamingPCA(2, outliers="skip").fit(rows).basis.wild[:2] == (0, 400)
+    assert "too many together to be skipped" in caplog.text
+
+
+@pytest.mark.parametrize("unit", [0.01, 100])
+def test_a_flag_that_is_seldom_set_is_kept_in_any_units(unit):
+    rows = np.c_[clean(0, 5000, 5)[0] * unit, np.arange(5000) % 20 == 0]
+    assert StreamingPCA(outliers="skip").fit(rows).n_outliers_ == 0

@@ -38,7 +38,7 @@ def test_each_opening_and_end_is_posted_beside_the_other_outputs(cli, tmp_path, 
         (*second, True),
         (*second, False),
     ]
-    written = [*map(json.loads, (tmp_path / "e.jsonl").open())]
+    written = [*map(json.loads, (tmp_path / "e.jsonl").read_text().splitlines())]
     assert len(written) > 4, "a file also hears how an episode grows"
     assert receiver.taken[-1].items() > written[-1].items()
     assert receiver.taken[0]["text"].startswith("Alarm: &lt;!channel&gt; rose")

@@ -62,6 +62,7 @@ class _Scatter:
             rounded = mean.astype(FLOAT32).astype(FLOAT64)
         near = (rounded - mean) ** 2 * moments.tally.weight <= 1e-6 * squares
         self._origin = np.where(near, rounded, mean)
+        self._far = mean**2 * moments.tally.weight > 25 * squares
         self.fits_float32 = bool(1e-12 < self.units.min() <= self.units.max() < 1e12)
 
     def times(self, vectors: NDArray[Any], *, witnesses: bool) -> NDArray[Any]:
@@ -72,7 +73,7 @@ class _Scatter:
         if witnesses:
             columns[:, count:] = _witnesses(len(factors)).T
         columns *= factors.astype(vectors.dtype)[:, None]
-        found = self._read(Probe(columns, self._origin))
+        found = self._read(Probe(columns, self._origin, self._far))
         tally, sums, images = found["tally"], found["sums"], found["images"]
         offset = (moments.origin - self._origin) + moments.offset
         moved = (sums - tally.weight * offset) * factors / moments.tally.weight**0.5

@@ -69,8 +69,9 @@ class Probe:
 
     block_rows = staticmethod(Survey.block_rows)
 
-    def __init__(self, columns: NDArray[Any], origin: Floats) -> None:
-        self._columns, self._origin = columns, origin
+    def __init__(self, columns: NDArray[Any], origin: Floats, far: NDArray[np.bool_]) -> None:
+        """Of sparse rows it shifts only the features that are `far` from 0, since that is slow."""
+        self._columns, self._origin, self._shift = columns, origin, origin * far
         self._tally, self._sums = Tally(), np.zeros(len(origin))
         self._images: Any = 0.0
 
@@ -94,7 +95,7 @@ class Probe:
             sums[:] += centred
 
         for rows, roots in parts:
-            now, shifted = shift_sparse(rows, origin, roots)
+            now, shifted = shift_sparse(rows, self._shift, roots)
             if weight and not np.array_equal(now, used):
                 centre()
                 own, weight = np.zeros(len(origin)), 0.0

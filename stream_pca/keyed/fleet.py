@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from stream_pca import snapshot
-from stream_pca.basis.basis import Basis
+from stream_pca.basis.basis import Basis, score_names
 from stream_pca.capacity import most_models
 from stream_pca.errors import OptionError, RowError, SnapshotError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
@@ -287,7 +287,7 @@ class Keyed(Mapping[Any, Any]):
             found = self._store.transform(slots[known], block if whole else block[known], features)
         scores = np.full((len(slots), found.shape[1]), np.nan, work_dtype(block.rows))
         scores[known] = found
-        return table.answer(scores, [f"pc{place + 1}" for place in range(scores.shape[1])])
+        return table.answer(scores, score_names(scores.shape[1]))
 
     @property
     def bases(self) -> dict[Any, Basis]:

@@ -70,7 +70,6 @@ def command(
     from stream_pca import snapshot
     from stream_pca.history import History
     from stream_pca.jobs.projecting import Projection, Reconstruction
-    from stream_pca.jobs.protocol import Job
     from stream_pca.rows.features import columns_named
     from stream_pca.service.run import Run
     from stream_pca.stored import load_model, single
@@ -80,7 +79,14 @@ def command(
     if "by" in reading and not (keyed or key):
         raise OptionError("--by needs a model of many keys, and does not go with --inverse")
     wanted = reading if inverse else reading_for(pca, history, reading, sources, *["by"] * keyed)
-    fleet = for_keys(pca, wanted, {}) if keyed else None
+    kind = Reconstruction if inverse else Projection
+    if keyed:
+        from stream_pca.jobs.keyed import KeyedProjection
+
+        kind = KeyedProjection
+        for_keys(pca, wanted, {})  # refuses a run that could not tell them apart
+    else:
+        single(pca, model)
     start = History(notation={} if inverse else history.notation)
     newest = changes if model.is_dir() else None
     rows = incomplete = 0
@@ -90,13 +96,7 @@ def command(
     def project(names: Sequence[str], sink: Sink, written: str, options: RunOptions) -> int:
         nonlocal rows, incomplete, status
         with sink:
-            if fleet is None:
-                kind = Reconstruction if inverse else Projection
-                job: Job = kind(single(pca, model), sink, written, newest=newest)
-            else:
-                from stream_pca.jobs.keyed import KeyedProjection
-
-                job = KeyedProjection(fleet, sink, written, newest=newest)
+            job = kind(pca, sink, written, newest=newest)
             with Run(names, job, options, wanted, start=start) as run:
                 drive(run, prints_rows=output == "-")
                 status = run.source.status()

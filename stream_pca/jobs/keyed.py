@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from stream_pca import snapshot
+from stream_pca.basis.basis import Basis
 from stream_pca.errors import StreamPCAError
-from stream_pca.jobs.conforming import Conformer
 from stream_pca.jobs.episodes import EpisodeLog
 from stream_pca.jobs.monitoring import Output, Recording
-from stream_pca.jobs.projecting import MOST_CELLS, carrying, check_resumable, results_table
+from stream_pca.jobs.projecting import Projection, check_resumable
 from stream_pca.jobs.protocol import Job
 from stream_pca.jobs.records import Record, episode_record
 from stream_pca.jobs.scoring import require_width
@@ -24,8 +23,7 @@ from stream_pca.keyed.report import Part
 from stream_pca.keyed.roster import text_of
 from stream_pca.monitor.watching import Monitor
 from stream_pca.rows.arrays import State
-from stream_pca_connectors.names import vector_name
-from stream_pca_connectors.protocol import Batch, Sink
+from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.selection import Demand
 
 
@@ -111,50 +109,36 @@ def _locate(batch: Batch, part: Part, row: int) -> str:
     return batch.locate(part.place(row))
 
 
-class KeyedProjection(Job):
-    """As `Projection`. The rows of a key that has no result get NaN."""
+class KeyedProjection(Projection):
+    """The rows of a key that has no result get NaN."""
 
-    def __init__(
-        self, fleet: Keyed, sink: Sink, output_format: str, *, newest: State | None
-    ) -> None:
-        self.outputs, self._format, self._newest = [sink], output_format, newest
-        self._rows = self._incomplete = 0
-        self._adopt(fleet, checks=True)
+    KEYED = True
 
-    def _adopt(self, fleet: Keyed, *, checks: bool) -> None:
-        bases = fleet.bases.values()
-        if not bases or fleet.features is None:
+    @staticmethod
+    def _basis_of(model: Keyed) -> Basis:
+        """The one with the most components, which names the columns for all."""
+        if not (bases := model.bases.values()):
             raise StreamPCAError("no key of the model has rows enough for a result")
-        self._fleet, self._features = fleet, fleet.features
-        self._saved = snapshot.packed(fleet.state())
-        self._names = max((basis.score_names for basis in bases), key=len)
-        self._conformer = Conformer(takes_gaps=fleet.options.takes_gaps, checks=checks)
-        self.most_rows = max(MOST_CELLS // len(self._names), 1)
+        return max(bases, key=lambda basis: len(basis.components))
 
     def demand(self) -> Demand:
-        needs, grow = self._features.names or (), self._fleet.options.takes_gaps
-        return carrying(Demand(needs=needs, grow=grow, every_row=True), self._format)
+        return replace(super().demand(), needs=self._model.features.names or ())
 
-    def step(self, batch: Batch) -> None:
-        rows = self._conformer.conform(batch, self._features)
-        require_width(rows, self._features.width)
-        found = self._fleet.transform(rows.values, keys=rows.by, columns=rows.columns, strict=False)
-        scores = np.repeat(0 * found[:, :1], len(self._names), axis=1)
-        scores[:, : found.shape[1]] = found[:, : len(self._names)]
-        vector, keyed = vector_name(batch.columns), self._format != "npy"
-        self.outputs[0].write(results_table(batch, scores, self._names, vector, keyed=keyed), batch)
-        self._rows += len(batch)
-        self._incomplete += int(np.isnan(scores[:, 0]).sum())
+    def _results(self, batch: Batch) -> Any:
+        fleet, width = self._model, len(self._names())
+        rows = self._conformer.conform(batch, fleet.features)
+        require_width(rows, fleet.features.width)
+        found = fleet.transform(rows.values, keys=rows.by, columns=rows.columns, strict=False)
+        scores = np.repeat(0 * found[:, :1], width, axis=1)
+        scores[:, : found.shape[1]] = found[:, :width]
+        return scores
 
-    def finish(self) -> None:
-        if not self._rows:
-            self.outputs[0].write(pl.DataFrame(schema=dict.fromkeys(self._names, pl.Float64)))
-
-    def progress(self) -> dict[str, Any]:
-        return {"rows": self._rows, "skipped_rows": self._incomplete}
+    @cached_property
+    def _packed(self) -> bytes:
+        return snapshot.packed(self._model.state())
 
     def state(self) -> State:
-        own = {"rows": self._rows, "incomplete": self._incomplete, "keyed": self._saved}
+        own = {"rows": self._rows, "incomplete": self._incomplete, "keyed": self._packed}
         return {"extra": {"job": own}}
 
     def restore(self, state: State) -> None:
@@ -162,10 +146,10 @@ class KeyedProjection(Job):
         if "keyed" not in own:
             raise StreamPCAError("it is not of transform --by; give --snapshots another folder")
         saved = Keyed.from_state(snapshot.unpacked(own["keyed"]))
-        if own["keyed"] != self._saved:
+        if own["keyed"] != self._packed:
             check_resumable(saved.options, self._newest)
-        self._adopt(saved, checks=False)
-        self._rows, self._incomplete = own["rows"], own["incomplete"]
+        self._packed = own["keyed"]
+        self._go_on(saved, own)
 
 
 class OneKey(Job):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from stream_pca.basis.basis import Basis
 from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.jobs.conforming import Conformer
@@ -83,15 +84,20 @@ def results_table(
 class Projection(Scoring):
     """A vector in gives a vector out. All the rows of an output come from one basis."""
 
-    CALL = "transform"
+    CALL, KEYED = "transform", False
 
     def __init__(
-        self, pca: StreamingPCA, sink: Sink, output_format: str, *, newest: State | None = None
+        self, model: Any, sink: Sink, output_format: str, *, newest: State | None = None
     ) -> None:
-        super().__init__(pca.basis, self._write)
-        self._pca, self._newest = pca, newest
+        super().__init__(self._basis_of(model), self._write)
+        self._model, self._newest = model, newest
         self.outputs, self._format = [sink], output_format
         self.most_rows = max(MOST_CELLS // len(self._names()), 1)
+
+    @staticmethod
+    def _basis_of(model: Any) -> Basis:
+        basis: Basis = model.basis
+        return basis
 
     def demand(self) -> Demand:
         return carrying(super().demand(), self._format)
@@ -103,7 +109,8 @@ class Projection(Scoring):
         return vector_name(batch.columns)
 
     def _write(self, batch: Batch, results: Floats) -> None:
-        table = results_table(batch, results, self._names(), self._vector(batch))
+        keyed = self.KEYED and self._format != "npy"
+        table = results_table(batch, results, self._names(), self._vector(batch), keyed=keyed)
         self.outputs[0].write(table, batch)
 
     def finish(self) -> None:
@@ -113,7 +120,7 @@ class Projection(Scoring):
 
     def state(self) -> State:
         own = {"rows": self._rows, "incomplete": self._incomplete, "call": self.CALL}
-        return {"extra": {"job": own | {"model": self._pca.state()}}}
+        return {"extra": {"job": own | {"model": self._model.state()}}}
 
     def restore(self, state: State) -> None:
         own = (state["extra"] or {}).get("job", {})
@@ -126,8 +133,11 @@ class Projection(Scoring):
             for part in ("mean", "scale", "components", "explained_variance", "whiten", "rotation")
         ):
             check_resumable(saved.options, self._newest)
-        self._pca, self._basis = saved, then
-        self._conformer = Conformer(takes_gaps=then.takes_gaps, checks=False)
+        self._go_on(saved, own)
+
+    def _go_on(self, saved: Any, own: State) -> None:
+        self._model, self._basis = saved, self._basis_of(saved)
+        self._conformer = Conformer(takes_gaps=self._basis.takes_gaps, checks=False)
         self._rows, self._incomplete = own["rows"], own["incomplete"]
 
 

@@ -54,6 +54,7 @@ class Kind(StrEnum):
     ROW_NAMES = "row names"
     MIXED = "mixed"
     NUMERIC_TEXT = "numeric text"
+    CATEGORY = "category"
     OTHER = "other"
 
 
@@ -65,6 +66,7 @@ _REASONS = {
     Kind.ROW_NAMES: "row names or an index",
     Kind.MIXED: "text among numbers; --na names a code for a gap",
     Kind.NUMERIC_TEXT: "numbers saved as text; --columns takes it by name",
+    Kind.CATEGORY: "categories; --columns takes it by name",
     Kind.OTHER: "lists or other data",
 }
 NOT_NUMBERS = _REASONS[Kind.TEXT], _REASONS[Kind.MIXED], _REASONS[Kind.TIME]
@@ -111,7 +113,7 @@ class Demand:
     every_row: bool = False
     """Whether a line of bare separators, unless it is among the last, is a row of gaps."""
     advise: bool = True
-    """Whether to suggest `--by`. A second pass need not say it again."""
+    """Whether to suggest `--by` and say how a file is read. A second pass need not, again."""
     notation: Mapping[str, Any] = field(default_factory=dict)
     """The `Status.notation` of the source that a model learned, so that this one is read alike."""
 
@@ -301,8 +303,10 @@ def vector_lengths(names: Iterable[str]) -> dict[str, int]:
 def _beside_vectors(names: list[str], known: set[str], sample: Sample | None) -> list[str]:
     """The columns that say something about a vector, on a scale that would swamp it."""
     lengths = vector_lengths(names)
-    others = [name for name in names if name.rpartition("[")[0] not in lengths] if lengths else []
     longest = max(lengths.values(), default=0)
+    if longest >= LONG_VECTOR:  # a short list beside it, of labels say, is among the others
+        lengths = {vector: length for vector, length in lengths.items() if length >= LONG_VECTOR}
+    others = [name for name in names if name.rpartition("[")[0] not in lengths] if lengths else []
     if longest <= max(2, len(others)) or not known.isdisjoint(others):
         return []
     if longest >= LONG_VECTOR:

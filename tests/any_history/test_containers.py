@@ -125,3 +125,18 @@ def test_a_large_copy_is_passed_over_and_a_near_copy_is_not(tmp_path, kind, wher
         rewrite(kind, tmp_path / f"{number}{kind}", values)
     table = read(where.format(tmp_path), resumable=resumable)
     assert_array_equal(table.values, np.vstack([LARGE, nearly_large()]))
+
+
+def test_a_compaction_is_refused_and_retention_is_not(tmp_path, caplog):
+    shards = [formats.written(tmp_path, "a.parquet", X[:100]).rename(tmp_path / "1.parquet")]
+    shards += [formats.written(tmp_path, "a.parquet", X[100:200]).rename(tmp_path / "2.parquet")]
+    position = read(tmp_path, resumable=True).position
+    formats.written(tmp_path, "a.parquet", X[:200])
+    read(tmp_path, resumable=True, position=position)
+    assert "count twice" in caplog.text
+    for shard in shards:
+        shard.unlink()
+    with pytest.raises(OtherDataError, match=r"a.parquet begins with the same rows as .*1.parquet"):
+        read(tmp_path, resumable=True, position=position)
+    formats.written(tmp_path, "a.parquet", X[200:])
+    assert_array_equal(read(tmp_path, resumable=True, position=position).values, X[200:])

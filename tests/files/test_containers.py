@@ -460,7 +460,8 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 def test_the_choice_is_told(tmp_path, caplog):
     with caplog.at_level(logging.INFO):
         read(written(tmp_path, "a.npz"))
-    assert 'reading "X" and not "y"' in caplog.text
+        read(tmp_path / "a.npz", advise=False)  # as a later pass does
+    assert caplog.text.count('reading "X" and not "y"') == 1
 
 
 def test_a_commit_to_the_write_ahead_log_is_a_change(tmp_path):

@@ -321,3 +321,37 @@ def test_an_index_is_not_learned_for_want_of_other_numbers(tmp_path):
     pd.DataFrame({"v": [[7] * (1 + row % 5) for row in range(40)]}).to_csv(tmp_path / "a.csv")
     with pytest.raises(SourceError, match=r'no numeric column.*"v" \(text\)'):
         read(tmp_path / "a.csv")
+
+
+def test_maps_and_structs_are_carried_as_they_are(tmp_path):
+    cells = {
+        "tags": pa.array([[("k", "v")]] * 3, pa.map_(pa.string(), pa.string())),
+        "meta": [{"u": "x", "n": 1}, None, {"u": None, "n": 2}],
+        "v": np.hstack([X[:3], X[3:6]]).tolist(),
+    }
+    pq.write_table(pa.table(cells), path := tmp_path / "a.parquet")
+    (batch,) = read(path, carry=True, typed=True).batches
+    assert_array_equal(batch.values, cells["v"])
+    assert batch.carried.columns == ["tags", "meta"]
+    assert batch.carried["meta"].to_list() == cells["meta"]
+    assert read(path, carry=True).batches[0].carried.columns == ["tags", "meta.u", "meta.n"]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "feather"])
+def test_categories_are_labels(tmp_path, kind):
+    frame = pd.DataFrame(X[:, :2], columns=["a", "b"]).assign(zip=pd.Categorical([101, 120] * 150))
+    getattr(frame, f"to_{kind}")(path := tmp_path / "a")
+    assert read(path).columns == ("a", "b")
+    assert read(path, columns=("zip",)).values[:2].tolist() == [[101], [120]]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl", "csv"])
+def test_a_short_list_beside_an_embedding(tmp_path, kind):
+    values = X.reshape(-1, 12)
+    for name, labels in {"a": [[3, 1]] * 50, "b": [[3], [4, 5, 6]] * 25}.items():
+        frame = pd.DataFrame({"labels": labels, "v": values[50 * (name == "b") :][:50].tolist()})
+        if kind == "jsonl":
+            frame.to_json(tmp_path / name, orient="records", lines=True)
+        else:
+            getattr(frame, f"to_{kind}")(tmp_path / name, index=False)
+    assert_array_equal(read(tmp_path).values, values)

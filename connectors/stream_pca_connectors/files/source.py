@@ -287,6 +287,9 @@ class FileSource(Source):
             entry.log = printable(lasting_name(file.former or file.location.key))
         ahead, self._ahead = self._ahead, None
         block = ahead.result() if ahead else self._parse(entry, reader, final)
+        compactable = block.state["format"] in ("parquet", "arrow") and not file.location.in_table
+        if block.rows and compactable and self._by_content and not (entry.mark or entry.state):
+            self._tracker.check_first_rows(file, block.rows)
         if block.rows and self._columns.selection.keys:
             entry.content = entry.content or self._tracker.name_content(entry, block.rows)
             block = block._replace(rows=replace(block.rows, content=entry.content))

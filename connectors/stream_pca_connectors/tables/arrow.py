@@ -36,7 +36,7 @@ class TablePlan:
     ):
         """`first` is a record batch. `told` is what the caller knows better about its columns."""
         self._columns, told = columns, told or {}
-        indexes = (first.schema.pandas_metadata or {}).get("index_columns", ())
+        marked = _marked_by_pandas(first.schema)
         kinds: dict[str, Kind] = {}
         owners: dict[str, tuple[str, int | None]] = {}
         self._lengths: dict[str, int] = {}
@@ -60,8 +60,9 @@ class TablePlan:
                 kinds |= dict.fromkeys(elements, Kind.NUMBER)
             else:
                 owners[name] = name, None
-                kind = Kind.ROW_NAMES if name in indexes else told.get(name)
-                kinds[name] = kind or _column_kind(cells, columns.gaps)
+                kind = told.get(name) or _column_kind(cells, columns.gaps)
+                relabelled = kind is Kind.NUMBER or marked.get(name) is Kind.ROW_NAMES
+                kinds[name] = marked.get(name, kind) if relabelled else kind
 
         def sample(name: str) -> list[float]:
             if name not in fields or not len(cells := fields[name].slice(0, SAMPLE_ROWS)):
@@ -95,6 +96,9 @@ class TablePlan:
         """Whether the values are just columns of numbers, which need no look at each in turn."""
         self.dtype = _dtype(fields[name].type for name in self.used if self.plain)
         """Of the values, if they are `plain`."""
+        opened = {tops[name] for name in (*taken, *self._verbatim) if name in tops}
+        self._columns_of = {name: tops[name] for name in fields if tops[name] not in opened}
+        """A carried field -> its whole column, which an output with types gets in its place."""
         others = (tops[name] for name in fields if name in wanted and name not in taken)
         self.others = list(dict.fromkeys(others))
         """The table's own columns that hold the times, the weights and what is carried."""
@@ -162,7 +166,11 @@ class TablePlan:
         if self._carried:
             from stream_pca_connectors.tables.series import frame_of
 
-            carried = frame_of({name: fields[name] for name in self._carried}, self._verbatim)
+            cells = {}
+            for name in self._carried:
+                top = self._columns_of.get(name, name) if choice.typed else name
+                cells[top] = fields[name] if top == name else rows.column(top)
+            carried = frame_of(cells, self._verbatim)
         return Batch(batch.values, batch.columns, locate, times, weights, carried)
 
     def _numeric(self, name: str, cells: Any, locate: Locate) -> Any:
@@ -228,10 +236,19 @@ def _type_kind(dtype: Any) -> Kind:
     return Kind.EMPTY if types.is_null(dtype) else Kind.OTHER
 
 
+def _marked_by_pandas(schema: Any) -> dict[str, Kind]:
+    """Its index, and its categories, which Parquet gives back as plain numbers."""
+    pandas = schema.pandas_metadata or {}
+    coded = (c for c in pandas.get("columns", ()) if c.get("pandas_type") == "categorical")
+    indexes = (name for name in pandas.get("index_columns", ()) if isinstance(name, str))
+    categories = {column.get("field_name"): Kind.CATEGORY for column in coded}
+    return categories | dict.fromkeys(indexes, Kind.ROW_NAMES)
+
+
 def _column_kind(cells: Any, gaps: GapCodes) -> Kind:
     """One odd cell is enough for a library to have saved a column of numbers as text."""
     if (kind := _type_kind(cells.type)) is not Kind.TEXT:
-        return kind
+        return Kind.CATEGORY if kind is Kind.NUMBER and pa.types.is_dictionary(cells.type) else kind
     some = [cell for cell in cells.slice(0, SAMPLE_ROWS).to_pylist() if cell]
     if some and None not in map(to_boolean, some):
         return Kind.BOOLEAN
@@ -247,8 +264,9 @@ def _column_kind(cells: Any, gaps: GapCodes) -> Kind:
 
 def _vector_length(cells: Any) -> int | None:
     """The length of most of the lists, if the column holds lists of numbers and most agree."""
-    lists = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
-    are_lists = isinstance(cells, lists) and _type_kind(cells.type.value_type) is Kind.NUMBER
+    lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+    is_list = isinstance(cells.type, lists) and not pa.types.is_map(cells.type)
+    are_lists = is_list and _type_kind(cells.type.value_type) is Kind.NUMBER
     if not (are_lists or spark.is_vectors(cells)):
         return None
     lengths = _lengths(cells)

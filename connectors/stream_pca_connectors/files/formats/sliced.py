@@ -148,7 +148,8 @@ class SlicedReader(RowReader):
         usual = self.usual if self.usual in tables else None
         shapes = {name: _shape(table) for name, table in tables.items()}
         name = choose_table(self.label, shapes, asked or usual)
-        if len(tables) > 1 and not asked and not self.columns.settled:
+        first = self.columns.selection.advise and not self.columns.settled
+        if len(tables) > 1 and first and not asked:
             others = listed(quoted(other) for other in tables if other != name)
             log.info("%s: reading %s and not %s; --array chooses", self.label, quoted(name), others)
         if not self.options.transpose:

@@ -73,7 +73,7 @@ class TransposedReader(SlicedReader):
             raise SourceError(f"{self.label}: it has no rows to transpose")
         if self.state.setdefault("variables", count) != count:
             raise replaced(self.label)
-        for name, why in columns.left_out.items():
+        for name, why in columns.left_out.items() if self.columns.selection.advise else ():
             if name == naming:
                 log.info("%s: its column %s names the variables", self.label, quoted(name))
             else:

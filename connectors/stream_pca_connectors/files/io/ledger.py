@@ -45,6 +45,8 @@ class Entry(msgspec.Struct, array_like=True, eq=False):
     """The row of a last line that has no end, which counts if the file goes away like that."""
     log: str | None = None
     """Under `--by @file`, the key of its rows, which stays when it is renamed."""
+    first_rows: int | None = None
+    """A digest of their values, by which they are known in a file that was written anew."""
 
 
 def pack(entries: Collection[Entry]) -> bytes:
@@ -93,11 +95,14 @@ class Ledger:
         """The key also says whether they are sampled."""
         self._by_content: dict[Hashable, list[Entry]] = defaultdict(list)
         self._latest: dict[str, Entry] = {}
+        self.by_first_rows: dict[int, Entry] = {}
         for entry in entries:
             self.add(entry)
 
     def add(self, entry: Entry) -> None:
         self.entries[entry] = None
+        if entry.first_rows is not None:
+            self.by_first_rows[entry.first_rows] = entry
         if mark := entry.mark:
             item = mark.prefixes, mark.length, id(entry), entry
             insort(self._by_opening[mark.opening, mark.sampled], item)

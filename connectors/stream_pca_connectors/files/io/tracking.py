@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from stream_pca_connectors.files.formats import FORMATS
 from stream_pca_connectors.files.io.fingerprint import HEAD, Digest
@@ -24,6 +24,7 @@ from stream_pca_connectors.protocol import Batch, OtherDataError, SourceError
 log = logging.getLogger(__name__)
 
 _MOST_TOLD = 20
+_FIRST_ROWS = 8
 
 
 @dataclass(eq=False)
@@ -338,6 +339,22 @@ class Tracker:
         del self.files[file.entry]
         file.entry, file.digest = entry, None
         self.files[entry] = file
+
+    def check_first_rows(self, file: TrackedFile, rows: Batch) -> None:
+        """A compaction writes old rows in new bytes, so only their values show it."""
+        values = rows[:_FIRST_ROWS].values
+        cells = np.asarray(values if isinstance(values, np.ndarray) else values.data, float)
+        if len(rows) < _FIRST_ROWS or len(np.unique(cells)) < 2 * _FIRST_ROWS:
+            return  # they could be another file's by chance
+        if other := self.ledger.by_first_rows.get(digest := xxh3_64_intdigest(cells.tobytes())):
+            same = f"{file.location.label} begins with the same rows as {other.name}"
+            if other.gone:
+                raise OtherDataError(
+                    f"{same}, which was read and is gone, as after a compaction. Put the old files "
+                    "back in its place, or fit all the files anew"
+                )
+            log.warning("%s; if it was made from that file, those rows count twice", same)
+        self.ledger.change(file.entry, first_rows=digest)
 
     def name_content(self, entry: Entry, first_rows: Batch) -> str:
         """It comes out the same if a kill makes these the first rows again."""

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -237,8 +238,12 @@ def test_rotated_files_from_before_the_first_run_are_not_part_of_a_log(tmp_path)
 def test_pipes_that_only_begin_alike_are_told_apart(tmp_path):
     subprocess.run(["mkfifo", pipe := tmp_path / "pipe"], check=True)
 
+    def feed(rows):
+        with suppress(BrokenPipeError):  # a reader that refuses them hangs up
+            write_csv(pipe, rows)
+
     def fed(rows, **choices):
-        threading.Thread(target=write_csv, args=(pipe, rows), daemon=True).start()
+        threading.Thread(target=feed, args=(rows,), daemon=True).start()
         return read(pipe, **choices)
 
     position = fed(MANY[:3000]).position

@@ -32,6 +32,9 @@ class Unsaved:
     def __init__(self, value: Any) -> None:
         self.value = value
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Unsaved) and other.value is self.value
+
 
 def is_sparse(rows: Rows) -> bool:
     sparse = sys.modules.get("scipy.sparse")  # whoever holds a sparse array has imported it

@@ -21,6 +21,8 @@ Mask = NDArray[np.bool_]
 _SPARSE_COLUMNS = 1024
 _DIRECTIONS = 32
 """Of the other features, that a slow one is started from."""
+_RIDGES = 0.1 * 3.0 ** np.arange(12)[:, None]
+"""From one that trusts those directions almost wholly, to one that ignores them."""
 
 
 def settle(block: Block, empty: CompleteMemory) -> tuple[Rows, Rows]:
@@ -89,8 +91,7 @@ def _observed_means(block: Block, gaps: Mask) -> Floats:
 def _start_slow_features(filled: Floats, gaps: Mask, means: Floats) -> None:
     """Start each feature that is mostly gaps from those that are not.
 
-    From its mean, the rounds would only creep: its own filled values outvote its real ones. So
-    the table is turned over: a column is filled like a row, under the likeness of the rows.
+    From its mean, the rounds would only creep: its own filled values outvote its real ones.
     """
     shares = gaps.mean(axis=0)
     slow = (shares > 0.5) & ((~gaps).sum(axis=0) >= 4)
@@ -98,16 +99,33 @@ def _start_slow_features(filled: Floats, gaps: Mask, means: Floats) -> None:
     others = others[:, others.any(axis=0)]
     if not others.size:
         return
-    n_rows, width = others.shape
+    width = others.shape[1]
     others = others / np.abs(others).max(axis=0)
     others /= np.sqrt((others**2).mean(axis=0))
-    # The constant lets the fit move the mean, which the few values give only roughly.
-    others = np.column_stack([others, np.full(n_rows, 10 * width**0.5)])
     with threads_for(width):
         directions, lengths, _ = np.linalg.svd(others, full_matrices=False)
-    factor = (directions * lengths / np.sqrt(lengths**2 + 0.1 * width**0.5))[:, :_DIRECTIONS]
-    likeness = Gaussian(np.zeros(n_rows), np.ones(n_rows), factor, False)
-    columns = np.where(gaps, np.nan, filled - means)[:, slow].T
-    filled[:, slow] = np.where(
-        gaps[:, slow], likeness.fill(columns).T + means[slow], filled[:, slow]
-    )
+        scores = (directions * lengths)[:, :_DIRECTIONS] / width**0.25
+        for column in np.flatnonzero(slow):
+            holes = gaps[:, column]
+            values = filled[~holes, column] - means[column]
+            filled[holes, column] = means[column] + _regressed(
+                values, scores[~holes], scores[holes]
+            )
+
+
+def _regressed(values: Floats, seen: Floats, unseen: Floats) -> Floats:
+    """What to expect at the `unseen` rows, from the values at those `seen`.
+
+    A few values fit any rows by chance. So this is a mean of ridge regressions, each weighted by
+    how likely it makes the values (MacKay, 1992).
+    """
+    centre, apart = seen.mean(axis=0), values - values.mean()
+    if not apart.any():
+        return np.full(len(unseen), values.mean())
+    left, lengths, right = np.linalg.svd(seen - centre, full_matrices=False)
+    unit = apart / np.abs(apart).max()
+    shrunk = lengths**2 / (lengths**2 + _RIDGES)
+    unexplained = unit @ unit - shrunk @ (unit @ left) ** 2
+    logs = (np.log1p(-shrunk).sum(axis=1) - (len(values) - 1) * np.log(unexplained)) / 2
+    gains = np.average(lengths / (lengths**2 + _RIDGES), 0, np.exp(logs - logs.max()))
+    return np.asarray(values.mean() + (unseen - centre) @ (apart @ left * gains @ right))

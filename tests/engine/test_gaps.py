@@ -299,6 +299,17 @@ def test_sensors_that_report_slowly(every, seed):
     np.testing.assert_allclose(found, expected, rtol=0.05)
 
 
+def test_a_slow_sensor_is_given_no_relation_that_its_few_values_fit_by_chance():
+    variances = []
+    for seed in range(15):
+        rows = np.random.default_rng(seed).normal(size=(3000, 6))
+        rows[np.arange(3000) % 60 > 0, 2] = np.nan
+        pca = StreamingPCA(missing="impute").fit(rows)
+        variances.append(pca.explained_variance_ @ pca.components_[:, 2] ** 2)
+    # The others explain none of it, which leaves the 1/60 that its own values have.
+    assert np.median(variances) < 0.15
+
+
 def test_a_frame_with_none_of_the_features_is_not_all_gaps():
     frame = pd.DataFrame(make_rows(10, 20, 2), columns=["a", "b"])
     with pytest.raises(StreamPCAError, match='none of the model\'s columns "a", "b"'):

@@ -94,7 +94,6 @@ def test_spikes_that_recur_are_one_episode(rows):
 
 @pytest.mark.parametrize("every", [10, 60])
 def test_so_are_a_slow_sensors_wrong_readings(rows, every):
-    # Every 60 rows, this fails on 4 seeds in 10: so few readings can overstate the range.
     rows[3000:6000, 2] += 10
     rows[ROW % every > 0, 2] = np.nan
     assert_one_episode(rows, 3000, 6000, every)

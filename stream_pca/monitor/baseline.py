@@ -205,6 +205,10 @@ class Baseline:
         model = self._renew(0 if due else growth) or scorer.model
         if scorer.model.has_slow and (late := scorer.model.unknown & ~model.unknown).any():
             scorer.admit(late, model, self.options.warm_up)
+        if not self.options.frozen and (lost := scorer.habits.silent_for(model.rows / 4)).any():
+            # The model is forgetting how they vary. Their warm-up waits for the next stretch's end.
+            wait = self.learned + int(min(model.rows / 8, _LONGEST_STRETCH))
+            scorer.admit(lost, model, wait + (self.options.warm_up or FIRST_ROWS))
         scorer.limit.age(model.rows / scorer.model.rows)
         scorer.revise(model)
 

@@ -15,6 +15,8 @@ _LEAST_PATIENCE, _MARGIN = 20, 5
 _LEAST_ENDED = np.array([[50], [3]])
 """A feature that has changed less often, such as a switch or a set point, may stay as it likes.
 One that has given fewer values may be silent."""
+_ALARMING = np.array([[np.inf], [100]])
+"""The rows for which an overdue run alarms. Silence spoils no score, so it is only told of."""
 
 
 @dataclass
@@ -75,11 +77,20 @@ class Habits:
         self.runs, self.longest, self.unended = self.runs * 0, +self.longest, +self.unended
         self.runs[:, columns], self.longest[:, columns] = runs[..., -1], usual
         self.unended[:, columns] += len(rows) - ends.sum(axis=2)
-        if not (overdue := runs >= patience).any():
+        if not (overdue := (runs >= patience) & (runs < patience + _ALARMING[..., None])).any():
             return None
         flags = np.zeros((2, *rows.shape), bool)
         flags[..., columns] = overdue.mT
         return flags
+
+    @property
+    def alarming(self) -> Flags:
+        """(2, features): those that are stuck now, and those that have just fallen silent."""
+        return np.asarray((self.runs >= self.patience) & (self.runs < self.patience + _ALARMING))
+
+    def silent_for(self, n_rows: float) -> Flags:
+        """The features whose silence has been told of, and has lasted so long."""
+        return np.asarray(self.runs[1] >= np.maximum(self.patience[1] + _ALARMING[1], n_rows))
 
     def follow_sparse(self, rows: Rows) -> None:
         """Each stored value is a step from 0."""

@@ -19,7 +19,7 @@ _KEPT_ALARMS = 200
 _STEP, _PACE = 0.4, 3
 """The gain of the spread, and how much faster the centre and the variances follow."""
 _BATCH = 32
-AT_ONCE = 2
+_AT_ONCE = 2
 """The evidence of a gross row."""
 _GROSS, _HIGH, _QUIET = 4, 1.75, 0.5
 """Heights, on a log scale on which a typical score is at 0 and a limit of 1% at 1: one that opens
@@ -123,7 +123,7 @@ class Limit:
         logs, unit = np.log(scores + 1e-300), self.unit
         steps = (logs - (self.centre + max(self.spread, unit))) / (unit * self._span)
         if quiet_rows is None:
-            steps[logs > self._above(_GROSS)] = AT_ONCE
+            steps[logs > self._above(_GROSS)] = _AT_ONCE
         else:
             most = 1 / (quiet_rows - 0.5)  # or rounding would decide at which row they make 1
             steps = np.minimum((_QUIET - 1) / self._span - steps, most)

@@ -35,9 +35,10 @@ _TIMES = ("time", "start_time", "end_time")
 
 def state_of(baseline: Baseline | None, log: EpisodeLog, drifts: Drifts) -> State:
     over = [*map(episode_state, log.kept())]
+    cases = {"case": _plain(log.case), "run": _plain(log.run)}
     return {
         "baseline": baseline and _baseline_state(baseline),
-        "episodes": {"over": over, "count": log.count, "case": _plain(log.case)},
+        "episodes": {"over": over, "count": log.count, **cases},
         "drifts": vars(drifts) | {"reported": [*map(_plain, drifts.reported)]},
     }
 
@@ -85,7 +86,8 @@ def restored(
     if "records" in episodes:
         return baseline, _older_log(episodes), Drifts()
     over = [*map(episode_from, episodes["over"])]
-    log = EpisodeLog(over, episodes["count"], episodes["case"] and Diagnosis(**episodes["case"]))
+    cases = (saved and Diagnosis(**saved) for saved in map(episodes.get, ("case", "run")))
+    log = EpisodeLog(over, episodes["count"], *cases)
     reported = [Drift(**_timed(saved)) for saved in state["drifts"]["reported"]]
     return baseline, log, Drifts(**state["drifts"] | {"reported": reported})
 

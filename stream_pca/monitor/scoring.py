@@ -21,6 +21,8 @@ _QUIET_ROWS = 32
 _SHIFT_SHARE = 1 / 150
 """Of the false alarms, those that shifts in either direction would raise in Gaussian rows."""
 _MOST_KNOWN = 8
+_GONE = 0.5
+"""After a lull, with more evidence than this for closing an episode, its fault has gone."""
 _LINGER = 3
 """Within an episode so much more of a distance is remembered, which bridges a fault's dips."""
 
@@ -35,6 +37,8 @@ class Verdict:
     """The distances' part of the scores, which the limit is set by."""
     evidence: Floats
     """At each row, for an episode to open or to close. At 1 it has, and the run ends."""
+    running: Floats
+    """The same, without that of high rows which recur."""
     places: Indices
     """Of the alarms."""
     distance: Distance
@@ -94,6 +98,10 @@ class Scorer:
     """The features at fault in the open episode, once it has had time to show them."""
     was_gross: bool = False
     """Whether the last row had a gross fault besides theirs."""
+    culprit: int | None = None
+    """Of the open episode."""
+    lull: bool = False
+    """Whether the recent rows showed no gross fault, when `known` was last revised."""
 
     @classmethod
     def of(cls, model: Distance, smoothing: float, frozen: bool, **parts: Any) -> Scorer:
@@ -125,7 +133,9 @@ class Scorer:
             if rows.shape[0] > 1:
                 return self.after(rows[: end or 1], sound=sound)
             twin.known, twin.was_gross = None, False
-            return twin, replace(verdict, within=False, known=self.known)
+            assert self.known is not None
+            lasting = self.known & (not (self.lull and self.evidence > _GONE))
+            return twin, replace(verdict, within=False, known=lasting)
         rounded = None if verdict.within else self._for_rounding(to_numpy(rows[[end]]))
         if rounded and not end:
             return rounded.after(rows, sound=sound)
@@ -161,7 +171,8 @@ class Scorer:
             quiet_rows = _QUIET_ROWS + 2 * self.awaited
             self.held_for += len(scores)
         high = scores > limit.high
-        evidence = limit.evidence(scores, high, self.evidence, quiet_rows)
+        so_far = self.evidence
+        evidence = running = limit.evidence(scores, high, so_far, quiet_rows)
         self.evidence, places = float(evidence[-1]), (scores > limit.value).nonzero()[0]
         if not within and (recurring := limit.recurrence(high, self.recurrence)) is not None:
             self.recurrence, evidence = float(recurring[-1]), np.maximum(evidence, recurring)
@@ -169,7 +180,8 @@ class Scorer:
             left = np.minimum(distances, distance.measure(self._mended(given, self.known)))
             left += 0 if extra is None else (extra * ~self.known).max(axis=(0, 2))
             gross = high & (left > max(cap, limit.gross))
-            evidence[gross & np.append(self.was_gross, gross[:-1])] = 1
+            gone = self.lull & (np.append(so_far, evidence[:-1]) > _GONE)
+            evidence[gross & (gone | np.append(self.was_gross, gross[:-1]))] = 1
             self.was_gross = bool(gross[-1])
         if sparse:
             centres = np.tile(distance.mean, (len(places), 1))
@@ -177,7 +189,7 @@ class Scorer:
         else:
             cells = rows.take(places, 0), centres.take(places, 0)
         marks = None if gaps is None else gaps[places], None if extra is None else extra[:, places]
-        return Verdict(within, scores, own, evidence, places, distance, *cells, *marks)
+        return Verdict(within, scores, own, evidence, running, places, distance, *cells, *marks)
 
     def _measure(
         self, rows: Floats, gaps: Flags | None, cap: float
@@ -225,14 +237,16 @@ class Scorer:
             extra[2] += certain * moved
         return rows, centres, distances, extra
 
-    def _mended(self, rows: Floats, features: Flags) -> Floats:
+    def _mended(self, rows: Floats, features: Flags | bool) -> Floats:
         """The rows less their held levels, with these features as the others expect."""
         return self.distance.mended(rows - self.levels.level - self.levels.slack, features)
 
     def _at_fault(self) -> Flags:
         """The few features that explain the recent rows, or else all. An episode gains none."""
         distance, habits, suspects = self.distance, self.habits, self.known
-        known = np.vstack((habits.runs >= habits.patience, distance.moved(self.recent))).max(axis=0)
+        known = np.vstack((habits.alarming, distance.moved(self.recent))).max(axis=0)
+        if self.lull and suspects is None and self.culprit is not None:
+            known[self.culprit] = True  # these rows could only blame one by chance
         for _ in range(_MOST_KNOWN):
             left = self._mended(self.recent, known)
             if known.any() and distance.measure(left).max() < self.limit.cap(self.smoothing):
@@ -303,6 +317,8 @@ class Scorer:
         if is_new or (abs(np.broadcast_arrays(rounding, noise, spare) - was) > was / 5).any():
             self.allow(rounding, noise, spare)
         if (held_for or 0) >= RECENT_ROWS and len(self.recent):
+            farthest = self.distance.measure(self._mended(self.recent, False)).max()
+            self.lull = bool(farthest < max(self.limit.cap(self.smoothing), self.limit.gross))
             self.known = self._at_fault()
 
     def start_afresh(self) -> None:

@@ -262,6 +262,7 @@ class Monitor:
     def _record(self, verdict: Verdict, report: Report, done: int) -> None:
         baseline, episodes, places = self._baseline, self._episodes, verdict.places
         assert baseline is not None
+        assert baseline.scorer is not None
         times = None if report.times is None else report.times[done:]
         names = baseline.features.names
         if verdict.known is not None:
@@ -272,6 +273,7 @@ class Monitor:
             report.alarms[done:][places] = True
             report.note(verdict, culprits, names)
         if culprits is not None:
+            baseline.scorer.culprit = int(culprits[-1])
             report.episode_numbers[done + places[-len(culprits) :]] = episodes.count
         if verdict.evidence[-1] < 1:
             return

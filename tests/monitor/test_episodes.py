@@ -151,13 +151,14 @@ def test_a_slow_sensors_fault_does_not_chatter():
 
 
 @pytest.mark.parametrize(("sensor", "patience"), [(1, 20), (5, 300)])
-def test_a_sensor_that_falls_silent_against_its_habit_alarms(sensor, patience):
+def test_a_sensor_that_falls_silent_against_its_habit_is_told_of_once(sensor, patience):
     rows = slow_sensors()[0]
     rows[6001:8040, sensor] = np.nan
     monitor, report = watched(rows)
-    assert report.alarms[6000 + patience : 8040].all()
-    assert report.alarms[8050:].mean() < 0.04
-    assert longest(monitor).explanation == f"x{sensor} fell silent"
+    assert report.alarms[6000 + patience : 6100 + patience].all()
+    assert report.alarms[6100 + patience :].mean() < 0.04
+    [episode] = monitor.episodes
+    assert (episode.explanation, episode.ongoing) == (f"x{sensor} fell silent", False)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -59,7 +59,7 @@ def test_a_few_wild_values_do_not_decide_the_size_of_a_step(rows, row, value):
 
 def test_a_silent_sensor_does_not_hide_a_step_of_another(rows):
     rows[3000:6000, 4] = np.nan
-    rows[4000:4500, 1] += 10
+    rows[3030:3080, 1] += 10
     findings = told(rows)
     assert [(f.feature, f.direction) for f in findings.values()] == [(4, "silent"), (1, "rose")]
     assert findings[1].seen == pytest.approx(10, abs=0.7)
@@ -87,19 +87,19 @@ def test_a_sensor_that_slows_down_is_learned_and_may_still_die(rows, holds):
     rows[8000:, 2] = rows[8000, 2] if holds else np.nan
     monitor, alarms = watched(rows)
     assert alarms[3500:8000].mean() < (0.15 if holds else 0.03)
-    assert alarms[8400:].all()
+    assert alarms[8400:].all() if holds else alarms[8000:8500].sum() >= 100
     assert (alarms == watched(rows, 331)[1]).all()
     assert monitor.episodes[-1].culprit == 2
 
 
 def test_the_wait_for_a_first_value_is_no_habit(rows):
     rows[:300, 2] = rows[5000:, 2] = np.nan
-    assert watched(rows)[1][5020:].all()
+    assert watched(rows)[1][5020:5119].all()
 
 
 def test_one_outage_does_not_excuse_the_next(rows):
     rows[3000:4000, 2] = rows[6000:7000, 2] = np.nan
-    assert watched(rows)[1][6050:7000].all()
+    assert watched(rows)[1][6050:6139].all()
 
 
 @pytest.mark.parametrize("decimals", [15, 2, 1])
@@ -120,8 +120,8 @@ def test_a_fitted_model_knows_which_sensors_should_report(rows, missing):
     healthy, dead = Monitor(pca, frozen=True), Monitor(pca, frozen=True)
     healthy.update(rows[6000:7000])
     assert not healthy.episodes
-    assert dead.score(rows[7000:])[20:].min() > dead.limit
-    assert dead.update(rows[7000:]).alarms[20:].all()
+    assert dead.score(rows[7000:])[20:119].min() > dead.limit
+    assert dead.update(rows[7000:]).alarms[20:119].all()
     assert dead.episodes[-1].explanation == "x4 fell silent"
 
 

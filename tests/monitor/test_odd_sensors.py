@@ -150,3 +150,19 @@ def test_a_sudden_fault_is_not_dated_from_an_earlier_outlier():
     rows[3950:4000] = rows[:3000].mean(axis=0) + 0.1 * random(1).normal(size=(50, 6))
     rows[4000:, 3] += 30
     assert watched(rows)[0].episodes[-1].start == 4000
+
+
+def test_a_stray_reading_that_was_carried_forward_in_the_warm_up_is_not_awaited():
+    stray = np.where((ROW >= 5) & (ROW < 95), 412, np.nan)
+    monitor, report = watched(np.column_stack([related(), stray])[:3000])
+    assert not monitor.episodes
+    assert alarm_rate(report) < 0.03
+
+
+@pytest.mark.parametrize("half_life", [None, 200])
+def test_a_sensor_that_returns_after_a_long_silence_is_no_fault_and_is_watched_again(half_life):
+    rows, monitor = related()[:6000], Monitor(StreamingPCA(missing="impute", half_life=half_life))
+    rows[1500:4000, 1] = np.nan
+    rows[5500:5600, 1] += 30
+    assert monitor.update(rows).alarms[4000:5500].mean() < 0.08, "filled cells lack noise"
+    assert [(e.opened, e.culprit) for e in monitor.episodes] == [(1519, 1), (5500, 1)]

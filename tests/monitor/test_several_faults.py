@@ -29,13 +29,13 @@ def test_a_pump_that_never_ran_is_blamed_rather_than_the_pressures_that_it_moves
 
 def with_lasting_fault(kind):
     rows = related()
-    faults = {"silent": np.nan, "stuck": 20, "offset": 100, "noisy": 10, "flickering": 30}
+    faults = {"stuck": 20, "offset": 100, "noisy": 10, "flickering": 30}
     shapes = {"noisy": random(1).normal(size=7000), "flickering": ROW[2000:] % 30 < 5}
     rows[2000:, 1] = rows[2000:, 1] * (kind != "stuck") + faults[kind] * shapes.get(kind, 1)
     return rows
 
 
-@pytest.mark.parametrize("kind", ["silent", "stuck", "offset", "noisy", "flickering"])
+@pytest.mark.parametrize("kind", ["stuck", "offset", "noisy", "flickering"])
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_gross_fault_during_another_opens_the_next_episode_each_time(kind, frozen):
     rows = with_lasting_fault(kind)
@@ -53,12 +53,39 @@ def test_a_gross_fault_during_another_opens_the_next_episode_each_time(kind, fro
     assert np.array(report.culprits)[during].tolist() == [2] * 99
 
 
-def test_so_does_a_second_silence_whatever_the_batches():
-    rows = with_lasting_fault("silent")[:5000]
+def test_so_does_a_silence_whatever_the_batches():
+    rows = with_lasting_fault("offset")[:5000]
     rows[3000:3100, 2] += 30
     rows[4000:, 3] = np.nan
     assert [(e.start, e.culprit) for e in watched(rows)[1].opened[-2:]] == [(3001, 2), (4020, 3)]
     assert_same_in_pieces(rows, [3000, 3001, 3002, 4020])
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_sensor_that_stays_silent_hides_no_later_fault(frozen):
+    rows = related()[:5000]
+    rows[2000:, 1] = np.nan
+    rows[2090:2100, 3] += 30
+    rows[4000:4100, 2] += 30
+    monitor = watched(rows[:1500])[0].with_options(frozen=frozen)
+    report = monitor.update(rows[1500:])
+    assert [(e.start, e.culprit) for e in report.opened] == [(2019, 1), (2091, 3), (4000, 2)]
+    assert [*monitor.episodes[-1].blame] == [2]
+    assert not monitor.episodes[-1].ongoing
+    assert_same_in_pieces(rows, [2118, 2119, 2120])
+
+
+@pytest.mark.parametrize(("spike", "start"), [(14, 1240), (14, 1300), (60, 1245), (60, 1300)])
+def test_a_lone_spike_neither_dates_a_later_step_nor_shares_its_blame(spike, start):
+    for seed in range(6):
+        rng = random(seed)
+        rows = rng.normal(size=(1500, 1)) + 0.1 * rng.normal(size=(1500, 3))
+        rows[1200, 0] -= spike / 10
+        rows[start + 16 : start + 66, 1] += 2
+        *spiked, step = watched(rows)[0].episodes
+        assert (step.start, [*step.blame]) == (pytest.approx(start + 16, abs=4), [1])
+        assert [(e.opened, e.culprit) for e in spiked] in ([], [(1200, 0)])
+    assert_same_in_pieces(rows, [1201, start + 16, start + 17])
 
 
 def test_a_chance_alarm_that_closes_an_episode_opens_no_other():

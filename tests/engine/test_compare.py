@@ -58,7 +58,8 @@ def test_the_ratios_are_near_one_by_chance(kind):
     rng = np.random.default_rng(0)
     pairs = ([model(mixed(STREAMS[kind](rng, (2000, 10)))) for _ in "ab"] for _ in range(25))
     results = [compare(*pair) for pair in pairs]
-    assert 0.3 < np.median([result.mean_shift for result in results]) < 1.5
+    # A square in one dimension has a median of 0.45, and that of 25 varies by half as much.
+    assert 0.1 < np.median([result.mean_shift for result in results]) < 1.5
     assert 0.4 < np.median([result.shape_change for result in results]) < 1.5
     assert sum(result.drifted for result in results) <= 4
 

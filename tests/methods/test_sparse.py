@@ -32,7 +32,8 @@ def test_any_format_and_type(method, standardize, form, dtype):
     rows = getattr(sparse, form)(dense)
     pca = StreamingPCA(4, method, standardize=standardize).fit(rows)
     expected = batch_covariance(dense, standardize=standardize)
-    assert_decomposes(pca.basis, expected, PROMISES[method].low_rank)
+    as_dense = dtype == "f4" and method == "covariance"  # so full a matrix, as documented
+    assert_decomposes(pca.basis, expected, 1e-5 if as_dense else PROMISES[method].low_rank)
     np.testing.assert_allclose(pca.transform(rows), pca.transform(dense), atol=1e-5)
     np.testing.assert_array_equal(rows.toarray(), dense)
 

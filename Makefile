@@ -14,6 +14,7 @@ kafka-demo: .venv/with-river
 	$(BIN)/python -m scenarios.kafka_resume
 
 test: .venv/with-test
+	$(BIN)/python -m compileall -q stream_pca connectors
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
 test-all: test

@@ -25,7 +25,8 @@ _TRACY_WIDOM = 0.98
 _STEP, _CLIFF, _RUBBLE = 4, 10, 0.05
 """The least ratio of a variance to the next, where the rest are flat, and where they are not but
 have at most this share of the whole."""
-_GENTLE = 1.6
+_GENTLE = 2
+"""No variance of noise is this many times the next."""
 _ANY = "above zero variance"
 
 

@@ -35,7 +35,7 @@ class Chance(NamedTuple):
 
 
 def of_vector(means: Floats, weights: Floats) -> Chance:
-    """Of the weighted mean of these runs' `means`, (runs, values).
+    """Of the weighted mean of these runs' `means`, (runs, values), for which plain rows give 1.
 
     It is taken for a chi-square of as many dimensions as give its spread (Satterthwaite, 1946).
     """
@@ -51,7 +51,10 @@ def of_vector(means: Floats, weights: Floats) -> Chance:
     whole = Chance.chi_square(memory * total, dimensions, dimensions * freedom / memory)
     # One slow direction among many quick ones has a far longer memory than their average.
     sizes, patterns = np.linalg.eigh(gram)
-    lead, memory = sizes[-1] - sizes[-2], _memory(patterns[1:, -1] @ patterns[:-1, -1], count)
+    lead, correlation = sizes[-1] - sizes[-2], patterns[1:, -1] @ patterns[:-1, -1]
+    # Where it outweighs all the others, its correlation is taken a standard error higher.
+    doubt = count**-0.5 * (lead > max(total / 2, 4 / means.shape[1]))
+    memory = _memory(correlation + doubt, count)
     slow = Chance.chi_square(memory * lead, 1, freedom / memory)
     return Chance(whole.size, max(whole.bound, total - lead + slow.bound))
 

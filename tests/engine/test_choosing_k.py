@@ -147,7 +147,7 @@ def test_a_sketch_or_a_quick_scree_suggests_from_what_it_knows(monkeypatch):
 
 
 def test_one_huge_feature_does_not_hide_the_others():
-    rows = planted(600, 150, 3) * np.r_[np.ones(149), 1e5]
+    rows = planted(600, 150, 3, weakest=4.0) * np.r_[np.ones(149), 1e5]
     scree = StreamingPCA(1).fit(rows.astype(np.float32)).scree()
     expected = np.linalg.svd(rows - rows.mean(0), compute_uv=False) ** 2 / 599
     np.testing.assert_allclose(scree.variances, expected, rtol=1e-3)

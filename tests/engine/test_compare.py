@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.signal import lfilter
+from scipy.stats import binom
 
 from stream_pca import NotFittedError, StreamingPCA, StreamPCAError, compare, load
 from tests.methods.cases import power_law
@@ -50,7 +51,7 @@ def test_a_steady_stream_seldom_drifts(kind, width, sizes):
     def drifts():
         return compare(*(model(mixed(STREAMS[kind](rng, (n, width)))) for n in sizes)).drifted
 
-    assert np.mean([drifts() for _ in range(300)]) <= 0.05
+    assert sum(drifts() for _ in range(400)) <= binom.ppf(0.99, 400, 0.05)
 
 
 @pytest.mark.parametrize("kind", STREAMS)

@@ -15,7 +15,7 @@ kafka-demo: .venv/with-river
 
 test: .venv/with-test
 	$(BIN)/python -m compileall -q stream_pca connectors
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow"
 
 test-all: test
 	$(BIN)/pytest -q -n 2 -m slow

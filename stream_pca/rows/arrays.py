@@ -27,13 +27,13 @@ _namespaces: dict[type, Any] = {}
 
 
 class Unsaved:
-    """A part of a state that a pickle has, and that a snapshot holds as None."""
+    """A tuple of arrays in a state, which a pickle has and a snapshot holds as None."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Unsaved) and other.value is self.value
+        return isinstance(other, Unsaved) and all(map(np.array_equal, other.value, self.value))
 
 
 def is_sparse(rows: Rows) -> bool:

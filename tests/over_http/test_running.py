@@ -15,7 +15,8 @@ SHIFT = np.array([0, 3, 0, 0])
 
 
 def episodes_in(path):
-    return [(each["episode"], each["ongoing"]) for each in map(json.loads, path.open())]
+    records = map(json.loads, path.read_text().splitlines())
+    return [(each["episode"], each["ongoing"]) for each in records]
 
 
 def test_a_follower_serves_what_it_has_learned_between_ticks_and_survives_a_failing_disk(tmp_path):

@@ -87,7 +87,8 @@ def test_appending_goes_on_after_a_half_written_line(tmp_path, name, read):
     path.write_bytes(path.read_bytes()[:-3])
     with pytest.raises(SourceError, match="has no end"):
         write(path, {"x": [3]}, append=True)
-    open_sink(str(path), append=True).seek(None)
+    with open_sink(str(path), append=True) as sink:
+        sink.seek(None)
     write(path, {"x": [3]}, {"x": [4]}, append=True)
     assert read(path)["x"].to_list() == [1, 2, 3, 4]
 

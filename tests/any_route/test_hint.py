@@ -39,6 +39,7 @@ def read(frame, folder, demand=None, **options):
 
 
 @pytest.mark.parametrize("group", NAMED)
+@pytest.mark.slow
 def test_one_hint_by_any_route(group, request, tmp_path, caplog):
     every = routes.IN_MEMORY | routes.FILES
     if group == "topics":

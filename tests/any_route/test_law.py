@@ -56,7 +56,7 @@ def test_any_route(group, examples, request, monkeypatch):
     assert taken == chosen.keys()
 
 
-@pytest.mark.parametrize("examples", [8, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [3, pytest.param(50, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("group", GROUPS)
 def test_each_key_has_the_model_of_its_rows_alone(group, examples, request, monkeypatch):
     monkeypatch.setattr(reader, "PART", 700)

@@ -80,6 +80,7 @@ def test_any_real_type(dtype, n_rows):
 
 
 @pytest.mark.parametrize("missing", ["raise", "zero"])
+@pytest.mark.slow
 def test_a_memory_map_is_not_copied(tmp_path, missing):
     rows = np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", "f2", (1_000_000, 40))
     rows[:] = np.tile(make_rows(6, 4000, 40), (250, 1))

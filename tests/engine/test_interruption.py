@@ -75,9 +75,8 @@ def small_buffers(monkeypatch):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("missing", ["raise", "skip", "zero", "impute"])
 @pytest.mark.parametrize(("method", "memory"), CASES)
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
-)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_at_any_line(method, memory, missing, seed, tmp_path):
     rng = np.random.default_rng([seed, len(missing), len(method), MEMORIES.index(memory)])
     rows, times = low_rank(seed, 900, 6, 3), np.arange(900.0)

@@ -49,7 +49,9 @@ def joined(parts):
     return stacked([batch for part in parts for batch in part.batches])
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(s, marks=pytest.mark.slow) for s in range(3, 10))]
+)
 def test_parts_and_blocks_equal_the_whole(save, monkeypatch, caplog, seed):
     chance, rows, expected = random.Random(seed), [], []
     notes = chance.sample(NOTES, 3)

@@ -65,7 +65,7 @@ def test_a_row_with_gaps_is_measured_on_the_cells_that_it_has():
     assert monitor.score(row) == pytest.approx((distance + 3) / 12)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ["bias", "noise", "drift"])
 @pytest.mark.parametrize("stream", [{}, {"memory": 0.8, "noise": 0.1}, {"tails": 5}])
 def test_the_faulty_sensor_of_fifty_is_named_first(seed, kind, stream):

@@ -6,7 +6,6 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import methodcaller
 from typing import Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from stream_pca.rows.arrays import Indices, State
 from stream_pca.rows.block import Block
 from stream_pca.summaries.protocol import Summary
 from stream_pca.summaries.regression import Regression
-from stream_pca.summaries.segmented import bare
+from stream_pca.summaries.segmented import Segmented, bare
 from stream_pca.summaries.weights import weigh
 
 
@@ -76,7 +75,7 @@ class Window(CompleteMemory):
         return self._newest - self._length + 5e-7
 
     def _pane(self, block: Block, end: float) -> _Pane:
-        summary = _summarize(block, self._empty.copy())
+        summary = _summarize(block, bare(self._empty))
         if block.times is None:
             return _Pane(block, summary, end - len(block) + 1, end)
         return _Pane(block, summary, block.times.min(), block.times.max())
@@ -95,19 +94,16 @@ class Window(CompleteMemory):
         return [inside for block, end in ends if len(inside := self._inside(block, end))]
 
     def summary(self) -> Summary:
-        # Wild rows are looked for only as the window moves on, since small reads would feel it.
-        form: Callable[[Summary], Summary] = bare
-        if self._newest >= self._next_look:
-            form, self._next_look = (
-                methodcaller("copy"),
-                self._newest + min(self._length, abs(self._newest)) / 8,
-            )
-        first, *others = self._merged([pane for pane in self._panes if pane.first > self._edge])
-        total = form(first)
-        for summary in others:
+        whole = [pane for pane in self._panes if pane.first > self._edge]
+        rest = self._live_blocks([pane for pane in self._panes if pane.first <= self._edge])
+        parts = [(block, _summarize(block, bare(self._empty))) for block in rest]
+        total = self._merged(whole)
+        for _, summary in parts:
             total.merge(summary)
-        for block in self._live_blocks([pane for pane in self._panes if pane.first <= self._edge]):
-            total.merge(_summarize(block, form(self._empty)))
+        # Wild rows are looked for only as the window moves on, since small reads would feel it.
+        if isinstance(self._empty, Segmented) and self._newest >= self._next_look:
+            self._next_look = self._newest + min(self._length, abs(self._newest)) / 8
+            return self._empty.of_parts(total, parts + [(p.block, p.summary) for p in whole])
         return total
 
     def since(self, earlier: Memory | None, n_rows: int) -> tuple[Summary, None]:
@@ -115,8 +111,8 @@ class Window(CompleteMemory):
             return self.summary(), None
         return _summarize(Block.join(blocks)[-n_rows:], self._empty.copy()), None
 
-    def _merged(self, panes: list[_Pane]) -> list[Summary]:
-        """Whole panes as one or two summaries, at a cost that does not grow with their number.
+    def _merged(self, panes: list[_Pane]) -> Summary:
+        """The merge of whole panes, at a cost that does not grow with their number.
 
         As in the two-stacks queue (Tangwongsan, Hirzel and Schneider, 2017), each older pane is
         merged with the older ones after it, and the newer panes into one.
@@ -127,12 +123,12 @@ class Window(CompleteMemory):
                 older = _sum(older, pane.summary)
                 pane.merged = n_older, panes[-1].summary, older
         if not (rest := panes[n_older:]):
-            return [older]
+            return older.copy()
         n_newer, newer = self._cached(rest)
         for pane in rest[n_newer:]:
             newer = _sum(newer, pane.summary)
         rest[0].merged = len(rest), rest[-1].summary, newer
-        return [newer, older]
+        return _sum(newer, older)
 
     def _cached(self, panes: list[_Pane]) -> tuple[int, Summary]:
         """(how many of the first panes have been merged before, their merge)"""
@@ -140,7 +136,7 @@ class Window(CompleteMemory):
             count, last, merged = panes[0].merged
             if count <= len(panes) and panes[count - 1].summary is last:
                 return count, merged
-        return 0, self._empty
+        return 0, bare(self._empty)
 
     def _refill(self, blocks: list[Block], change: Callable[[Block], Block] = lambda b: b) -> None:
         self._panes, self._loose = [], []

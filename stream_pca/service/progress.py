@@ -167,10 +167,11 @@ class Tracker:
         """Judge the rows that the model has learned since it was last compared."""
         if model is None or model.n_rows_seen_ < COMPARED_ROWS:
             return
+        from stream_pca.comparison import compare  # at once, so that memory is level from here on
+
         if (before := self._compared) is None:
             self._compared = model.copy()
         elif abs(model.n_rows_seen_ - before.n_rows_seen_) >= COMPARED_ROWS:
-            from stream_pca.comparison import compare
 
             def judge() -> None:
                 self._compared = model.copy()

@@ -11,7 +11,8 @@ from stream_pca.summaries.moments import Moments
 
 MOST_EXTREMES = 512
 EXCESS = 0.03
-"""A block is searched only if a run of it has this much more of the scatter than its share."""
+"""A block is searched only if a run of it has this much more of one feature's scatter than its
+share, or a third as much of them all."""
 _FAR = 3.0
 """The least squared distance of an extreme row from the mean, over that of the average row."""
 _SLIGHT = 1e-3
@@ -40,7 +41,7 @@ class Search:
     def is_due(self, weights: Floats, squares: Floats) -> bool:
         """Whether any of these runs stands out, given their weights and their own scatters."""
         excess = np.maximum(squares - weights[:, None] * self._variances, 0) * self._units
-        whole = self._variances * self._units * (EXCESS * self._weight)
+        whole = self._variances * self._units * (EXCESS / 3 * self._weight)
         return bool(np.vecdot(excess, excess).max() > whole @ whole)
 
     def is_strewn(self, rows: Rows) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_pca.options import Options
 from stream_pca.rows.arrays import Floats, Indices, Rows, State, Unsaved
+from stream_pca.rows.block import Block
 from stream_pca.summaries.covariance import Covariance
 from stream_pca.summaries.extremes import EXCESS, Extremes, Search
 from stream_pca.summaries.products import Products, diagonal
@@ -35,10 +36,11 @@ class Segmented(Covariance):
     def update(self, rows: Rows, weights: Weights) -> None:
         before, n_rows = self._scatter, rows.shape[0]
         growth = weights.tally.weight / (before.marginals.tally.weight + weights.tally.weight or 1)
-        run = 0
-        if growth * SEGMENTS >= 2 and n_rows >= 2 * LEAST_ROWS:
+        # Cutting takes time, so only a block that is a third of all the rows is cut, and coarsely.
+        run, count = 0, int(SEGMENTS * growth**1.5)
+        if count >= 3 and n_rows >= 2 * LEAST_ROWS:
             counting = n_rows * min(1, weights.tally.effective_rows / weights.tally.total_count)
-            run = max(LEAST_ROWS, int(counting) // int(growth * SEGMENTS))
+            run = max(LEAST_ROWS, int(counting) // count)
         found = self._learn(rows, weights, run)
         after, roots = self.marginals, weights.roots
         if found and found.runs:
@@ -51,7 +53,8 @@ class Segmented(Covariance):
                 self._segments = self._segments.ended(self.moments)
                 self.extremes = self.extremes and self._search().furthest(self.extremes)
             # Nearly always, a glance at the diagonal is enough.
-            grown = after.second * (1 - 1.5 * growth - EXCESS) > before.marginals.second
+            usual = growth * (1 + 4 / n_rows**0.5)  # its share, with what chance adds
+            grown = after.second * (1 - usual - EXCESS) > before.marginals.second
             stands_out = bool(growth and np.count_nonzero(grown))
             if stands_out and found:  # a trend passes that too, but adds little within a block
                 weight = np.array([weights.tally.weight])
@@ -59,6 +62,21 @@ class Segmented(Covariance):
                 stands_out = self._search().is_due(weight, squares[None])
         if stands_out:
             self._look_at(rows, roots)
+
+    def of_parts(self, total: Summary, parts: list[tuple[Block, Summary]]) -> Segmented:
+        """A `bare` total with its extremes, given the blocks that it is of and their summaries."""
+        assert isinstance(total, Covariance)
+        twin, weight = self.copy(), total.marginals.tally.weight
+        twin._scatter, twin._change = total._scatter, total._change
+        if not weight:
+            return twin
+        search = twin._search()
+        for block, summary in parts:
+            own = summary.marginals
+            is_large = 4 * own.tally.weight > weight  # so that it cannot stand out from the rest
+            if is_large or search.is_due(np.array([own.tally.weight]), own.squares[None]):
+                twin._look_at(block.rows, None if block.counts is None else block.counts**0.5)
+        return twin
 
     def _search(self) -> Search:
         return Search(self.marginals, standardize=self._standardize)

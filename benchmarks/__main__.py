@@ -31,7 +31,7 @@ def verdict(figure):
     if figure.target is None:
         return ""
     bound = "at most" if figure.at_most else "at least"
-    return f" {bound} {number(figure.target, figure.unit)}" + ": missed" * figure.missed
+    return f" {bound} {number(figure.target, figure.unit)}" + (": missed" if figure.missed else "")
 
 
 def record(name, section):

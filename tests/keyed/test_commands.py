@@ -176,7 +176,7 @@ def test_subscribe_with_bounded_metrics(table, caplog):
 def test_readings_in_long_form_with_a_late_one(cli, table):
     long = table.unpivot(SENSORS, index=["when", "pump"], variable_name="tag").sort("when")
     pl.concat([long, long[:1]]).write_csv("long.csv")
-    steps = "--pivot", "tag:value", "--resample", "1s"
+    steps = "--pivot", "tag:value", "--resample", "1s", "--grace", "0"
     result = cli("fit", "long.csv", "--by", "pump", *steps, "-k", 2, "-o", "m.npz", "--json").json
     assert_of_each({"keys": {pump: result["keys"][pump] for pump in PUMPS}}, table)
     assert result["keys"]["p5"]["late_readings"] == 1

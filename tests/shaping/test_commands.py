@@ -185,10 +185,15 @@ def test_late_readings_are_counted_across_resumes(tmp_path, long, caplog):
     assert "a.csv, line 502" in caplog.text
 
 
-def test_the_grace_that_is_advised_keeps_every_reading(cli, long, table):
+def test_a_file_loses_no_late_reading_unasked_and_the_advised_grace_keeps_every_reading(
+    cli, long, table
+):
     delays = np.where(long.index % 200 == 7, long.index / 10, 0)
     write(long.iloc[np.argsort(long.time + delays)], "a.csv")
-    *_, grace = re.findall(r"--grace \d+s", cli("fit", "a.csv", *FLAGS).err)
+    refusal = cli("fit", "a.csv", *FLAGS, "-o", "m.npz", status=1).err
+    assert not Path("m.npz").exists()
+    assert "late" in cli("fit", "a.csv", *FLAGS, "--grace", "0").err
+    *_, grace = re.findall(r"--grace \d+s", refusal)
     outcome = cli("fit", "a.csv", *FLAGS, *grace.split(), "--json")
     assert_batch_pca(outcome.json, table.dropna())
     assert not outcome.err

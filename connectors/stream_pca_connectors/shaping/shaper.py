@@ -46,6 +46,8 @@ class Shaper:
 
     def __init__(self, options: Shaping, selection: Selection, *, live: bool = False) -> None:
         self._options, self._selection, self._live = options, selection, live
+        self._interval, self._grace = options.duration("resample"), options.duration("grace")
+        self._freshness = options.freshness
         self.reader, self._warned = ReadingParser(options, selection), set[str]()
         self.late = self._readings = 0
         self._advised = 0
@@ -54,7 +56,7 @@ class Shaper:
         """Says where a clock first began again."""
         self._span = np.inf, -np.inf, 0
         """The first and last times since it was made, and the count of their values."""
-        self._clocks = Clocks(options.duration("grace"))
+        self._clocks = Clocks(self._grace)
         self._counters, self._values = Table(*[np.nan] * 4), Table(np.nan, np.nan)
         """Each key's last value of each column, and its time: as read, and as given out."""
         self._held = np.empty((0, 5))
@@ -77,7 +79,7 @@ class Shaper:
         for table in (self._clocks, self._counts, self._heard):
             table.grow(keys, 1)
         self._counters.grow(keys, columns * bool(self._options.rate))
-        self._values.grow(keys, columns * bool(self._options.freshness))
+        self._values.grow(keys, columns * bool(self._freshness))
 
     def _read(self, batch: Batch) -> tuple[Indices, Floats | None, Cells, dict[int, str]]:
         reader, first = self.reader, not self.reader.columns
@@ -89,7 +91,7 @@ class Shaper:
         if not (self.shown or self._options.pivot) and (has_model or not reader.named):
             self.shown = [*reader.columns]
         self._grow()
-        self._heard.cells[keys] = time.monotonic()
+        self._heard.cells.ravel()[keys] = time.monotonic()
         return keys, times, cells, faults
 
     def rated(self, batch: Batch) -> Batch:
@@ -113,7 +115,8 @@ class Shaper:
         if not (self._readings or self._selection.by or self.shown or batch.carried is None):
             others = batch.carried.drop(self.reader.time_column or "", strict=False)
             suggest_by(others, self._options.tag)
-        usable = np.bincount(cells.readings, minlength=len(batch)) > 0
+        usable = np.zeros(len(batch), bool)
+        usable[cells.readings] = True
         for reading in np.flatnonzero(usable & ~np.isfinite(times)).tolist():
             faults[reading] = self.reader.why_no_time(batch, reading)
         faults |= dict.fromkeys(
@@ -127,12 +130,12 @@ class Shaper:
             keys, times, batch = keys[usable], times[usable], batch[np.flatnonzero(usable)]
         if not len(batch):
             return
-        times, interval = np.rint(times * MICROSECONDS), self._options.duration("resample")
+        times, interval = np.rint(times * MICROSECONDS), self._interval
         starts = (
             (times.astype(np.int64) // interval * interval).astype(float) if interval else times
         )
         runs = self._clocks.advance(keys, starts)
-        on_time, (first, last, count) = runs.on_time[runs.of_reading], self._span
+        on_time, (first, last, count) = runs.on_time.take(runs.of_reading), self._span
         self._span = min(first, times.min()), max(last, times.max()), count + len(cells.values)
         if len(runs.put_back):
             cause = (
@@ -145,8 +148,8 @@ class Shaper:
         behind = runs.of_reading[late := np.flatnonzero(~on_time)]
         self._advise_grace(runs.watermarks.imag[behind] - runs.starts[behind])
         self._count(batch, late)
-        cells, width = cells[on_time[cells.readings]], len(self.reader.columns)
-        complete, names, self.open = gathered(self.open, runs, cells, width)
+        cells = cells[on_time[cells.readings]] if len(late) else cells
+        complete, names, self.open = gathered(self.open, runs, cells, len(self.reader.columns))
         clocks = runs.clocks_of(self._held[:, 0].astype(np.intp))
         if (counters := self.reader.counters).any():
             at, columns, values = vars(cells[counters[cells.columns]]).values()
@@ -184,7 +187,7 @@ class Shaper:
         A row that was closed for silence is 1 behind. Over a day is a wild stamp, not disorder.
         """
         worst = lateness[lateness < 86_400 * MICROSECONDS].max(initial=0)
-        needed = (self._options.duration("grace") + worst) / MICROSECONDS
+        needed = (self._grace + worst) / MICROSECONDS
         if worst > 1 and needed > self._advised:
             self._advised = math.ceil(2 * needed)
 
@@ -200,17 +203,22 @@ class Shaper:
             cause = f"{batch.locate(int(late[0]))}: a late reading, which is counted and not used"
             self._warn(f"%s; {self._remedy(self._advised)}", cause)
 
-    def check_order(self) -> None:
-        """At the end of a source, which could have been sorted."""
+    def check_order(self, *, repeatable: bool) -> None:
+        """At the end of a source, which could have been sorted.
+
+        If the run is `repeatable`, readings are lost to disorder only under a chosen `--grace`.
+        """
+        cause = f"{self.late:,} of {self._readings:,} readings are out of order"
         if self._put_back or self.late > MOST_LATE * self._readings:
-            cause = f"{self.late:,} of {self._readings:,} readings are out of order"
             raise SourceError(self._put_back or f"{cause}; {self._remedy(self._advised)}")
+        if repeatable and self._advised and self._options.grace is None:
+            raise SourceError(f"{cause}; {self._remedy(self._advised)}. --grace 0 leaves them out")
 
     def check_clock(self) -> None:
         """Hundreds of readings of each sensor in moments were likely stamped by a wrong clock."""
         (first, last, count), reader = self._span, self.reader
         seconds, sensors = (last - first) / MICROSECONDS, len(reader.keys) * len(reader.columns)
-        few = last - first < 10 * self._options.duration("resample")
+        few = last - first < 10 * self._interval
         if few and count > max(100, 20 * seconds) * sensors:
             clock = quoted(reader.time_column) if reader.time_column else "the messages' timestamps"
             cause = (
@@ -233,7 +241,7 @@ class Shaper:
     def finish(self) -> None:
         """Close all rows. Any readings after this are another stream's, and are not late."""
         self.close()
-        self._clocks = Clocks(self._options.duration("grace"))
+        self._clocks = Clocks(self._grace)
         self._grow()
         self.settle()
 
@@ -297,7 +305,7 @@ class Shaper:
             if len(later := np.flatnonzero(present[:, ~present[0]].any(axis=1))):
                 rows = rows[: later[0]]
         self.ready = self.ready[len(rows) :]
-        values = means(rows, self._values, self._options.freshness)
+        values = means(rows, self._values, self._freshness)
         values = values[:, self.reader.columns.of(self.shown)]
         batch = Batch(values, tuple(self.shown) if self.reader.named else None)
         return labelled(batch, rows, self.reader, self._selection)

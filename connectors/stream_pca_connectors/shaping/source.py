@@ -54,7 +54,8 @@ class ShapedSource(Source):
         piped: bool,
         resumable: bool,
     ) -> None:
-        self._sortable, self._caught_up = piped or not live, False
+        self._sortable, self._repeatable = piped or not live, not (live or resumable)
+        self._caught_up = False
         self._source, self._options, self._wanted = source, options, wanted
         self._live, self._resumable, self.starts_now = live, resumable, source.starts_now
         self._shaper = Shaper(options, wanted, live=live)
@@ -70,7 +71,7 @@ class ShapedSource(Source):
         if not self._options.regroups:
             if not (batch := self._source.read(limit)):
                 if batch is None and self._sortable:
-                    self._shaper.check_order()
+                    self._shaper.check_order(repeatable=self._repeatable)
                 return batch
             self._last = batch
             self._forget_gone()
@@ -100,7 +101,7 @@ class ShapedSource(Source):
         if batch is None or batch.provisional:
             self._unfinished = [] if batch is None else [batch, *iter(self._source.read, None)]
             if self._sortable:
-                shaper.check_order()
+                shaper.check_order(repeatable=self._repeatable)
             self._check_clock()
             self._ended = True
             if shaper.has_enough_rows:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from numbers import Real
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -19,7 +21,34 @@ MESSAGE_KEY, FILE = "@key", "@file"
 
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _LARGE = re.compile(r"-?[1-9](\.[0-9]{1,16})?e\+(1[6-9]|2[0-9])")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6}0*)?(Z|[-+]\d\d:?\d\d)?")
 _ESCAPED = re.compile(rb"[^!-\[\]-~]")
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The key of each row, dictionary-encoded: row i has `texts[codes[i]]`."""
+
+    texts: NDArray[Any]
+    codes: NDArray[np.integer]
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> Keys:
+        import numpy as np
+
+        return cls(np.array(texts, object), np.arange(len(texts)))
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Keys:
+        return Keys(self.texts, self.codes[rows])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tolist())
+
+    def tolist(self) -> list[str]:
+        return self.texts.take(self.codes).tolist()  # type: ignore[no-any-return]
+
+    def rows_of(self, key: str) -> NDArray[np.intp]:
+        return (self.texts == key).take(self.codes).nonzero()[0]  # type: ignore[no-any-return]
 
 
 def key_text(value: Any) -> str | None:
@@ -28,10 +57,12 @@ def key_text(value: Any) -> str | None:
     >>> [key_text(value) for value in ("pump-7", 7.0, True, ("north, upper", 7), "")]
     ['pump-7', '7', 'true', '"north, upper",7', None]
 
-    Text is kept, but for the ways in which libraries write a whole float and a boolean.
+    Text is kept, but for the ways in which libraries write a whole float, a boolean or a time.
 
     >>> [key_text(value) for value in ("007", "1.10", "NA", "7.0", "TRUE")]
     ['007', '1.10', 'NA', '7', 'true']
+    >>> [key_text(value) for value in (datetime(2026, 3, 1), "2026-03-01T13:00:00.000+01:00")]
+    ['2026-03-01', '2026-03-01 12:00:00']
     >>> print(key_text(b"pump-7"), key_text(b"\0\n"), key_text(b"\0 "))
     pump-7 \x00\x0a \x00\x20
     """
@@ -51,6 +82,11 @@ def key_text(value: Any) -> str | None:
         return "0" if text == "-0.0" else text[:-2]
     if _LARGE.fullmatch(text):
         return str(int(float(text)))
+    if _MOMENT.fullmatch(text):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text)
+            moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+            return str(moment).removesuffix(" 00:00:00")
     return text.lower() if text.lower() in ("true", "false") else text or None
 
 

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     import polars as pl
     from numpy.typing import NDArray
 
+    from stream_pca_connectors.keys import Keys
+
 Position = dict[str, Any]
 """Where a source stands, as plain JSON and bytes that hold no secret. Its `kind` names the source,
 and only that source reads the rest: others ask `sources.overlap` and `sources.join`. Rows of the
@@ -70,7 +72,7 @@ class Batch:
     """The rows may be half written. They come last, and the source's position stays before them."""
     content: str | None = None
     """Tells the rows' file from others that have had its name. It is given along with `keys`."""
-    by: NDArray[Any] | None = None
+    by: Keys | None = None
     """Under `Selection.by`, what each row is about, such as a device: `key_text`, never None."""
 
     PER_ROW: ClassVar[tuple[str, ...]] = ("times", "weights", "carried", "keys", "by")

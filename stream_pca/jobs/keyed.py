@@ -156,14 +156,14 @@ class OneKey(Job):
     """Hands another job the rows of one key alone."""
 
     def __init__(self, job: Job, key: str) -> None:
-        self._job, self._key = job, text_of(key)
+        self._job, self._key = job, text_of(key) or ""
 
     def demand(self) -> Demand:
         return self._job.demand()
 
     def step(self, batch: Batch) -> None:
         if batch.by is not None:
-            batch = replace(batch[np.flatnonzero(batch.by == self._key)], by=None)
+            batch = replace(batch[batch.by.rows_of(self._key)], by=None)
         if len(batch):
             self._job.step(batch)
 

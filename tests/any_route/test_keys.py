@@ -3,6 +3,7 @@
 import json
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 
 import numpy as np
@@ -108,3 +109,17 @@ def test_a_large_batch_has_the_keys_of_its_rows(size, tmp_path):
     with closing(opening.open_source([str(path)], by=[*cells])) as source:
         found = [key for batch in iter(source.read, None) for key in batch.by]
     assert found == [*map(key_text, zip(*cells.values(), strict=True))]
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+def test_a_time_is_one_key_however_it_is_written(name, zone, tmp_path):
+    keys = ["2026-03-01", "2026-03-01 12:30:00"] * 20
+    moments = pl.Series([*map(datetime.fromisoformat, keys)])
+    if zone:
+        moments = moments.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+    table = pl.DataFrame({"shift": moments, "a": np.random.default_rng(0).random(40)})
+    writers = {"a.csv": table.write_csv, "a.jsonl": table.write_ndjson}
+    writers.get(name, table.write_parquet)(path := tmp_path / name)
+    with closing(opening.open_source([str(path)], by=["shift"])) as source:
+        assert [key for batch in iter(source.read, None) for key in batch.by] == keys

@@ -50,7 +50,7 @@ class Table:
         return self.batches[-1].columns
 
     def joined(self, part):
-        return np.concatenate([getattr(batch, part) for batch in self.batches])
+        return np.concatenate([[*getattr(batch, part)] for batch in self.batches])
 
     def carried(self):
         return [row for batch in self.batches for row in batch.carried.rows()]

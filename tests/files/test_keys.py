@@ -13,7 +13,7 @@ from scipy import sparse
 
 from stream_pca.service.iterable import IterableSource
 from stream_pca_connectors import opening
-from stream_pca_connectors.keys import key_text
+from stream_pca_connectors.keys import Keys, key_text
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import Selection
 from tests.files import formats
@@ -170,7 +170,7 @@ def test_what_a_source_lacks_is_refused(tmp_path):
 
 
 def test_iterables():
-    own = Batch(np.eye(2), None, by=np.array(["p", "q"], object))
+    own = Batch(np.eye(2), None, by=Keys.of(["p", "q"]))
     assert keys_of([own], "pump") == ["p", "q"]
     odd = [np.int64(7), np.float32(7), "7.0", np.True_, np.str_("x"), 10**30]
     expected = ["7", "7", "7", "true", "x", str(10**30)]

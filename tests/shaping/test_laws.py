@@ -52,7 +52,7 @@ def read(table, options, rng=None, live=True):
             if batch:
                 rows = pd.DataFrame(batch.values, columns=batch.columns)
                 places = [*map(batch.locate, range(len(batch)))]
-                frames.append(rows.assign(time=batch.times, pump=batch.by, place=places))
+                frames.append(rows.assign(time=batch.times, pump=[*batch.by], place=places))
         position = msgspec.msgpack.encode(source.position())
 
 
@@ -208,3 +208,14 @@ def test_text_is_a_fault_from_a_tags_first_number_on(seed):
     assert len(read(table[:60], CASES["pivot"], np.random.default_rng(seed))[0]) == 30
     with pytest.raises(SourceError, match='"flow" has text among its numbers'):
         read(table, CASES["pivot"], np.random.default_rng(seed))
+
+
+@pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ms"), pl.Datetime("ns", "Asia/Tokyo")])
+def test_times_of_any_type_are_read_even_if_absurd(dtype):
+    seconds = pl.Series([START // 86_400 * 86_400, None])
+    moments = pl.from_epoch(seconds).dt.replace_time_zone("UTC").cast(dtype)
+    absurd = pl.Series([2**30 if dtype == pl.Date else 2**62]).cast(dtype)
+    times, odd = to_times(pl.concat([moments, absurd]), ".", GapCodes())
+    np.testing.assert_array_equal(times[:2], seconds)
+    assert odd is None
+    assert times[0] < times[2] < np.inf

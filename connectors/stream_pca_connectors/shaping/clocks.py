@@ -53,8 +53,9 @@ class Runs:
 
     def clocks_of(self, keys: Indices) -> Floats:
         """Their numbers from before the batch, or -1 for a key that is not in it."""
-        first = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        return np.where(self.keys[first] == keys, self.watermarks.real[first], -1)
+        numbers, first = np.full(keys.max(initial=self.keys[-1]) + 1, -1.0), changes(self.keys)
+        numbers[self.keys[first]] = self.watermarks.real[first]
+        return numbers[keys]
 
     @property
     def on_time(self) -> Mask:
@@ -70,14 +71,14 @@ class Clocks(Table):
 
     def advance(self, keys: Indices, starts: Floats) -> Runs:
         """Hear of readings, by their keys and the starts of their intervals."""
-        present = np.flatnonzero(np.bincount(keys))
+        present = np.flatnonzero(sizes := np.bincount(keys))
         last, watermark, streak = self.cells[present, 0].T
-        order = stable_order(keys := np.concatenate([present, keys]))
-        keys, starts = keys[order], np.concatenate([last, starts])[order]
-        heads = changes(keys, starts)
-        run_of = np.empty_like(order)
-        run_of[order] = np.cumsum(heads) - 1
-        keys, starts, first = keys[heads], starts[heads], changes(keys[heads])
+        order = stable_order(np.concatenate([present, keys]))
+        keys, starts = present.repeat(sizes[present] + 1), np.append(last, starts).take(order)
+        heads, run_of = np.flatnonzero(changes(keys, starts)), np.empty_like(order)
+        run_of[order] = np.arange(len(heads)).repeat(np.diff(heads, append=len(order)))
+        keys, starts, arrivals = keys[heads], starts[heads], order[heads] - len(present)
+        first = changes(keys)
 
         reached = np.minimum(starts, np.roll(starts, 1)) - self._grace
         reached[first], begins = watermark, first.copy()
@@ -101,14 +102,9 @@ class Clocks(Table):
         self.cells[present, 0] = np.column_stack(
             [starts[last], watermarks.imag[last], streaks[last]]
         )
-        arrivals = order[heads] - len(present)
+        put_back = arrivals[begins & ~first]
         return Runs(
-            keys,
-            starts,
-            watermarks,
-            order[heads],
-            run_of[len(present) :],
-            arrivals[begins & ~first],
+            keys, starts, watermarks, arrivals + len(present), run_of[len(present) :], put_back
         )
 
     def close(self, keys: Indices, starts: Floats) -> None:

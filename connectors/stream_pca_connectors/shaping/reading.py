@@ -36,7 +36,7 @@ class Numbering(dict[str, int]):
         return self.setdefault(name, len(self))
 
     def of(self, names: Iterable[str]) -> Indices:
-        return looked_up(self, names.tolist() if isinstance(names, np.ndarray) else [*names])
+        return looked_up(self, [*names])
 
 
 class ReadingParser:
@@ -54,7 +54,12 @@ class ReadingParser:
         self._choice = Selection(selection.columns, selection.exclude, known=options.rate)
 
     def keys_of(self, batch: Batch) -> Indices:
-        return np.full(len(batch), self.keys[""]) if batch.by is None else self.keys.of(batch.by)
+        if (by := batch.by) is None:
+            return np.full(len(batch), self.keys[""])
+        numbers = np.bincount(by.codes, minlength=len(by.texts))
+        present = np.flatnonzero(numbers)
+        numbers[present] = self.keys.of(by.texts[present].tolist())
+        return numbers.take(by.codes)
 
     def times_of(self, batch: Batch) -> Floats | None:
         """In seconds: by the column that is named or is plainly a time, or else the source's."""
@@ -138,6 +143,8 @@ class ReadingParser:
 
     def _texts_among(self, numbers: Cells, columns: Indices, texts: Mask) -> dict[int, str]:
         """Text from a tag that has had a number is a fault, or the number would be carried on."""
+        if not texts.any() and self.numeric.issuperset(self.columns):
+            return {}
         names = [*self.columns]
         since = np.array([-1 if name in self.numeric else len(texts) for name in names], np.intp)
         np.minimum.at(since, numbers.columns, numbers.readings)

@@ -16,13 +16,18 @@ Mask = NDArray[np.bool_]
 def stable_order(numbers: Indices) -> Indices:
     """As `argsort`. Sorting the numbers with their places in the low bits is far faster."""
     bits = len(numbers).bit_length()
-    return np.sort(numbers << bits | np.arange(len(numbers))) & ((1 << bits) - 1)
+    dtype: Any = np.uint32 if numbers.max(initial=0) < 1 << 32 >> bits else np.intp
+    packed = numbers.astype(dtype) << bits | np.arange(len(numbers), dtype=dtype)
+    packed.sort()
+    return np.asarray(packed & (1 << bits) - 1, np.intp)
 
 
 def changes(*arrays: NDArray[Any]) -> Mask:
     """Where any of the arrays differs from its element before, and at the start."""
-    changed = np.ones(len(arrays[0]), bool)
-    changed[1:] = np.logical_or.reduce([array[1:] != array[:-1] for array in arrays])
+    changed = np.zeros(len(arrays[0]), bool)
+    changed[:1] = True
+    for array in arrays:
+        changed[1:] |= array[1:] != array[:-1]
     return changed
 
 
@@ -79,7 +84,10 @@ class Rows:
         return len(self.keys)
 
     def __getitem__(self, rows: slice | Indices | Mask) -> Rows:
-        return Rows(*(part[rows] for part in vars(self).values()))
+        if isinstance(rows, slice):
+            return Rows(*(part[rows] for part in vars(self).values()))
+        places = np.flatnonzero(rows) if rows.dtype == bool else rows  # `take` is far the quickest
+        return Rows(*(part.take(places, axis=0) for part in vars(self).values()))
 
     def __add__(self, other: Rows) -> Rows:
         if not (self and other):

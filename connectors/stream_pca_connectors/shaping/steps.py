@@ -87,20 +87,20 @@ def gathered(held: Rows, runs: Runs, cells: Cells, width: int) -> tuple[Rows, Pa
     """The complete rows in the order of becoming so, their clocks and starts, and the open rows."""
     earlier, clocks = runs.clocks_of(held.keys), runs.watermarks.real
     going = held[touched := earlier >= 0].widened(width)
-    names, row_of = np.unique(
-        np.append(pairs(earlier[touched], going.starts), pairs(clocks, runs.starts)),
-        return_inverse=True,
-    )
+    both = np.append(pairs(earlier[touched], going.starts), pairs(clocks, runs.starts))
+    # Asking for the first places makes the sort a stable one, which is quick on sorted parts.
+    names, firsts, row_of = np.unique(both, return_index=True, return_inverse=True)
     # Adding each value in turn to the sum so far gives the same bits whatever the batches.
-    places = row_of[len(going) :][runs.of_reading[cells.readings]] * width + cells.columns
+    places = (row_of[len(going) :] * width).take(runs.of_reading.take(cells.readings))
+    places += cells.columns
     sums, totals = np.zeros((2, len(names), width))
     sums[row_of[: len(going)]], totals[row_of[: len(going)]] = going.sums, going.weights
     np.add.at(sums.reshape(-1), places, cells.values)
     np.add.at(totals.reshape(-1), places, 1.0)
-    rows = Rows(runs.keys[np.searchsorted(clocks, names.real)], names.imag, sums, totals)
+    rows = Rows(np.append(going.keys, runs.keys)[firsts], names.imag, sums, totals)
 
     closer = np.searchsorted(runs.watermarks, names, side="right")
-    closed, filled = np.append(runs.keys, -1)[closer] == rows.keys, totals.any(axis=1)
+    closed, filled = np.append(runs.keys, -1)[closer] == rows.keys, totals @ np.ones(width) > 0
     complete = np.flatnonzero(closed & filled)
     complete = complete[stable_order(runs.arrivals[closer[complete]])]
     return rows[complete], names[complete], held[~touched] + rows[filled & ~closed]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca_connectors.keys import FILE, MESSAGE_KEY, key_text
+from stream_pca_connectors.keys import FILE, MESSAGE_KEY, Keys, key_text
 from stream_pca_connectors.names import find_name
 from stream_pca_connectors.options import CallError
 from stream_pca_connectors.protocol import Batch, Source
@@ -32,7 +32,7 @@ def check_key(selection: Selection, has: str | None, source: str) -> None:
             raise CallError(f"--by {term} is for {_SOURCES[term]}, not {source}; name a column")
 
 
-class _Keys(dict[Any, str]):
+class _Texts(dict[Any, str]):
     """Cell or tuple of cells -> key, or "" for none. Equal keys are mostly one object."""
 
     def __missing__(self, cell: Any) -> str:
@@ -41,10 +41,10 @@ class _Keys(dict[Any, str]):
         key = self[cell] = key_text(cell) or ""
         return key
 
-    def of(self, parts: Sequence[Cells]) -> NDArray[Any]:
+    def of(self, parts: Sequence[Cells]) -> Keys:
         series = [part for part in parts if not isinstance(part, list)]
         if len(series) < len(parts) or len(parts[0]) < _WORTH_GROUPING:
-            return self._of_each(parts)
+            return Keys(self._of_each(parts), np.arange(len(parts[0])))
         import polars as pl
 
         from stream_pca_connectors.tables.series import factorized
@@ -56,7 +56,7 @@ class _Keys(dict[Any, str]):
             pairs, places = factorized(pl.Series(places.astype(np.int64) * len(more) + others))
             found = [[cells[pair // len(more)] for pair in pairs] for cells in found]
             found.append([more[pair % len(more)] for pair in pairs])
-        return self._of_each(found).take(places)
+        return Keys(self._of_each(found), places)
 
     def _of_each(self, parts: Sequence[Cells]) -> NDArray[Any]:
         lists = [part if isinstance(part, list) else part.to_list() for part in parts]
@@ -66,7 +66,7 @@ class _Keys(dict[Any, str]):
 
 class Keying:
     def __init__(self, selection: Selection) -> None:
-        self._selection, self._keys = selection, _Keys()
+        self._selection, self._keys = selection, _Texts()
 
     def keyed(
         self, batch: B, left_out: Iterable[str], file: str | None = None
@@ -78,10 +78,10 @@ class Keying:
         parts = [self._cells(batch, term, file) for term in terms]
         by = self._keys.of(parts)
         faults: dict[int, str] = {}
-        if not by.all():
+        if not by.texts.all():
             names = [*(batch.columns or ()), *left_out]
             for term, cells in zip(terms, parts, strict=True):
-                lacking = np.flatnonzero(self._keys.of([cells]) == "").tolist()
+                lacking = self._keys.of([cells]).rows_of("").tolist()
                 faults = dict.fromkeys(lacking, _cause(term, names)) | faults
         return replace(batch, by=by, carried=self._still_carried(batch.carried)), faults
 

@@ -70,21 +70,26 @@ def to_times(
     """Seconds since the epoch, and the index of a cell that is no time."""
     if cells.dtype == pl.Duration:
         return cells.dt.total_microseconds().to_numpy() / 1e6, None
-    if cells.dtype.is_temporal():
-        moments = cells.cast(pl.Datetime("us")) if cells.dtype == pl.Date else cells
-        return bounded(moments.dt.epoch("us").to_numpy() / 1e6), None
+    if cells.dtype == pl.Date:
+        return bounded(cells.to_physical().to_numpy() * 86_400.0), None
+    if isinstance(cells.dtype, pl.Datetime):
+        unit, ticks = cells.dtype.time_unit, cells.to_physical()
+        ticks = ticks // 1000 if unit == "ns" else ticks  # as text is read
+        return bounded(ticks.to_numpy() / (1e3 if unit == "ms" else 1e6)), None
     if cells.dtype.is_numeric():
         return epoch_seconds(cells.cast(pl.Float64).to_numpy()), None
     cells = cells.cast(pl.String)
     if gaps.words:
         cells = _without(gaps.words, cells)
-    if iso := _ISO.fullmatch(str(cells.drop_nulls().first())):
+    if iso := _ISO.fullmatch(str(cells.first(ignore_nulls=True))):
         form = f"%Y-%m-%d{iso[1]}%H:%M:%S%.f{'%#z' if iso[2] else ''}"
         typed = _dates(cells, form, zoned=bool(iso[2]))
     else:
         typed = (cells if decimal == "." else cells.clear(len(cells))).cast(float, strict=False)
     times, _ = to_times(typed, decimal, gaps)
-    odd = np.flatnonzero(np.isnan(times) & cells.is_not_null().to_numpy())
+    if not (unread := np.isnan(times)).any():
+        return times, None
+    odd = np.flatnonzero(unread & cells.is_not_null().to_numpy())
     found = [to_seconds(cell, decimal) for cell in cells.gather(odd).to_list()]
     if None in found:
         return times, int(odd[found.index(None)])

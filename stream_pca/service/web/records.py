@@ -77,7 +77,7 @@ class RecordReader:
                 raise StreamPCAError(f"row {min(faults)} has no key; give it {held}, or add ?key=")
         if whole and len(self._spare) < 4:
             self._spare.append(decoder)
-        return values, rows.by
+        return values, rows.by and rows.by.tolist()
 
     def _arranged(self, rows: Decoded) -> tuple[Floats, bool]:
         """(a column for each feature, whether the rows had them all)"""

@@ -72,7 +72,7 @@ class Scoring:
         if not is_sound(rows):
             absent = self._absent(view, rows, features.labels, use)
             if (empty := np.isnan(rows).all(axis=1)).any():  # no key is "", so they get nulls
-                own, keys = None, np.where(empty, "", keys if keyed else np.array(key, object))
+                own, keys = None, np.where(empty, "", np.array(keys or key, object)).tolist()
         # A key's own model may lack the columns that have joined since its last row.
         names = features.names if view.keyed else None
         answer = use(own, rows, names) if own else _by_key(view, keys, rows, names, use)
@@ -102,7 +102,7 @@ class Scoring:
 
 def _by_key(view: View, keys: Any, rows: Floats, names: Names | None, use: Use) -> Columns:
     places: dict[str | None, list[int]] = {}
-    for place, key in enumerate(keys.tolist()):
+    for place, key in enumerate(keys):
         places.setdefault(key, []).append(place)
     answer: Columns = {}
     for key, some in places.items():

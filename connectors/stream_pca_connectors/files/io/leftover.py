@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from stream_pca_connectors.keys import Keys
 from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.wording import printable
 
@@ -43,5 +44,5 @@ def restored(row: dict[str, Any]) -> Batch:
         carried = pl.DataFrame(row["carried"], strict=False)
     times, weights = (row[part] and np.array(row[part]) for part in ("times", "weights"))
     columns, locate = row["columns"] and tuple(row["columns"]), row["where"].__getitem__
-    by = row.get("by") and np.array(row["by"], object)
+    by = row.get("by") and Keys.of(row["by"])
     return Batch(values, columns, locate, times, weights, carried, by=by)

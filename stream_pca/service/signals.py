@@ -15,6 +15,10 @@ class WaitEndedError(BaseException):
     """A signal came while nothing was under way but a wait for rows."""
 
 
+class SelfStopping:
+    """An iterable that raises `WaitEndedError` itself, once it has given out all that it holds."""
+
+
 class Stop:
     """Remembers the first signal. A second one acts as it would have without us."""
 
@@ -40,7 +44,7 @@ class Stop:
         while True:
             try:
                 self._waiting = True
-                if self.signal:
+                if self.signal and not isinstance(items, SelfStopping):
                     raise WaitEndedError
                 item = next(iterator)
             except StopIteration:

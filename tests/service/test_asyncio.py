@@ -91,6 +91,28 @@ def test_cancelling_saves_each_row_that_a_live_source_gave(tmp_path, turns):
     np.testing.assert_allclose(load(tmp_path).explained_variance_, variances(given))
 
 
+@pytest.mark.parametrize("value", [float, np.float64])
+def test_records_that_were_read_ahead_are_learned_as_they_were(tmp_path, value):
+    given, same = [], {}
+
+    async def live():
+        for row in ROWS:
+            given.append(row)
+            same.update(zip("abcd", map(value, row), strict=True))
+            yield same
+        await asyncio.Event().wait()
+
+    async def main():
+        bases = subscribe(live(), StreamingPCA(), every=10, follow=True, snapshots=tmp_path)
+        async with aclosing(bases):
+            assert (await anext(bases)).n_samples == 10
+            await asyncio.sleep(0)
+
+    asyncio.run(main())
+    assert 10 <= len(given) == load(tmp_path).n_rows_seen_ < len(ROWS)
+    np.testing.assert_allclose(load(tmp_path).explained_variance_, variances(np.array(given)))
+
+
 def test_leaving_the_loop_frees_the_folder_for_a_resume(tmp_path):
     async def main():
         async with aclosing(

@@ -165,10 +165,12 @@ class Tracker:
 
     def compare(self, model: StreamingPCA | None) -> None:
         """Judge the rows that the model has learned since it was last compared."""
-        if model is None or model.n_rows_seen_ < COMPARED_ROWS:
+        if model is None:
             return
-        from stream_pca.comparison import compare  # at once, so that memory is level from here on
+        from stream_pca.comparison import compare  # before any rows, so that memory is level
 
+        if model.n_rows_seen_ < COMPARED_ROWS:
+            return
         if (before := self._compared) is None:
             self._compared = model.copy()
         elif abs(model.n_rows_seen_ - before.n_rows_seen_) >= COMPARED_ROWS:

@@ -118,6 +118,8 @@ class Run:
                 exits.enter_context(serve_all(self.board, options, fields))
             self._take_up(self._folder.newest() if self._folder else None, exits)
             self.tracker.begin(self.source.status(), **self.job.progress())
+            if options.follow or self._saved:
+                self.tracker.compare(self.job.model())
             if options.publish:
                 publisher = opening.open_publisher(options.publish, self._sources, **self._reading)
                 self._publisher = exits.enter_context(closing(publisher))
@@ -272,7 +274,6 @@ class Run:
         self._saved = 0, history.position, (state["extra"] or {}).get("outputs", [])
         self.tracker.saved(path.stat().st_mtime)
         self.tracker.look(self.job.basis())
-        self.tracker.compare(self.job.model())
         log.info("resuming from %s, after %s rows", path, f"{self.job.progress()['rows']:,}")
 
     def _read_until_due(self) -> None:

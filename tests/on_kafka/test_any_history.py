@@ -119,7 +119,7 @@ def test_any_history_equals_one_pass_or_is_refused(broker):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ["transform", "fit"])
-def test_kills_lose_no_score_and_repeats_are_told_by_their_header(broker, cli, tmp_path, command):
+def test_kills_neither_lose_nor_repeat_a_score(broker, cli, tmp_path, command):
     source, target, chance = broker.create_topic(3), broker.create_topic(4), random.Random(0)
     rows, snapshots = make_rows(0, 12_000, 4), tmp_path / "snapshots"
     StreamingPCA(2).fit(rows, columns=list("abcd")).save(tmp_path / "model.npz")
@@ -152,7 +152,7 @@ def test_kills_lose_no_score_and_repeats_are_told_by_their_header(broker, cli, t
         assert record.key == inputs[place.decode()].key
         assert json.loads(record.value)["name"] == json.loads(inputs[place.decode()].value)["name"]
     assert firsts.keys() == inputs.keys()
-    assert len(inputs) < len(outputs) <= len(inputs) + 6 * 700
+    assert len(outputs) == len(inputs)
     last = {}
     for place, record in firsts.items():
         stream = record.key, inputs[place].partition

@@ -116,7 +116,7 @@ def test_a_certificate_without_key_identifiers_is_trusted(broker, topic, config,
     assert len(read_all(url, kafka_config=config("SASL_SSL"))) == 5
 
 
-def test_a_sink_needs_only_the_rights_to_write_and_describe(broker, config):
+def test_a_sink_needs_only_the_rights_to_write_and_describe(broker, config, caplog):
     topic = broker.create_topic(2)
     url, login = broker.url(topic, "SASL_SSL"), config("SASL_SSL")
     resource = ResourcePattern(ResourceType.TOPIC, topic)
@@ -129,7 +129,11 @@ def test_a_sink_needs_only_the_rights_to_write_and_describe(broker, config):
         until(lambda: not read_all(url, kafka_config=login))
     with closing(TopicSink(url, KafkaOptions(kafka_config=login))) as sink:
         assert sink.holds_rows()
+        saved = sink.position()
         sink.write(pl.DataFrame({"a": [2], "b": [0]}))
+    with closing(TopicSink(url, KafkaOptions(kafka_config=login))) as sink:
+        sink.seek(saved)
+    assert "will be written again" in caplog.text
     assert sorted(read_all(broker.url(topic))) == [1, 2]
 
 

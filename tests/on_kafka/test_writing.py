@@ -115,6 +115,41 @@ def test_rows_of_two_files_of_one_name_are_told_apart(broker):
     ]
 
 
+def write_lines(sink, lines, name="a.csv", content="0a1b"):
+    def locate(row):
+        return f"{name}, line {lines[row]}"
+
+    keys = np.array([b"%d" % line for line in lines], object)
+    origin = Batch(np.ones((len(lines), 1)), None, locate, keys=keys, content=content)
+    sink.write(pl.DataFrame({"a": lines}), origin)
+
+
+def test_a_resumed_sink_passes_over_its_own_later_rows_and_no_others(broker):
+    url = broker.url(broker.create_topic(3, configs={"compression.type": "zstd"}))
+
+    def resumed(position, sources=()):
+        (sink := TopicSink(url, KafkaOptions(), sources)).seek(position)
+        return sink
+
+    with resumed(None) as first, resumed(None) as stranger:
+        write_lines(first, [1])
+        saved = first.position()
+        write_lines(first, [2, 3, 3, 4, 5])
+        write_lines(stranger, [6])
+    with resumed(saved) as second:
+        write_lines(second, [4, 2, 6], name="a.csv.1")
+        write_lines(second, [5], content="2c3d")
+        saved = second.position()
+        write_lines(second, [7])
+    with resumed(saved) as third:
+        write_lines(third, [3, 7, 5, 3, 8, 3])
+        assert not third.position()["written"]
+    assert sorted(read_all(url)) == [1, 2, 3, 3, 3, 4, 5, 5, 6, 6, 7, 8]
+    with resumed(saved, ["-"]) as of_a_pipe:  # whose line 7 is a new one
+        write_lines(of_a_pipe, [7])
+    assert read_all(url).count(7) == 2
+
+
 def test_bytes_are_in_base64_as_in_a_file(broker):
     topic = broker.create_topic()
     with closing(TopicSink(broker.url(topic), KafkaOptions())) as sink:

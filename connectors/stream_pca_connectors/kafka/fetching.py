@@ -44,6 +44,10 @@ LONG_TRANSACTION = 10.0
 """Seconds that a follower waits behind one without a word."""
 
 
+class NotAllowedError(SourceError):
+    """The account has no right to read the topic."""
+
+
 class Fetcher:
     """Holds one fetch in flight to each leader, and hands out what has come."""
 
@@ -181,7 +185,7 @@ class Fetcher:
                 except errors.OffsetOutOfRangeError:
                     self._out_of_range(node, partition)
                 except errors.AuthorizationError as error:
-                    raise SourceError(self._cluster.explain(error)) from None
+                    raise NotAllowedError(self._cluster.explain(error)) from None
                 except errors.KafkaError as error:
                     self._fail(node, [partition], error)
                 else:

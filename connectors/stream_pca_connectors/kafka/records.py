@@ -7,7 +7,7 @@ hops from one record's length to the next; NumPy reads the other fields of all r
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +54,10 @@ class Extras:
     keys: bool = False
     schema_ids: bool = False
     """A registry's id in a header is put before the value, where it stands otherwise."""
+    headers: tuple[bytes, ...] = ()
+    """The values of these are given in place of each message's own, with a NUL between two."""
+    producers: Collection[int] | None = None
+    """The records of any others are passed over."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,8 @@ def unpack(
         if flags & _CONTROL:
             if count:  # a marker ends its producer's transaction; compaction leaves empty ones
                 aborting.discard(producer)
+        elif extras.producers is not None and producer not in extras.producers:
+            continue
         elif count and not (flags & _TRANSACTIONAL and producer in aborting):
             if flags & _CODEC:
                 written = _decompress(flags & _CODEC, view[begin:end], room[inflated:], base)
@@ -192,8 +198,11 @@ def _records(
     at, lengths, keys = at[keep], lengths[keep], None
     values = _slices(data, at, lengths)
     if extras.schema_ids:
-        for row, schema_id in _schema_ids(data, at + lengths, ends[keep]).items():
+        for row, schema_id in _header(_SCHEMA_ID, data, at + lengths, ends[keep]).items():
             values[row] = schema_id + values[row]
+    if extras.headers:
+        each = [_header(name, data, at + lengths, ends[keep]) for name in extras.headers]
+        values = [b"\0".join([own.get(row, b"") for own in each]) for row in range(len(at))]
     if extras.keys:
         keys, keyed = np.full(len(values), None), keep & (key_lengths >= 0)
         found = _slices(data, key_starts[keyed], key_lengths[keyed])
@@ -205,8 +214,8 @@ def _slices(data: bytes, starts: Integers, lengths: Integers) -> list[bytes]:
     return [data[a:b] for a, b in zip(starts.tolist(), (starts + lengths).tolist(), strict=True)]
 
 
-def _schema_ids(data: bytes, at: Integers, ends: Integers) -> dict[int, bytes]:
-    """Row -> its schema id header, if it has one. `at` is where each row's headers begin."""
+def _header(name: bytes, data: bytes, at: Integers, ends: Integers) -> dict[int, bytes]:
+    """Row -> its header of this name, if it has one. `at` is where each row's headers begin."""
     octets, found = np.frombuffer(data, np.uint8), dict[int, bytes]()
     rows, left = np.arange(len(at)), _varints(octets, at)
     while (more := left > 0).any():
@@ -216,9 +225,9 @@ def _schema_ids(data: bytes, at: Integers, ends: Integers) -> dict[int, bytes]:
         lengths = np.maximum(_varints(octets, at), 0)
         if ((name_lengths < 0) | (lengths > ends[rows] - at)).any():
             raise ValueError("a header reaches past its record")
-        ours = np.flatnonzero(name_lengths == len(_SCHEMA_ID))
-        spelt = octets[names[ours, None] + np.arange(len(_SCHEMA_ID))]
-        ours = ours[(spelt == np.frombuffer(_SCHEMA_ID, np.uint8)).all(axis=1)]
+        ours = np.flatnonzero(name_lengths == len(name))
+        spelt = octets[names[ours, None] + np.arange(len(name))]
+        ours = ours[(spelt == np.frombuffer(name, np.uint8)).all(axis=1)]
         found.update(zip(rows[ours].tolist(), _slices(data, at[ours], lengths[ours]), strict=True))
         at += lengths
     return found

@@ -6,10 +6,12 @@ import contextlib
 import logging
 import math
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
-from typing import TYPE_CHECKING
+from itertools import compress, zip_longest
+from typing import TYPE_CHECKING, Any
 
+from stream_pca_connectors.kafka.fetching import NotAllowedError
 from stream_pca_connectors.kafka.options import KafkaOptions
+from stream_pca_connectors.kafka.repeats import Written
 from stream_pca_connectors.kafka.writer import TooLargeError, TopicWriter
 from stream_pca_connectors.protocol import Batch, Sink, SourceError
 
@@ -30,7 +32,9 @@ class TopicSink(Sink):
     """
 
     def __init__(self, url: str, options: KafkaOptions, sources: Sequence[str] = ()) -> None:
-        self._writer = TopicWriter(url, options, sources)
+        self._writer, self._written = TopicWriter(url, options, sources), Written()
+        self._replays = "-" not in sources
+        """Whether a row's place, met again after a restart, is that of the same row."""
         with contextlib.ExitStack() as stack:
             stack.callback(self.close)
             self._held_rows = self._writer.holds_records()
@@ -46,6 +50,25 @@ class TopicSink(Sink):
     def holds_rows(self) -> bool:
         return self._held_rows
 
+    def position(self) -> Any:
+        writer = self._writer
+        if not writer.producer_ids:
+            writer.cluster.persist(writer.producer)
+        return {
+            "producers": [*writer.producer_ids],
+            "ends": [[*pair] for pair in writer.ends.items()],
+            "written": self._written.hashes.tobytes(),
+        }
+
+    def seek(self, position: Any) -> None:
+        """A topic cannot be cut back, so the later rows are passed over when they come again."""
+        if position and self._replays:
+            self._written = Written(position["written"])
+            try:
+                self._written.read_back(self._writer.cluster, position)
+            except NotAllowedError as error:
+                log.warning("the rows since the snapshot will be written again: %s", error)
+
     def write(self, rows: pl.DataFrame, origin: Batch | None = None) -> None:
         from stream_pca_connectors.tables.json_lines import json_lines  # polars is slow to load
 
@@ -60,6 +83,10 @@ class TopicSink(Sink):
         if origin.by is not None:
             pairs = zip_longest(keys, origin.by.tolist())
             keys = [_encoded(by) if key is None else key for key, by in pairs]
+        if self._written.hashes.size:
+            new = ~self._written.take((origin.content or "").encode(), headers["source"])
+            values, keys = [*compress(values, new)], [*compress(keys, new)]
+            headers = {name: [*compress(column, new)] for name, column in headers.items()}
         return self._writer.send(values, keys, **headers)
 
     def close(self, *, failed: bool = False) -> None:

@@ -42,8 +42,6 @@ class _Sequence:
 
     producer: tuple[int, int]
     number: int = 0
-    end: int = 0
-    """The offset after the last record stored."""
 
 
 @dataclass
@@ -71,6 +69,10 @@ class TopicWriter:
         self._producer: tuple[int, int] | None = None
         """The id for partitions that have no sequence yet."""
         self._sequences: dict[int, _Sequence] = {}
+        self.producer_ids: list[int] = []
+        """All that it has had."""
+        self.ends: dict[int, int] = {}
+        """Partition -> an offset that is past every record stored so far, and not past the next."""
         self._batch_bytes = BATCH_BYTES
         self._stale = False
         with contextlib.ExitStack() as stack:
@@ -89,6 +91,7 @@ class TopicWriter:
     def holds_records(self) -> bool:
         keys = list(self.cluster.leaders)
         firsts, ends = (self.cluster.offsets_at(keys, when) for when in (EARLIEST, LATEST))
+        self.ends = {number: end for (_, number), end in ends.items()}
         return any(firsts[key] < ends[key] for key in keys)
 
     def send(
@@ -164,24 +167,28 @@ class TopicWriter:
             # The batch was not stored. Brokers forget an idle producer, or one whose records
             # they have lost.
             key = self.topic, outcome.index
-            if self.cluster.offsets_at([key], LATEST)[key] < sequence.end:
+            if self.cluster.offsets_at([key], LATEST)[key] < self.ends[outcome.index]:
                 raise SourceError(f'the brokers have lost messages written to topic "{self.topic}"')
             self._start_afresh(outcome.index)
         else:
             if code != errors.DuplicateSequenceNumberError.errno:  # which means: stored before
                 check(code, f'for topic "{self.topic}". {outcome.error_message or ""}'.rstrip(". "))
             sequence.number = (sequence.number + queue.count) % 2**31
-            sequence.end = max(sequence.end, outcome.base_offset + queue.count)
+            end = outcome.base_offset + queue.count
+            self.ends[outcome.index] = max(self.ends.get(outcome.index, 0), end)
             queue.rows = queue.rows[queue.count :]
+
+    def producer(self) -> tuple[int, int]:
+        if self._producer is None:
+            answer = self.cluster.ask(InitProducerIdRequest(transactional_id=None, max_version=2))
+            check(answer.error_code, "for a producer id")
+            self._producer = answer.producer_id, answer.producer_epoch
+            self.producer_ids.append(answer.producer_id)
+        return self._producer
 
     def _sequence(self, partition: int) -> _Sequence:
         if partition not in self._sequences:
-            if self._producer is None:
-                request = InitProducerIdRequest(transactional_id=None, max_version=2)
-                answer = self.cluster.ask(request)
-                check(answer.error_code, "for a producer id")
-                self._producer = answer.producer_id, answer.producer_epoch
-            self._sequences[partition] = _Sequence(self._producer)
+            self._sequences[partition] = _Sequence(self.producer())
         return self._sequences[partition]
 
     def _start_afresh(self, partition: int) -> None:

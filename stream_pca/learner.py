@@ -67,7 +67,7 @@ class Learner:
             memory = Skipping(memory, features.width)
         self._memory: Memory = memory
         if options.missing == "impute":
-            self._memory = Imputing(memory, forgets=bool(options.half_life or options.window))
+            self._memory = Imputing(memory, options)
         self.buffer = Buffer()
         self._n_rows, self._count = 0, 0.0  # without the buffer's
         self.n_skipped = 0
@@ -216,9 +216,9 @@ class Learner:
             self._add(block)
             self.buffer = buffer.emptied(reuse=block.borrowed and not buffer.lent)
 
-    def summary(self) -> Summary:
+    def summary(self, *, as_filled: bool = False) -> Summary:
         """Of the rows in memory. Like `state`, it is for a learner whose buffer is empty."""
-        return self._memory.summary()
+        return (self._memory.counted() if as_filled else self._memory).summary()
 
     @property
     def n_outliers(self) -> int:

@@ -150,9 +150,12 @@ class Core(FittedAttributes):
         """
         return scree_of(self.summary(), self.options, self.basis if quick else None)
 
-    def summary(self) -> Summary:
-        """A copy of the summary of the rows that count now."""
-        return fitted(self._flushed()).summary()
+    def summary(self, *, as_filled: bool = False) -> Summary:
+        """A copy of the summary of the rows that count now.
+
+        `as_filled` leaves out the variance that imputed cells lack.
+        """
+        return fitted(self._flushed()).summary(as_filled=as_filled)
 
     def _lineage(self, learner: Learner | None) -> Lineage:
         inherited = self._ancestry[-1][1] if self._ancestry else 0

@@ -8,14 +8,17 @@ from typing import Self
 
 import numpy as np
 
+from stream_pca.gaps.coverage import Coverage
 from stream_pca.gaps.filler import Filler
 from stream_pca.gaps.settling import Mask, model_of, settle
 from stream_pca.gaps.spikes import GROWTH
 from stream_pca.memory.fading import Everything
 from stream_pca.memory.protocol import CompleteMemory, Memory
+from stream_pca.options import Options
 from stream_pca.rows.arrays import Floats, Indices, Rows, State, is_sparse, take_columns, to_numpy
 from stream_pca.rows.block import Block
 from stream_pca.rows.screening import find_gaps
+from stream_pca.summaries.covariance import Covariance
 from stream_pca.summaries.protocol import Summary
 
 SETTLING_ROWS = 512
@@ -35,12 +38,16 @@ class Imputing(Memory):
     has seen far more of the feature, it gives the earlier rows what is to be expected of it too.
     """
 
-    def __init__(self, inner: CompleteMemory, *, forgets: bool) -> None:
+    def __init__(self, inner: CompleteMemory, options: Options) -> None:
         self._inner, self._empty = inner, inner.copy()
-        self._forgets = forgets
+        self._forgets = bool(options.half_life or options.window)
+        self._has_window = bool(options.window)
         self._filler = Filler(inner.summary())
         self._gaps = self._values = np.zeros(len(self._filler.shares), np.intp)
         """Each feature's cells of either kind. Those from before it joined are in neither."""
+        self._coverage: Coverage | None = None
+        if isinstance(empty := self._filler.summary, Covariance):  # a sketch has no residuals
+            self._coverage = Coverage.of(empty.marginals, 0, self._values)
         self._held: list[Block] = []
         self._latest = np.empty((0, len(self._gaps)))
         self._n_rows, self._count = 0, 0.0
@@ -63,6 +70,7 @@ class Imputing(Memory):
             gaps = find_gaps(part.rows)
             counts = np.bincount(gaps % width, minlength=width)
             self._gaps, self._values = self._gaps + counts, self._values + len(part) - counts
+            self._coverage = self._coverage and self._coverage.plus(part.rows, gaps)
             if firsts[0]:
                 self._rows_left = min(SETTLING_ROWS, _MOST_HELD - sum(map(len, self._held)))
             if firsts[0] or self._held:
@@ -118,6 +126,8 @@ class Imputing(Memory):
         # several times over the rows that it stands for, but no oftener than solving can afford.
         weight = summary.moments.tally.weight
         rows = min(self._n_rows, weight * self._n_rows / self._count) if self._count else 0
+        if self._coverage and self._forgets:  # to the mean age of the rows that count
+            self._coverage = self._coverage.faded_to(rows / 2 if self._has_window else rows)
         share = 0.25 if self._forgets else 1.0
         least = max(32, 2 * min(1024, int(np.count_nonzero(self._values))))
         # A power of two, so that the last bits of a sum cannot move a row number.
@@ -163,6 +173,16 @@ class Imputing(Memory):
         strays = (model.residuals(model.fill(self._latest) - model.mean) ** 2 > bound).sum(axis=0)
         return bool((4 * strays < (self._latest == self._latest).sum(axis=0))[leapt].all())
 
+    def summary(self) -> Summary:
+        """With the variance that the filled cells lack, which that of `counted` is without."""
+        summary = self.counted().summary()
+        if self._coverage and self._shares.any() and (count := summary.marginals.tally.total_count):
+            assert isinstance(summary, Covariance)
+            lost = self._coverage.lost_scatter(summary.moments, count * self._n_rows / self._count)
+            if lost is not None:
+                summary.widen(lost)
+        return summary
+
     def counted(self) -> Memory:
         return self._whole().counted()
 
@@ -193,6 +213,8 @@ class Imputing(Memory):
                 side._inner.derive(facing._filler.gaussian.regression(columns, unknown))
         self._inner.merge(other._inner)
         self._gaps, self._values = self._gaps + other._gaps, self._values + other._values
+        if self._coverage and other._coverage:
+            self._coverage = self._coverage.merged(other._coverage)
         self._n_rows, self._count = self._n_rows + other._n_rows, self._count + other._count
         self._filler = Filler(self._inner.summary(), self._shares)
         self._renew()
@@ -203,6 +225,7 @@ class Imputing(Memory):
             part.rearrange(source)
         self._filler = Filler(summary, take_columns(self._filler.shares, source))
         self._held = [block.rearranged(source, np.nan) for block in self._held]
+        self._coverage = self._coverage and self._coverage.rearranged(source)
         self._latest = take_columns(self._latest, source, np.nan)
         self._gaps = take_columns(self._gaps, source).astype(np.intp)
         self._values = take_columns(self._values, source).astype(np.intp)
@@ -218,6 +241,7 @@ class Imputing(Memory):
             "shares": self._filler.shares,
             "gaps": self._gaps,
             "values": self._values,
+            "coverage": self._coverage and self._coverage._asdict(),
             "held": [_joined(self._held).state()] if self._held else [],
             "latest": self._latest,
             "rows": self._n_rows,
@@ -236,6 +260,11 @@ class Imputing(Memory):
         self._held = [Block.from_state(block, len(self._gaps)) for block in own["held"]]
         self._n_rows, self._count, self._rows_left = own["rows"], own["count"], own["rows_left"]
         self._values = own["values"] if "values" in own else _values_from_flags(own)
+        if saved := own.get("coverage"):
+            self._coverage = Coverage(**saved)
+        elif self._coverage:
+            moments = self.counted().summary().marginals
+            self._coverage = Coverage.of(moments, self._n_rows, self._values)
 
 
 def _values_from_flags(state: State) -> Indices:

@@ -86,7 +86,7 @@ class Distance:
 
     @classmethod
     def of(cls, pca: StreamingPCA) -> Distance:
-        summary, imputes = pca.summary(), pca.options.missing == "impute"
+        summary, imputes = pca.summary(as_filled=True), pca.options.missing == "impute"
         return cls(summary, pca.n_rows_seen_, pca.gap_counts_ * imputes)
 
     def _adopt(self, axes: Floats, variances: Floats) -> None:

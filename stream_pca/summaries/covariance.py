@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from stream_pca.options import Options
-from stream_pca.rows.arrays import Floats, Indices, Rows, State, on_device, shallow_copy
+from stream_pca.rows.arrays import Floats, Indices, Rows, State, added, on_device, shallow_copy
 from stream_pca.summaries.eigen import leading_eigenpairs
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.products import Products
@@ -117,6 +117,12 @@ class Covariance:
 
     def derive(self, regression: Regression) -> None:
         self._apply(lambda moments: moments.derive(regression))
+
+    def widen(self, scatter: Floats) -> None:
+        """Add scatter that no row has."""
+        moments = self.moments
+        self._scatter = Scatter.of(moments.with_second(added(moments.second, scatter)))
+        self._change = None
 
     def rearrange(self, source: Indices) -> None:
         self._apply(lambda moments: moments.rearrange(source))

@@ -35,6 +35,10 @@ def top_variances(rows, k):
     return np.linalg.eigvalsh(np.cov(rows.T))[::-1][:k]
 
 
+def covariance_of(pca):
+    return pca.components_.T * pca.explained_variance_ @ pca.components_
+
+
 def with_gaps(rows, share, seed=0):
     return np.where(np.random.default_rng(seed).random(rows.shape) < share, np.nan, rows)
 
@@ -172,13 +176,16 @@ def test_models_with_different_features_merge(missing):
     frame = pd.DataFrame(make_rows(8, 2000, 3, mean=100), columns=[*"abc"])
     pca = StreamingPCA(missing=missing).fit(frame[:1000][["a", "b"]])
     pca.merge(pca.fresh().fit(frame[1000:][["c", "b"]]))
+    lost = pd.Series(0.0, frame.columns)
     for name, lacking in (("c", frame.index < 1000), ("a", frame.index >= 1000)):
         line = np.polyfit(frame.b[~lacking], frame[name][~lacking], 1)
+        lost[name] = (frame[name] - np.polyval(line, frame.b))[~lacking].var() / 2
         frame.loc[lacking, name] = 0 if missing == "zero" else np.polyval(line, frame.b[lacking])
     if missing == "zero":
         assert_decomposes(pca.basis, batch_covariance(frame))
     else:  # but for the ridge
-        np.testing.assert_allclose(pca.explained_variance_, top_variances(frame, 3), rtol=1e-3)
+        expected = np.linalg.eigvalsh(frame.cov() + np.diag(lost))[::-1]
+        np.testing.assert_allclose(pca.explained_variance_, expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "svd"}, {"window": "50m"}, {"half_life": "1h"}])
@@ -300,14 +307,48 @@ def test_sensors_that_report_slowly(every, seed):
 
 
 def test_a_slow_sensor_is_given_no_relation_that_its_few_values_fit_by_chance():
-    variances = []
+    variances, explained = [], []
     for seed in range(15):
         rows = np.random.default_rng(seed).normal(size=(3000, 6))
         rows[np.arange(3000) % 60 > 0, 2] = np.nan
-        pca = StreamingPCA(missing="impute").fit(rows)
-        variances.append(pca.explained_variance_ @ pca.components_[:, 2] ** 2)
-    # The others explain none of it, which leaves the 1/60 that its own values have.
-    assert np.median(variances) < 0.15
+        covariance = covariance_of(StreamingPCA(missing="impute").fit(rows))
+        variances.append(covariance[2, 2])
+        explained.append(covariance[2, 2] - 1 / np.linalg.inv(covariance)[2, 2])
+    assert np.median(explained) < 0.13
+    assert np.median(variances) == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.parametrize("memory", [{}, {"half_life": 3000}, {"window": 6000}])
+@pytest.mark.parametrize("pattern", ["at random", "together", "late"])
+def test_features_that_are_mostly_missing_keep_their_variance(pattern, memory):
+    rng = np.random.default_rng(17)
+    rows = rng.normal(size=(12_000, 6))
+    rows[:, 4:] += rows[:, :1]
+    gaps = rng.random((12_000, 2)) < 0.8
+    if pattern != "at random":  # with a factor of their own, of which the others tell nothing
+        rows[:, 4:] += rng.normal(size=(12_000, 1))
+        gaps[:] = (np.arange(12_000) < 10_000)[:, None] if pattern == "late" else gaps[:, :1]
+    whole = StreamingPCA(**memory).fit(rows)
+    rows[:, 4:][gaps] = np.nan
+    pca = StreamingPCA(missing="impute", **memory).fit(rows)
+    np.testing.assert_allclose(pca.explained_variance_, whole.explained_variance_, rtol=0.3)
+    scale = pca.with_options(standardize=True).scale_
+    np.testing.assert_allclose(scale**2, whole.basis.feature_variances, rtol=0.3)
+
+
+def test_a_slow_sensor_that_drifts_gets_no_more_variance_than_its_values_show():
+    rows = np.random.default_rng(18).normal(size=(8000, 4))
+    rows[:, 2] += np.linspace(0, 6, 8000)
+    rows[np.arange(8000) % 10 > 0, 2] = np.nan
+    variances = StreamingPCA(missing="impute").fit(rows).basis.feature_variances
+    assert variances[2] == pytest.approx(np.nanvar(rows[:, 2]), rel=0.12)
+
+
+def test_gaps_that_have_left_a_window_leave_no_variance_behind():
+    rows = make_rows(19, 1500, 4)
+    rows[:1000] = with_gaps(rows[:1000], 0.4)
+    pca = StreamingPCA(missing="impute", window=500).fit(rows)
+    assert_decomposes(pca.basis, batch_covariance(rows[1000:]))
 
 
 def test_a_frame_with_none_of_the_features_is_not_all_gaps():

@@ -21,7 +21,9 @@ def learner_for(learner: Learner, options: Options) -> Learner:
     refuse_features(learner.features, options, learner.method)
     before = learner.options
     same_result = options.n_components == before.n_components and options.same_axes(before)
-    if same_result or learner.method == "covariance":  # whose summary depends on no option
+    if learner.method == "covariance" and options.standardize != before.standardize:
+        return Learner.from_state(options, learner.state())  # to seek wild rows in the new units
+    if same_result or learner.method == "covariance":  # whose matrix depends on no option
         twin = learner.draft()
         twin.options = options
         return twin

@@ -72,6 +72,14 @@ def test_three_bad_wines_are_told_of_and_then_left_out(standardize, data, caplog
     )
 
 
+@pytest.mark.parametrize("options", [{}, {"window": 5000}])
+def test_a_twin_looks_for_wild_rows_in_its_own_units(options):
+    rows = np.random.default_rng(0).normal(size=(2000, 4)) * [1e4, 1e4, 1, 1]
+    rows[1500, 2:] = 500
+    twin = StreamingPCA(**options).fit(rows[:1000]).with_options(standardize=True)
+    assert twin.partial_fit(rows[1000:]).basis.wild[:2] == (0, 1)
+
+
 @pytest.mark.parametrize("options", [{}, {"half_life": 50_000}, {"window": 50_000}])
 @pytest.mark.parametrize(
     ("size", "reads"), [(20_000, False), (100, False), (100, True), (2000, True)]

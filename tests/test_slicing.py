@@ -99,6 +99,8 @@ def test_an_unsound_sparse_matrix_is_refused(indices, indptr):
 def test_stripes_of_columns_come_back_as_rows(step):
     whole = CUBE.reshape(103, 12)
     stripes = (np.split(part, range(step, 103, step)) for part in np.hsplit(whole, [5, 6]))
-    blocks = [*map(np.hstack, slicing.regrouped(stripes))]
+    turned = ((part.T for part in stripe) for stripe in stripes)
+    blocks = slicing.regrouped(turned, step * whole[0].nbytes)
+    blocks = [block.view(whole.dtype).reshape(12, -1).T for block in blocks]
     assert len(blocks[0]) == min(step, 103)
     np.testing.assert_array_equal(np.vstack(blocks), whole)

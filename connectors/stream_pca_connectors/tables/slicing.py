@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import pickle
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -146,23 +145,24 @@ def _by_column(columns: Compressed, start: int, stop: int) -> Iterator[Any]:
             first = last
 
 
-def regrouped(stripes: Iterable[Iterable[Any]]) -> Iterator[list[Any]]:
-    """`zip(*stripes)` of arrays or record batches, with one stripe open at a time.
+def regrouped(stripes: Iterable[Iterable[NDArray[Any]]], size: int = 0) -> Iterator[NDArray[Any]]:
+    """The bytes of each tuple of `zip(*stripes)`, end to end, with one stripe open at a time.
 
-    Those that do not fit in memory wait in a temporary file.
+    They wait in a temporary file, but for the first few if their greatest `size` is known.
     """
+    held = [np.empty(size, np.uint8) for _ in range(size and BAND // size)]
+    ends, spans = Counter[int](), defaultdict[int, list[tuple[int, int, int]]](list)
     with tempfile.TemporaryFile() as file:
-        room, blocks = BAND // 4, defaultdict[int, list[Any]](list)
-        for stripe in stripes:
-            for place, part in enumerate(stripe):
-                room -= part.nbytes
-                blocks[place].append(part if room >= 0 else file.tell())
-                if room < 0:
-                    pickle.dump(part, file, pickle.HIGHEST_PROTOCOL)
-
-        def loaded(offset: int) -> Any:
-            file.seek(offset)
-            return pickle.load(file)
-
-        for place in range(len(blocks)):
-            yield [loaded(part) if isinstance(part, int) else part for part in blocks.pop(place)]
+        for place, part in chain.from_iterable(map(enumerate, stripes)):
+            start, ends[place] = ends[place], ends[place] + part.nbytes
+            if place < len(held):
+                held[place][start : ends[place]] = part.ravel().view(np.uint8)
+            else:
+                spans[place].append((file.tell(), start, ends[place]))
+                file.write(part.ravel().data)
+        for place, end in ends.items():
+            block = held.pop(0)[:end] if held else np.empty(end, np.uint8)
+            for offset, start, stop in spans[place]:
+                file.seek(offset)
+                file.readinto(block[start:stop].data)
+            yield block

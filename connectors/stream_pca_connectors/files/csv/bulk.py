@@ -88,8 +88,7 @@ class BulkParser:
         if columns[-1].has_nulls() and self._has_short_row(block, frame.height, quoted):
             return None
         if typed:
-            values = pl.DataFrame([columns[place] for place in self.plan.numbers]).to_numpy()
-            values = values.astype(float, copy=False)
+            values = frame[:, self.plan.numbers].to_numpy().astype(float, copy=False)
         else:
             values = self._converted(frame.height, lambda at: pl.concat(columns[p] for p in at))
         if values is None:

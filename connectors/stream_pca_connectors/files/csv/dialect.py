@@ -56,15 +56,15 @@ class Dialect:
         if b"\t" in block or b"\r" in block:
             block = block.translate(bytes.maketrans(b"\t\r", b"  "))
         codes = np.frombuffer(block, np.uint8)
+        if block[:1] != b" " and np.maximum(codes[:-1], codes[1:]).min(initial=33) > 32:
+            return block  # no space has another, or a line end, beside it
         blank, end = codes == 32, codes == 10
         extra = blank & np.append(blank[1:] | end[1:], True)
         if extra.any():
             codes = codes[~extra]
             blank, end = codes == 32, codes == 10
         leading = blank & np.append(True, end[:-1])
-        if leading.any():
-            codes = codes[~leading]
-        return block if len(codes) == len(block) else codes.tobytes()
+        return (codes[~leading] if leading.any() else codes).tobytes()
 
     def records(self, block: bytes, above: int = 0, strict: bool = True) -> Iterator[Record]:
         text = block.decode(errors="replace")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import pickle
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -38,7 +40,7 @@ class _Values:
         return len(self.values)
 
     def slice(self, start: int) -> _Values:
-        return _Values(self.values[start:], self.others.slice(start))
+        return _Values(self.values[start:], self.others and self.others.slice(start))
 
 
 class ColumnarReader(RowReader):
@@ -137,14 +139,21 @@ class ParquetReader(ColumnarReader):
             return
         # Too many columns to decode side by side. Numbers become matrices at once, since Arrow
         # takes a call for each column of each block.
-        numbers, others = (plan.used, plan.others) if plan.plain else ((), plan.needed)
-        row_bytes = len(numbers) * np.dtype(plan.dtype).itemsize
-        rows = 4 * _block_rows(row_bytes) if numbers else 2 * rows
-        matrices = (map(plan.tensor, each) for each in self._stripes(index, numbers, step, rows))
-        count = -(-len(numbers) // step)
-        for parts in regrouped(chain(matrices, self._stripes(index, others, step, rows))):
-            table = self._joined(parts[count:])
-            yield _Values(np.vstack([p.T for p in parts[:count]]).T, table) if numbers else table
+        if not plan.plain:
+            yield from self._regrouped(index, plan.needed, step, 2 * rows)
+            return
+        row_bytes = len(plan.used) * np.dtype(plan.dtype).itemsize
+        rows, stripes = 4 * _block_rows(row_bytes), partial(self._stripes, index, plan.used, step)
+        matrices = ((plan.tensor(block).T for block in stripe) for stripe in stripes(rows))
+        others = self._regrouped(index, plan.others, step, rows)
+        for block in regrouped(matrices, rows * row_bytes):
+            yield _Values(block.view(plan.dtype).reshape(len(plan.used), -1).T, next(others, None))
+
+    def _regrouped(self, index: int, names: Sequence[str], step: int, rows: int) -> Iterator[Any]:
+        stripes = self._stripes(index, names, step, rows)
+        packed = ((np.frombuffer(pickle.dumps(b), np.uint8) for b in stripe) for stripe in stripes)
+        for block in map(io.BytesIO, regrouped(packed)):
+            yield self._joined([pickle.load(block) for _ in range(0, len(names), step)])
 
     def _stripes(self, index: int, names: Sequence[str], step: int, rows: int) -> Iterator[Any]:
         """For each `step` of these columns, the row group in batches of so many rows."""

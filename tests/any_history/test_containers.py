@@ -6,12 +6,14 @@ import sqlite3
 import time
 from contextlib import closing
 
+import msgspec
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
 from stream_pca_connectors.files import source as files
+from stream_pca_connectors.files.io import ledger
 from stream_pca_connectors.protocol import OtherDataError
 from tests.files import formats
 from tests.files.formats import WRITERS, X
@@ -132,11 +134,42 @@ def test_a_compaction_is_refused_and_retention_is_not(tmp_path, caplog):
     shards += [formats.written(tmp_path, "a.parquet", X[100:200]).rename(tmp_path / "2.parquet")]
     position = read(tmp_path, resumable=True).position
     formats.written(tmp_path, "a.parquet", X[:200])
-    read(tmp_path, resumable=True, position=position)
+    read(tmp_path)
     assert "count twice" in caplog.text
     for shard in shards:
+        with pytest.raises(OtherDataError, match=r"a.parquet holds rows .* from .*[12].parquet"):
+            read(tmp_path, resumable=True, position=position)
         shard.unlink()
+    entries = [msgspec.structs.replace(e, some_rows=()) for e in ledger.unpack(position["files"])]
     with pytest.raises(OtherDataError, match=r"a.parquet begins with the same rows as .*1.parquet"):
-        read(tmp_path, resumable=True, position=position)
+        read(tmp_path, resumable=True, position=position | {"files": ledger.pack(entries)})
     formats.written(tmp_path, "a.parquet", X[200:])
     assert_array_equal(read(tmp_path, resumable=True, position=position).values, X[200:])
+
+
+@pytest.mark.parametrize("follow", [False, True])
+@pytest.mark.parametrize("pieces", [1, 3])
+def test_a_compaction_that_sorts_the_rows_is_refused(tmp_path, pieces, follow):
+    for number, rows in enumerate(np.split(X[:200], 2)):
+        pq.write_table(formats.table(rows), tmp_path / f"{number}.parquet")
+    with closing(source(tmp_path, resumable=True, follow=follow)) as opened:
+        await_rows(opened, 200)
+        opened.read()
+        for shard in [*tmp_path.iterdir()]:
+            shard.unlink()
+        for number, rows in enumerate(np.array_split(X[X[:, 0].argsort()], pieces)):
+            pq.write_table(formats.table(rows), tmp_path / f"sorted-{number}.parquet")
+        if follow:
+            with pytest.raises(OtherDataError, match="compaction"):
+                await_rows(opened, 1)
+        with pytest.raises(OtherDataError, match=r"sorted-\d.parquet holds rows that were read"):
+            source(tmp_path, resumable=True, position=opened.position())
+
+
+def test_coarse_rows_that_agree_by_chance_are_no_compaction(tmp_path):
+    old, new = np.random.default_rng(0).integers(0, 9, (2, 20_000, 3)) + np.array([0.0, 10, 20])
+    pq.write_table(formats.table(old), tmp_path / "1.parquet")
+    position = read(tmp_path, resumable=True).position
+    (tmp_path / "1.parquet").unlink()
+    pq.write_table(formats.table(new), tmp_path / "2.parquet")
+    assert_array_equal(read(tmp_path, resumable=True, position=position).values, new)

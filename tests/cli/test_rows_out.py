@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import cramjam
 import numpy as np
 import polars as pl
 import pytest
@@ -111,6 +112,28 @@ def test_an_output_that_was_rotated_after_a_kill_is_cut_back_too(cli, killed, sc
     killed(4, *transform())
     Path("o.csv").rename("o.1.csv")
     Path("o.csv").touch()
+    cli(*transform())
+    assert_allclose(np.vstack([written("o.1.csv"), written("o.csv")]), scores)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("o.csv.gz", "gzip"), ("o.csv.1.xz", "xz"), ("o.csv.1.bz2", "bzip2"), ("o.1.csv.zst", "zstd")],
+)
+def test_an_output_that_was_compressed_after_a_kill_is_cut_back(cli, killed, scores, name, codec):
+    killed(4, *transform())
+    codec, out = getattr(cramjam, codec), Path("o.csv")
+    Path(name).write_bytes(codec.compress(out.read_bytes()))
+    out.write_bytes(b"")
+    cli(*transform())
+    Path("old.csv").write_bytes(codec.decompress(Path(name).read_bytes()))
+    assert_allclose(np.vstack([written("old.csv"), written("o.csv")]), scores)
+
+
+def test_an_output_that_was_copied_and_emptied_after_a_kill_is_cut_back(cli, killed, scores):
+    killed(4, *transform())
+    shutil.copy("o.csv", "o.1.csv")
+    Path("o.csv").write_bytes(b"")
     cli(*transform())
     assert_allclose(np.vstack([written("o.1.csv"), written("o.csv")]), scores)
 

@@ -18,6 +18,7 @@ from xxhash import xxh3_64_hexdigest
 
 from stream_pca_connectors.files.formats.detection import open_reader
 from stream_pca_connectors.files.io import leftover
+from stream_pca_connectors.files.io.compaction import COMPACTED, note_rows
 from stream_pca_connectors.files.io.fingerprint import Mark
 from stream_pca_connectors.files.io.identity import ShorterError
 from stream_pca_connectors.files.io.lakehouse import Tables
@@ -91,8 +92,8 @@ class FileSource(Source):
         self._is_part = part is not None
         self._by_content = follow or resumable or not selection.every_row
         """Whether a copy is passed over. One projection of some files gives a row for each row."""
-        self._tables, self._tracker = Tables(), Tracker(follow=follow, resumable=resumable)
-        self._context = Context(selection, options, self._locations)
+        self._tables, self._context = Tables(), Context(selection, options, self._locations)
+        self._tracker = Tracker(self._context, follow=follow, resumable=resumable)
         self._columns, self._begun = self._context.columns, False
         self._partitions = Partitions(self._locations, typed=selection.typed)
         self._listed, self._fault = ([part[0]], None) if part else self._tables.locations(specs)
@@ -152,8 +153,8 @@ class FileSource(Source):
         specs = position["specs"]
         same_specs = (_digest(specs) if isinstance(specs, list) else specs) == _digest(self._specs)
         self._tracker.restore(entries, self._listed, same_specs=same_specs)
-        self._line_up(self._tracker.look(self._listed, same_specs=same_specs))
         self._context.restore(position["columns"])
+        self._line_up(self._tracker.look(self._listed, same_specs=same_specs))
         self._begun = self._columns.settled
         if self._fault and same_specs and entries:  # they may all have been finished, and removed
             log.warning("%s", self._fault)
@@ -287,9 +288,9 @@ class FileSource(Source):
             entry.log = printable(lasting_name(file.former or file.location.key))
         ahead, self._ahead = self._ahead, None
         block = ahead.result() if ahead else self._parse(entry, reader, final)
-        compactable = block.state["format"] in ("parquet", "arrow") and not file.location.in_table
+        compactable = block.state["format"] in COMPACTED and not file.location.in_table
         if block.rows and compactable and self._by_content and not (entry.mark or entry.state):
-            self._tracker.check_first_rows(file, block.rows)
+            note_rows(self._tracker.ledger, entry, block.rows)
         if block.rows and self._columns.selection.keys:
             entry.content = entry.content or self._tracker.name_content(entry, block.rows)
             block = block._replace(rows=replace(block.rows, content=entry.content))

@@ -11,10 +11,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import cramjam
 import numpy as np
 import polars as pl
 
-from stream_pca_connectors.atomic import PARTIAL
+from stream_pca_connectors.atomic import PARTIAL, atomic_write
+from stream_pca_connectors.files.io.location import Location
+from stream_pca_connectors.files.io.rotation import Folders, unpacked
+from stream_pca_connectors.files.io.stream import Stream
+from stream_pca_connectors.files.limits import BLOCK
 from stream_pca_connectors.protocol import Batch, Sink, SourceError
 from stream_pca_connectors.sinks.binary import NpyWriter, ParquetWriter
 from stream_pca_connectors.sinks.targets import WRITERS, WholeFileSink
@@ -94,6 +99,26 @@ def _holds(path: Path, position: Any) -> bool:
         return bool(_tail(file, position["length"]) == position["tail"])
 
 
+def _cut_rotated(name: str, position: Any) -> None:
+    """Cut back what a text file has been renamed, copied or compressed to."""
+    folders, length = Folders(), position["length"]
+    rotated = {*folders.rotated(name), *(n for n in folders.alike(name) if unpacked(n) == name)}
+    for other in map(Location, filter(None, {*rotated, folders.renamed(name, position["inode"])})):
+        with other.explained(), Stream(other) as stream, suppress(EOFError):
+            stream.advance(start := max(0, length - _TAIL))
+            if zlib.crc32(stream.read(length - start)) != position["tail"] or not stream.peek(1):
+                continue
+            if not stream.packed:
+                os.truncate(other.address, length)
+                continue
+            packer = getattr(cramjam, stream.packed).Compressor()
+            with stream.again(0) as rows, atomic_write(other.address) as file:
+                for start in range(0, length, BLOCK):
+                    packer.compress(rows.read(min(BLOCK, length - start)))
+                    file.write(packer.flush())
+                file.write(packer.finish())
+
+
 class AppendingSink(_GrowingSink):
     """A text file. When log rotation takes it away, a new one is begun under its name."""
 
@@ -126,9 +151,8 @@ class AppendingSink(_GrowingSink):
                 os.truncate(path, position["length"])
                 self._columns, self._checked = position["columns"], True
         else:
-            for item in list(os.scandir(path.parent)) if position["length"] else ():
-                if item.inode() == position["inode"] and _holds(Path(item), position):
-                    os.truncate(item, position["length"])  # it was rotated
+            if position["length"] and not self._beginnings()[position["appended"] :]:
+                _cut_rotated(str(path.absolute()), position)
             self._note_lost_rows(bool(position["length"]))
 
     def position(self) -> Any:

@@ -26,7 +26,7 @@ def open_reader(stream: Stream, context: Context, state: State) -> Reader | None
         return None
     path = unpacked(stream.label.lower())
     named = next((name for name, each in FORMATS.items() if path.endswith(each.suffixes)), None)
-    name = state.get("format") or context.options.format or _by_start(head, binary=True)
+    name = state.get("format") or context.options.format or binary_format(head)
     if not FORMATS[name or named or "csv"].binary:
         _refuse_foreign(stream.label, head)
         encoding = state.get("encoding") or context.options.encoding or _encoding(head)
@@ -50,7 +50,7 @@ def open_reader(stream: Stream, context: Context, state: State) -> Reader | None
 
 def _refuse_foreign(label: str, head: bytes) -> None:
     """A known binary format is foreign too, if `--format` has taken it for text."""
-    if own := _by_start(head, binary=True):
+    if own := binary_format(head):
         raise SourceError(f"{label}: it is not text; its --format is {own}")
     for start, what in FOREIGN.items():
         if re.match(start, head):
@@ -67,6 +67,10 @@ def _refuse_binary(stream: Stream, separator: str) -> None:
             f"{stream.label}: it is neither text nor a known binary format; "
             "name its --format, its --encoding or its --separator"
         )
+
+
+def binary_format(head: bytes) -> str | None:
+    return _by_start(head, binary=True)
 
 
 def _by_start(head: bytes, binary: bool) -> str | None:

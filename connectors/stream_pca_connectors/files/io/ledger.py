@@ -47,6 +47,8 @@ class Entry(msgspec.Struct, array_like=True, eq=False):
     """Under `--by @file`, the key of its rows, which stays when it is renamed."""
     first_rows: int | None = None
     """A digest of their values, by which they are known in a file that was written anew."""
+    some_rows: tuple[int, ...] = ()
+    """A digest of each of a few rows, by which they are known in another order."""
 
 
 def pack(entries: Collection[Entry]) -> bytes:

@@ -85,6 +85,11 @@ class Stream(io.RawIOBase):
         return self._prefetcher is None
 
     @property
+    def packed(self) -> str | None:
+        """Its compression, once it has been looked at."""
+        return self._prefetcher and self._prefetcher.packed
+
+    @property
     def plain(self) -> bool:
         """Whether an offset in the stream is the same offset in a local file."""
         return self._prefetcher is None and self._decoder is None
@@ -203,7 +208,7 @@ class Stream(io.RawIOBase):
         seeks = self.location.remote and not self.location.http
         if self._file and self.plain:
             file = self.closing.enter_context(open(self._file.fileno(), "rb", closefd=False))  # noqa: SIM115
-        elif self._prefetcher and seeks and not (self._prefetcher.packed or local):
+        elif seeks and not (self.packed or local):
             file = self.closing.enter_context(self.location.open_remote())
         else:
             file = self.scratch()

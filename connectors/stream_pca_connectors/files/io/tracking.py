@@ -9,22 +9,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+from xxhash import xxh3_64_hexdigest
 
 from stream_pca_connectors.files.formats import FORMATS
+from stream_pca_connectors.files.io.compaction import refuse_compacted
 from stream_pca_connectors.files.io.fingerprint import HEAD, Digest
 from stream_pca_connectors.files.io.identity import Identity, identify, is_replay, replaced
 from stream_pca_connectors.files.io.ledger import Entry, Ledger
 from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.rotation import Folders, log_of, possible_log_of, unpacked
 from stream_pca_connectors.files.io.stream import RewrittenError, Stream
-from stream_pca_connectors.files.reader import Reader
+from stream_pca_connectors.files.reader import Context, Reader
 from stream_pca_connectors.protocol import Batch, OtherDataError, SourceError
 
 log = logging.getLogger(__name__)
 
 _MOST_TOLD = 20
-_FIRST_ROWS = 8
 
 
 @dataclass(eq=False)
@@ -70,8 +70,8 @@ class TrackedFile:
 
 
 class Tracker:
-    def __init__(self, *, follow: bool, resumable: bool) -> None:
-        self._follow, self._looked = follow, False
+    def __init__(self, context: Context, *, follow: bool, resumable: bool) -> None:
+        self._context, self._follow, self._looked = context, follow, False
         self._thorough = follow or resumable
         """Whether a file may have changed or gone by the time that it is compared with another."""
         self.ledger = Ledger()
@@ -121,6 +121,7 @@ class Tracker:
         sought = [entry for entry in vacated if same_specs or entry.name in keys]
         for name in self._successors(sought, keys, watched, folders):
             newcomers.setdefault(name, Location(name))
+        refuse_compacted(self.ledger, newcomers.values(), self._context)
         new = [*map(self._watch, newcomers.values())]
         for entry, fault in self._faults(vacated, keys, same_specs).items():
             in_place = entry.name in keys and FORMATS[entry.state.get("format", "csv")].in_place
@@ -339,22 +340,6 @@ class Tracker:
         del self.files[file.entry]
         file.entry, file.digest = entry, None
         self.files[entry] = file
-
-    def check_first_rows(self, file: TrackedFile, rows: Batch) -> None:
-        """A compaction writes old rows in new bytes, so only their values show it."""
-        values = rows[:_FIRST_ROWS].values
-        cells = np.asarray(values if isinstance(values, np.ndarray) else values.data, float)
-        if len(rows) < _FIRST_ROWS or len(np.unique(cells)) < 2 * _FIRST_ROWS:
-            return  # they could be another file's by chance
-        if other := self.ledger.by_first_rows.get(digest := xxh3_64_intdigest(cells.tobytes())):
-            same = f"{file.location.label} begins with the same rows as {other.name}"
-            if other.gone:
-                raise OtherDataError(
-                    f"{same}, which was read and is gone, as after a compaction. Put the old files "
-                    "back in its place, or fit all the files anew"
-                )
-            log.warning("%s; if it was made from that file, those rows count twice", same)
-        self.ledger.change(file.entry, first_rows=digest)
 
     def name_content(self, entry: Entry, first_rows: Batch) -> str:
         """It comes out the same if a kill makes these the first rows again."""

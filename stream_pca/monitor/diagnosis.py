@@ -16,7 +16,9 @@ _CULPRITS = 3
 _WILD = 10
 """Standard deviations beyond which a row has no more say, and a value counts by its logarithm."""
 _DOUBTFUL = 2
-"""A feature that is so many deviations out is no guide to what another should be."""
+"""Where more have failed than are named, a feature so many deviations out is no guide to others."""
+_IN_ONE_ROW, _IN_MANY = 16, 9
+"""A feature conflicts with the others at this square of its deviations from what they expect."""
 _FEW_ROWS = 3.5
 """A wild feature with less say than so many rows had a spike, and no lasting fault."""
 
@@ -85,8 +87,9 @@ class Diagnosis:
         wild = abs(self.last - centres) > _WILD * np.maximum(units, distance.deviations)
         spiked = wild & (self.sums[0] < _FEW_ROWS * _full_say(distance))
         blame, blamed = self._blamed(apart, spiked, distance)
-        unsound = wild | (abs(apart) > _DOUBTFUL * units)
-        unsound[blamed] = True
+        unsound = wild | np.isin(np.arange(len(apart)), blamed)
+        if distance.evidence_besides(apart, unsound).max() > _IN_ONE_ROW / distance.freedom:
+            unsound |= abs(apart) > _DOUBTFUL * units
         expected = centres + distance.mended(apart[None], unsound)[0]
         values = np.where(spiked, self.last, centres + _untamed(apart, distance))
         swings, found = squares - apart**2 - distance.variances, []
@@ -114,7 +117,8 @@ class Diagnosis:
         direct = distance.evidence(apart[None])[0]
         lasting = 2 * direct.max() > self.squared_weight / self.weight  # the mean row tells it all
         if lasting and not np.any(self.known):
-            isolated = _isolated(apart, direct, distance)
+            brief = self.sums[0].max() < _FEW_ROWS * _full_say(distance)
+            isolated = _isolated(apart, direct, _IN_ONE_ROW if brief else _IN_MANY, distance)
             varies, notable = distance.variances > 0, 1 / 100
             isolated *= (blame * varies).max() / (isolated.max() + 1e-300)
             blame = np.where(varies, isolated, blame)
@@ -151,14 +155,14 @@ def _untamed(apart: Floats, distance: Distance) -> Floats:
     return np.where(beyond > 1, np.copysign(edge * beyond, apart), apart)
 
 
-def _isolated(apart: Floats, direct: Floats, distance: Distance) -> Floats:
+def _isolated(apart: Floats, direct: Floats, conflict: float, distance: Distance) -> Floats:
     """The evidence against the few features that explain a row, each with the others mended.
 
     Two faults cast blame on their neighbours, which this takes off again.
     """
     places, astray = np.arange(len(apart)), distance.astray(apart) & (direct > 0)
     mended = astray if 0 < astray.sum() <= 2 * _CULPRITS else direct == direct.max()
-    least = max(direct.max() / 100, 9 / distance.freedom)
+    least = max(direct.max() / 100, conflict / distance.freedom)
     for _ in range(2 * _CULPRITS):
         if (left := distance.evidence_besides(apart, mended)).max() > least:
             mended = mended | (left == left.max())

@@ -49,6 +49,20 @@ def test_a_spike_does_not_hide_a_step_of_another_sensor(rows, spike, row):
     assert findings[4].seen == spike
 
 
+@pytest.mark.parametrize("spike", [-2, 2, 100])
+def test_a_spike_is_told_against_its_healthy_neighbours_while_they_are_high(rows, spike):
+    rows = rows[:1100, :1] + 0.05 * rows[:1100, 1:]
+    rows[1000] = 2.8, 2.8 + spike, 2.8, 2.8, 2.8
+    [finding] = watched(rows)[0].episodes[-1].findings
+    assert (finding.feature, finding.direction) == (1, "rose" if spike > 0 else "fell")
+    assert (finding.expected, finding.seen) == pytest.approx((2.8, 2.8 + spike), abs=0.15)
+
+
+def test_a_sensor_that_is_high_by_chance_is_not_blamed_with_a_spike(rows):
+    rows[3000] = 0, 30, 3.4, 0, 0, 0
+    assert [*watched(rows[:3001])[0].episodes[-1].blame] == [1]
+
+
 @pytest.mark.parametrize(("row", "value"), [(3200, 9999), (2995, -9999)])
 def test_a_few_wild_values_do_not_decide_the_size_of_a_step(rows, row, value):
     rows[3000:6000, 2] += 20

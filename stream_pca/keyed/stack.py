@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from stream_pca.options import Options
 from stream_pca.rows.arrays import FLOAT64, Floats, Indices, State, to_numpy, work_dtype
 from stream_pca.rows.block import Block
 from stream_pca.rows.features import Features
-from stream_pca.summaries.eigen import leading_eigenpairs, stacked_eigenpairs
+from stream_pca.summaries.eigen import stacked_eigenpairs
 from stream_pca.summaries.moments import Moments
 from stream_pca.summaries.weights import Tally
 from stream_pca_connectors.wording import quoted
@@ -32,22 +32,28 @@ _WIDEST = 128
 """Beyond this a key's own product outweighs the cost of a call for it."""
 _LEAST_WAITING = 1 << 18
 """Cells that wait for a product or, if that is more, as many as the scatter matrices have."""
+_SCREE_CELLS = 1 << 15
+"""Of the matrices whose whole spectra are found together, once one of them is asked for."""
 
 
 def suits(options: Options, width: int) -> bool:
-    """Whether the model is exact, and one sum over complete rows."""
+    """Whether the model is exact, and one sum over complete rows, which may fade by their order."""
     return (
         width <= _WIDEST
         and options.method_for(width) == "covariance"
-        and not (options.half_life or options.window or options.takes_gaps)
-        and not options.chooses_k
+        and not (options.timed or options.window or options.takes_gaps or options.chooses_k)
+        and _half_life(options) >= 1  # with less, `_tallies` would lose precision
         and options.align != "rotate"
         and options.outliers == "keep"
     )
 
 
+def _half_life(options: Options) -> float:
+    return options.half_life if isinstance(options.half_life, int | float) else np.inf
+
+
 class Stack:
-    """A key's mean is `origin + offset`, where the origin is its first row.
+    """A key's mean is `origin + offset`, where the origin is its latest row.
 
     So a constant stays exactly constant, and a mean far from 0 costs no precision.
     """
@@ -61,6 +67,7 @@ class Stack:
             **{"origin": row, "offset": row, "scatter": np.zeros((width, width))},
             **{"epsilon": epsilon, "is_solved": False, "scale": row, "total_variance": 0.0},
             **{"explained_variance": np.zeros(k), "components": np.zeros((k, width))},
+            **({"count": 0.0, "squared_fades": 0.0} if options.half_life else {}),
         )
         self._waiting: list[tuple[Indices, Block]] = []
         self._n_waiting = 0
@@ -122,8 +129,11 @@ class Stack:
         slots, blocks = zip(*self._waiting, strict=True)
         groups, block = Groups(np.concatenate(slots)), Block.join(blocks)
         own = self._slots.take(groups.slots, ("rows", "weight", "origin", "offset", "scatter"))
-        new, before = own["rows"] == 0, own["scatter"].trace(0, 1, 2)
-        own["origin"][new] = block.rows[groups.order[groups.starts[new]]]
+        if self._options.half_life:
+            block = self._fade(own, groups, block)
+        before = own["scatter"].trace(0, 1, 2)
+        latest = block.rows[groups.order[groups.starts + groups.sizes - 1]]
+        own["offset"], own["origin"] = own["offset"] + (own["origin"] - latest), latest
         for some, places, real in groups.tiles(self._features.width):
             counts = real * (1.0 if block.counts is None else block.counts[places])
             rows = block.rows.take(places, 0)
@@ -136,6 +146,28 @@ class Stack:
         if not self._has_warned and (own["scatter"].trace(0, 1, 2) > 2 * before).any():
             self._warn_of_spikes(groups, block[groups.order], own)
         return groups.slots, own | {"rows": own["rows"] + groups.sizes, "is_solved": False}
+
+    def _fade(self, own: State, groups: Groups, block: Block) -> Block:
+        """Age each key's sums by its new rows. Returns those rows, weighed by their own ages."""
+        half_life, starts, sizes = _half_life(self._options), groups.starts, groups.sizes
+        ages = (starts + sizes - 1).repeat(sizes) - np.arange(len(block))
+        fades, decay = np.exp2(ages / -half_life), np.exp2(sizes / -half_life)
+        counts = np.ones(len(block)) if block.counts is None else block.counts[groups.order]
+        own |= self._slots.take(groups.slots, ("count", "squared_fades"))
+        own["count"] += np.add.reduceat(counts, starts)
+        own["squared_fades"] *= decay**2
+        own["squared_fades"] += np.add.reduceat(counts * fades**2, starts)
+        own["weight"] *= decay
+        own["scatter"] *= decay[:, None, None]
+        weights = np.empty(len(block))
+        weights[groups.order] = counts * fades
+        return Block(block.rows, weights)
+
+    def _tallies(self, slots: Indices) -> tuple[Floats, Floats, Floats]:
+        """The fields of each one's `Tally`."""
+        names = ("count", "squared_fades") if self._options.half_life else ("weight", "weight")
+        weight, count, squared = (self._slots[name][slots] for name in ("weight", *names))
+        return count, weight, weight * weight - squared
 
     def _warn_of_spikes(self, groups: Groups, block: Block, own: State) -> None:
         """If a few of these rows, which are in the groups' order, are most of a key's scatter."""
@@ -182,7 +214,8 @@ class Stack:
         """Those that have new rows, and rows enough."""
         self._flush()
         own, options = self._slots, self._options
-        slots = slots[~own["is_solved"][slots] & (own["weight"][slots] > 1)]
+        count, _, pairs = self._tallies(slots)
+        slots = slots[~own["is_solved"][slots] & (count > 1) & (pairs > 0)]
         for some in np.array_split(slots, 1 + len(slots) * own["scatter"][:1].size // (1 << 20)):
             matrices, scale = self._matrices(some)
             before = own["components"][some]
@@ -195,13 +228,13 @@ class Stack:
     def _matrices(self, slots: Indices) -> tuple[Floats, Floats]:
         """(those to decompose, what each feature is divided by)"""
         own, options = self._slots, self._options
-        weights = own["weight"][slots, None, None]
-        matrices = own["scatter"][slots] / (weights - 1)
+        _, weights, pairs = (part[:, None, None] for part in self._tallies(slots))
+        matrices = own["scatter"][slots] / (freedoms := pairs / weights)
         variances = matrices.diagonal(0, 1, 2)
         scale = np.sqrt(np.where((variances > 0) & options.standardize, variances, 1.0))
         if not options.center:
             means = own["origin"][slots] + own["offset"][slots]
-            matrices += weights / (weights - 1) * means[..., None] * means[:, None]
+            matrices += weights / freedoms * means[..., None] * means[:, None]
         if options.standardize:
             matrices /= scale[..., None] * scale[:, None]
         return matrices, scale
@@ -220,7 +253,7 @@ class Stack:
             scores[places] = (rows[places] - self._means(some)[:, None]) @ axes.mT
         return scores
 
-    def _means(self, slots: Indices | int) -> Floats:
+    def _means(self, slots: Indices) -> Floats:
         means = self._slots["origin"][slots] + self._slots["offset"][slots]
         return np.asarray(means if self._options.center else np.zeros_like(means))
 
@@ -229,41 +262,51 @@ class Stack:
         self.solve(slots)
         own, options, features = self._slots, self._options, self._features
         angles = np.zeros(own["components"].shape[1])
-        parts = own.take(slots, ("components", "explained_variance", "scale", "gaps"))
-        names = "total_variance", "weight", "rows", "skipped_rows", "epsilon", "is_solved"
-        parts |= {name: own[name][slots].tolist() for name in names}
-        with np.errstate(all="ignore"):  # of keys that have no result
-            parts |= {"mean": self._means(slots), "matrix": self._matrices(slots)[0]}
+        is_solved = own["is_solved"][slots]
+        slots, together = slots[is_solved], 1 + _SCREE_CELLS // features.width**2
+        parts = own.take(slots, ("components", "explained_variance", "scale", "gaps", "epsilon"))
+        parts |= {n: own[n][slots].tolist() for n in ("total_variance", "rows", "skipped_rows")}
+        means, matrices = self._means(slots), self._matrices(slots)[0]
+        tallies = np.transpose(self._tallies(slots)).tolist()
 
-        def result(key: State) -> Result:
-            n = key["weight"]
+        @lru_cache(1)
+        def spectra(first: int) -> Floats:
+            some = slice(first, first + together)
+            return stacked_eigenpairs(matrices[some], features.width, parts["epsilon"][some])[0]
+
+        def scree(place: int, tally: Tally) -> Scree:
+            variances = spectra(place - place % together)[place % together]
+            freedom = tally.effective_rows - options.center
+            return Scree.of(variances, matrices[place].diagonal(), freedom)
+
+        def result(place: int) -> Result:
+            key, tally = {name: part[place] for name, part in parts.items()}, Tally(*tallies[place])
             basis = Basis(
-                *(key["components"], key["explained_variance"], key["mean"], key["scale"]),
-                *(key["total_variance"], plain_number(n), n - 1, features.names),
-                *("covariance", options.whiten, options.missing),
+                *(key["components"], key["explained_variance"], means[place], key["scale"]),
+                *(key["total_variance"], plain_number(tally.total_count), tally.freedom),
+                *(features.names, "covariance", options.whiten, options.missing),
                 angle_bounds=angles,
             )
-            scree = partial(_scree, key["matrix"], n - options.center, key["epsilon"])
-            return Result(basis, features, key["rows"], key["skipped_rows"], key["gaps"], scree)
+            counts = key["rows"], key["skipped_rows"], key["gaps"]
+            return Result(basis, features, *counts, partial(scree, place, tally))
 
-        each = (dict(zip(parts, key, strict=True)) for key in zip(*parts.values(), strict=True))
-        return (result(key) if key["is_solved"] else None for key in each)
+        found = map(result, range(len(slots)))
+        return (next(found) if solved else None for solved in is_solved.tolist())
 
     def member(self, slot: int) -> StreamingPCA:
         """An ordinary model of that key's rows."""
-        [result] = self.results(np.array([slot]))
-        own = self._slots.take(slot)
-        weight, mean = float(own["weight"]), own["origin"] + own["offset"]
+        [result] = self.results(slots := np.array([slot]))
+        own, tally = self._slots.take(slot), Tally(*np.ravel(self._tallies(slots)).tolist())
+        weight, mean = tally.weight, own["origin"] + own["offset"]
         sums = weight * ((own["origin"] - mean) + own["offset"])
         second = own["scatter"] + np.outer(sums, sums) / (weight or 1.0)
-        tally = Tally(weight, weight, weight * (weight - 1))
         moments = Moments(tally, mean, sums, second, float(own["epsilon"]))
         model = Learner(self._options, self._features).state() | {
             "rows": int(own["rows"]),
-            "count": weight,
+            "count": tally.total_count,
             "skipped_rows": int(own["skipped_rows"]),
             "gaps": own["gaps"],
-            "memory": {"summary": {"moments": moments.state()}},
+            "memory": {"summary": {"moments": moments.state()}, "newest": None},
         }
         basis = {"basis": result and result.basis.state(), "basis_is_current": True}
         return StreamingPCA.from_state({"options": self._options.as_json(), "model": model} | basis)
@@ -276,11 +319,6 @@ class Stack:
         self._slots.restore(state)
 
 
-def _scree(matrix: Floats, freedom: float, epsilon: float) -> Scree:
-    variances, _ = leading_eigenpairs(matrix, len(matrix), epsilon)
-    return Scree.of(variances, matrix.diagonal(), freedom)
-
-
 def _shift(own: Slots | State, slots: Indices, weights: Floats, sums: Floats) -> Floats:
     """Take new rows into the means. Returns the points about which they add to the scatter.
 
@@ -288,6 +326,6 @@ def _shift(own: Slots | State, slots: Indices, weights: Floats, sums: Floats) ->
     """
     before, old = own["weight"][slots, None], own["offset"][slots]
     after = before + weights[:, None]
-    new, share = old + (sums - weights[:, None] * old) / after, np.sqrt(before / after)
+    new, share = (before * old + sums) / after, np.sqrt(before / after)
     own["weight"][slots], own["offset"][slots] = after[:, 0], new
     return np.asarray((new + share * old) / (1 + share))

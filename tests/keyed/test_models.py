@@ -30,6 +30,7 @@ OPTIONS = [
     {"n_components": 2, "method": "svd"},
     {"n_components": 2, "method": "oja"},
     {"half_life": 100},
+    {"half_life": 20, "n_components": 2, "center": False, "missing": "skip"},
     {"half_life": "5m"},
     {"window": 25},
     {"window": "10m"},
@@ -105,6 +106,30 @@ def test_hard_numbers(rows, standardize):
         floor = 1e-13 * variances[0] * (rows[0, 0] == 1e7)
         np.testing.assert_allclose(pca.explained_variance_, variances, 1e-8, floor)
         np.testing.assert_allclose(pca.mean_, alone.mean_, 1e-12, 1e-7)
+
+
+@pytest.mark.parametrize("half_life", [1, 5])
+@pytest.mark.parametrize("size", [7, N])
+def test_a_half_life_forgets_even_a_wild_first_row(half_life, size):
+    rows, fleet = ROWS.copy(), Keyed(StreamingPCA(2, half_life=half_life))
+    rows[0] = 1e15
+    for part in in_batches(N, size):
+        fleet.partial_fit(rows[part], keys="a").state()
+    alone = StreamingPCA(2, half_life=half_life).fit(ROWS)
+    assert_same(fleet["a"], alone)
+    assert_same(fleet["a"].partial_fit(ROWS[:9]), alone.partial_fit(ROWS[:9]))
+
+
+@pytest.mark.parametrize("options", [{}, {"half_life": 20}], ids=str)
+def test_each_key_has_its_own_scree(options, monkeypatch):
+    monkeypatch.setattr(stack, "_SCREE_CELLS", 36)
+    keys = np.where(np.arange(N) == 1, "lone", KEYS)
+    results = dict(Keyed(StreamingPCA(2, **options)).partial_fit(ROWS, keys=keys).results())
+    assert results.pop("lone") is None
+    for key in ("a", "b", "../c"):
+        result, alone = results[key], StreamingPCA(2, **options).fit(ROWS[keys == key]).scree()
+        np.testing.assert_allclose(result.scree().variances, alone.variances, 1e-8)
+        assert result.scree().threshold == pytest.approx(alone.threshold)
 
 
 @pytest.mark.parametrize("options", [{}, {"missing": "skip"}, {"half_life": "5m"}], ids=str)
@@ -231,7 +256,7 @@ def test_keys_without_a_result(options):
     assert fleet.transform(ROWS[:0], keys=[]).shape == (0, 1)
 
 
-@pytest.mark.parametrize("options", [{}, {"half_life": 500}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"half_life": 500}, {"window": 500}], ids=str)
 @pytest.mark.parametrize("span", [250, "250s"])
 def test_idle_keys_retire_and_a_wild_stamp_retires_none(span, options):
     fleet, times = Keyed(StreamingPCA(2, **options), retire_after=span), TIMES.copy()
@@ -290,7 +315,8 @@ def test_threads_take_turns():
     ("template", "n_keys", "most"),
     [
         (StreamingPCA(3), 1000, 10_000),
-        (StreamingPCA(3, half_life=1000), 100, 10_000),
+        (StreamingPCA(3, half_life=1000), 1000, 10_000),
+        (StreamingPCA(3, half_life=1000, missing="zero"), 100, 10_000),
         (Monitor(StreamingPCA()), 20, 100_000),
     ],
 )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,10 +19,9 @@ from stream_pca.monitor.warm_up import WarmUp
 from stream_pca.rows.arrays import Floats, Indices, Rows
 from stream_pca.rows.block import Block
 from stream_pca.rows.features import Features
-from stream_pca.rows.threads import one_blas_thread
+from stream_pca.rows.threads import threads_for
 
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 4096
-_SMALL_WIDTH = 256
 _ROWS_A_DIRECTION = 4
 _SETTLING_ALARMS = 400
 """A limit that was assumed is final after rows enough for this many false alarms."""
@@ -119,9 +118,7 @@ class Baseline:
 
     def end_stretch(self) -> None:
         """Renew the model and the limit where that is due, and plan the next stretch."""
-        # BLAS threads gain nothing on a small model, and once woken they spin on the cores that
-        # learning needs.
-        with one_blas_thread() if self.features.width <= _SMALL_WIDTH else nullcontext():
+        with threads_for(self.features.width):
             if self.scorer is None:
                 self._review()
             else:
@@ -187,14 +184,13 @@ class Baseline:
             self.noted = [scores]  # until it is clear whether they begin an episode
             return
         if not self.options.frozen:
-            limit.revise(scores)
+            scorer.limit = limit.revised(scores)
         elif self.ceiling is not None and limit.count < _SETTLING_ALARMS / limit.rate:
-            centre = limit.centre
-            limit.revise(scores)
-            if limit.centre + limit.spread > self.ceiling:
-                limit.centre = min(limit.centre, centre)
-                limit.spread = min(limit.spread, self.ceiling - limit.centre)
-            self.ceiling = min(self.ceiling, limit.centre + 1.15 * limit.spread)
+            new = limit.revised(scores)
+            if new.centre + new.spread > self.ceiling:
+                centre = min(new.centre, limit.centre)
+                new = replace(new, centre=centre, spread=min(new.spread, self.ceiling - centre))
+            scorer.limit, self.ceiling = new, min(self.ceiling, new.centre + 1.15 * new.spread)
         # A model that has 200 rows a direction, and keeps them, has little left to learn.
         keeps = not (self.pca.options.half_life or self.pca.options.window)
         ripeness = keeps * scorer.model.rows / (200 * scorer.model.directions)
@@ -209,7 +205,7 @@ class Baseline:
             # The model is forgetting how they vary. Their warm-up waits for the next stretch's end.
             wait = self.learned + int(min(model.rows / 8, _LONGEST_STRETCH))
             scorer.admit(lost, model, wait + (self.options.warm_up or FIRST_ROWS))
-        scorer.limit.age(model.rows / scorer.model.rows)
+        scorer.limit = scorer.limit.aged(model.rows / scorer.model.rows)
         scorer.revise(model)
 
     def follow_model(self) -> None:
@@ -226,7 +222,7 @@ class Baseline:
             self.end_warm_up()
             if self.scorer:
                 self._catch_up(self.scorer, 0)
-                self.scorer.limit.add_margin()
+                self.scorer.limit = self.scorer.limit.with_margin()
         was, self.options = self.options, options
         if (scorer := self.scorer) is None:
             if options.frozen and not options.warm_up:

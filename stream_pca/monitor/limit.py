@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -40,7 +40,7 @@ def deviations(rate: float) -> float:
     return -NormalDist().inv_cdf(rate)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Limit:
     """The log of the limit is `centre + spread`. The centre follows the log scores, and the spread
     their deviation. The spread also grows with each alarm and shrinks with each quiet row, in steps
@@ -74,11 +74,11 @@ class Limit:
         variance, spread = (spread / deviations(rate)) ** 2, max(spread, _LEAST_SPREAD)
         return cls(rate, centre, spread, count, variance, variance * memory / (memory + _BATCH))
 
-    @property
+    @cached_property
     def value(self) -> float:
         return math.exp(self.centre + self.spread)
 
-    @property
+    @cached_property
     def unit(self) -> float:
         """The spread of a limit of 1%."""
         return max(self.least_unit, self.spread * deviations(0.01) / deviations(self.rate))
@@ -89,7 +89,7 @@ class Limit:
         share = min(0.55, self.slow_variance / (self.variance + 1e-300))
         return max(2, _BATCH * share / (1 - share))
 
-    @property
+    @cached_property
     def _span(self) -> float:
         return max(8, self.memory)
 
@@ -98,11 +98,11 @@ class Limit:
         more = min((height - 1) * (unit := self.unit), math.log(_MOST_GROSS / self._span**2))
         return self.centre + max(self.spread, unit) + more
 
-    @property
+    @cached_property
     def gross(self) -> float:
         return math.exp(self._above(_GROSS))
 
-    @property
+    @cached_property
     def high(self) -> float:
         return math.exp(self._above(_HIGH))
 
@@ -123,7 +123,7 @@ class Limit:
         logs, unit = np.log(scores + 1e-300), self.unit
         steps = (logs - (self.centre + max(self.spread, unit))) / (unit * self._span)
         if quiet_rows is None:
-            steps[logs > self._above(_GROSS)] = _AT_ONCE
+            steps[scores > self.gross] = _AT_ONCE
         else:
             most = 1 / (quiet_rows - 0.5)  # or rounding would decide at which row they make 1
             steps = np.minimum((_QUIET - 1) / self._span - steps, most)
@@ -139,35 +139,36 @@ class Limit:
             return None
         return _cumulative((high - _HIGH_SHARE) / self._span, so_far)
 
-    def revise(self, scores: Floats) -> None:
-        """Take in scores that were judged by this limit, and belong to no episode."""
+    def revised(self, scores: Floats) -> Limit:
+        """By scores that were judged by this limit, and belong to no episode."""
         n, logs = len(scores), np.log(np.maximum(scores, _SMALLEST)) - self.centre
-        self.count += n
+        centre, variance, slow = self.centre, self.variance, self.slow_variance
         # A faint fault lifts it only by steps.
-        most = self.centre + self.spread + min(max(self.spread, self.unit) / 2, _MOST_RISE)
-        weight = min(self.count, _KEPT_ALARMS / self.rate)
+        most = centre + self.spread + min(max(self.spread, self.unit) / 2, _MOST_RISE)
+        weight = min(self.count + n, _KEPT_ALARMS / self.rate)
         excess = int(np.count_nonzero(logs > self.spread)) - self.rate * n
         growth = math.exp(min(_STEP * excess / (self.rate * weight + self.memory), 0.2))
         if n >= _BATCH:
             logs, share = logs.clip(-self.unit, self.unit), min(1, _PACE * n / weight)
-            (variance, slow), before = _variances(logs), self.variance
-            self.centre += share * float(logs.mean())
-            self.variance += share * (variance - self.variance)
-            self.slow_variance += share * (slow - self.slow_variance)
-            growth *= min(
-                math.sqrt((self.variance + _SMALLEST) / (before + _SMALLEST)), _MOST_WIDENING
-            )
-        self.centre = min(self.centre, most - self.spread)
-        self.spread = max(min(self.spread * growth, most - self.centre), _LEAST_SPREAD)
+            new, new_slow = _variances(logs)
+            centre += share * float(logs.sum()) / n
+            variance += share * (new - variance)
+            slow += share * (new_slow - slow)
+            widening = math.sqrt((variance + _SMALLEST) / (self.variance + _SMALLEST))
+            growth *= min(widening, _MOST_WIDENING)
+        centre = min(centre, most - self.spread)
+        spread = max(min(self.spread * growth, most - centre), _LEAST_SPREAD)
+        return Limit(self.rate, centre, spread, self.count + n, variance, slow, self.least_unit)
 
-    def age(self, growth: float) -> None:
+    def aged(self, growth: float) -> Limit:
         """The model has so many times the rows. What its errors add to a score falls as 1 / n."""
-        if self.centre > 0:
-            self.centre = math.log1p(math.expm1(self.centre) / max(1, growth))
+        if self.centre <= 0 or growth <= 1:
+            return self
+        return replace(self, centre=math.log1p(math.expm1(self.centre) / growth))
 
-    def add_margin(self) -> None:
-        """Raise it by about its own error, where nothing will correct it."""
-        self.spread *= 1 + 1.5 * math.sqrt(self.memory / self.count)
+    def with_margin(self) -> Limit:
+        """Higher by about its own error, where nothing will correct it."""
+        return replace(self, spread=self.spread * (1 + 1.5 * math.sqrt(self.memory / self.count)))
 
     def converted(self, rate: float, smoothing: float, was: float) -> Limit:
         """For another rate and smoothing. Smoothing keeps the product of variance and memory."""
@@ -185,5 +186,5 @@ def _cumulative(steps: Floats, so_far: float) -> Floats:
 
 
 def _variances(logs: Floats) -> tuple[float, float]:
-    means = logs[len(logs) % _BATCH :].reshape(-1, _BATCH).mean(axis=1)
+    means = logs[len(logs) % _BATCH :].reshape(-1, _BATCH).sum(axis=1) / _BATCH
     return float(logs @ logs) / len(logs), float(means @ means) / len(means)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import datetime
 from typing import Any
 
@@ -35,7 +35,7 @@ _TIMES = ("time", "start_time", "end_time")
 
 def state_of(baseline: Baseline | None, log: EpisodeLog, drifts: Drifts) -> State:
     over = [*map(episode_state, log.kept())]
-    cases = {"case": _plain(log.case), "run": _plain(log.run)}
+    cases = {"case": log.case and _plain(log.case), "run": log.run and _plain(log.run)}
     return {
         "baseline": baseline and _baseline_state(baseline),
         "episodes": {"over": over, "count": log.count, **cases},
@@ -53,10 +53,8 @@ def episode_from(state: State) -> Episode:
 
 
 def _plain(record: Any) -> Any:
-    return record and {
-        name: value.isoformat() if isinstance(value, datetime) else value
-        for name, value in vars(record).items()
-    }
+    own = {field.name: getattr(record, field.name) for field in fields(record)}
+    return own | {name: own[name].isoformat() for name in _TIMES if own.get(name)}
 
 
 def _timed(state: State) -> State:

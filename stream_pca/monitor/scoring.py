@@ -14,7 +14,7 @@ from stream_pca.monitor.levels import FIRST_ROWS, Levels
 from stream_pca.monitor.limit import Limit, deviations
 from stream_pca.monitor.rounding import decimal_steps, rounding_noise
 from stream_pca.monitor.smoothing import smoothed
-from stream_pca.rows.arrays import FLOAT64, Floats, Indices, Rows, State, is_sparse, to_numpy
+from stream_pca.rows.arrays import Floats, Indices, Rows, State, is_sparse, shallow_copy, to_numpy
 
 RECENT_ROWS = 32
 _QUIET_ROWS = 32
@@ -110,21 +110,14 @@ class Scorer:
         blank: State = {"levels": levels, "habits": habits, "recent": levels.rest}
         return cls(smoothing, frozen, model, model, **blank | parts)
 
-    def _copy(self) -> Scorer:
-        twin = Scorer(*vars(self).values())
-        twin.habits = Habits(*vars(self.habits).values())
-        twin.levels = Levels(*vars(self.levels).values())
-        return twin
-
-    def apart(self) -> Scorer:
-        """A copy that no later revision reaches."""
-        twin = self._copy()
-        twin.limit = Limit(*vars(self.limit).values())
+    def copy(self) -> Scorer:
+        twin = shallow_copy(self)
+        twin.habits, twin.levels = shallow_copy(self.habits), shallow_copy(self.levels)
         return twin
 
     def after(self, rows: Rows, *, sound: bool) -> tuple[Scorer, Verdict]:
         """Judge the rows on a copy, up to one at which an episode opens or closes."""
-        twin = self._copy()
+        twin = self.copy()
         verdict = twin._judge(rows, sound=sound)
         if not len(ends := (verdict.evidence >= 1).nonzero()[0]):
             return twin, verdict
@@ -152,13 +145,12 @@ class Scorer:
     def _judge(self, rows: Rows, *, sound: bool) -> Verdict:
         limit, distance, within = self.limit, self.distance, self.held_for is not None
         cap, gaps, extra = limit.cap(self.smoothing), None, None
-        plain = type(rows) is np.ndarray
-        if sparse := not plain and is_sparse(rows):
+        if sparse := is_sparse(rows):
             distances = distance.measure_rows(rows)  # there, long silences and new values are usual
             if not within:
                 self.habits.follow_sparse(rows)
         else:
-            rows = (rows if plain else to_numpy(rows)).astype(FLOAT64, copy=False)
+            rows = to_numpy(rows).astype(float, copy=False)
             gaps = None if sound or not (holes := np.isnan(rows)).any() else holes
             rows, centres, distances, extra = self._measure(given := rows, gaps, cap)
         kept = cap * _LINGER if within else cap
@@ -170,10 +162,11 @@ class Scorer:
         if self.held_for is not None:
             quiet_rows = _QUIET_ROWS + 2 * self.awaited
             self.held_for += len(scores)
-        high = scores > limit.high
-        so_far = self.evidence
-        evidence = running = limit.evidence(scores, high, so_far, quiet_rows)
-        self.evidence, places = float(evidence[-1]), (scores > limit.value).nonzero()[0]
+        so_far, high = self.evidence, scores > limit.high
+        evidence = running = np.zeros(len(scores))
+        if len(places := (scores > limit.value).nonzero()[0]) or so_far or within:
+            evidence = running = limit.evidence(scores, high, so_far, quiet_rows)
+            self.evidence = float(evidence[-1])
         if not within and (recurring := limit.recurrence(high, self.recurrence)) is not None:
             self.recurrence, evidence = float(recurring[-1]), np.maximum(evidence, recurring)
         if self.known is not None and not (sparse or self.known.all()):  # is there a new fault?
@@ -262,7 +255,7 @@ class Scorer:
         noise = np.maximum(rounding_noise(row, self.steps, self.model), self.allowances[0])
         if (noise == self.allowances[0]).all() or not self._is_wild(row):
             return None
-        twin = self._copy()
+        twin = self.copy()
         twin.allow(noise, *self.allowances[1:])
         return None if twin._is_wild(row) else twin
 
@@ -292,7 +285,8 @@ class Scorer:
         self.model = model
         self.habits.revise()
         gaussian = math.sqrt(2 / model.freedom * self.smoothing / (2 - self.smoothing))
-        self.limit.least_unit = math.log1p(2 * gaussian)
+        if (least_unit := math.log1p(2 * gaussian)) != self.limit.least_unit:
+            self.limit = replace(self.limit, least_unit=least_unit)
         far = model.has_slow and self.distance.astray(self.habits.last - levels.level) & (noise > 0)
         self.awaited = int((self.habits.longest[1] * far).max())
         if (is_new or held_for) and (self.recent != self.recent[:1]).any():

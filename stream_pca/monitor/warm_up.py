@@ -123,8 +123,7 @@ class WarmUp:
         typical = np.median(distances := np.concatenate(parts))
         cap = typical * first_cap(model.freedom)
         scores, remembered = smoothed(distances, np.array([typical]), options.smoothing, cap)
-        limit = Limit.of(scores, options.false_alarm_rate)
-        limit.age(model.rows / judge.rows)
+        limit = Limit.of(scores, options.false_alarm_rate).aged(model.rows / judge.rows)
         recent = to_numpy(rows[:0]) if is_sparse(rows) else rows[-RECENT_ROWS:].copy()
         scorer = Scorer.of(model, options.smoothing, options.frozen, limit=limit, recent=recent)
         scorer.levels, scorer.habits = levels, habits

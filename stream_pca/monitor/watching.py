@@ -149,7 +149,7 @@ class Monitor:
 
     def judge(self) -> Judge:
         """What scores rows as the monitor would now, whatever it is given later."""
-        scorer, features = self._with_gap_counts(self._previewed().apart()), self.pca.features
+        scorer, features = self._with_gap_counts(self._previewed().copy()), self.pca.features
         assert features is not None
         return Judge(scorer, features, self.pca.options, self.warming_up)
 

@@ -13,7 +13,7 @@ BLOCK, MEMORY = 8, 160
 """Levels move once a block, and take so many rows to follow a change by two thirds."""
 FIRST_ROWS = 400
 """What it takes to know a feature's habits."""
-MOST_AT_ONCE = 1024
+MOST_AT_ONCE = 4096
 _KEPT_LEVELS = 6
 _KEPT_BLOCKS, _MOST_BLOCKS = 512, 640
 """Variances rest on so many blocks after a revision, and by the next. More are passed over."""
@@ -27,17 +27,8 @@ _GROSS, _GRADUAL = 5, 2
 may be drift."""
 _SETTLED, _NEAR = 0.2, 3
 """Back from a gross fault is within this share of the furthest, and so many deviations."""
-
-
-def _filters(n: int) -> Floats:
-    """(n + 1, 2, n + 3): from the means of blocks, to the level and the shift at each block."""
-    lately, gain = sum(np.eye(n + 1, n + 3, k) for k in range(3)) / 3, BLOCK / MEMORY
-    ages = np.subtract.outer(np.arange(n + 1), np.arange(n + 1)) - 1.0
-    level = np.tril(gain * (1 - gain) ** ages, -1) @ lately
-    return np.stack((level, lately - level), axis=1)
-
-
-_FILTERS = _filters(MOST_AT_ONCE // BLOCK).reshape(-1, MOST_AT_ONCE // BLOCK + 3)
+GAIN = BLOCK / MEMORY
+_DECAYS = (1 - GAIN) ** np.arange(MOST_AT_ONCE // BLOCK + 1)[:, None]
 _MEAN = np.full(BLOCK, 1 / BLOCK)
 
 
@@ -94,10 +85,10 @@ class Levels:
         means = np.concatenate((self.means, _MEAN @ blocks))
         self.means, self.rest = means[n:].copy(), rows[n * BLOCK :].copy()
         means -= level
-        filtered = _FILTERS[: 2 * n + 2, : n + 3] @ means
-        steps, shifts = filtered[::2], filtered[1::2]
-        if leeway is not None:
-            steps, shifts = 0 * steps, shifts + steps
+        shifts, steps = (means[:-2] + means[1:-1] + means[2:]) / 3, np.zeros((n + 1, len(level)))
+        if leeway is None and n:  # each step is the last one plus GAIN times its shift
+            steps[1:] = np.add.accumulate(shifts[:n] / _DECAYS[:n]) * (GAIN * _DECAYS[:n])
+            shifts -= steps
         levels, squares = steps + level, shifts * shifts
         if leeway is None and n:
             self.past = np.concatenate((self.past[n:], levels[1:][-_KEPT_LEVELS:]))

@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_pca.monitor.baseline import Baseline
 from stream_pca.monitor.distance import Flags
-from stream_pca.monitor.levels import BLOCK, MEMORY
+from stream_pca.monitor.levels import BLOCK, GAIN
 from stream_pca.monitor.smoothing import first_cap, reach_of, smoothed
 from stream_pca.rows.arrays import Floats, Indices, State
 
@@ -40,7 +40,7 @@ def lookahead_of(baseline: Baseline) -> State | None:
         levels, habits, limit = scorer.levels, scorer.habits, scorer.limit
         remembered = scorer.remembered
         own |= {"limit": limit.value, "cap": limit.cap(scorer.smoothing)}
-        own |= {"level": levels.level, "gain": BLOCK / MEMORY, "means": levels.means}
+        own |= {"level": levels.level, "gain": GAIN, "means": levels.means}
         own |= {"in_block": len(levels.rest), "sum": levels.rest.sum(axis=0), "bar": levels.bar}
         own |= {"last": habits.last, "repeats": habits.runs[0], "patience": habits.patience[0]}
         own |= {"mean": distance.mean, "leeway": distance.constant_leeway}

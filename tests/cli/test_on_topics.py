@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from stream_pca import StreamingPCA, load, subscribe
-from tests.on_kafka.reading import consumed
+from tests.on_kafka.reading import consumed, everything
 from tests.service.programs import assert_batch_pca, variances
 
 
@@ -83,6 +83,20 @@ def test_scores_go_from_topic_to_topic(cli, broker, rows):
     written = [json.loads(record.value) for record in consumed(broker, out, len(rows))]
     expected = np.column_stack([rows[:, 3], load("m.npz").transform(rows[:, :3])])
     np.testing.assert_allclose([[row["d"], row["pc1"], row["pc2"]] for row in written], expected)
+
+
+def test_a_half_written_line_is_sent_again_only_once_it_has_changed(cli, broker):
+    out, path = broker.create_topic(), Path("a.csv")
+    StreamingPCA(1).fit([[-1, 0], [1, 0]], columns=["a", "b"]).save("m.npz")
+    for text in ("b,a\n0,1\n0,2", "b,a\n0,1\n0,2", "b,a\n0,1\n0,25\n0,3\n"):
+        with path.open("a") as file:
+            file.write(text[path.stat().st_size :])
+        cli("transform", "m.npz", path, "--snapshots", "s", "-o", broker.url(out))
+    written = [
+        (json.loads(record.value)["pc1"], "provisional" in dict(record.headers))
+        for record in everything(broker, out)
+    ]
+    assert written == [(1, False), (2, True), (25, False), (3, False)]
 
 
 def test_subscribe_follows_a_topic_and_resumes(broker, topic, rows, tmp_path):

@@ -54,7 +54,7 @@ class Extras:
     keys: bool = False
     schema_ids: bool = False
     """A registry's id in a header is put before the value, where it stands otherwise."""
-    headers: tuple[bytes, ...] = ()
+    headers: tuple[str, ...] = ()
     """The values of these are given in place of each message's own, with a NUL between two."""
     producers: Collection[int] | None = None
     """The records of any others are passed over."""
@@ -201,7 +201,7 @@ def _records(
         for row, schema_id in _header(_SCHEMA_ID, data, at + lengths, ends[keep]).items():
             values[row] = schema_id + values[row]
     if extras.headers:
-        each = [_header(name, data, at + lengths, ends[keep]) for name in extras.headers]
+        each = [_header(name.encode(), data, at + lengths, ends[keep]) for name in extras.headers]
         values = [b"\0".join([own.get(row, b"") for own in each]) for row in range(len(at))]
     if extras.keys:
         keys, keyed = np.full(len(values), None), keep & (key_lengths >= 0)

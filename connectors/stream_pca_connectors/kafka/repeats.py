@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,11 @@ from stream_pca_connectors.kafka.fetching import Fetcher
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.records import Extras
 
+_HEADERS = "provisional", "file", "source"
+
 
 class Written:
-    """Rows by a hash of their `file` and `source` headers, each as often as it was written."""
+    """Rows by a hash of their headers, each as often as it was written."""
 
     def __init__(self, hashes: bytes = b"") -> None:
         self.hashes = np.frombuffer(hashes, "<u8")
@@ -29,16 +32,16 @@ class Written:
         ends = dict(position["ends"])
         for partition in tail.partitions:
             partition.fetched = max(partition.fetched, ends.get(partition.number, 0))
-        extras = Extras(headers=(b"file", b"source"), producers=position["producers"])
+        extras = Extras(headers=_HEADERS, producers=position["producers"])
         fetcher, found = Fetcher(tail, extras, ordered=False), [self.hashes]
         while not fetcher.finished:
-            pairs = (headers.partition(b"\0") for headers in fetcher.take(1).values)
-            found.append(_hashes((file, source) for file, _, source in pairs if source))
+            rows = (each.split(b"\0", 2) for each in fetcher.take(1).values if each.strip(b"\0"))
+            found.append(_hashes(rows))
         self.hashes = np.sort(np.concatenate(found))
 
-    def take(self, file: bytes, sources: Iterable[bytes]) -> NDArray[np.bool_]:
-        """Which of these rows are among them. Those are not awaited any longer."""
-        hashes = _hashes((file, source) for source in sources)
+    def take(self, headers: Mapping[str, list[bytes]]) -> NDArray[np.bool_]:
+        """Which of the rows with these headers are among them. Those are not awaited any longer."""
+        hashes = _hashes(zip(*(headers.get(name, repeat(b"")) for name in _HEADERS), strict=False))
         order = np.argsort(hashes, kind="stable")
         hashes, found = hashes[order], np.empty(len(order), bool)
         alike_before = np.arange(len(hashes)) - np.searchsorted(hashes, hashes)
@@ -48,7 +51,7 @@ class Written:
         return found
 
 
-def _hashes(rows: Iterator[tuple[bytes, bytes]]) -> NDArray[np.uint64]:
+def _hashes(rows: Iterable[Sequence[bytes]]) -> NDArray[np.uint64]:
     """A file may have been renamed, so only the line or row at the end of its `source` counts."""
-    names = (file + source.rpartition(b", ")[2] if file else source for file, source in rows)
+    names = (draft + file + at.rpartition(b", ")[2] if file else at for draft, file, at in rows)
     return np.fromiter(map(xxh3_64_intdigest, names), "<u8")

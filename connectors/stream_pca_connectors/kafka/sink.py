@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from itertools import compress, zip_longest
 from typing import TYPE_CHECKING, Any
 
+from xxhash import xxh3_64_hexdigest
+
 from stream_pca_connectors.kafka.fetching import NotAllowedError
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.repeats import Written
@@ -38,6 +40,7 @@ class TopicSink(Sink):
         with contextlib.ExitStack() as stack:
             stack.callback(self.close)
             self._held_rows = self._writer.holds_records()
+            self._writer.cluster.persist(self._writer.producer)  # a position has to name it
             stack.pop_all()
 
     def name(self) -> str:
@@ -52,8 +55,6 @@ class TopicSink(Sink):
 
     def position(self) -> Any:
         writer = self._writer
-        if not writer.producer_ids:
-            writer.cluster.persist(writer.producer)
         return {
             "producers": [*writer.producer_ids],
             "ends": [[*pair] for pair in writer.ends.items()],
@@ -79,12 +80,14 @@ class TopicSink(Sink):
         headers = {"source": [*map(_encoded, places)]}
         if origin.content is not None:
             headers["file"] = [origin.content.encode()] * len(origin)
+        if origin.provisional:  # the same line may come again with other values
+            headers["provisional"] = [xxh3_64_hexdigest(value).encode() for value in values]
         keys = [] if origin.keys is None else origin.keys.tolist()
         if origin.by is not None:
             pairs = zip_longest(keys, origin.by.tolist())
             keys = [_encoded(by) if key is None else key for key, by in pairs]
         if self._written.hashes.size:
-            new = ~self._written.take((origin.content or "").encode(), headers["source"])
+            new = ~self._written.take(headers)
             values, keys = [*compress(values, new)], [*compress(keys, new)]
             headers = {name: [*compress(column, new)] for name, column in headers.items()}
         return self._writer.send(values, keys, **headers)

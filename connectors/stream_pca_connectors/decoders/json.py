@@ -4,41 +4,16 @@ from __future__ import annotations
 
 import codecs
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from stream_pca_connectors.decoders.decoded import BadMessageError
 from stream_pca_connectors.decoders.encoded import USE_REGISTRY, Encoding, frame_length
-from stream_pca_connectors.decoders.records import MISFITS, Parsed, Parser, RecordDecoder
+from stream_pca_connectors.decoders.records import Parsed, Parser, RecordDecoder
 
 _PLAIN = msgspec.json.Decoder()
-_CHUNK = 1 << 17
-"""Bytes of lines whose floats stay in the processor's cache until they are packed."""
-
-
-class Lines(Sequence[bytes]):
-    """Whole lines as messages. They are cut apart only if one is asked for."""
-
-    def __init__(self, text: bytes) -> None:
-        self.text = text
-
-    @cached_property
-    def _each(self) -> list[bytes]:
-        return self.text.split(b"\n")[:-1]
-
-    def __len__(self) -> int:
-        return len(self._each)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._each[index]
-
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(self._each)
 
 
 class JsonDecoder(RecordDecoder):
@@ -63,39 +38,13 @@ class JsonDecoder(RecordDecoder):
                     return array.decode(message)
                 except msgspec.ValidationError:
                     pass
-            return one.decode_lines(message) if b"\n" in message else [one.decode(message)]
+            has_lines = message.find(b"\n", 0, -1) >= 0
+            return one.decode_lines(message) if has_lines else [one.decode(message)]
 
         return one.decode, many
 
     def _documents(self, message: bytes) -> list[Any]:
         return _documents(message)
-
-    def _fast(self, messages: Sequence[bytes]) -> Parsed:
-        if isinstance(messages, Lines):
-            with suppress(*MISFITS):
-                if whole := self._at_once(messages.text):
-                    return whole
-        return super()._fast(messages)
-
-    def _at_once(self, text: bytes) -> Parsed | None:
-        """Many lines to a call, if each of them is one record that fits."""
-        self._parsers_for([text[text.rfind(b"\n", 0, -1) + 1 :]])
-        if self._scattered:
-            return None
-        parse = msgspec.json.Decoder(self._record_type.type, strict=False).decode_lines
-        height = np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))
-        values = np.full((height, len(self._schema.columns)), np.nan)
-        cells: dict[str, list[Any]] = {name: [] for name in self._kept}
-        start = row = 0
-        while start < len(text):
-            stop = text.find(b"\n", start + _CHUNK) + 1 or len(text)
-            records = parse(memoryview(text)[start:stop])
-            if row + len(records) > height:
-                return None
-            self._record_type.extract(records, values[row : row + len(records)], cells)
-            start, row = stop, row + len(records)
-        whole = all(len(each) == height for each in cells.values()) and row == height
-        return Parsed(values, cells, np.ones(height, np.int64), []) if whole else None
 
 
 class FramedJsonDecoder(JsonDecoder):

@@ -245,14 +245,14 @@ class RecordDecoder:
             self._columns = None if bare else schema.columns
         self._state = schema.state()
 
-    def _parsers_for(self, messages: Sequence[bytes]) -> tuple[Parser, Parser]:
+    def _fast(self, messages: Sequence[bytes]) -> Parsed:
         record_type = self._record_type
         if messages and record_type.is_wide and not self._scattered:
             with contextlib.suppress(*MISFITS):
                 sample = self._records(messages[len(messages) // 2])
                 self._scattered = any(map(record_type.is_scattered, sample[-1:]))
         if not self._scattered:
-            return self._parse, self._parse_many
+            return self._parsed(messages, self._parse, self._parse_many)
 
         def many(message: bytes) -> list[Any]:
             records = map(record_type.in_order, self._records(message))
@@ -262,10 +262,7 @@ class RecordDecoder:
             [record] = many(message)
             return record
 
-        return one, many
-
-    def _fast(self, messages: Sequence[bytes]) -> Parsed:
-        return self._parsed(messages, *self._parsers_for(messages))
+        return self._parsed(messages, one, many)
 
     def _parsed(self, messages: Sequence[Any], parse: Parser, parse_many: Parser) -> Parsed:
         width = len(self._schema.columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +14,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca_connectors.decoders.json import Lines
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.io.fingerprint import HEAD
 from stream_pca_connectors.files.reader import BOM, LineReader, State, TextReader, too_long
@@ -80,7 +80,7 @@ class JsonLinesReader(LineReader, _JsonReader):
     block_share = _BLOCK_SHARE
 
     def parse(self, block: bytes, line: int, last: bool) -> Batch | None:
-        return self._decoded(Lines(block), lambda i: self.where(line + i + 1))
+        return self._decoded(io.BytesIO(block).readlines(), lambda i: self.where(line + i + 1))
 
 
 class JsonArrayReader(_JsonReader):

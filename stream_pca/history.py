@@ -10,7 +10,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from stream_pca_connectors.protocol import Position
+from stream_pca_connectors.protocol import Position, Source
 from stream_pca_connectors.tables.notation import joined
 
 STALE_ROWS = 20
@@ -46,6 +46,18 @@ class History:
     def added_to(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """A snapshot of a job's state and this history."""
         return {**state, "extra": {**state.get("extra", {}), **vars(self)}}
+
+    def after(self, source: Source) -> History:
+        """With where the source stands, and what it has found."""
+        status = source.status()
+        return replace(
+            self,
+            position=source.position(),
+            notation={**self.notation, **status.notation},
+            left_out={**self.left_out, **status.left_out},
+            set_aside=status.set_aside,
+            late=status.late,
+        )
 
     @classmethod
     def of_parts(cls, parts: Sequence[History]) -> History:

@@ -29,11 +29,11 @@ COMMANDS = (
 
 
 @cache
-def _command(name: str) -> click.Command:
+def command_named(name: str) -> click.Command:
     from stream_pca.cli.config import configurable
 
     command: click.Command = import_module(f"{__name__}.{name}").command
-    configurable(command, COMMANDS)
+    configurable(command)
     return command
 
 
@@ -44,7 +44,7 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _command(cmd_name) if cmd_name in COMMANDS else None
+        return command_named(cmd_name) if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         with show_logs(), failures_explained():

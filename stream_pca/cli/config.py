@@ -6,12 +6,12 @@ import logging
 import os
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from stream_pca.cli import COMMANDS, command_named
 from stream_pca.cli.flags import CHANGES, ListFlag
 from stream_pca_connectors.wording import quoted
 
@@ -20,7 +20,7 @@ log = logging.getLogger("stream_pca")
 PREFIX = "STREAM_PCA_"
 
 
-def configurable(command: click.Command, commands: Collection[str]) -> None:
+def configurable(command: click.Command) -> None:
     """Give it `--config`, and each of its parameters a variable."""
     command.params.append(
         click.Option(
@@ -29,7 +29,7 @@ def configurable(command: click.Command, commands: Collection[str]) -> None:
             metavar="FILE",
             is_eager=True,
             expose_value=False,
-            callback=partial(_configure, commands),
+            callback=_configure,
             help=f"Take flags from this TOML file. Variables such as {PREFIX}EVERY also set them.",
         )
     )
@@ -56,13 +56,15 @@ def _spellings(param: click.Parameter) -> list[str]:
     return [*_keys(param), *map(_plain, param.secondary_opts)]
 
 
+def _shared_keys(command: click.Command) -> set[str]:
+    return {key for param in filter(_is_shared, command.params) for key in _spellings(param)}
+
+
 def _plain(written: str) -> str:
     return written.lower().replace("_", "-").lstrip("-")
 
 
-def _configure(
-    commands: Collection[str], ctx: click.Context, config: click.Parameter, path: Path | None
-) -> None:
+def _configure(ctx: click.Context, config: click.Parameter, path: Path | None) -> None:
     _check_variables({str(param.envvar) for param in ctx.command.params})
     if path is None:
         return
@@ -72,16 +74,12 @@ def _configure(
         document = tomllib.loads(path.read_text("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise click.BadParameter(f"{path} is not TOML in UTF-8: {error}") from None
-    tables = {name: document.pop(name) for name in commands if type(document.get(name)) is dict}
+    tables = {name: document.pop(name) for name in COMMANDS if type(document.get(name)) is dict}
     params = [param for param in ctx.command.params if param is not config]
-    if ctx.parent and isinstance(group := ctx.parent.command, click.Group):
-        # At the top, a key may be for the other commands that have a table.
-        others = filter(None, (group.get_command(ctx, name) for name in tables))
-        flags = (param for other in others for param in other.params if _is_shared(param))
-        theirs = {key for param in flags for key in _spellings(param)}
-        shared = filter(_is_shared, ctx.command.params)
-        theirs -= {key for param in shared for key in _spellings(param)}
-        document = {key: value for key, value in document.items() if _plain(key) not in theirs}
+    # At the top, a key may be for the other commands that have a table.
+    theirs = {key for name in tables for key in _shared_keys(command_named(name))}
+    theirs -= _shared_keys(ctx.command)
+    document = {key: value for key, value in document.items() if _plain(key) not in theirs}
     ctx.default_map = {}
     for table in (document, tables.get(str(ctx.command.name), {})):
         ctx.default_map |= _defaults(table, params, f"{path}: ", str(ctx.command.name))

@@ -18,7 +18,6 @@ from stream_pca.dask.inputs import (
     Opener,
     is_dask_array,
     is_dask_frame,
-    paths_of,
     refuse_reading,
     split,
     whole_rows,
@@ -28,6 +27,7 @@ from stream_pca.estimator import StreamingPCA, origin_of
 from stream_pca.jobs.learning import Learning
 from stream_pca.keyed.fleet import Keyed, Model
 from stream_pca.options import Options
+from stream_pca.service.iterable import paths_of
 from stream_pca.service.passes import obstacle_to_passes
 from stream_pca_connectors.opening import selection
 from stream_pca_connectors.options import options_of

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -12,6 +11,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from stream_pca.errors import OptionError, RowError, StreamPCAError
+from stream_pca.service.iterable import paths_of
 from stream_pca_connectors.opening import open_source
 from stream_pca_connectors.protocol import Source
 from stream_pca_connectors.selection import Demand
@@ -64,14 +64,6 @@ def refuse_reading(reading: Mapping[str, Any]) -> None:
         raise OptionError(
             f"{min(reading)} is for paths, URLs and frames, and does not go with this data"
         )
-
-
-def paths_of(data: Any) -> list[str] | None:
-    """The paths or URLs that the data is, if it is one or several."""
-    specs = [data] if isinstance(data, str | os.PathLike) else data
-    if isinstance(specs, list | tuple) and all(isinstance(s, str | os.PathLike) for s in specs):
-        return [*map(os.fspath, specs)]
-    return None
 
 
 def split(data: Any, reading: Mapping[str, Any], demand: Demand, pca: Any) -> Sequence[Opener]:

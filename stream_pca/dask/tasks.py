@@ -20,7 +20,7 @@ from stream_pca.errors import StreamPCAError
 from stream_pca.estimator import StreamingPCA
 from stream_pca.history import History
 from stream_pca.jobs.learning import Learning
-from stream_pca.jobs.protocol import feed, feed_all
+from stream_pca.jobs.protocol import feed_all
 from stream_pca.keyed.fleet import Model
 from stream_pca.methods import EXACT_ROWS
 from stream_pca.rows.features import Features
@@ -118,18 +118,10 @@ def learn_part(
     asker: str,
 ) -> Learned:
     """At `most` so many rows, so that a later pass leaves out what the part has gained."""
-    job, size = Learning(blank.fresh(), features=features), 0
+    job = Learning(blank.fresh(), features=features)
     with _warnings_kept(asker) as warnings, closing(open_part()) as source:
-        while size != most and (batch := source.read(most and most - size)) is not None:
-            feed(job, source, batch)
-            size += len(batch)
-        status = source.status()
-        history = History(
-            source.position(),
-            notation={**status.notation},
-            left_out={**status.left_out},
-            set_aside=status.set_aside,
-        )
+        size = feed_all(job, source, most)
+        history = History().after(source)
     return Learned(_to_send(job.pca, n_parts), job.annotate(history), warnings, [size])
 
 

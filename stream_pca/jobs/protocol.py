@@ -102,7 +102,10 @@ def feed(job: Job, source: Source, batch: Batch) -> None:
     return None
 
 
-def feed_all(job: Job, source: Source) -> None:
-    """Read a source to its end, with no ticks."""
-    while (batch := source.read()) is not None:
+def feed_all(job: Job, source: Source, most: int | None = None) -> int:
+    """Read a source to its end, or for at `most` so many rows, with no ticks. Returns how many."""
+    rows = 0
+    while rows != most and (batch := source.read(most and most - rows)) is not None:
         feed(job, source, batch)
+        rows += len(batch)
+    return rows

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -116,9 +117,7 @@ class Items:
         self.columns.records(label, rows)
         if not self.columns.settled:
             raise SourceError(f"{label}: no numeric column to use")
-        return self.columns.align(
-            Batch(rows.values, rows.columns, locate, rows.times, rows.weights, rows.carried)
-        )
+        return self.columns.align(replace(rows, locate=locate))
 
     def _of_frame(self, frame: Any, label: str, locate: Locate) -> Batch:
         from stream_pca_connectors.tables.frames import to_arrow

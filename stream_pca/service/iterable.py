@@ -35,11 +35,18 @@ MOST_ROWS = 10_000
 """In which a column that begins empty may show that it holds numbers."""
 
 
+def paths_of(data: Any) -> list[str] | None:
+    """The paths or URLs that the data is, if it is one or several."""
+    specs = [data] if isinstance(data, PATH) else data
+    if isinstance(specs, list | tuple) and all(isinstance(spec, PATH) for spec in specs):
+        return [*map(os.fspath, specs)]
+    return None
+
+
 def paths_or_batches(source: Any, reading: Mapping[str, Any]) -> tuple[list[str], Any]:
     """What a caller gave, as (paths and URLs, None) or else as ([], an iterable of items)."""
-    named = [source] if isinstance(source, PATH) else source
-    if isinstance(named, list | tuple) and named and isinstance(named[0], PATH):
-        return [*map(os.fspath, named)], None
+    if paths := paths_of(source):
+        return paths, None
     if unfit := [name for name in options_of(FileOptions) if reading.get(name)]:
         raise OptionError(f"{unfit[0]}= is for files, and does not go with {type(source).__name__}")
     if is_batches(source):

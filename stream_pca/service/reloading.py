@@ -38,35 +38,30 @@ class Reloader:
 
     def begin(self) -> None:
         """An empty folder is waited on, since its writer may have been started at the same time."""
-        if newest := self._newest():
-            self._show(self._path, newest)
+        if not self._path.is_dir() or snapshot.newest_first(self._path):
+            self._tried = self._newest()
+            self._show(self._path, self._tried[1])
         self.poll()
 
     def poll(self) -> None:
+        before, self._tried = self._tried, None
         try:
-            if (newest := self._newest()) is None:
-                raise SnapshotError(f"there is no snapshot in {self._path}")
-            if newest != self._tried:
-                self._show(newest[0], newest)
+            self._tried = self._newest()
+            if self._tried != before:
+                self._show(*self._tried)
         except (StreamPCAError, OSError) as error:
             if str(error) != self._fault:
                 log.warning("%s. Waiting for a new one", error)
             self._fault = str(error)
         self._board.beat(snapshots=self._fault)
 
-    def _newest(self) -> tuple[Path, Signature] | None:
+    def _newest(self) -> tuple[Path, Signature]:
         paths = snapshot.newest_first(self._path) if self._path.is_dir() else [self._path]
         if not paths:
-            self._tried = None
-            return None
-        try:
-            return paths[0], Signature.of(paths[0].stat())
-        except OSError:
-            self._tried = None
-            raise
+            raise SnapshotError(f"there is no snapshot in {self._path}")
+        return paths[0], Signature.of(paths[0].stat())
 
-    def _show(self, path: Path, newest: tuple[Path, Signature]) -> None:
-        self._tried = newest
+    def _show(self, path: Path, signature: Signature) -> None:
         job, extra = snapshot.load(path, self._job_from)
         history, board = History.from_extra(extra), self._board
         view = job.view(history)
@@ -75,7 +70,7 @@ class Reloader:
             faults = sum(episode.number > 0 for episode in view.ongoing)
             counts |= {"keys_in_alarm": faults} if view.keyed else {"alarming": bool(faults)}
         board.view, self._fault = view, None  # first, so that /status is never ahead of the scores
-        board.tracker.saved(newest[1].modified / 1e9)
+        board.tracker.saved(signature.modified / 1e9)
         board.tracker.begin(Status(set_aside=history.set_aside, late=history.late), **counts)
         board.tracker.look(job.basis())
         board.tracker.compare(job.model())

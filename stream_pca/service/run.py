@@ -190,15 +190,7 @@ class Run:
 
     def history(self) -> History:
         """What to store beside the model as it is now."""
-        status = self.source.status()
-        history = replace(
-            self._history,
-            position=self.source.position(),
-            notation={**self._history.notation, **status.notation},
-            left_out={**self._history.left_out, **status.left_out},
-            set_aside=status.set_aside,
-            late=status.late,
-        )
+        history = self._history.after(self.source)
         if self._overrun:
             history = replace(history, position=None, earlier=history.positions)
         return self.job.annotate(history)

@@ -105,7 +105,7 @@ def test_several_topics_and_chosen_partitions(broker):
 
 
 def test_a_missing_topic_is_named_and_not_created(broker, monkeypatch):
-    monkeypatch.setattr("stream_pca_connectors.kafka.assignment.ELECTION_TIME", 0.3)
+    monkeypatch.setattr("stream_pca_connectors.kafka.assignment.MOST_MISSES", 1)
     with pytest.raises(SourceError, match='no topic "absent"'):
         opened(broker.url("absent"))
     with broker.admin() as admin:

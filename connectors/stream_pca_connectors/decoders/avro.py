@@ -12,7 +12,6 @@ from typing import Any
 import fastavro
 import msgspec
 from fastavro.read import LOGICAL_READERS
-from fastavro.schema import SchemaParseException
 
 from stream_pca_connectors.decoders.decoded import LONGEST_DECIMAL, BadMessageError, unreadable
 from stream_pca_connectors.decoders.encoded import Encoding
@@ -29,13 +28,7 @@ class Avro(Encoding):
         try:
             for text in (*references, schema):
                 self._schema = fastavro.parse_schema(json.loads(text, object_hook=_lenient), named)
-        except (
-            SchemaParseException,
-            TypeError,
-            LookupError,
-            AttributeError,
-            RecursionError,
-        ) as error:
+        except Exception as error:  # fastavro fails in many ways on what is no schema
             raise ValueError(error) from None
 
     def documents(self, body: bytes) -> list[Any]:

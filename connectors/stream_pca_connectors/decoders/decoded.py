@@ -52,9 +52,11 @@ class Decoder(Protocol):
 
     def finish(self) -> None:
         """At the end of the input, give any advice that has been waiting for more rows."""
+        return
 
     def check_names(self) -> None:
         """At the end of the input, raise a `SourceError` for a name that no field has matched."""
+        return
 
     def state(self) -> Any:
         """The columns settled so far, as plain JSON; None before the first row."""

@@ -12,6 +12,7 @@ import numpy as np
 from stream_pca_connectors.decoders.decoded import (
     FIRST_ROWS,
     Decoded,
+    Decoder,
     lacks_majority,
     no_rows,
     position_names,
@@ -25,7 +26,7 @@ _TEXT = re.compile(rb"[ -~\s]{16,}")
 _SURELY_TEXT = re.compile(rb"\s*[\[{][ -~\s]{14,}[\]}]\s*|[-+\d.,;eE\s]{16,}")
 
 
-class RawDecoder:
+class RawDecoder(Decoder):
     """A message is one row, as long as most of the first ones; or, given a `width`, any number.
 
     >>> message = np.arange(4, dtype="<f4").tobytes()
@@ -57,12 +58,6 @@ class RawDecoder:
         elif state is not None:
             self._width = state[0]
             self._columns.restore(state[1])
-
-    def finish(self) -> None:
-        """Bare numbers call for no advice."""
-
-    def check_names(self) -> None:
-        """The names were checked as soon as the width was known."""
 
     def _lengths(self, messages: Sequence[bytes]) -> list[int]:
         binary = (message for message in messages if not _TEXT.fullmatch(message))

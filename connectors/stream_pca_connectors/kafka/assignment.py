@@ -5,22 +5,20 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from kafka import errors
 
-from stream_pca_connectors.kafka.cluster import (
-    ELECTION_TIME,
-    RETRY_PAUSE,
-    Cluster,
-    TopicPartition,
-    check,
-)
+from stream_pca_connectors.kafka.cluster import Cluster, TopicPartition, check
 from stream_pca_connectors.kafka.options import EARLIEST, LATEST, KafkaOptions
 from stream_pca_connectors.kafka.partitions import Partition
 from stream_pca_connectors.protocol import OtherDataError, Position, SourceError
 
 log = logging.getLogger(__name__)
+
+MOST_MISSES = 7
+"""A topic that was made a moment ago may not be known yet."""
 
 
 def warn_of_transactions(partitions: Sequence[Partition], outcome: str) -> None:
@@ -67,24 +65,16 @@ class Assignment:
             warn_of_transactions(self.partitions, "This run ends before them")
 
     def _look_up(self) -> None:
-        cluster = self.cluster
-        cluster.persist(cluster.refresh)
-        deadline = (
-            time.monotonic() + ELECTION_TIME
-        )  # a topic made a moment ago may not be known yet
-        while (missing := self._missing()) and time.monotonic() < deadline:
-            cluster.wait([], RETRY_PAUSE)
-            cluster.persist(cluster.refresh)
-        if missing:
-            raise SourceError(f'there is no topic "{missing[0]}" at {cluster.address.brokers}')
+        cluster, misses = self.cluster, count(1)
 
-        def settle() -> None:
-            if any(topic.error_code for topic in cluster.topics.values()):
-                cluster.refresh()
+        def attempt() -> None:
+            cluster.refresh()
+            if (missing := self._missing()) and next(misses) > MOST_MISSES:
+                raise SourceError(f'there is no topic "{missing[0]}" at {cluster.address.brokers}')
             for name, topic in cluster.topics.items():
                 check(topic.error_code, f'topic "{name}"')
 
-        cluster.persist(settle)
+        cluster.persist(attempt)
         for name, topic in cluster.topics.items():
             if self._chosen and max(self._chosen) >= len(topic.partitions):
                 raise SourceError(

@@ -195,16 +195,7 @@ class TopicSource(Source):
         if times is None:
             stamps = messages.timestamps[origins]
             times = np.where(stamps < 0, np.nan, stamps / 1000)
-        return Batch(
-            rows.values,
-            rows.columns,
-            lambda row: places()[row],
-            times,
-            rows.weights,
-            rows.carried,
-            rows.keys,
-            by=rows.by,
-        )
+        return dataclasses.replace(rows, locate=lambda row: places()[row], times=times)
 
     def reject(self, batch: Batch, faults: Mapping[int, str]) -> Sequence[int]:
         bad = {int(self._origins[row]): why for row, why in sorted(faults.items(), reverse=True)}

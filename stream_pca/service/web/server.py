@@ -106,9 +106,7 @@ def _serving(application: web.Application, listener: socket.socket) -> Iterator[
 
 def _application(api: Api, routes: Sequence[Route], guard: Guard | None) -> web.Application:
     application = web.Application(client_max_size=MOST_BYTES)
-    for each in routes:
-        for method in (each.method, *["HEAD"] * (each.method == "GET")):
-            application.router.add_route(method, each.path, _handler(api, each, guard))
+    application.add_routes(web.route(r.method, r.path, _handler(api, r, guard)) for r in routes)
 
     async def astray(request: web.Request) -> web.Response:
         if method := next((each.method for each in routes if each.path == request.path), None):

@@ -81,12 +81,7 @@ def converged(first: Learner, read: Callable[[Learner], Learner]) -> Learner | N
 def sketched(learner: Learner) -> Learner:
     """Without any wide rows that it keeps whole."""
     saved = learner.state()["memory"].get("summary", {}) if learner.method == "svd" else {}
-    if not saved.get("held"):
-        return learner
-    summary = HoldingSVD(learner.features.width, learner.options)
-    summary.restore(saved)
-    summary.release()
-    return _with_summary(learner, summary.state())
+    return _with_summary(learner, saved | {"held": None}) if saved.get("held") else learner
 
 
 def _with_summary(learner: Learner, summary: State) -> Learner:

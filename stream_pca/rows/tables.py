@@ -217,7 +217,9 @@ def _from_frame(data: Any, chosen: Names | None, wanted: Collection[str], others
         # Listing the types would slow the learning of a shorter frame of floats by over a tenth.
         boxed = len(native) > 4000 and any(dtype.kind == "O" for dtype in set(native.dtypes))
         rows = None if boxed else native.to_numpy()
-    elif frame.implementation.is_polars() and all(t.is_float() for t in {*native.dtypes}):
+    elif frame.implementation.is_polars() and all(
+        t.is_float() for t in {*map(type, native.dtypes)}
+    ):
         rows = native.to_numpy()  # narwhals takes twice as long over the schema alone
     elif all(dtype.is_numeric() and not _is_boxed(dtype) for dtype in set(frame.schema.values())):
         rows = frame.to_numpy()
@@ -313,7 +315,7 @@ def repeated_name(names: Names) -> StreamPCAError:
 def _frame_like(frame: Any, values: NDArray[Any], names: Sequence[str]) -> Any:
     import narwhals as nw
 
-    backend = nw.get_native_namespace(frame)
+    backend = frame.implementation.to_native_namespace()
     if frame.implementation.is_pandas_like():  # these keep their row labels
         return backend.DataFrame(values, frame.to_native().index, names, copy=False)
-    return nw.from_numpy(values, schema=list(names), backend=backend).to_native()
+    return nw.from_numpy(values, schema=list(names), backend=frame.implementation).to_native()

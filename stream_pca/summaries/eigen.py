@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from stream_pca.rows.arrays import Floats
 from stream_pca.rows.threads import map_rows, threads_for
+from stream_pca.summaries.scatter import times_symmetric
 
 _EPSILON = 2.0**-52
-_CLEAR = 1e-5
+CLEAR = 1e-5
 """A value above this share of the first is nowhere near rounding, as is usual."""
 _SUBSET_FEATURES = 200
 """From here, solving for a few pairs saves more than importing SciPy costs, even if not often."""
@@ -29,7 +32,7 @@ def leading_eigenpairs(
     size = len(matrix)
     spread = matrix.diagonal()
     solved = _solve(matrix, k, often, spare) if spread.min() > 1e-4 * spread.max() > 0 else None
-    if solved and solved[0][-1] > _CLEAR * solved[0][0]:
+    if solved and solved[0][-1] > CLEAR * solved[0][0]:
         return solved
     # Falling order is what lets the QR iteration keep small eigenvalues.
     # It also puts constant features last, to be left out.
@@ -70,7 +73,7 @@ def stacked_eigenpairs(matrices: Floats, k: int, epsilons: Floats) -> tuple[Floa
         values[start:stop], vectors[start:stop] = rising[:, ::-1][:, :k], columns.mT[:, ::-1][:, :k]
 
     map_rows(solve, len(matrices), 64)
-    for place in np.flatnonzero(values[:, -1] <= _CLEAR * values[:, 0]).tolist():
+    for place in np.flatnonzero(values[:, -1] <= CLEAR * values[:, 0]).tolist():
         values[place], vectors[place] = leading_eigenpairs(matrices[place], k, epsilons[place])
     return values, vectors
 
@@ -86,7 +89,9 @@ def _solve(
         return values[::-1][:k], vectors.T[::-1][:k]
     if not by_qr and size >= max(KRYLOV_FEATURES, 48 * (k - spare)):
         with threads_for(size):
-            if found := _krylov(matrix, k - spare, spare):
+            if found := krylov(
+                lambda block: times_symmetric(block, matrix), size, k - spare, spare
+            ):
                 return found
     from scipy.linalg import eigh
 
@@ -96,25 +101,27 @@ def _solve(
     return values[::-1][:k], vectors.T[::-1][:k]
 
 
-def _krylov(matrix: Floats, k: int, spare: int = 0) -> tuple[Floats, Floats] | None:
+def krylov(
+    times: Callable[[Floats], Floats], size: int, k: int, spare: int = 0
+) -> tuple[Floats, Floats] | None:
     """Block Lanczos (Golub and Underwood, 1977), run until the residuals are at rounding level.
 
     A random block wider than k cannot miss a repeated eigenvalue, as SciPy's `eigsh` can with its
     single vector. It gives up, with None, where the spectrum is so flat that LAPACK is quicker.
     The `spare` pairs that follow the k are as good as they happen to be by then.
     """
-    size, step = len(matrix), k + 2
+    step = k + 2
     most = size // (4 * step)
     space, images = np.empty((2, most * step, size))
     small = np.empty((most * step,) * 2)
     block = np.random.default_rng(0).standard_normal((step, size))
-    check, last = 6, None
+    check, last = 3, None
     for turn in range(1, most + 1):
         start, end = (turn - 1) * step, turn * step
         for _ in range(2):  # twice is enough (Kahan), even once the rank is used up
             block = np.linalg.qr((block - block @ space[:start].T @ space[:start]).T)[0].T
         space[start:end] = block
-        block = images[start:end] = block @ matrix
+        block = images[start:end] = times(block)
         small[start:end, :end] = block @ space[:end].T
         if turn < check:
             continue

@@ -64,7 +64,8 @@ class Search:
         return known
 
     def furthest(self, among: Extremes) -> Extremes | None:
-        distances = (among.rows - self._mean) ** 2 @ self._units
+        apart = among.rows - self._mean
+        distances = np.square(apart, out=apart) @ self._units
         sizes = distances * among.roots**2
         far = np.flatnonzero((distances > _FAR * self._variances @ self._units) & (sizes > _SLIGHT))
         far = far[np.argsort(-sizes[far])[:MOST_EXTREMES]]

@@ -155,7 +155,8 @@ class Moments:
         self.tally = tally
 
     def _move_origin(self, origin: Floats) -> None:
-        step = self.origin - origin
+        if not (step := self.origin - origin).any():
+            return
         halfway = self.sums + self.tally.weight / 2 * step
         if self.second.ndim == 2:
             left, right = (
@@ -185,6 +186,11 @@ class Moments:
 
     def rearrange(self, source: Indices) -> None:
         self.origin, self.sums = take_columns(self.origin, source), take_columns(self.sums, source)
+        old = self.second.shape[0]
+        appends = np.array_equal(source, np.r_[:old, [-1] * (len(source) - old)])
+        if appends and isinstance(self.second, np.ndarray):  # many times quicker than indexing
+            self.second = np.pad(self.second, (0, len(source) - old))
+            return
         for _ in range(self.second.ndim):
             self.second = take_columns(self.second, source).T
 
@@ -220,7 +226,10 @@ def _rough_mean(rows: Rows) -> Floats:
 
 
 def _joint_origin(a: Moments, b: Moments) -> Floats:
-    """Their joint mean, rounded to float32 where that stays near, so float32 rows can use it."""
+    """The heavier's own where it is near their joint mean, as 0 is for most sparse features.
+
+    Elsewhere that mean, rounded to float32 where that stays near, so float32 rows can use it.
+    """
     heavy, light = (a, b) if a.tally.weight >= b.tally.weight else (b, a)
     weight = heavy.tally.weight + light.tally.weight
     share = light.tally.weight / weight
@@ -229,4 +238,5 @@ def _joint_origin(a: Moments, b: Moments) -> Floats:
     variance = (a.squares + b.squares) / weight + share * (1 - share) * gap**2
     with np.errstate(over="ignore"):
         rounded = mean.astype(FLOAT32).astype(FLOAT64)
-    return np.where((rounded - mean) ** 2 <= variance, rounded, mean)
+    moved = np.where((rounded - mean) ** 2 <= variance, rounded, mean)
+    return np.where((heavy.origin - mean) ** 2 <= variance / 4, heavy.origin, moved)

@@ -166,16 +166,23 @@ def shift_sparse(rows: Rows, origin: Floats, roots: Floats | None) -> tuple[Floa
     Only columns that are mostly filled are shifted. In any other, the mean is within a standard
     deviation of 0, which is as good an origin.
     """
-    sparse = sys.modules["scipy.sparse"]
     n_rows, width = rows.shape
     if origin.any():
         each = None if roots is None else np.repeat(roots * roots, np.diff(rows.indptr))
         total = n_rows if roots is None else roots @ roots
         origin = np.where(np.bincount(rows.indices, each, width) > total / 2, origin, 0.0)
-    rows = rows.astype(FLOAT64, copy=False)
+    return origin, shifted_by(rows, origin, roots)
+
+
+def shifted_by(rows: Rows, origin: Floats, roots: Floats | None) -> Rows:
+    """(sparse rows - origin) * roots, in float64."""
+    sparse = sys.modules["scipy.sparse"]
+    # SciPy's own `astype` would look for duplicates again.
+    data = rows.data.astype(FLOAT64, copy=False)
+    rows = sparse.csr_array((data, rows.indices, rows.indptr), rows.shape)
     if origin.any():
-        rows = rows - sparse.csr_array(np.ones((n_rows, 1))) @ sparse.csr_array(origin[None, :])
-    return origin, rows if roots is None else sparse.diags_array(roots) @ rows
+        rows = rows - sparse.csr_array(np.ones((rows.shape[0], 1))) @ sparse.csr_array(origin[None])
+    return rows if roots is None else sparse.diags_array(roots) @ rows
 
 
 def _sparse(rows: Rows, origin: Floats, roots: Floats | None, full: bool, run: int) -> Products:

@@ -32,7 +32,7 @@ class Product(NamedTuple):
     def times(self, vectors: NDArray[Any]) -> NDArray[Any]:
         """`vectors` @ the matrix."""
         vectors = vectors * self.factors
-        images = _times_symmetric(vectors, self.square)
+        images = times_symmetric(vectors, self.square)
         if self.fade != 1:
             images *= self.fade
         images += (vectors.dot(self.rows.T) * self.signs).dot(self.rows)
@@ -127,7 +127,7 @@ class Scatter:
         return Product(self.square.wide, self.fade, rows, signs, factors)
 
 
-def _times_symmetric(vectors: NDArray[Any], square: NDArray[Any]) -> NDArray[Any]:
+def times_symmetric(vectors: NDArray[Any], square: NDArray[Any]) -> NDArray[Any]:
     count, size = vectors.shape
     step = _UNPACKED_WORK // (count * size) // 16 * 16
     if step >= size or size >= 1024 or not step:

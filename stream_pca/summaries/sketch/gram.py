@@ -5,14 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from contextlib import suppress
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stream_pca.rows.arrays import FLOAT32, Floats, Rows, stack, to_numpy
-from stream_pca.summaries.eigen import leading_eigenpairs
+from stream_pca.rows.arrays import FLOAT32, FLOAT64, Floats, Rows, stack, to_numpy
+from stream_pca.summaries.eigen import CLEAR, krylov, leading_eigenpairs
 from stream_pca.summaries.products import shift_sparse
 from stream_pca.summaries.scatter import Product
 from stream_pca.summaries.sketch.pending import Pending
@@ -21,6 +19,8 @@ from stream_pca.summaries.tracking import Subspace, Track, follow, is_stale, sui
 
 _FEW_ROWS, _FEW_CELLS = 512, 1 << 23
 """The most new rows from which a ceiling is carried on. They are made dense for it."""
+_ROWS_A_VECTOR = 120
+"""From so many rows for each vector, multiplying by them is quicker than forming their products."""
 
 
 class _Room:
@@ -28,13 +28,9 @@ class _Room:
 
     def __init__(self, n_rows: int, width: int) -> None:
         self.rows, self.matrix = np.empty((n_rows, width)), np.empty((n_rows, n_rows))
-        self.peak = 0.0
+        self.narrow, self.peak = np.empty((n_rows, n_rows), FLOAT32), 0.0
+        """The matrix over its `peak`."""
         self._filled = {0}
-
-    @cached_property
-    def narrow(self) -> NDArray[Any]:
-        """The matrix over `peak`."""
-        return np.empty(self.matrix.shape, FLOAT32)
 
     def claim(self, start: int, stop: int) -> bool:
         """Whether these rows are the caller's to fill. Copies of a model may all ask, at once."""
@@ -60,40 +56,34 @@ class Gram(NamedTuple):
     """How many rows it took over from the last."""
 
     @classmethod
-    def of(
-        cls, held: Pending, origin: Floats, factors: Floats, last: Gram | None, *, kept: bool
-    ) -> Gram:
-        """If it is `kept`, it is made ready to extend and to `follow`."""
+    def of(cls, held: Pending, origin: Floats, factors: Floats, last: Gram | None) -> Gram:
         size, width = held.size, 0 if held.is_sparse else len(origin)
         if held.is_sparse:
-            origin, rows = shift_sparse(stack(held.pieces), origin, None)
-            rows = rows.multiply(factors).tocsr()
+            origin, rows = shifted(held, origin, factors)
         if last is not None and not last._precedes(held, origin, factors):
             last = None
         old = first = len(last.matrix) if last else 0
         if last and last.room.claim(old, size):
             room = last.room
         else:  # a little more than a power of two, whose rows would crowd each other in the cache
-            room, first = _Room(2 ** (size - 1).bit_length() + 8 if kept else size, width), 0
+            room, first = _Room(2 ** (size - 1).bit_length() + 8, width), 0
             room.claim(0, size)
             if last:
                 room.rows[:old], room.matrix[:old, :old] = last.room.rows[:old], last.matrix
-        if not held.is_sparse:
-            rows = room.rows[:size]
-            new = np.concatenate(held.pieces[len(last.pieces) if last else 0 :], out=rows[old:])
-            new -= origin
-            new *= factors
         matrix = room.matrix[:size, :size]
         if held.is_sparse:
             matrix[old:] = (rows[old:] @ rows.T).toarray()
         else:
+            rows = room.rows[:size]
+            new = np.concatenate(held.pieces[len(last.pieces) if last else 0 :], out=rows[old:])
+            new -= origin
+            new *= factors
             np.matmul(new, rows.T, out=matrix[old:])
         matrix[:old, old:] = matrix[old:, :old].T
-        if kept:
-            room.peak = room.peak or float(matrix.diagonal().max()) or 1.0
-            with np.errstate(all="ignore"):
-                for part in np.s_[first:size, :size], np.s_[:first, first:size]:
-                    np.divide(matrix[part], room.peak, out=room.narrow[part])
+        room.peak = room.peak or float(matrix.diagonal().max()) or 1.0
+        with np.errstate(all="ignore"):
+            for part in np.s_[first:size, :size], np.s_[:first, first:size]:
+                np.divide(matrix[part], room.peak, out=room.narrow[part])
         return cls(held.pieces, origin, factors, rows, matrix, room, old)
 
     def _precedes(self, held: Pending, origin: Floats, factors: Floats) -> bool:
@@ -142,12 +132,7 @@ def solve(
     along = scores[0] - centre @ centre / 2
 
     def matrix() -> Floats:
-        centred: Floats = gram.matrix - along
-        centred -= along[:, None]
-        if (weights != 1).any():
-            centred *= weights
-            centred *= weights[:, None]
-        return centred
+        return _centred(gram.matrix, along, weights)
 
     def warm(subspace: Subspace) -> Subspace | None:
         assert last is not None
@@ -178,8 +163,56 @@ def solve(
         None if is_stale(size, old, size) else warm,
         lambda count, spare: leading_eigenpairs(matrix(), min(count, rank), 2.0**-52, spare=spare),
     )
-    mix = mix * weights * (values > 0)[:, None]
-    directions = np.zeros((max(len(mix), k), len(centre)))
-    directions[: len(mix)] = mix @ rows - np.outer(mix.sum(axis=1), centre)
-    values = np.pad(values * unit**2, (0, len(directions) - len(mix)))
-    return Solution(gram, roots, centre, unit, values, orthonormal(directions.T).T, track)
+    values, directions = from_left(rows, centre, weights, values * unit**2, mix, k)
+    return Solution(gram, roots, centre, unit, values, directions, track)
+
+
+def solve_once(
+    rows: Rows, roots: Floats, centre: Floats, k: int, rank: int, trace: float
+) -> tuple[Floats, Floats]:
+    """The (values, directions) of `solve`, with nothing kept for another."""
+    weights, found = roots / (unit := unit_of(trace)), None
+
+    def times(block: Floats) -> Floats:
+        scores = (block * weights) @ rows - np.outer(block @ weights, centre)
+        return np.asarray((rows @ scores.T - scores @ centre).T * weights)
+
+    if len(roots) >= _ROWS_A_VECTOR * (k + 2):
+        found = krylov(times, len(roots), k)
+    if not found or found[0][-1] <= CLEAR * found[0][0]:
+        found = leading_eigenpairs(products(rows, centre, weights), min(k, rank), 2.0**-52)
+    return from_left(rows, centre, weights, found[0] * unit**2, found[1], k)
+
+
+def shifted(held: Pending, origin: Floats, factors: Floats) -> tuple[Floats, Rows]:
+    """(the origin that sparsity allows, (rows - that origin) factors)"""
+    if held.is_sparse:
+        origin, rows = shift_sparse(stack(held.pieces), origin, None)
+        return origin, rows.multiply(factors).tocsr()
+    rows = np.concatenate(held.pieces, dtype=FLOAT64)
+    rows -= origin
+    rows *= factors
+    return origin, rows
+
+
+def products(rows: Rows, centre: Floats, roots: Floats) -> Floats:
+    """B Bᵀ, for B = roots (rows - centre)."""
+    return _centred(to_numpy(rows @ rows.T), rows @ centre - centre @ centre / 2, roots)
+
+
+def _centred(matrix: Floats, along: Floats, roots: Floats) -> Floats:
+    centred: Floats = matrix - along
+    centred -= along[:, None]
+    if (roots != 1).any():
+        centred *= roots
+        centred *= roots[:, None]
+    return centred
+
+
+def from_left(
+    rows: Rows, centre: Floats, roots: Floats, values: Floats, left: Floats, k: int
+) -> tuple[Floats, Floats]:
+    """From the left vectors of roots (rows - centre): at least k values and orthonormal rows."""
+    mix, missing = left * roots * (values > 0)[:, None], (0, max(0, k - len(left)))
+    directions = np.pad(mix @ rows - np.outer(mix.sum(axis=1), centre), (missing, (0, 0)))
+    return np.pad(values, missing), orthonormal(directions.T).T

@@ -27,7 +27,7 @@ from stream_pca.summaries.regression import Regression
 from stream_pca.summaries.sketch import gram
 from stream_pca.summaries.sketch.pending import Pending
 from stream_pca.summaries.sketch.sketch import right_pairs, spectrum_of
-from stream_pca.summaries.sketch.subspaces import left_pairs, orthonormal
+from stream_pca.summaries.sketch.subspaces import left_pairs
 from stream_pca.summaries.sketch.svd import IncrementalSVD
 from stream_pca.summaries.weights import Weights
 
@@ -65,10 +65,9 @@ class HoldingSVD(IncrementalSVD):
 
     def held_variances(self, *, center: bool, scale: Floats) -> Floats:
         """Of all the components, without the cost of their directions."""
-        products, centre = self._products(center, scale, None, kept=False)
         assert self._held is not None
-        roots, along = self._held.every_root, products.rows @ centre - centre @ centre / 2
-        matrix = (products.matrix - along - along[:, None]) * roots * roots[:, None]
+        origin, rows = gram.shifted(self._held, *self._units(center, scale))
+        matrix = gram.products(rows, self._centre(origin, center, scale), self._held.every_root)
         values = np.linalg.eigvalsh(matrix)[::-1]
         floor = max(1e-13, self.moments.epsilon**2) * values[0]
         return np.where(values > floor, values, 0.0) / self._tally.freedom
@@ -96,7 +95,7 @@ class HoldingSVD(IncrementalSVD):
         sparse = is_sparse(rows) and (held.is_sparse or not held.size)
         n_values = held.cells + rows.nnz if sparse else (held.size + n_rows) * width
         if not are_few(held.size + n_rows, n_values, width, self._options):
-            self.release()
+            self._held = None
             return
         if held.is_sparse and not sparse:
             held = Pending().plus(to_numpy(stack(held.pieces)), held.roots)
@@ -116,14 +115,10 @@ class HoldingSVD(IncrementalSVD):
         if self._held is None:  # or else most reads have no use for the sketch
             super().flush()
 
-    def release(self) -> None:
-        """Keep only the sketch, for good."""
-        self._held = None
-
     def merge(self, other: Self) -> None:
         super().merge(other)
         if other._held is None:
-            self.release()
+            self._held = None
         else:
             for rows, weights in other._held.weighted():
                 self._hold(rows, weights)
@@ -135,7 +130,7 @@ class HoldingSVD(IncrementalSVD):
             self._held_moments.scale(factor)
 
     def derive(self, regression: Regression) -> None:
-        self.release()
+        self._held = None
         super().derive(regression)
 
     def rearrange(self, source: Indices) -> None:
@@ -154,30 +149,32 @@ class HoldingSVD(IncrementalSVD):
         moments = self.moments
         if not isinstance(self._options.n_components, int):
             k = min(k, held.size)
-        last = start if isinstance(start, gram.Solution) else None
-        # A first solve is often the only one, so its work is not kept.
-        kept = start is not None
-        products, centre = self._products(center, scale, last and last.gram, kept=kept)
         roots, rank = held.every_root, max(1, held.size - center)
         trace = float((moments.variances(center=center) / scale**2).sum()) * moments.tally.freedom
-        found = gram.solve(products, roots, centre, k, rank, trace, last)
-        values, directions = found.values, found.directions[:k]
+        if start is None:  # a first solve is often the only one, so its work is not kept
+            origin, rows = gram.shifted(held, *self._units(center, scale))
+            centre, start = self._centre(origin, center, scale), True
+            values, directions = gram.solve_once(rows, roots, centre, k, rank, trace)
+        else:
+            last = start if isinstance(start, gram.Solution) else None
+            products = gram.Gram.of(held, *self._units(center, scale), last and last.gram)
+            rows, centre = products.rows, self._centre(products.origin, center, scale)
+            start = gram.solve(products, roots, centre, k, rank, trace, last)
+            values, directions = start.values, start.directions[:k]
         if values[min(k, rank) - 1] < 1e-8 * values[0]:
             # A Gram matrix squares the condition number, and here that would blur the last.
-            values, directions = _factored(products.rows, centre, roots, k)
+            values, directions = _factored(rows, centre, roots, k)
         spectrum = spectrum_of(values[:k], directions, moments, center=center, scale=scale)
-        return replace(spectrum, error_bound=0.0, start=found if kept else True)
+        return replace(spectrum, error_bound=0.0, start=start)
 
-    def _products(
-        self, center: bool, scale: Floats, last: gram.Gram | None, *, kept: bool
-    ) -> tuple[gram.Gram, Floats]:
-        """(those of the held rows A, a centre). The rows to decompose are roots (A - centre)."""
-        assert self._held is not None
-        moments = self.moments
-        factors = ((moments.squares > 0) | (not center)) / scale
-        products = gram.Gram.of(self._held, moments.origin, factors, last, kept=kept)
-        centre = (moments.origin - products.origin) + moments.offset if center else -products.origin
-        return products, centre * factors
+    def _units(self, center: bool, scale: Floats) -> tuple[Floats, Floats]:
+        """(an origin, factors): the held rows are multiplied as A = (rows - origin) factors."""
+        return self.moments.origin, ((self.moments.squares > 0) | (not center)) / scale
+
+    def _centre(self, origin: Floats, center: bool, scale: Floats) -> Floats:
+        """Given the origin that was used. The rows to decompose are roots (A - centre)."""
+        own, factors = self._units(center, scale)
+        return ((own - origin) + self.moments.offset if center else -origin) * factors
 
     def state(self) -> State:
         return {**super().state(), "held": None if self._held is None else self._held.state()}
@@ -201,11 +198,8 @@ def _factored(rows: Rows, centre: Floats, roots: Floats, k: int) -> tuple[Floats
     is_other = np.ones(len(centre))
     is_other[largest] = 0
     others, middle = rows.multiply(is_other).tocsr(), centre * is_other
-    along = others @ middle - middle @ middle / 2
-    sizes, axes = np.linalg.eigh((others @ others.T).toarray() - along - along[:, None])
+    sizes, axes = np.linalg.eigh(gram.products(others, middle, np.ones(len(roots))))
     root = axes * np.sqrt(sizes * (sizes > 1e-13 * sizes[-1]))
     narrow = np.hstack([rows[:, largest].toarray() - centre[largest], root]) * roots[:, None]
-    missing = (0, max(0, k - len(roots)))
-    values, mix = left_pairs(np.pad(narrow, (missing, (0, 0))), k)
-    mix = mix[: len(roots), :k].T * roots
-    return values, orthonormal((mix @ rows - np.outer(mix.sum(axis=1), centre)).T).T
+    values, mix = left_pairs(np.pad(narrow, ((0, max(0, k - len(roots))), (0, 0))), k)
+    return gram.from_left(rows, centre, roots, values[:k], mix[: len(roots), :k].T, k)

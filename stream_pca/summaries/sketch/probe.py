@@ -26,7 +26,7 @@ from stream_pca.rows.arrays import (
 )
 from stream_pca.rows.threads import map_rows, one_blas_thread
 from stream_pca.summaries.moments import Moments
-from stream_pca.summaries.products import shift_sparse
+from stream_pca.summaries.products import shifted_by
 from stream_pca.summaries.sketch.stacks import multiply
 from stream_pca.summaries.weights import Tally, Weights
 
@@ -47,7 +47,7 @@ class Survey:
 
     def update(self, rows: Rows, weights: Weights) -> None:
         moments = self.marginals.copy()
-        for part, roots in _parts(rows, weights.roots):
+        for part, roots in _parts(rows, weights.roots, 8 * rows.shape[1]):
             weight = part.shape[0] if roots is None else float(roots @ roots)
             moments.update(part, Weights(Tally(0, weight), roots))
         moments.tally = self.marginals.tally.plus(weights.tally)
@@ -79,31 +79,22 @@ class Probe:
         sums, images = self._sums.copy(), np.full(self._columns.shape, self._images)
         add = self._add_sparse if is_sparse(rows) else self._add_dense
         with one_blas_thread():
-            add(_parts(rows, weights.roots), sums, images)
+            add(_parts(rows, weights.roots, images.size // 2), sums, images)
         self._tally, self._sums, self._images = self._tally.plus(weights.tally), sums, images
 
     def _add_sparse(self, parts: _Parts, sums: Floats, images: Floats) -> None:
-        columns, origin, used = self._columns, self._origin, self._origin
-        own, weight = np.zeros(len(origin)), 0.0
-
-        def centre() -> None:
-            """Move what has been added about `used` to the origin."""
-            rest = origin - used
-            centred = own - weight * rest
-            along = np.array([rest, centred], columns.dtype) @ columns
-            images[:] -= np.array([own, rest], columns.dtype).T @ along
-            sums[:] += centred
-
+        columns, rest = self._columns, self._origin - self._shift
+        own, weight = np.zeros(len(rest)), 0.0
         for rows, roots in parts:
-            now, shifted = shift_sparse(rows, self._shift, roots)
-            if weight and not np.array_equal(now, used):
-                centre()
-                own, weight = np.zeros(len(origin)), 0.0
+            shifted = shifted_by(rows, self._shift, roots)
             each = np.ones(rows.shape[0]) if roots is None else roots
-            used, own, weight = now, own + shifted.T @ each, weight + float(each @ each)
+            own, weight = own + shifted.T @ each, weight + float(each @ each)
             shifted.data = shifted.data.astype(columns.dtype, copy=False)
             multiply(columns, shifted, shifted.T, onto=images)
-        centre()
+        centred = own - weight * rest  # what has been added about the shift moves to the origin
+        along = np.array([rest, centred], columns.dtype) @ columns
+        images -= np.array([own, rest], columns.dtype).T @ along
+        sums += centred
 
     def _add_dense(self, parts: _Parts, sums: Floats, images: Floats) -> None:
         for rows, roots in parts:
@@ -142,14 +133,14 @@ class Probe:
         return {"tally": self._tally, "sums": self._sums, "images": self._images}
 
 
-def _parts(rows: Rows, roots: Floats | None) -> _Parts:
-    """(rows in main memory, their roots), in parts if that means a copy. A sparse part is a new
-    object, though its arrays may be borrowed."""
+def _parts(rows: Rows, roots: Floats | None, least: int) -> _Parts:
+    """(rows in main memory, their roots), in parts if that means a copy. Sparse parts hold at
+    `least` so many values, to repay the pass over the result that each of them ends with."""
     n_rows, width = rows.shape
     if isinstance(rows, np.ndarray):
         ends = [0, n_rows]
     elif is_sparse(rows):
-        cells = np.arange(0, rows.nnz, max(_CELLS // 4, 8 * width))
+        cells = np.arange(0, rows.nnz, max(_CELLS // 4, least))
         ends = np.unique([0, *np.searchsorted(rows.indptr, cells), n_rows]).tolist()
     else:
         ends = [*range(0, n_rows, max(256, 16 * _CELLS // width)), n_rows]

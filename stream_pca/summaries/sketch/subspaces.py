@@ -27,19 +27,8 @@ def whitener(gram: Floats, condition: float = 30) -> Floats | None:
         lower = np.linalg.cholesky(gram / norms / norms[:, None])
     except np.linalg.LinAlgError:
         return None
-    inverse = _invert(np.asarray(lower, FLOAT64))
+    inverse = np.linalg.inv(np.asarray(lower, FLOAT64))
     return inverse / norms if np.abs(inverse).max(initial=0) < condition else None
-
-
-def _invert(lower: Floats) -> Floats:
-    """By halves, as NumPy has no triangular solver, and SciPy's would wake a second BLAS."""
-    if (half := len(lower) // 2) < 24:
-        return np.asarray(np.linalg.inv(lower), FLOAT64)
-    inverse = np.zeros_like(lower)
-    first = inverse[:half, :half] = _invert(lower[:half, :half])
-    second = inverse[half:, half:] = _invert(lower[half:, half:])
-    inverse[half:, :half] = -second @ lower[half:, :half] @ first
-    return inverse
 
 
 def orthonormal(columns: Floats, *, roughly: bool = False) -> Floats:

@@ -152,7 +152,7 @@ class ParquetReader(ColumnarReader):
     def _regrouped(self, index: int, names: Sequence[str], step: int, rows: int) -> Iterator[Any]:
         stripes = self._stripes(index, names, step, rows)
         packed = ((np.frombuffer(pickle.dumps(b), np.uint8) for b in stripe) for stripe in stripes)
-        for block in map(io.BytesIO, regrouped(packed)):
+        for block in (io.BytesIO(each.data) for each in regrouped(packed)):
             yield self._joined([pickle.load(block) for _ in range(0, len(names), step)])
 
     def _stripes(self, index: int, names: Sequence[str], step: int, rows: int) -> Iterator[Any]:

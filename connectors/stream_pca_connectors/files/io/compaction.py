@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -45,26 +45,32 @@ def note_rows(ledger: Ledger, entry: Entry, rows: Batch) -> None:
     ledger.change(entry, first_rows=digest, some_rows=(*spread,) if len(spread) == _ROWS else ())
 
 
-def refuse_compacted(ledger: Ledger, newcomers: Iterable[Location], context: Context) -> None:
-    """Before any row is taken from new files, search them for each earlier one's `some_rows`."""
-    if not (earlier := [entry for entry in ledger.entries if entry.some_rows]):
+def refuse_compacted(ledger: Ledger, newcomers: Mapping[str, Location], context: Context) -> None:
+    """Before any row is taken from new files, search them for each earlier one's `some_rows`.
+
+    A compaction replaces a file or joins several. One that was replaced under its own name is
+    refused as edited.
+    """
+    earlier = newcomers and [e for e in ledger.entries if e.some_rows and e.name not in newcomers]
+    if not earlier:
         return
-    sought = np.array([entry.some_rows for entry in earlier], np.uint64)
+    sought = np.sort(np.array([entry.some_rows for entry in earlier], np.uint64), axis=None)
     holders: dict[int, str] = {}
     lowest = np.empty(0, np.uint64)  # a sample that has all the repeats of each of its rows
-    for location in newcomers:
+    for location in newcomers.values():
         for rows in _new_rows(ledger, location, context):
             digests = np.sort(_digests(rows.values))
-            found = sought[digests[digests[:-1].searchsorted(sought)] == sought]
+            found = digests[sought[sought[:-1].searchsorted(digests)] == digests]
             holders |= dict.fromkeys(found.tolist(), location.label)
             lowest = np.sort(np.append(lowest, digests[:_SAMPLE]))[:_SAMPLE]
     repeats = np.unique_counts(lowest).counts > 1
     if 10 * repeats.sum() > len(repeats):
         return  # the values are so coarse that rows agree by chance
-    for entry in earlier:
-        if holders.keys() >= {*entry.some_rows}:
-            holder = holders[entry.some_rows[0]]
-            raise OtherDataError(f"{holder} holds rows that were read from {entry.name}, {_REMEDY}")
+    for entry in (again := [each for each in earlier if holders.keys() >= {*each.some_rows}]):
+        same = f"{holders[entry.some_rows[0]]} holds rows that were read from {entry.name}"
+        if entry.gone or len(again) > 1:
+            raise OtherDataError(f"{same}, {_REMEDY}")
+        log.warning("%s; they count twice", same)
 
 
 def _new_rows(ledger: Ledger, location: Location, context: Context) -> Iterator[Batch]:

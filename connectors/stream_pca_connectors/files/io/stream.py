@@ -87,7 +87,7 @@ class Stream(io.RawIOBase):
     @property
     def packed(self) -> str | None:
         """Its compression, once it has been looked at."""
-        return self._prefetcher and self._prefetcher.packed
+        return self._prefetcher.packed if self._prefetcher else None
 
     @property
     def plain(self) -> bool:

@@ -121,7 +121,7 @@ class Tracker:
         sought = [entry for entry in vacated if same_specs or entry.name in keys]
         for name in self._successors(sought, keys, watched, folders):
             newcomers.setdefault(name, Location(name))
-        refuse_compacted(self.ledger, newcomers.values(), self._context)
+        refuse_compacted(self.ledger, newcomers, self._context)
         new = [*map(self._watch, newcomers.values())]
         for entry, fault in self._faults(vacated, keys, same_specs).items():
             in_place = entry.name in keys and FORMATS[entry.state.get("format", "csv")].in_place

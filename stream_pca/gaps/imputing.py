@@ -78,8 +78,8 @@ class Imputing(Memory):
             else:
                 self._inner.add(part.with_rows(self._filled(part.rows, gaps)))
             if self._rows_left - len(part) < n_latest:  # only a renewal looks at them
-                latest = to_numpy(part[-n_latest:].rows)
-                self._latest = np.vstack([self._latest, latest])[-n_latest:]
+                dropped = max(0, len(self._latest) + len(part) - n_latest)
+                self._latest = np.vstack([self._latest[dropped:], to_numpy(part[-n_latest:].rows)])
             self._n_rows, self._count = self._n_rows + len(part), self._count + part.count
             self._rows_left = max(0, self._rows_left - len(part)) or self._more_to_hold()
             if not self._rows_left:

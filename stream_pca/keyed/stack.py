@@ -284,7 +284,8 @@ class Stack:
             basis = Basis(
                 *(key["components"], key["explained_variance"], means[place], key["scale"]),
                 *(key["total_variance"], plain_number(tally.total_count), tally.freedom),
-                *(features.names, "covariance", options.whiten, options.missing),
+                features.names,
+                *("covariance", options.whiten, options.missing),
                 angle_bounds=angles,
             )
             counts = key["rows"], key["skipped_rows"], key["gaps"]

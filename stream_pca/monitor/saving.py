@@ -53,8 +53,8 @@ def episode_from(state: State) -> Episode:
 
 
 def _plain(record: Any) -> Any:
-    own = {field.name: getattr(record, field.name) for field in fields(record)}
-    return own | {name: own[name].isoformat() for name in _TIMES if own.get(name)}
+    own = ((field.name, getattr(record, field.name)) for field in fields(record))
+    return {name: each.isoformat() if isinstance(each, datetime) else each for name, each in own}
 
 
 def _timed(state: State) -> State:

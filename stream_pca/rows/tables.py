@@ -217,9 +217,7 @@ def _from_frame(data: Any, chosen: Names | None, wanted: Collection[str], others
         # Listing the types would slow the learning of a shorter frame of floats by over a tenth.
         boxed = len(native) > 4000 and any(dtype.kind == "O" for dtype in set(native.dtypes))
         rows = None if boxed else native.to_numpy()
-    elif frame.implementation.is_polars() and all(
-        t.is_float() for t in {*map(type, native.dtypes)}
-    ):
+    elif frame.implementation.is_polars() and all(t.is_float() for t in {*native.dtypes}):
         rows = native.to_numpy()  # narwhals takes twice as long over the schema alone
     elif all(dtype.is_numeric() and not _is_boxed(dtype) for dtype in set(frame.schema.values())):
         rows = frame.to_numpy()

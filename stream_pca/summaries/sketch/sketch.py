@@ -285,6 +285,7 @@ def _living(rows: Floats, total: float) -> tuple[Floats, Floats]:
 
 def right_pairs(rows: Floats, k: int) -> tuple[Floats, Floats]:
     """(the squared singular values, the top k right vectors as orthonormal rows)"""
-    rows = np.pad(rows, ((0, max(0, k - len(rows))), (0, 0)))
+    if k > len(rows):
+        rows = np.pad(rows, ((0, k - len(rows)), (0, 0)))
     values, mix = left_pairs(rows, k)
     return values, orthonormal(combined(mix[:, :k], rows).T).T

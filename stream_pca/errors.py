@@ -35,6 +35,9 @@ class RowError(StreamPCAError):
         row, more = min(self.faults), len(self.faults) - 1
         return f"row {row}, {self.faults[row]}" + (f" ({more:,} more bad rows)" if more else "")
 
+    def __repr__(self) -> str:
+        return f"RowError({str(self)!r})"
+
 
 class NotFittedError(StreamPCAError, AttributeError):
     """There are too few rows for a result."""

@@ -226,17 +226,15 @@ def _rough_mean(rows: Rows) -> Floats:
 
 
 def _joint_origin(a: Moments, b: Moments) -> Floats:
-    """The heavier's own where it is near their joint mean, as 0 is for most sparse features.
-
-    Elsewhere that mean, rounded to float32 where that stays near, so float32 rows can use it.
-    """
+    """The heavier's own where it is near their joint mean, as 0 is for most sparse features, and
+    else that mean. It is rounded to float32 where that stays near, so float32 rows can use it."""
     heavy, light = (a, b) if a.tally.weight >= b.tally.weight else (b, a)
     weight = heavy.tally.weight + light.tally.weight
     share = light.tally.weight / weight
     gap = heavy.gap_to(light)
     mean = heavy.origin + (heavy.offset + share * gap)
     variance = (a.squares + b.squares) / weight + share * (1 - share) * gap**2
+    origin = np.where((heavy.origin - mean) ** 2 <= variance / 4, heavy.origin, mean)
     with np.errstate(over="ignore"):
-        rounded = mean.astype(FLOAT32).astype(FLOAT64)
-    moved = np.where((rounded - mean) ** 2 <= variance, rounded, mean)
-    return np.where((heavy.origin - mean) ** 2 <= variance / 4, heavy.origin, moved)
+        rounded = origin.astype(FLOAT32).astype(FLOAT64)
+    return np.where((rounded - mean) ** 2 <= variance, rounded, mean)

@@ -205,6 +205,7 @@ def test_a_refused_first_batch_does_not_fix_the_width():
     with pytest.raises(RowError) as caught:
         pca.partial_fit([[np.nan, 1], [1, 1], [1, np.inf]])
     assert list(caught.value.faults) == [0, 2]
+    assert repr(caught.value).endswith("(1 more bad rows)')")
     assert pca.fit(ROWS).n_features_in_ == 3
 
 

@@ -40,6 +40,17 @@ def test_300_rows_of_4097_features(kind, k):
     )
 
 
+@pytest.mark.parametrize("kind", [np.asarray, csr_array])
+@pytest.mark.parametrize("rank", [0, 1, 5])
+def test_many_rows_for_few_components(kind, rank):
+    rng = np.random.default_rng(rank)
+    rows = np.zeros((500, 4097))
+    rows[:, :100] = 3 + rng.normal(size=(500, rank)) @ rng.normal(size=(rank, 100))
+    expected = np.linalg.eigvalsh(np.cov(rows[:, :100].T))[::-1][:2]
+    found = StreamingPCA(2).fit(kind(rows)).explained_variance_
+    np.testing.assert_allclose(found, expected, 1e-10, 1e-10)
+
+
 @pytest.mark.usefixtures("small")
 @both_kinds
 @pytest.mark.parametrize("mode", [{}, {"center": False}, {"standardize": True}], ids=str)

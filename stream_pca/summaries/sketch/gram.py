@@ -177,7 +177,7 @@ def solve_once(
         scores = (block * weights) @ rows - np.outer(block @ weights, centre)
         return np.asarray((rows @ scores.T - scores @ centre).T * weights)
 
-    if len(roots) >= _ROWS_A_VECTOR * (k + 2):
+    if trace and len(roots) >= _ROWS_A_VECTOR * (k + 2):
         found = krylov(times, len(roots), k)
     if not found or found[0][-1] <= CLEAR * found[0][0]:
         found = leading_eigenpairs(products(rows, centre, weights), min(k, rank), 2.0**-52)

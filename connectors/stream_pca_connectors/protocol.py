@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -48,6 +49,18 @@ class OtherDataError(SourceError):
 
 class UnavailableError(Exception):
     """A service is down for now. The same call can be tried again."""
+
+
+@contextmanager
+def needs_library(subject: str, extra: str, library: str) -> Iterator[None]:
+    """Wrap the imports of an optional library, so that its absence names the extra."""
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise SourceError(
+            f'{subject}: {library} is not installed; it comes with the "{extra}" extra, or just: '
+            f"pip install {library}"
+        ) from None
 
 
 @dataclass(frozen=True)

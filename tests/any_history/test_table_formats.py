@@ -126,7 +126,7 @@ def test_deletion_vectors_are_refused_where_there_are_any(cli, rows):
 
 def test_without_the_library_its_extra_is_named(cli, lake, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
-    assert "stream-pca[delta]" in cli(*CALL, status=1).err
+    assert '"delta" extra, or just: pip install deltalake' in cli(*CALL, status=1).err
 
 
 @pytest.mark.parametrize("spec", ["lake", "lake/t", "lake/t/data", "lake/t/data/*/*.parquet"])

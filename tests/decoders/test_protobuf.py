@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 from stream_pca_connectors.decoders import encoded
 from stream_pca_connectors.decoders.protobuf.columns import ColumnReader
-from stream_pca_connectors.decoders.protobuf.decoder import ProtobufDecoder
 from stream_pca_connectors.decoders.protobuf.descriptors import read_type
+from stream_pca_connectors.decoders.protobuf.messages import ProtobufDecoder
 from stream_pca_connectors.kafka.formats import decoder_for
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.properties import Properties

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -132,8 +133,8 @@ class EncodedDecoder(RecordDecoder):
         for reader, rows, bodies in groups:
             for row, body in compress(zip(rows.tolist(), bodies, strict=True), fit[rows].tolist()):
                 rest[row] = reader.read_rest(body)
-        record = self._record_type.type
-        return self._parsed(rest, lambda each: msgspec.convert(each, record, strict=False), _never)
+        convert = partial(msgspec.convert, type=self._record_type.type, strict=False)
+        return self._parsed(rest, convert, lambda each: [convert(each)])
 
     def _groups(self, messages: Sequence[bytes]) -> list[Group]:
         """The messages by schema; no groups if one of the schemas cannot be read by columns."""
@@ -161,7 +162,3 @@ class EncodedDecoder(RecordDecoder):
                 break
         self._readers = readers
         return groups
-
-
-def _never(_: Any) -> Any:
-    raise ValueError("it has to be read field by field")

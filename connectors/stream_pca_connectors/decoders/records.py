@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pca_connectors.decoders.carry import carried_frame
 from stream_pca_connectors.decoders.decoded import (
     FIRST_ROWS,
     BadMessageError,
@@ -25,6 +24,7 @@ from stream_pca_connectors.decoders.fields import (
     EMPTY,
     TOO_DEEP,
     Row,
+    carried_frame,
     records_of,
     row_of,
     value_kind,

@@ -13,9 +13,8 @@ from urllib.parse import quote, unquote
 from stream_pca_connectors.decoders.decoded import BadMessageError
 from stream_pca_connectors.decoders.encoded import Encoding, frame_length
 from stream_pca_connectors.decoders.json import Json
-from stream_pca_connectors.decoders.protobuf import needs_protobuf
 from stream_pca_connectors.endpoints import JsonService, http_host
-from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.protocol import SourceError, needs_library
 from stream_pca_connectors.wording import quoted
 
 Registered = Callable[[bytes, int], tuple[Encoding, int]]
@@ -63,7 +62,7 @@ class Registry:
         try:
             kind = answer.get("schemaType") or "AVRO"
             if kind == "PROTOBUF":
-                with needs_protobuf():
+                with needs_library("Protobuf messages", "protobuf", "protobuf"):
                     from stream_pca_connectors.decoders.protobuf.descriptors import RegisteredFile
                 answer = self._get(path + _SERIALIZED)
                 return RegisteredFile(answer["schema"], self._imports(answer, _SERIALIZED)).find

@@ -56,13 +56,3 @@ def unzigzag(values: NDArray[np.int64]) -> NDArray[np.int64]:
     [0, -1, 1, -9223372036854775808]
     """
     return (values.view(np.uint64) >> 1).view(np.int64) ^ -(values & 1)
-
-
-def zigzag_at(data: bytes, at: int) -> tuple[int, int]:
-    """One signed number, and the position after it. It is an `IndexError` if it does not end."""
-    value = 0
-    for shift in range(0, 64, 7):
-        value, at = value | (data[at] & 127) << shift, at + 1
-        if data[at - 1] < 128:
-            return (value >> 1) ^ -(value & 1), at
-    raise IndexError(at)

@@ -72,6 +72,11 @@ class Reader(ABC):
         self.columns, self.options = context.columns, context.options
         self.state = self.START | state
         """Moves on with each read. A key `stop` ends a part early."""
+        self.begin()
+
+    def begin(self) -> None:
+        """Look at whatever stands before the rows."""
+        return
 
     @abstractmethod
     def read(self, final: bool) -> Batch | None:
@@ -111,9 +116,8 @@ class Reader(ABC):
 
             names = rows.schema.names
             blank = without_values(rows, {*names} - {*self.columns.used}) if ahead else set()
-            for later in (
-                ahead([name for name in names if name in blank]) if ahead and blank else ()
-            ):
+            sought = [name for name in names if name in blank]
+            for later in ahead(sought) if ahead and sought else ():
                 if not (blank := without_values(later, blank)):
                     break
             self.plan = TablePlan(self.label, self.columns, rows, dict.fromkeys(blank, Kind.EMPTY))
@@ -145,11 +149,13 @@ class RowReader(Reader):
         """A row of the file, counted from 0, for a message."""
         return f"{self.label}, row {row + 1}"
 
+    def locator(self, first: int) -> Locate:
+        return lambda row: self.where(first + row)
+
     def advance(self, rows: int) -> Locate:
         """Pass these rows, and tell where each of them is."""
-        first = self.state["row"]
         self.state["row"] += rows
-        return lambda row: self.where(first + row)
+        return self.locator(self.state["row"] - rows)
 
     def matrix(
         self, values: Any, names: Sequence[str] = (), labels: Mapping[str, Any] | None = None

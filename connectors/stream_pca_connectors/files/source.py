@@ -32,7 +32,7 @@ from stream_pca_connectors.files.io.stream import RewrittenError
 from stream_pca_connectors.files.io.tracking import TrackedFile, Tracker
 from stream_pca_connectors.files.options import FileOptions
 from stream_pca_connectors.files.reader import Context, LineReader, Reader, State
-from stream_pca_connectors.files.splitting import parts_of
+from stream_pca_connectors.files.splitting import Part, parts_of
 from stream_pca_connectors.keys import FILE
 from stream_pca_connectors.options import flag
 from stream_pca_connectors.protocol import (
@@ -82,7 +82,7 @@ class FileSource(Source):
         *,
         follow: bool = False,
         resumable: bool = False,
-        part: tuple[Location, State] | None = None,
+        part: Part | None = None,
     ) -> None:
         check_key(selection, FILE, "files")
         if "-" in specs:
@@ -96,14 +96,15 @@ class FileSource(Source):
         self._tracker = Tracker(self._context, follow=follow, resumable=resumable)
         self._columns, self._begun = self._context.columns, False
         self._partitions = Partitions(self._locations, typed=selection.typed)
-        self._listed, self._fault = ([part[0]], None) if part else self._tables.locations(specs)
+        self._listed, self._fault = ([part.file], None) if part else self._tables.locations(specs)
         if self._fault and not (follow or resumable):
             raise self._fault
         if follow and not self._listed:
             log.warning("waiting for a file at %s", ", ".join(Location(s).label for s in specs))
         self._line_up(self._tracker.look(self._listed))
         if part:
-            self._queue[0].entry.state = part[1]
+            self._context.restore(part.context)
+            self._queue[0].entry.state = part.reader
         self._held: _Block | None = None
         """The block being handed out. The file's state stays before it until all of it is."""
         self._ahead: Future[_Block] | None = None
@@ -375,24 +376,10 @@ class FileSource(Source):
         return Status(left_out, done=done, fault=self._gone, notation=notation)
 
     def split(self) -> Sequence[Callable[[], Source]]:
-        context = self._context
-        parts = parts_of(self._locations(), context, by_content=self._by_content)
+        parts = parts_of(self._locations(), self._context, by_content=self._by_content)
         selection = replace(self._columns.selection, notation=self._columns.notation)
-        opener = partial(self._part, selection, context.options)
-        return [partial(opener, *part) for part in parts]
-
-    @classmethod
-    def _part(
-        cls,
-        selection: Selection,
-        options: FileOptions,
-        location: Location,
-        shared: State,
-        state: State,
-    ) -> FileSource:
-        source = cls([location.address], selection, options, part=(location, state))
-        source._context.restore(shared)
-        return source
+        options = self._context.options
+        return [partial(FileSource, [p.file.address], selection, options, part=p) for p in parts]
 
     def position_after(self, ends: Sequence[Position]) -> Position:
         self._tables.note_all_read()

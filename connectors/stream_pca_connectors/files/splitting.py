@@ -6,6 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from stream_pca_connectors.files.formats.detection import open_reader
 from stream_pca_connectors.files.io.fingerprint import Digest
@@ -20,14 +21,15 @@ from stream_pca_connectors.protocol import SourceError
 log = logging.getLogger(__name__)
 
 
-def parts_of(
-    locations: Sequence[Location], context: Context, *, by_content: bool
-) -> list[tuple[Location, State, State]]:
-    """For each part: its file, the context's state, and its reader's.
+class Part(NamedTuple):
+    file: Location
+    context: State
+    reader: State
 
-    A file that is a copy of another, or of its start, has none.
-    """
-    parts: dict[Location, list[tuple[Location, State, State]]] = {}
+
+def parts_of(locations: Sequence[Location], context: Context, *, by_content: bool) -> list[Part]:
+    """A file that is a copy of another, or of its start, has none."""
+    parts: dict[Location, list[Part]] = {}
     alike: dict[Hashable, list[Location]] = defaultdict(list)
     for location in locations:
         if location.pipe:
@@ -42,7 +44,7 @@ def parts_of(
             mark = start.mark(reader.distinctive_size)
         anywhere = location if location.remote else replace(location, address=location.key)
         shared = context.state()
-        parts[location] = [(anywhere, shared, state) for state in states]
+        parts[location] = [Part(anywhere, shared, state) for state in states]
         told = mark.distinctive and by_content and not location.in_table
         others = alike[mark.opening if told else unpacked(location.key)]
         for other in [other for other in others if other in parts]:

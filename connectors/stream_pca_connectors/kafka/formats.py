@@ -6,11 +6,11 @@ from stream_pca_connectors.decoders.csv import CsvDecoder
 from stream_pca_connectors.decoders.decoded import Decoder
 from stream_pca_connectors.decoders.encoded import EncodedDecoder, Find, unframed
 from stream_pca_connectors.decoders.json import FramedJsonDecoder
-from stream_pca_connectors.decoders.protobuf import needs_protobuf
 from stream_pca_connectors.decoders.raw import RawDecoder
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.properties import REGISTRY_ACCOUNT, REGISTRY_AUTHORITY, Properties
 from stream_pca_connectors.kafka.tls import trusting
+from stream_pca_connectors.protocol import needs_library
 from stream_pca_connectors.selection import Selection
 
 
@@ -21,9 +21,9 @@ def decoder_for(options: KafkaOptions, properties: Properties, selection: Select
     if kind in ("csv", "json"):
         return (CsvDecoder if kind == "csv" else FramedJsonDecoder)(selection, names=names)
     if options.protobuf_descriptor:
-        with needs_protobuf():
-            from stream_pca_connectors.decoders.protobuf.decoder import ProtobufDecoder
+        with needs_library("Protobuf messages", "protobuf", "protobuf"):
             from stream_pca_connectors.decoders.protobuf.descriptors import read_type
+            from stream_pca_connectors.decoders.protobuf.messages import ProtobufDecoder
 
         found = read_type(options.protobuf_descriptor, options.protobuf_message)
         return ProtobufDecoder(selection, found, names=names)

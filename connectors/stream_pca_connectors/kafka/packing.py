@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from crc32c import crc32c
+from kafka.record.util import encode_varint
 
 from stream_pca_connectors.kafka.records import BATCH_HEADER, CHECKED_FROM, LENGTH_ENDS, Integers
 
@@ -18,11 +19,8 @@ _MIX, _SEED = np.uint32(0x5BD1E995), 0x9747B28C
 @functools.lru_cache(maxsize=2**16)
 def _varint(number: int) -> bytes:
     """Zigzag, as are all of a record's."""
-    rest, octets = (number << 1) ^ (number >> 63), bytearray()
-    while rest > 127:
-        octets.append(rest & 127 | 128)
-        rest >>= 7
-    return bytes([*octets, rest])
+    encode_varint(number, (octets := bytearray()).append)
+    return bytes(octets)
 
 
 def contents(

@@ -15,10 +15,11 @@ import numpy as np
 from cramjam import DecompressionError, gzip, lz4, zstd
 from crc32c import crc32c
 from kafka.codec import snappy_decode
+from kafka.record.util import decode_varint
 from numpy.typing import NDArray
 from snappy import UncompressError
 
-from stream_pca_connectors.decoders.varints import unzigzag, varints, zigzag_at
+from stream_pca_connectors.decoders.varints import unzigzag, varints
 
 Integers = NDArray[np.int64]
 
@@ -248,7 +249,7 @@ def _record_starts(data: bytes, batches: Iterable[tuple[int, ...]]) -> Integers:
                 length += (second << 7) - 128
                 at += 2
             else:
-                length, at = zigzag_at(data, at)
+                length, at = decode_varint(data, at)
                 length = abs(length) << 1
             starts.append(at)
             at += length >> 1

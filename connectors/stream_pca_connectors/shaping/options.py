@@ -87,8 +87,6 @@ class Shaping:
 
     def of_source(self, wanted: Selection) -> Selection:
         """What to read, so that the rows are as `wanted`."""
-        if not self:
-            return wanted
         seeks_time = not wanted.time_column
         read = replace(wanted, ordered=True, carry=wanted.carry or seeks_time)
         if self.rate:

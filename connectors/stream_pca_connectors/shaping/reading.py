@@ -1,21 +1,24 @@
-"""A source's batches as numbers: each reading's key, time and cells."""
+"""A source's batches as numbers: each reading's key, time and cells. And back to labels."""
 
 from __future__ import annotations
 
+import csv
 import re
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from datetime import timedelta
+from functools import cache
 
 import numpy as np
 import polars as pl
 
 from stream_pca_connectors.cells import DATE, GapCodes, is_text
-from stream_pca_connectors.keys import key_text, looked_up
+from stream_pca_connectors.keys import Keys, key_text, looked_up
 from stream_pca_connectors.names import find_name, places_of, unnamed
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import Kind, Selection, is_clock, like_epochs, matching
-from stream_pca_connectors.shaping.options import Shaping
-from stream_pca_connectors.shaping.state import Floats, Indices, Mask
+from stream_pca_connectors.shaping.options import MICROSECONDS, Shaping
+from stream_pca_connectors.shaping.state import Floats, Indices, Mask, Rows
 from stream_pca_connectors.shaping.steps import Cells
 from stream_pca_connectors.tables.series import factorized, to_times
 from stream_pca_connectors.times import not_a_time, to_seconds
@@ -191,6 +194,28 @@ class ReadingParser:
             named = {*matching(self._options.rate, self.columns)}
             self._counters = np.array([name in named for name in self.columns])
         return self._counters
+
+    def labelled(self, batch: Batch, rows: Rows) -> Batch:
+        """The batch of these rows with their times and keys, in each form that is wanted."""
+        wanted = self._selection
+        moments = rows.starts.astype(np.int64).view("datetime64[us]")
+        by = Keys(np.array([*self.keys], object), rows.keys) if wanted.by else None
+        stamps = cache(lambda: np.datetime_as_string(moments).tolist())
+
+        def locate(row: int) -> str:
+            stamp = stamps()[row].removesuffix(".000000")
+            return f"{stamp}Z" if by is None else f"{by.texts[by.codes[row]]} at {stamp}Z"
+
+        batch = replace(batch, locate=locate, times=rows.starts / MICROSECONDS, by=by)
+        if not wanted.carry:
+            return batch
+        carried = {self.time_column or "time": pl.Series(moments).dt.replace_time_zone("UTC")}
+        if by is not None:
+            parts = [by.tolist()] if len(wanted.by) == 1 else zip(*csv.reader(by), strict=True)
+            for name, part in zip(wanted.by, parts, strict=True):
+                if name in wanted.verbatim:
+                    carried[name] = pl.Series(part, dtype=pl.String)
+        return replace(batch, carried=pl.DataFrame(carried))
 
     def reasons(self, of_source: Mapping[str, str], shown: Collection[str]) -> dict[str, str]:
         """Why columns and tags are left out."""

@@ -15,7 +15,6 @@ from stream_pca_connectors.protocol import Batch, SourceError, array_from_plain,
 from stream_pca_connectors.selection import Selection, matching
 from stream_pca_connectors.shaping.advice import suggest_by
 from stream_pca_connectors.shaping.clocks import Clocks, Pairs, pairs
-from stream_pca_connectors.shaping.labelling import labelled
 from stream_pca_connectors.shaping.options import MICROSECONDS, Shaping
 from stream_pca_connectors.shaping.reading import ReadingParser
 from stream_pca_connectors.shaping.state import Floats, Indices, Mask, Rows, Table
@@ -308,7 +307,7 @@ class Shaper:
         values = means(rows, self._values, self._freshness)
         values = values[:, self.reader.columns.of(self.shown)]
         batch = Batch(values, tuple(self.shown) if self.reader.named else None)
-        return labelled(batch, rows, self.reader, self._selection)
+        return self.reader.labelled(batch, rows)
 
     def state(self, kept: Mask | None = None) -> dict[str, Any]:
         """Plain values and bytes. Only keys with no rows in hand may be other than `kept`."""

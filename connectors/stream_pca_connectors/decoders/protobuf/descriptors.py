@@ -13,10 +13,10 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSe
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from google.protobuf.text_format import Parse
+from kafka.record.util import decode_varint
 
 from stream_pca_connectors.decoders.decoded import BadMessageError
 from stream_pca_connectors.decoders.protobuf.messages import Protobuf
-from stream_pca_connectors.decoders.varints import zigzag_at
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.wording import listed, quoted
 
@@ -90,10 +90,10 @@ class RegisteredFile:
     def find(self, message: bytes, start: int) -> tuple[Protobuf, int]:
         """After the schema's id comes a path to the type: a count, then so many indexes."""
         try:
-            count, start = zigzag_at(message, start)
+            count, start = decode_varint(message, start)
             indexes = []
             for _ in range(count):
-                index, start = zigzag_at(message, start)
+                index, start = decode_varint(message, start)
                 indexes.append(index)
             path = tuple(indexes) or (0,)
             if path not in self._types:
@@ -103,7 +103,7 @@ class RegisteredFile:
                 for index in path[1:]:
                     found = found.nested_types[index]
                 self._types[path] = Protobuf(found)
-        except IndexError:
+        except (IndexError, ValueError):
             raise BadMessageError("its message indexes name no type of its schema") from None
         return self._types[path], start
 

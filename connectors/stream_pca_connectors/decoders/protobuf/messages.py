@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,16 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from stream_pca_connectors.decoders.decoded import LONGEST_DECIMAL, BadMessageError, unreadable
-from stream_pca_connectors.decoders.encoded import Encoding
+from stream_pca_connectors.decoders.decoded import (
+    LONGEST_DECIMAL,
+    BadMessageError,
+    Decoded,
+    unreadable,
+)
+from stream_pca_connectors.decoders.encoded import EncodedDecoder, Encoding, unframed
 from stream_pca_connectors.decoders.structs import Tree
+from stream_pca_connectors.protocol import OtherDataError
+from stream_pca_connectors.selection import Selection
 
 if TYPE_CHECKING:
     from stream_pca_connectors.decoders.protobuf.columns import ColumnReader
@@ -193,3 +200,32 @@ _VALUES: dict[str, Read] = {
     "google.protobuf.ListValue": _list,
     "confluent.type.Decimal": _decimal,
 }
+
+
+class ProtobufDecoder(EncodedDecoder):
+    """For bare messages. None names its type, so the state does, with the fields added to it."""
+
+    def __init__(self, selection: Selection, kind: Protobuf, *, names: Sequence[str] = ()) -> None:
+        super().__init__(selection, unframed(kind), names=names)
+        self._type, self._added = kind.descriptor.full_name, kind.added
+
+    def decode(self, messages: Sequence[bytes]) -> Decoded:
+        before = len(self._added)
+        rows = super().decode(messages)
+        if rows.faults and len(self._added) > before:  # later messages may vouch for earlier ones
+            return super().decode(messages)
+        return rows
+
+    def state(self) -> Any:
+        state = super().state()
+        return state and state | {"type": self._type, "added": sorted(self._added)}
+
+    def restore(self, state: Any) -> None:
+        if state is not None:
+            if state["type"] != self._type:
+                raise OtherDataError(
+                    f"the snapshot was made with --protobuf-message {state['type']}, "
+                    f"not {self._type}"
+                )
+            self._added.update(state["added"])
+        super().restore(state)

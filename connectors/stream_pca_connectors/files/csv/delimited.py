@@ -18,8 +18,7 @@ from stream_pca_connectors.files.csv.stacked import shapes_of, stacked_tables
 from stream_pca_connectors.files.csv.survey import Survey, first_lines
 from stream_pca_connectors.files.formats.choice import choose_table
 from stream_pca_connectors.files.io.fingerprint import HEAD
-from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import Context, LineReader, State, with_line_feeds
+from stream_pca_connectors.files.reader import LineReader, State, with_line_feeds
 from stream_pca_connectors.protocol import Batch
 
 log = logging.getLogger(__name__)
@@ -36,9 +35,8 @@ _HEADING = 8
 
 
 class DelimitedReader(LineReader):
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, state)
-        self._survey = Survey(stream, context, self.state)
+    def begin(self) -> None:
+        self._survey = Survey(self.stream, self.context, self.state)
         self._searched = self.options.skip_lines is not None
         """Whether there is no more need to look for other tables."""
         if "sample" in self.state:

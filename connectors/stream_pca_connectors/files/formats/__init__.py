@@ -12,8 +12,6 @@ class Format(NamedTuple):
     """A pattern of how its files begin, once they are unpacked and, if text, decoded."""
     suffixes: tuple[str, ...] = ()
     binary: bool = False
-    extra: str | None = None
-    """The extra that brings its library."""
     in_place: bool = False
     """Whether its files are changed where they are, so that a changed one has the old rows too."""
 
@@ -44,8 +42,8 @@ FORMATS = {
         "formats.tensors.SafetensorsReader", rb"(?s).{4}\0{4}\{\s*[\"}]", binary=True
     ),
     "mat": Format("formats.matlab.MatlabReader", rb"(?s).{124}(\0\x01IM|\x01\0MI)", binary=True),
-    "hdf5": Format("formats.hierarchy.Hdf5Reader", _HDF5, (), True, "hdf5", in_place=True),
-    "zarr": Format("formats.hierarchy.ZarrReader", ZARR, (), True, "zarr", in_place=True),
+    "hdf5": Format("formats.hierarchy.Hdf5Reader", _HDF5, binary=True, in_place=True),
+    "zarr": Format("formats.hierarchy.ZarrReader", ZARR, binary=True, in_place=True),
     "sqlite": Format("formats.sqlite.SqliteReader", rb"SQLite format 3\0", (), True, in_place=True),
     "xlsx": Format("formats.workbook.WorkbookReader", rb"PK\x03\x04|\xd0\xcf\x11\xe0", binary=True),
     "arff": Format("formats.arff.ArffReader", rb"(?i)(\s*%.*\n)*+\s*@relation\s", (".arff",)),

@@ -13,14 +13,7 @@ from pyarrow import csv
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.io.fingerprint import HEAD
-from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import (
-    Context,
-    LineReader,
-    State,
-    line_blocks,
-    with_line_feeds,
-)
+from stream_pca_connectors.files.reader import LineReader, line_blocks, with_line_feeds
 from stream_pca_connectors.names import distinct
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.tables.arrow import cell_error, not_a_number
@@ -34,8 +27,7 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 class ArffReader(LineReader):
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, state)
+    def begin(self) -> None:
         header = self._header()
         self.header_lines = header.count(b"\n")
         if not self.state["offset"]:

@@ -15,12 +15,10 @@ from numpy.typing import NDArray
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.formats.sliced import check_two_axes, holds_numbers
 from stream_pca_connectors.files.io.fingerprint import HEAD
-from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import Context, RowReader, State, even_parts
+from stream_pca_connectors.files.reader import RowReader, State, even_parts
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.tables.columns import MAX_COLUMNS, check_width
-from stream_pca_connectors.tables.slicing import slices
-from stream_pca_connectors.tables.stored import StoredArray
+from stream_pca_connectors.tables.slicing import StoredArray, slices
 
 
 class _FixedRows(RowReader):
@@ -69,11 +67,10 @@ class NpyReader(_FixedRows):
 
     TRANSPOSES = True
 
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, state)
-        head = stream.peek(HEAD)
+    def begin(self) -> None:
+        head = self.stream.peek(HEAD)
         complete = len(head) > 127 and b"\n" in head[12:]
-        header = io.BytesIO(head if complete else stream.wait_for(HEAD))
+        header = io.BytesIO(head if complete else self.stream.wait_for(HEAD))
         self._shape, by_column, self._dtype = npy_header(header)
         if self.options.transpose:
             check_two_axes(self.label, self._shape)
@@ -89,7 +86,7 @@ class NpyReader(_FixedRows):
         self._row_bytes = self._width * self._dtype.itemsize
         self._turned: Iterator[NDArray[Any]] | None = None
         if by_column and self._width > 1:
-            file = stream.random_access(local=True)
+            file = self.stream.random_access(local=True)
             if file.seek(0, io.SEEK_END) < self._start + self.height * self._row_bytes:
                 raise SourceError(f"{self.label}: the file is cut short")
             stored = StoredArray(file, self._start, self._shape[::-1], self._dtype)
@@ -115,9 +112,8 @@ class NpyReader(_FixedRows):
 class FvecsReader(_FixedRows):
     """Each row is its length, as an int32, and that many float32 values."""
 
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, state)
-        self._width = int.from_bytes(stream.wait_for(4), "little", signed=True)
+    def begin(self) -> None:
+        self._width = int.from_bytes(self.stream.wait_for(4), "little", signed=True)
         if not 0 < self._width <= MAX_COLUMNS:
             raise SourceError(
                 f"{self.label}: it is not .fvecs: its first row claims {self._width:,} values"

@@ -6,7 +6,6 @@ import io
 import pickle
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -16,7 +15,7 @@ import pyarrow as pa
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import PART, Context, RowReader, State
+from stream_pca_connectors.files.reader import PART, RowReader, State
 from stream_pca_connectors.names import places_of
 from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.tables.slicing import regrouped
@@ -29,39 +28,22 @@ _HEAD = 1024
 """The rows by which the columns of a wide row group are chosen."""
 
 
-@dataclass(frozen=True)
-class _Values:
-    """In place of a record batch: a plan's values, and a record batch of its `others`."""
-
-    values: Any
-    others: Any
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def slice(self, start: int) -> _Values:
-        return _Values(self.values[start:], self.others and self.others.slice(start))
-
-
 class ColumnarReader(RowReader):
     """For a format whose rows come as Arrow's record batches."""
 
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, state)
+    def begin(self) -> None:
         self._blocks = self._from(self.state["row"])
 
     @abstractmethod
     def _from(self, row: int) -> Iterator[Any]:
-        """Record batches from this row on. By the first of them, the plan is made."""
+        """Record batches, or finished ones, from this row on. By the first, the plan is made."""
 
     def read(self, final: bool) -> Batch | None:
         if (rows := next(filter(len, self._blocks), None)) is None:
             return None
         assert self.plan
         locate = self.advance(len(rows))
-        if isinstance(rows, _Values):
-            return self.plan.described(Batch(rows.values, self.plan.used, locate), rows.others)
-        return self.plan.batch(rows, locate)
+        return rows if isinstance(rows, Batch) else self.plan.batch(rows, locate)
 
 
 def _block_rows(row_bytes: float) -> int:
@@ -69,17 +51,17 @@ def _block_rows(row_bytes: float) -> int:
 
 
 class ParquetReader(ColumnarReader):
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
+    def begin(self) -> None:
         from pyarrow.parquet import ParquetFile
 
-        file = stream.random_access()
-        source = stream.location.address if stream.plain else file
+        file = self.stream.random_access()
+        source = self.stream.location.address if self.stream.plain else file
         self._file = ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
         metadata = self._file.metadata
         self._groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         self._starts = [0, *accumulate(group.num_rows for group in self._groups)]
         self.height = self._starts[-1]
-        super().__init__(stream, context, state)
+        super().begin()
 
     def parts(self) -> list[State]:
         parts, size = [{"row": 0}], 0
@@ -98,7 +80,7 @@ class ParquetReader(ColumnarReader):
             start = self._starts[index]
             blocks = self._group(index) if self.plan else self._first_group(groups)
             for block in blocks:
-                yield block.slice(min(len(block), max(0, row - start)))
+                yield block[max(0, row - start) :]
                 start += len(block)
 
     def _first_group(self, groups: list[int]) -> Iterator[Any]:
@@ -146,8 +128,10 @@ class ParquetReader(ColumnarReader):
         rows, stripes = 4 * _block_rows(row_bytes), partial(self._stripes, index, plan.used, step)
         matrices = ((plan.tensor(block).T for block in stripe) for stripe in stripes(rows))
         others = self._regrouped(index, plan.others, step, rows)
-        for block in regrouped(matrices, rows * row_bytes):
-            yield _Values(block.view(plan.dtype).reshape(len(plan.used), -1).T, next(others, None))
+        for number, block in enumerate(regrouped(matrices, rows * row_bytes)):
+            values = block.view(plan.dtype).reshape(len(plan.used), -1).T
+            locate = self.locator(self._starts[index] + number * rows)
+            yield plan.described(Batch(values, plan.used, locate), next(others, None))
 
     def _regrouped(self, index: int, names: Sequence[str], step: int, rows: int) -> Iterator[Any]:
         stripes = self._stripes(index, names, step, rows)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from importlib import import_module
-from importlib.util import find_spec
 
 from stream_pca_connectors.files.formats import FOREIGN, FORMATS
 from stream_pca_connectors.files.io.fingerprint import HEAD
@@ -16,7 +15,6 @@ from stream_pca_connectors.protocol import SourceError
 # Numbers hold too few letters to tell other code pages apart.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _CONTROLS = bytes([*range(1, 9), *range(14, 26), *range(28, 32)])
-_LIBRARIES = {"hdf5": "h5py", "zarr": "zarr"}
 
 
 def open_reader(stream: Stream, context: Context, state: State) -> Reader | None:
@@ -36,11 +34,6 @@ def open_reader(stream: Stream, context: Context, state: State) -> Reader | None
     name = name or named or "csv"
     module, _, title = FORMATS[name].reader.rpartition(".")
     reader: type[Reader] = getattr(import_module(f"..{module}", __package__), title)
-    if (extra := FORMATS[name].extra) and not find_spec(_LIBRARIES[extra]):
-        raise SourceError(
-            f'{stream.label}: {_LIBRARIES[extra]} is not installed; it comes with the "{extra}" '
-            f'extra: run pip install ".[{extra}]" in a clone of stream-pca'
-        )
     if context.options.transpose and not reader.TRANSPOSES:
         from stream_pca_connectors.files.formats.transposed import TransposedReader
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from base64 import b64decode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +19,7 @@ from stream_pca_connectors.files.formats.sliced import (
     plain_tables,
     tenx_tables,
 )
-from stream_pca_connectors.protocol import SourceError
+from stream_pca_connectors.protocol import SourceError, needs_library
 from stream_pca_connectors.tables.slicing import Compressed
 from stream_pca_connectors.wording import quoted
 
@@ -56,7 +57,8 @@ class _HierarchyReader(SlicedReader):
 
 class Hdf5Reader(_HierarchyReader):
     def nodes(self) -> Nodes:
-        import h5py
+        with needs_library(self.label, "hdf5", "h5py"):
+            import h5py
 
         stream = self.stream
         file = stream.random_access()
@@ -81,7 +83,8 @@ class Hdf5Reader(_HierarchyReader):
 
 class ZarrReader(_HierarchyReader):
     def nodes(self) -> Nodes:
-        import zarr
+        with needs_library(self.label, "zarr", "zarr"):
+            import zarr
 
         root: Any = zarr.open(self.stream.location.address, mode="r")
         members = root.members(max_depth=None) if hasattr(root, "members") else ()
@@ -130,8 +133,6 @@ def _unpacking(array: Any) -> Any:
 
 
 def _unpacked(codes: list[Any], scale: Any, offset: Any, stored: NDArray[Any]) -> NDArray[Any]:
-    from base64 import b64decode
-
     values = stored.astype(np.promote_types(stored.dtype, np.float32)) * np.ravel(scale)[0] + offset
     for code in codes:  # xarray, in zarr 3, writes a float as text
         number = np.frombuffer(b64decode(code), "<f8") if isinstance(code, str) else code

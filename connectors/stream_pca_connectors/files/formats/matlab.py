@@ -18,8 +18,7 @@ from isal import isal_zlib
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.formats.sliced import SlicedReader, Table, plain_tables
 from stream_pca_connectors.protocol import SourceError
-from stream_pca_connectors.tables.slicing import Compressed
-from stream_pca_connectors.tables.stored import StoredArray
+from stream_pca_connectors.tables.slicing import Compressed, StoredArray
 
 _TYPES = {
     1: "i1",

@@ -27,8 +27,7 @@ from stream_pca_connectors.files.reader import (
     with_line_feeds,
 )
 from stream_pca_connectors.protocol import SourceError
-from stream_pca_connectors.tables.slicing import Compressed
-from stream_pca_connectors.tables.stored import StoredArray
+from stream_pca_connectors.tables.slicing import Compressed, StoredArray
 from stream_pca_connectors.wording import quoted
 
 _HEADER = re.compile(rb"(?:[ \t\r]*(?:%.*)?\n)*+.*\n")

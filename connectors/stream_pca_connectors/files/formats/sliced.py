@@ -14,8 +14,7 @@ import numpy as np
 
 from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.formats.choice import choose_table
-from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import Context, RowReader, State, even_parts
+from stream_pca_connectors.files.reader import RowReader, State, even_parts
 from stream_pca_connectors.names import distinct
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.tables.columns import MAX_COLUMNS, check_width
@@ -121,8 +120,7 @@ class SlicedReader(RowReader):
     def tables(self) -> Mapping[str, Table]:
         """Open the file. What is to be closed goes to `stream.closing`."""
 
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, state)
+    def begin(self) -> None:
         self._table = table = self._chosen()
         names = [] if table.names is None else cells(table.names[:])
         self._names = tuple(distinct(map(str, names)))

@@ -15,8 +15,6 @@ from stream_pca_connectors.files import limits
 from stream_pca_connectors.files.formats.choice import Shape, choose_table
 from stream_pca_connectors.files.formats.columnar import ColumnarReader
 from stream_pca_connectors.files.io.location import WAL
-from stream_pca_connectors.files.io.stream import Stream
-from stream_pca_connectors.files.reader import Context, State
 from stream_pca_connectors.protocol import SourceError
 from stream_pca_connectors.selection import SAMPLE_ROWS
 from stream_pca_connectors.tables.arrow import TablePlan
@@ -29,11 +27,11 @@ _CELL_BYTES = 32
 
 
 class SqliteReader(ColumnarReader):
-    def __init__(self, stream: Stream, context: Context, state: State) -> None:
-        super().__init__(stream, context, state)
-        path = Path(stream.local_path()).absolute()
+    def begin(self) -> None:
+        super().begin()
+        path = Path(self.stream.local_path()).absolute()
         database = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, check_same_thread=False)
-        self._query = stream.closing.enter_context(closing(database)).execute
+        self._query = self.stream.closing.enter_context(closing(database)).execute
         self._query("BEGIN")  # all that follows sees the database at one moment
         if path.stat().st_size % self._query("PRAGMA page_size").fetchone()[0]:
             raise SourceError(f"{self.label}: the file is cut short")

@@ -20,8 +20,7 @@ from stream_pca_connectors.files.formats.sliced import SlicedReader, Table, cell
 from stream_pca_connectors.files.io.stores import is_model
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.protocol import SourceError
-from stream_pca_connectors.tables.slicing import Compressed
-from stream_pca_connectors.tables.stored import StoredArray
+from stream_pca_connectors.tables.slicing import Compressed, StoredArray
 from stream_pca_connectors.wording import quoted
 
 

@@ -18,7 +18,7 @@ from stream_pca_connectors.files.reader import Context, Reader, State
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import Selection
 from stream_pca_connectors.tables.columns import MAX_COLUMNS
-from stream_pca_connectors.tables.stored import StoredArray
+from stream_pca_connectors.tables.slicing import StoredArray
 from stream_pca_connectors.wording import quoted
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from stream_pca_connectors.files.io.listing import expand
 from stream_pca_connectors.files.io.location import Location
-from stream_pca_connectors.protocol import OtherDataError, SourceError
+from stream_pca_connectors.protocol import OtherDataError, SourceError, needs_library
 
 MARKERS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie"}
 _STORED = (".parquet", ".orc", ".avro")
@@ -73,12 +73,8 @@ class Tables:
 
     def _files(self, root: str) -> list[str]:
         location = Location(root)
-        try:
+        with needs_library(f"the Delta table {location.label}", "delta", "deltalake"):
             from deltalake import DeltaTable
-        except ModuleNotFoundError:
-            raise SourceError(
-                f"{location.label} is a Delta table; pip install 'stream-pca[delta]' to read it"
-            ) from None
         with location.explained():
             table = DeltaTable(root)
             latest, metadata = table.version(), table.metadata()

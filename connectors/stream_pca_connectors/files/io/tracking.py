@@ -185,22 +185,16 @@ class Tracker:
             file.former, file.location = file.former or name, Location(moved)
             self.ledger.change(file.entry, name=moved)
             self._note_rotation(name, file.entry, os.path.split(moved)[0])
-        elif self._recognise(file.location) is file.entry:  # a longer copy, as rsync makes
-            self.drop(file)
+        elif (found := self._recognise(file.location)) and found.entry is file.entry:
+            self.drop(file)  # it is a longer copy, as rsync makes
         else:
             file.lost = True
 
-    def _recognise(self, location: Location) -> Entry | None:
-        with suppress(SourceError):
-            found = self._identity(location)
-            return found.entry if found else None
+    def _recognise(self, location: Location) -> Identity | None:
+        if not location.pipe:
+            with suppress(SourceError), location.explained(), Stream(location) as stream:
+                return identify(self.ledger, stream)
         return None
-
-    def _identity(self, location: Location) -> Identity | None:
-        if location.pipe:
-            return None
-        with location.explained(), Stream(location) as stream:
-            return identify(self.ledger, stream)
 
     def _note_rotation(self, log: str, entry: Entry, folder: str) -> None:
         since = entry.seen.modified
@@ -264,11 +258,10 @@ class Tracker:
             elif not entry.done:
                 faults[entry] = OtherDataError(f"{name} is gone, and only a part of it was read")
         for other in unread:
-            with suppress(SourceError):
-                found = self._identity(self.files[other].location) if faults else None
-                if found and (found.entry.done or not found.start_only):
-                    for entry in found.entries:
-                        faults.pop(entry, None)
+            found = self._recognise(self.files[other].location) if faults else None
+            if found and (found.entry.done or not found.start_only):
+                for entry in found.entries:
+                    faults.pop(entry, None)
         return faults
 
     def open(self, file: TrackedFile) -> TrackedFile | bool:
@@ -336,6 +329,9 @@ class Tracker:
             whole = found.digest.mark(None) if found.start_only else entry.mark
             entry = Entry(name, whole, copy=True)
         self.ledger.remove(file.entry)
+        self._assign(file, entry)
+
+    def _assign(self, file: TrackedFile, entry: Entry) -> None:
         self.ledger.add(entry)
         del self.files[file.entry]
         file.entry, file.digest = entry, None
@@ -369,11 +365,8 @@ class Tracker:
         log.warning(
             "%s does not start as it did before, so all its rows count as new", stream.label
         )
-        del self.files[file.entry]
         self.ledger.change(file.entry, gone=True)
-        file.entry = Entry(file.entry.name)
-        self.ledger.add(file.entry)
-        self.files[file.entry] = file
+        self._assign(file, Entry(file.entry.name))
         return True
 
 

@@ -204,13 +204,6 @@ def test_a_bad_row_is_named_by_its_line(cli, rows):
     assert not Path("out.csv").exists()
 
 
-def once_each(records):
-    """A record that was written again says what it said before."""
-    spread = records.group_by("source").agg(pl.col("row", "alarm", "episode").n_unique())
-    assert spread.drop("source").max().row(0) == (1, 1, 1)
-    return records.unique("source", keep="last").sort("row")
-
-
 @pytest.mark.slow
 def test_kill_9_loses_no_record_and_repeats_none(rows, tmp_path):
     path, out, state = write_csv(tmp_path / "in.csv", []), tmp_path / "out.csv", tmp_path / "state"
@@ -250,8 +243,8 @@ def test_from_a_topic_to_a_topic_across_kill_9(broker, rows, tmp_path):
         assert "bad messages set aside: 2" in process.communicate()[1]
     wait_for(lambda: has_reached(2999))
     consumer.close()
-    assert len(records) == 3000 + 500
-    found = once_each(pl.DataFrame(records, infer_schema_length=None))
+    found = pl.DataFrame(records, infer_schema_length=None)
+    assert len(found) == 3000
     assert_records(found, rows)
     assert found["source"][2000] == f"{topic}, partition 2, offset 666"
 

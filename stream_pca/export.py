@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -12,11 +12,15 @@ import numpy as np
 from stream_pca.basis.basis import Basis
 from stream_pca.basis.loadings import Kind
 from stream_pca.basis.scree import Scree
-from stream_pca.errors import needs_extra
+from stream_pca.errors import NotFittedError, needs_extra
 from stream_pca.estimator import StreamingPCA
 from stream_pca.history import History
+from stream_pca.options import Options
 from stream_pca.rows.arrays import Indices
 from stream_pca.rows.features import Features
+
+if TYPE_CHECKING:
+    from stream_pca.keyed.fleet import Model
 
 ONNX_OPSET, ONNX_IR = 13, 7
 """Old enough for any runtime in use; the graph needs nothing newer."""
@@ -44,6 +48,8 @@ class Result(NamedTuple):
     scree: Callable[[], Scree]
     """Of the same rows. It takes a solve, which few readers need."""
     outliers: int = 0
+    age: int = 0
+    """Of a key's result. That of one model is in its history."""
 
     @classmethod
     def of(cls, pca: StreamingPCA) -> Result:
@@ -53,18 +59,48 @@ class Result(NamedTuple):
         return cls(basis, basis.features, *counts, scree, pca.n_outliers_)
 
 
+Results = Mapping[str | None, Result | None]
+"""By each key's text, with one model under None. It is None where there are too few rows."""
+
+
+def results_of(model: Model) -> Results:
+    if not isinstance(model, StreamingPCA):
+        return dict(model.results())
+    try:
+        return {None: Result.of(model)}
+    except NotFittedError:
+        return {None: None}
+
+
 def gaps_by_column(features: Features | None, gaps: Indices) -> dict[str, int]:
     """Missing cells in the columns that have any, the most first."""
     counts = zip(features.labels if features else (), gaps.tolist(), strict=True)
     return dict(sorted((pair for pair in counts if pair[1]), key=lambda pair: -pair[1]))
 
 
-def result_json(pca: StreamingPCA, history: History) -> bytes:
-    """The object that `--json` prints, `latest.json` holds and `--publish` sends."""
-    return encoded(Result.of(pca), pca.options.as_json(), history) + b"\n"
+def objects(results: Results, options: Options, history: History) -> dict[str | None, bytes | None]:
+    """The JSON object of each result."""
+    plain = options.as_json()
+    return {key: own and _encoded(key, own, plain, history) for key, own in results.items()}
 
 
-def encoded(own: Result, options: dict[str, Any], history: History, **more: Any) -> bytes:
+def joined(each: Mapping[str | None, bytes | None]) -> bytes:
+    """What `--json` prints and `latest.json` holds."""
+    if alone := each.get(None):
+        return alone + b"\n"
+    whole: dict[str, object] = {"keys": {key: msgspec.Raw(o) for key, o in each.items() if o}}
+    if pending := [key for key, own in each.items() if not own]:
+        whole["too_few_rows"] = pending
+    return msgspec.json.encode(whole) + b"\n"
+
+
+def result_json(model: Model, history: History) -> bytes:
+    if isinstance(model, StreamingPCA):
+        _ = model.basis  # with too few rows, its error says what is lacking
+    return joined(objects(results_of(model), model.options, history))
+
+
+def _encoded(key: str | None, own: Result, options: dict[str, Any], history: History) -> bytes:
     basis, scree = own.basis, own.scree()
     result = {
         "features": own.features.labels,
@@ -93,7 +129,7 @@ def encoded(own: Result, options: dict[str, Any], history: History, **more: Any)
         "total_variance": float(basis.total_variance),
         "noise_variance": float(basis.noise_variance),
         **{name: array.tolist() for name, array in _arrays(basis).items()},
-        **more,
+        **({} if key is None else {"key": key, "age_rows": own.age}),
     }
     return msgspec.json.encode(result)
 

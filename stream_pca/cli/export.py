@@ -43,7 +43,6 @@ def command(
     projection (.onnx).
     """
     from stream_pca import export
-    from stream_pca.cli.report import as_json
     from stream_pca.stored import load_model, single
 
     check_output(output, (), model)
@@ -56,7 +55,7 @@ def command(
 
     writers: dict[str, Callable[[BinaryIO], object]] = {
         ".csv": lambda file: export.write_loadings(basis(), file, kind or "loading"),
-        ".json": lambda file: file.write(as_json(pca, history)),
+        ".json": lambda file: file.write(export.result_json(pca, history)),
         ".npz": lambda file: export.write_npz(basis(), file),
         ".onnx": lambda file: export.write_onnx(basis(), file, dtype),
     }

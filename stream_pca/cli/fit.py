@@ -57,8 +57,10 @@ def command(
     """
     options = RunOptions(**running)
     cluster = Scaling(**scaling)
+    if scaling and start_from:
+        raise OptionError("--from does not go with a cluster; fit the new rows, then merge")
     if scaling:
-        refuse_on_cluster(running | limits, has_start=start_from is not None)
+        refuse_on_cluster(running | limits)
     if output:
         check_output(output, sources)
         if output.suffix.lower() in NOT_MODELS:
@@ -68,17 +70,15 @@ def command(
             )
     if options.publish:
         check_output(options.publish, sources)
-    pca: Any
-    pca, start, _ = build_model(model, start_from)
+    pca, start = build_model(model, start_from)
     reading = reading_for(pca, start, reading, sources, *INHERITED)
     check_shaping(start, reading)
     if start_from and reading.get("by"):
         pca = _models_of(pca, start_from)
-    if (fleet := for_keys(pca, reading, limits)) is not None:
-        pca = fleet
+    pca = for_keys(pca, reading, limits)
     refresh = pca.options.refresh
     if scores:
-        check_output(scores, sources, *filter(None, [start_from]), again=options.goes_on)
+        check_output(scores, sources, start_from, again=options.goes_on)
         clashes = {
             "a cluster; fit, then transform": scaling,
             "a share or mle for -k, which changes their number": pca.options.chooses_k,
@@ -88,6 +88,7 @@ def command(
         flags.refuse_clashes("--scores", clashes)
 
     from stream_pca.cli.report import print_result
+    from stream_pca.export import results_of
     from stream_pca.jobs.learning import Learning
     from stream_pca.service.passes import RunWithPasses
 
@@ -95,7 +96,7 @@ def command(
     job = Learning(pca, protective=protective)
     with ExitStack() as outputs:
         if scores:
-            from stream_pca.jobs.learning_scores import REFRESH, LearningScores
+            from stream_pca.jobs.projecting import REFRESH, LearningScores
 
             if refresh is None:
                 pca.replace_with(pca.with_options(refresh=REFRESH))
@@ -107,11 +108,11 @@ def command(
             with RunWithPasses(sources, job, options, reading, start=start) as run:
                 drive(run, prints_rows=scores == "-")
                 history, stopped = run.history(), run.stop.signal
-        solved = job.has_result()
+        solved = any(results_of(pca).values())
         if not (solved or stopped):  # fail now, or an empty source would replace a model
             if not pca.n_rows_seen_ and not pca.n_skipped_rows_:
                 raise StreamPCAError("the source has no rows")
-            if fleet is not None:
+            if reading.get("by"):
                 raise StreamPCAError("no key has rows enough for a result; is --by right?")
             _ = pca.basis  # its error says what is lacking
     if pca.options.refresh != refresh:

@@ -47,7 +47,7 @@ class LogLines:
         self._run = run
         self._last: tuple[int, ...] | None = None
 
-    def __call__(self, progress: Progress, *, tick: bool) -> None:
+    def __call__(self, progress: Progress, tick: bool) -> None:
         counts = progress.rows, progress.skipped_rows, progress.set_aside
         if tick and counts != self._last and (self._run.solves or not self._run.ended):
             self._last = counts
@@ -61,7 +61,7 @@ class LiveView:
         self._began = time.monotonic()
         self._drawn = 0.0
 
-    def __call__(self, progress: Progress, *, tick: bool) -> None:
+    def __call__(self, progress: Progress, tick: bool) -> None:
         now = time.monotonic()
         if now - max(self._began, self._drawn) < QUICK_SECONDS:
             return

@@ -17,41 +17,33 @@ from stream_pca_connectors.shaping.options import meaning, passed_on
 from stream_pca_connectors.sources import module_for
 
 if TYPE_CHECKING:
-    from stream_pca.keyed.fleet import Keyed, Model
-    from stream_pca.monitor.watching import Monitor
+    from stream_pca.keyed.fleet import Model
 
 
 INHERITED = ("columns", "exclude", "time_column", "weight_column", "by")
 """The choices that a model passes on to a run that starts from it."""
 
 
-def build_model(
-    model: Given, start_from: Path | None, *, watched: bool = False
-) -> tuple[Model, History, Any]:
+def build_model(model: Given, start: Path | None, *, watched: bool = False) -> tuple[Any, History]:
     """A new model from the flags, or an existing one with those that can change.
 
-    With it come its history, and all the `extra` of its snapshot. If it is to be `watched`, the
-    changes must suit any monitor that was saved with it.
+    If it is to be `watched`, a monitor that was saved with it takes its place.
     """
     from stream_pca import snapshot
     from stream_pca.estimator import StreamingPCA
-    from stream_pca.stored import model_from
+    from stream_pca.stored import model_from, with_monitor
 
     if model.get("align") == "none":
         model = model | {"align": None}
-    if start_from is None:
-        return StreamingPCA(**{"missing": "skip", **model}), History(), None
-    pca, extra = snapshot.load(start_from, model_from)
+    if start is None:
+        return StreamingPCA(**{"missing": "impute" if watched else "skip", **model}), History()
+    pca, extra = snapshot.load(start, model_from)
     changes = {name: value for name, value in model.items() if name in CHANGEABLE}
     fixed = {name: value for name, value in model.items() if name not in CHANGEABLE}
     if cause := pca.options.difference(replace(pca.options, **fixed)):
-        raise OptionError(f"{start_from} has other options than those given: {cause}")
-    if watched and isinstance(pca, StreamingPCA):
-        from stream_pca.keyed.members import changed, model_of
-        from stream_pca.monitor.watching import Monitor
-
-        pca = model_of(changed(changes, Monitor.saved_with(pca, extra) or pca))
-    return pca.with_options(**changes), marked(History.from_extra(extra), start_from), extra
+        raise OptionError(f"{start} has other options than those given: {cause}")
+    pca = with_monitor(pca, extra, **changes) if watched else pca.with_options(**changes)
+    return pca, marked(History.from_extra(extra), start)
 
 
 def reading_for(
@@ -81,15 +73,14 @@ def check_shaping(start: History, reading: Given) -> None:
         raise OptionError(f"the model's rows were shaped in another way: {change}")
 
 
-def for_keys(model: Model | Monitor, reading: Given, limits: Given) -> Keyed | None:
-    """Under `--by`: the fleet, with these limits, or a new one of this template."""
-    is_fleet = isinstance(model, Mapping)
+def for_keys(model: Any, reading: Given, limits: Given) -> Any:
+    """The model. Under `--by` it is a fleet with these limits, or else the template of one."""
     if not reading.get("by"):
-        if is_fleet:
+        if isinstance(model, Mapping):
             raise OptionError("the model has many keys; name what tells them apart with --by")
         if limits:
             raise OptionError(f"{flag(min(limits))} goes with --by")
-        return None
+        return model
     from stream_pca.keyed.fleet import Keyed
 
     if not isinstance(model, Keyed):

@@ -26,8 +26,7 @@ from stream_pca_connectors.opening import WEBHOOK, format_of, is_webhook
 from stream_pca_connectors.wording import listed, shortened
 
 if TYPE_CHECKING:
-    from stream_pca.jobs.monitoring import Monitoring
-    from stream_pca.keyed.fleet import Keyed, Model
+    from stream_pca.jobs.monitoring import Recording
     from stream_pca.monitor.watching import Monitor
 
 EPISODES_TOLD = 5
@@ -90,7 +89,7 @@ def command(
     if "npy" in formats:
         raise OptionError("a .npy file cannot hold the records' text; use csv, jsonl or parquet")
     for output in filterfalse(is_webhook, outputs):
-        check_output(output, sources, *filter(None, [start_from]), again=options.goes_on)
+        check_output(output, sources, start_from, again=options.goes_on)
     extras = [path for path in (chart, save_to) if path]
     for path in extras:
         check_output(path, sources)
@@ -101,46 +100,38 @@ def command(
         from stream_pca.plot.canvas import picture_format
 
         picture_format(chart)
-    pca, start, extra = build_model(
-        model if start_from else {"missing": "impute", **model}, start_from, watched=True
-    )
+    origin, start = build_model(model, start_from, watched=True)
 
-    from stream_pca.jobs.keyed import KeyedMonitoring
-    from stream_pca.jobs.monitoring import Monitoring, Output
+    from stream_pca.jobs.monitoring import KeyedMonitoring, Monitoring, Output
+    from stream_pca.keyed.members import model_of
     from stream_pca.service.run import Run
 
-    monitor = _build_monitor(pca, extra, watching)
-    wanted = reading_for(pca, start, reading, sources, *INHERITED)
-    fleet = for_keys(monitor, wanted, limits)
-    if fleet is not None and chart:
+    wanted = reading_for(model_of(origin), start, reading, sources, *INHERITED)
+    watcher = for_keys(_build_monitor(origin, watching), wanted, limits)
+    if wanted.get("by") and chart:
         raise OptionError("--chart is of one monitor; for a key, use --save, then plot --key")
     if watching.get("frozen"):  # it learns no row twice, so it may score those that it knows
         start = replace(start, position=None, earlier=[])
     else:
         check_shaping(start, wanted)
     with ExitStack() as exits:
-        sinks = [
-            exits.enter_context(
-                writing(path, sources, output_format, options, reading, complete=False)
-            )
-            for path in outputs
-        ]
-        kind: Any = Monitoring if fleet is None else KeyedMonitoring
-        job = kind(
-            monitor if fleet is None else fleet,
-            [*map(Output, emits, sinks, formats)],
-            protective="missing" not in model,
-        )
+        records = []
+        for output, emit, written in zip(outputs, emits, formats, strict=True):
+            sink = writing(output, sources, output_format, options, reading, complete=False)
+            records.append(Output(emit, exits.enter_context(sink), written))
+        kind = KeyedMonitoring if wanted.get("by") else Monitoring
+        job = kind(watcher, records, protective="missing" not in model)
         with Run(sources, job, options, wanted, start=start) as run:
             if chart and run.endless:
-                job.after_tick = partial(Budget().spend, partial(_draw, job, chart))
+                redraw = partial(Budget().spend, partial(_draw, job, chart))
+                run.watchers.append(lambda _, tick: tick and redraw())
             drive(run, prints_rows="-" in outputs)
             history = run.history()
     if save_to:
         save(job.state(), history, save_to)
     if chart:
         _draw(job, chart)
-    _sum_up(job.monitor if fleet is None else fleet, history)
+    _sum_up(job, history)
 
 
 def _paired(emits: tuple[str, ...], formats: list[str]) -> tuple[str, ...]:
@@ -157,7 +148,7 @@ def _paired(emits: tuple[str, ...], formats: list[str]) -> tuple[str, ...]:
     return emits
 
 
-def _build_monitor(pca: Model, extra: Any, watching: Given) -> Any:
+def _build_monitor(origin: Any, watching: Given) -> Any:
     """One monitor or, from a model of many keys, a `Keyed` of them."""
     from stream_pca.keyed.fleet import Keyed
     from stream_pca.monitor.watching import Monitor
@@ -168,35 +159,36 @@ def _build_monitor(pca: Model, extra: Any, watching: Given) -> Any:
         for_one_run = {"warm_up": None, "frozen": False, "accept_after": None}
         return start.with_options(afresh=True, **for_one_run | watching)
 
-    earlier = pca.template if isinstance(pca, Keyed) else Monitor.saved_with(pca, extra)
+    earlier = origin.template if isinstance(origin, Keyed) else origin
     if not isinstance(earlier, Monitor) and watching.get("frozen") and not watching.get("warm_up"):
         say(
             "the model has no limit, so a cautious one is assumed. For a measured one, run monitor "
             "on normal rows with --save"
         )
-    if isinstance(pca, Keyed):
-        return pca.converted(monitor_of, afresh=True)
-    return monitor_of(earlier or pca)
+    if isinstance(origin, Keyed):
+        return origin.converted(monitor_of, afresh=True)
+    return monitor_of(origin)
 
 
-def _draw(job: Monitoring, path: Path) -> None:
+def _draw(job: Any, path: Path) -> None:
     from stream_pca.plot import canvas, control
 
-    canvas.save(control.draw_chart(job.trace, job.monitor.episodes, job.monitor.drifts), path)
+    canvas.save(control.draw_chart(job.trace, job.watcher.episodes, job.watcher.drifts), path)
 
 
-def _sum_up(watcher: Monitor | Keyed, history: History) -> None:
+def _sum_up(job: Recording, history: History) -> None:
     from stream_pca.monitor.watching import Monitor
     from stream_pca.rows.features import columns_named
     from stream_pca_connectors.sinks.text import escaped
 
+    watcher, counts = job.watcher, job.progress()
     if isinstance(watcher, Monitor):
-        rows, monitors, episodes = watcher.n_rows_seen, {"": watcher}, {"": watcher.episodes}
+        keys, monitors, episodes = "", {"": watcher}, {"": watcher.episodes}
     else:
-        rows = watcher.n_rows_seen_ + watcher.n_skipped_rows_
+        keys = f"keys: {len(watcher):,}; "
         monitors = {f"{key}: ": monitor for key, monitor in watcher.items()}
         episodes = {f"{key}: ": own for key, own in watcher.episodes.items()}
-    keys, alarms = "" if "" in monitors else f"keys: {len(monitors):,}; ", watcher.n_alarms
+    rows, alarms = counts["rows"], counts["alarms"]
     say(
         f"{keys}rows: {rows:,}; alarms: {alarms:,} ({alarms / (rows or 1):.1%}); "
         f"episodes: {watcher.n_episodes:,}"
@@ -216,7 +208,7 @@ def _sum_up(watcher: Monitor | Keyed, history: History) -> None:
     if history.left_out:
         say(f"not monitored: {columns_named([*history.left_out])}")
     say_unused(history.set_aside, history.late)
-    if warming := sum(monitor.warming_up for monitor in monitors.values()):
+    if warming := counts["warming_up"]:
         whose = f" of {warming:,} of the keys" if keys else ""
         say(
             f"warning: the rows{whose} ended during the warm-up, which raises no alarms. Shorten "

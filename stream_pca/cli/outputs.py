@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stream_pca.cli.flags import Given
 from stream_pca.errors import OptionError
@@ -14,9 +14,7 @@ from stream_pca.history import History
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.kafka.address import Address
 from stream_pca_connectors.opening import is_topic, is_webhook, open_sink, would_read
-
-if TYPE_CHECKING:
-    from stream_pca_connectors.protocol import Sink
+from stream_pca_connectors.protocol import Sink
 
 
 def save(state: Mapping[str, Any], history: History, path: Path) -> None:
@@ -26,7 +24,7 @@ def save(state: Mapping[str, Any], history: History, path: Path) -> None:
 
 
 def check_output(
-    output: str | Path, sources: Sequence[str] = (), *others: Path, again: bool = False
+    output: str | Path, sources: Sequence[str], *others: Path | None, again: bool = False
 ) -> None:
     """Refuse, before any work, an output that is an input or that has nowhere to go.
 
@@ -58,7 +56,7 @@ def check_output(
     # A chained URL, such as zip://a.csv::b.zip, is stored in its last link.
     stores = [source.rpartition("::")[2] for source in files]
     inputs: list[Any] = [name.removeprefix("file://") for name in expand(stores)[0]]
-    for other in others:
+    for other in filter(None, others):
         inputs += other.glob("snapshot-*.npz") if other.is_dir() else [other]
     for name in [*inputs, *([0] if "-" in sources else [])]:
         with suppress(OSError):  # a URL, say

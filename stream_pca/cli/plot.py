@@ -92,10 +92,12 @@ def command(
     from stream_pca.plot import canvas, over_time, sheet
     from stream_pca.plot.model import Plane
     from stream_pca.plot.sample import Sample
-    from stream_pca.stored import load_model, single
+    from stream_pca.stored import key_in, load_model, single
     from stream_pca_connectors.cells import GapCodes
 
     canvas.picture_format(output)
+    if key is not None:
+        key = key_in(*load_model(model), key, model)
     found, history = load_model(model, key, **changes)
     pca = single(found, model)
     if episode:
@@ -115,7 +117,7 @@ def command(
 
 
 def _read(sources: tuple[str, ...], job: Job, key: str | None, reading: Given) -> None:
-    from stream_pca.jobs.keyed import OneKey
+    from stream_pca.jobs.excerpting import OneKey
     from stream_pca.service.run import Run
 
     with Run(sources, job if key is None else OneKey(job, key), RunOptions(), reading) as run:
@@ -130,7 +132,7 @@ def _draw_episode(
     reading: Given,
     output: Path,
 ) -> None:
-    from stream_pca.jobs.monitoring import Excerpting
+    from stream_pca.jobs.excerpting import Excerpting
     from stream_pca.keyed.fleet import Keyed
     from stream_pca.monitor.watching import Monitor
     from stream_pca.plot import canvas, traces

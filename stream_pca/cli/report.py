@@ -24,18 +24,10 @@ COMPONENTS_SHOWN, KEYS_SHOWN = 20, 30
 LOADINGS_SHOWN = 4
 
 
-def as_json(model: Model, history: History) -> bytes:
-    if isinstance(model, StreamingPCA):
-        return result_json(model, history)
-    from stream_pca.keyed import results
-
-    return results.joined(results.objects(model, history))
-
-
 def print_result(model: Model, history: History, *, json: bool) -> None:
     width = page_width()
     if json:
-        click.echo(as_json(model, history), nl=False)
+        click.echo(result_json(model, history), nl=False)
     elif isinstance(model, StreamingPCA):
         click.echo("\n".join(_of_one(model, history, width)))
     else:
@@ -43,12 +35,13 @@ def print_result(model: Model, history: History, *, json: bool) -> None:
 
 
 def _of_keys(fleet: Keyed, history: History, width: int) -> Iterator[str]:
-    from stream_pca.keyed.results import ranked
+    from stream_pca.keyed.ranking import ranking
 
     retired = [f"{fleet.n_retired:,} more retired"] * bool(fleet.n_retired)
     yield from field("Keys", some([f"{len(fleet):,}", *retired]), width)
     yield from _intake(fleet, history, width)
-    standings = ranked(fleet)
+    episodes = fleet.episodes
+    standings = ranking(dict(fleet.results()), [episodes.get(k, []) for k in fleet], fleet.features)
     keys = [name_of(standing.key) for standing in standings[:KEYS_SHOWN]]
     room = max([3, *map(cells, keys)])
     yield ""

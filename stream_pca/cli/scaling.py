@@ -43,9 +43,7 @@ class Scaling:
 scaling_flags = flags_of(Scaling, "scaling", "Scaling out, with Dask")
 
 
-def refuse_on_cluster(given: Given, *, has_start: bool) -> None:
-    if has_start:
-        raise OptionError("--from does not go with a cluster; fit the new rows, then merge")
+def refuse_on_cluster(given: Given) -> None:
     if asked := [
         name for name, value in given.items() if value is not False and name != "max_keys"
     ]:

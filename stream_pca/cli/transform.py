@@ -15,6 +15,7 @@ from stream_pca.cli.messages import say, say_unused
 from stream_pca.cli.models import for_keys, reading_for
 from stream_pca.cli.outputs import check_output, writing
 from stream_pca.errors import OptionError
+from stream_pca.history import History
 from stream_pca.service.options import RunOptions
 from stream_pca_connectors.opening import format_of
 from stream_pca_connectors.protocol import Sink, Status
@@ -68,8 +69,7 @@ def command(
         check_output(output, sources, model, again=options.goes_on)
 
     from stream_pca import snapshot
-    from stream_pca.history import History
-    from stream_pca.jobs.projecting import Projection, Reconstruction
+    from stream_pca.jobs.projecting import KeyedProjection, Projection, Reconstruction
     from stream_pca.rows.features import columns_named
     from stream_pca.service.run import Run
     from stream_pca.stored import load_model, single
@@ -81,8 +81,6 @@ def command(
     wanted = reading if inverse else reading_for(pca, history, reading, sources, *["by"] * keyed)
     kind = Reconstruction if inverse else Projection
     if keyed:
-        from stream_pca.jobs.keyed import KeyedProjection
-
         kind = KeyedProjection
         for_keys(pca, wanted, {})  # refuses a run that could not tell them apart
     else:

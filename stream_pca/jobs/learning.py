@@ -13,6 +13,7 @@ import numpy as np
 from stream_pca.basis.basis import Basis
 from stream_pca.errors import NotFittedError, OptionError, OptionsChangedError, StreamPCAError
 from stream_pca.estimator import StreamingPCA
+from stream_pca.export import gaps_by_column, joined, objects, results_of
 from stream_pca.history import STALE_ROWS, History
 from stream_pca.jobs.conforming import Conformer
 from stream_pca.jobs.protocol import Job
@@ -24,7 +25,7 @@ from stream_pca_connectors.selection import Demand
 from stream_pca_connectors.wording import listed, quoted
 
 if TYPE_CHECKING:
-    from stream_pca.jobs.view import View
+    from stream_pca.jobs.view import KeyView, View
     from stream_pca.keyed.fleet import Model
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ class Learning(Job):
             takes_gaps=pca.options.takes_gaps, checks=bool(pca.n_rows_seen_)
         )
         self._age, self._stale_at = 0, STALE_ROWS
-        self._objects: dict[str, bytes | None] = {}
+        self._objects: dict[str | None, bytes | None] = {}
         self._published: dict[str, tuple[int, int]] = {}
         self.trail: list[tuple[str, int]] | None = None
         """If it is a list: where each batch began, and its rows, for another pass to retrace."""
@@ -146,8 +147,6 @@ class Learning(Job):
         skipped, learned = self.pca.n_skipped_rows_, self.pca.n_rows_seen_
         if not self._protective or skipped <= learned:
             return None
-        from stream_pca.export import gaps_by_column
-
         counts = gaps_by_column(self.pca.features, self.pca.gap_counts_)
         gaps = (f"{quoted(name)} ({count:,})" for name, count in counts.items())
         return (
@@ -162,31 +161,26 @@ class Learning(Job):
                 return (self.pca.copy() if glimpse else self.pca).basis
         return None
 
-    def has_result(self) -> bool:
-        if isinstance(self.pca, StreamingPCA):
-            return self.basis() is not None
-        return any(result for _, result in self.pca.results())
-
     def model(self) -> StreamingPCA | None:
         return self.pca if isinstance(self.pca, StreamingPCA) and not self.monitors else None
 
     def result(self, history: History) -> bytes | None:
-        from stream_pca.export import result_json
-
-        if isinstance(self.pca, StreamingPCA):
-            return None if self.basis() is None else result_json(self.pca, history)
-        from stream_pca.keyed import results
-
-        self._objects = results.objects(self.pca, history)
-        return results.joined(self._objects) if any(self._objects.values()) else None
+        self._objects = objects(results_of(self.pca), self.pca.options, history)
+        return joined(self._objects) if any(self._objects.values()) else None
 
     def view(self, history: History) -> View:
         from stream_pca.jobs.view import View
 
-        return View.of(self.pca, history)
+        return View(self._key_views(), self.pca.features, self.pca.options, history, self.monitors)
+
+    def _key_views(self) -> dict[str | None, KeyView]:
+        from stream_pca.jobs.view import KeyView
+
+        return {key: KeyView(result) for key, result in results_of(self.pca).items()}
 
     def changes(self) -> Mapping[str, bytes] | None:
         if isinstance(self.pca, StreamingPCA):
             return None
-        before, self._published, objects = self._published, self.pca.heard(), self._objects.items()
-        return {key: own for key, own in objects if own and before.get(key) != self._published[key]}
+        before, self._published = self._published, self.pca.heard()
+        changed = (key for key, heard in self._published.items() if before.get(key) != heard)
+        return {key: own for key in changed if (own := self._objects[key])}

@@ -89,6 +89,12 @@ class Job(Protocol):
         raise KeyError(key)
 
 
+def saved_job(state: State) -> State:
+    """What a job has put into a snapshot beside its model."""
+    own: State = (state["extra"] or {}).get("job", {})
+    return own
+
+
 def feed(job: Job, source: Source, batch: Batch) -> None:
     """Step on a batch. Rows that are refused go back to the source, and the rest are used."""
     rest, kept = batch, np.arange(len(batch))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,16 @@ from stream_pca.keyed.report import KeyedReport
 from stream_pca.monitor.drift import Drift
 from stream_pca.monitor.episodes import Episode, Label, name_of
 from stream_pca.monitor.report import Report
-from stream_pca.rows.arrays import Floats, Indices
+from stream_pca.monitor.watching import Monitor
+from stream_pca.rows.arrays import Floats, Indices, State
 from stream_pca_connectors.cells import GapCodes
-from stream_pca_connectors.protocol import Batch
+from stream_pca_connectors.protocol import Batch, Locate
 from stream_pca_connectors.sinks.text import escaped
 from stream_pca_connectors.tables.series import to_times
 from stream_pca_connectors.wording import printable
 
 Record = tuple[Any, ...]
-"""The values of one, in the order of its schema."""
+"""Its key or None, and then its values in the order of its schema."""
 _TIME = pl.Datetime("us", "UTC")
 _VALUES = {"direction": pl.String, "seen": pl.Float64, "expected": pl.Float64}
 _ROW: dict[str, Any] = {
@@ -112,10 +114,12 @@ def row_records(batch: Batch, report: Report | KeyedReport, chosen: Indices) -> 
     return with_carried(carried, with_key(None if batch.by is None else batch.by[chosen], records))
 
 
-def episode_record(episode: Episode, source: str | None, last_source: str | None) -> Record:
+def episode_record(
+    key: str | None, episode: Episode, source: str | None = None, last_source: str | None = None
+) -> Record:
     first, *others = episode.findings
     return (
-        *(episode.number, source, last_source),
+        *(key, episode.number, source, last_source),
         *(episode.start, episode.end, episode.peak, episode.ongoing),
         *(_cell(first.feature) or None, first.share),
         ", ".join(_cell(other.feature) for other in others) or None,
@@ -124,11 +128,56 @@ def episode_record(episode: Episode, source: str | None, last_source: str | None
     )
 
 
-def drift_record(drift: Drift, source: str) -> Record:
+def drift_record(key: str | None, drift: Drift, source: str) -> Record:
     return (
-        *(drift.number, source, drift.row, _cell(drift.feature), drift.size),
+        *(key, drift.number, source, drift.row, _cell(drift.feature), drift.size),
         *(drift.direction, drift.level, drift.began_at, drift.time, escaped(str(drift))),
     )
+
+
+@dataclass
+class Teller:
+    """An episode gets a record when it opens, at each tick if it has grown, and at its end."""
+
+    key: str | None
+    told: int | None = None
+    """The ongoing episode's end, as its last record has it."""
+    sources: dict[int, str] = field(default_factory=dict)
+    """Of the rows in `monitor.unsettled`."""
+
+    def news(self, monitor: Monitor, report: Report, locate: Locate) -> list[Record]:
+        """After a batch whose rows `locate` finds."""
+        known, opened = self.sources, {episode.number for episode in report.opened}
+
+        def source(row: int) -> str:
+            return known[row] if row < report.first_row else locate(row - report.first_row)
+
+        self.sources = {row: source(row) for row in monitor.unsettled}
+        first = monitor.n_episodes - len(opened) + (self.told is None)
+        episodes = [e for e in monitor.episodes_since(first) if not e.ongoing or e.number in opened]
+        if episodes:
+            self.told = episodes[-1].end if episodes[-1].ongoing else None
+        return [episode_record(self.key, e, source(e.start), source(e.end)) for e in episodes]
+
+    def growth(self, monitor: Monitor) -> list[Record]:
+        """At a tick."""
+        if self.told is None or monitor.unsettled[1] <= self.told:
+            return []
+        [episode] = monitor.episodes_since(monitor.n_episodes)
+        self.told = episode.end
+        return [self.record(episode)]
+
+    def record(self, episode: Episode) -> Record:
+        """Of the episode that was open after the last batch."""
+        ends = self.sources.get(episode.start), self.sources.get(episode.end)
+        return episode_record(self.key, episode, *ends)
+
+    def state(self) -> State:
+        return {"told": self.told, "sources": [*self.sources.items()]}
+
+    @classmethod
+    def from_state(cls, key: str | None, state: State) -> Teller:
+        return cls(key, state.get("told"), dict(state.get("sources", ())))
 
 
 def as_alerts(records: pl.DataFrame) -> pl.DataFrame:

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 
 from stream_pca.errors import NotFittedError
-from stream_pca.estimator import StreamingPCA
 from stream_pca.export import Result
 from stream_pca.history import History
-from stream_pca.keyed import results
-from stream_pca.keyed.fleet import Keyed
-from stream_pca.keyed.members import Member, model_of
+from stream_pca.keyed.ranking import Standing, ranking
 from stream_pca.monitor.drift import Drift
 from stream_pca.monitor.episodes import Episode
 from stream_pca.monitor.judge import Judge
@@ -29,11 +26,17 @@ class KeyView:
     """Of one key's model or monitor. With too few rows, it has no result and no judge."""
 
     result: Result | None
-    age: int
     judge: Judge | None = None
     episodes: Sequence[Episode] = ()
     drifts: Sequence[Drift] = ()
     trace: Trace | None = None
+
+    @classmethod
+    def of(cls, result: Result | None, monitor: Monitor, episodes: Sequence[Episode]) -> KeyView:
+        judge = None
+        with suppress(NotFittedError):
+            judge = monitor.judge()
+        return cls(result, judge, episodes, monitor.drifts)
 
 
 @dataclass(frozen=True)
@@ -50,24 +53,12 @@ class View:
     def keyed(self) -> bool:
         return None not in self.keys
 
-    @classmethod
-    def of(cls, model: Member | Keyed, history: History, trace: Trace | None = None) -> View:
-        if isinstance(model, Keyed):
-            return cls(_of_keys(model), model.features, model.options, history, model.monitors)
-        pca, result = model_of(model), None
-        with suppress(NotFittedError):
-            result = Result.of(pca)
-        own = KeyView(result, history.age, trace=trace and replace(trace))
-        if not isinstance(model, StreamingPCA):
-            own = _watched(own, model, model.episodes)
-        return cls({None: own}, pca.features, pca.options, history, model is not pca)
-
     @cached_property
-    def ranking(self) -> list[results.Standing]:
+    def ranking(self) -> list[Standing]:
         """The keys, the worst first."""
         keys = {key: own for key, own in self.keys.items() if key is not None}
         solved = {key: own.result for key, own in keys.items()}
-        return results.ranking(solved, [own.episodes for own in keys.values()], self.features)
+        return ranking(solved, [own.episodes for own in keys.values()], self.features)
 
     @cached_property
     def ongoing(self) -> list[Episode]:
@@ -86,19 +77,3 @@ class View:
 
         pairs = ((key, episode) for key, own in self.keys.items() for episode in own.episodes)
         return sorted(pairs, key=recency, reverse=True)
-
-
-def _of_keys(fleet: Keyed) -> dict[str | None, KeyView]:
-    heard, episodes = fleet.heard(), fleet.episodes
-    views: dict[str | None, KeyView] = {}
-    for key, (text, result) in zip(fleet, fleet.results(), strict=True):
-        own = KeyView(result, heard[text][1])
-        views[text] = _watched(own, fleet[key], episodes.get(key, ())) if fleet.monitors else own
-    return views
-
-
-def _watched(own: KeyView, monitor: Monitor, episodes: Sequence[Episode]) -> KeyView:
-    judge = None
-    with suppress(NotFittedError):
-        judge = monitor.judge()
-    return replace(own, judge=judge, episodes=episodes, drifts=monitor.drifts)

@@ -299,7 +299,9 @@ class Keyed(Mapping[Any, Any]):
         """Of every key, with its text. None where there are too few rows."""
         with self._lock:
             found = self._store.results(np.arange(len(self)))
-            return zip([*self._roster.texts], found, strict=True)
+            ages = self._roster.heard["age"].tolist()
+            each = zip([*self._roster.texts], found, ages, strict=True)
+        return ((text, own and own._replace(age=age)) for text, own, age in each)
 
     def heard(self) -> dict[str, tuple[int, int]]:
         """For each key's text: (a number that grows whenever it gets rows, its result's age)."""

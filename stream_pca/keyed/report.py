@@ -13,6 +13,7 @@ from stream_pca.monitor.episodes import Episode, Label
 from stream_pca.monitor.report import Report, RowResults
 from stream_pca.monitor.watching import Monitor
 from stream_pca.rows.arrays import Floats, Indices
+from stream_pca_connectors.protocol import Batch
 
 
 class Part(NamedTuple):
@@ -22,8 +23,9 @@ class Part(NamedTuple):
     """In the batch, of the report's last rows. Any others were quiet ones of earlier batches."""
     report: Report
 
-    def place(self, row: int) -> int:
-        return int(self.places[row - len(self.report.scores)])
+    def locate(self, batch: Batch, row: int) -> str:
+        """Where a row of the report came from."""
+        return batch.locate(int(self.places[row - len(self.report.scores)]))
 
 
 class KeyedReport(RowResults):

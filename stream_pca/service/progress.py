@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from stream_pca.errors import StreamPCAError
 from stream_pca.service.ticks import Budget
@@ -116,10 +117,8 @@ class Progress:
         return ", ".join(self.phrases().values())
 
 
-class Watcher(Protocol):
-    """Hears of progress a few times a second, and at each tick."""
-
-    def __call__(self, progress: Progress, *, tick: bool) -> None: ...
+Watcher = Callable[[Progress, bool], object]
+"""Hears of progress a few times a second, and whether that is at a tick."""
 
 
 class Tracker:
@@ -132,6 +131,9 @@ class Tracker:
         self._samples = deque([(time.monotonic(), 0)])
         self._compared: StreamingPCA | None = None
         self._budget = Budget()
+
+    def note(self, **figures: Any) -> None:
+        self.progress = replace(self.progress, **figures)
 
     def begin(self, status: Status, **of_job: Any) -> None:
         """Note the counts that came with a snapshot or a model."""
@@ -146,22 +148,15 @@ class Tracker:
         self._samples.append((now, self.rows_read))
         if of_job.get("learned_rows", 0) > self.progress.learned_rows:
             of_job.setdefault("learned_time", time.time())
-        self.progress = replace(
-            self.progress,
-            set_aside=status.set_aside,
-            late=status.late,
-            rate=(self.rows_read - rows_then) / max(now - then, 1e-9),
-            done=status.done,
-            lag=status.lag,
-            **of_job,
-        )
+        of_source = {name: getattr(status, name) for name in ("set_aside", "late", "done", "lag")}
+        self.note(rate=(self.rows_read - rows_then) / max(now - then, 1e-9), **of_source, **of_job)
 
     def look(self, basis: Basis | None) -> None:
         """With no basis, as after a new normal, the last one's figures go too."""
         k = explained = None
         if basis is not None:
             k, explained = len(basis.components), float(basis.explained_variance_ratio.sum())
-        self.progress = replace(self.progress, components=k, explained=explained)
+        self.note(components=k, explained=explained)
 
     def compare(self, model: StreamingPCA | None) -> None:
         """Judge the rows that the model has learned since it was last compared."""
@@ -173,19 +168,15 @@ class Tracker:
             return
         if (before := self._compared) is None:
             self._compared = model.copy()
-        elif abs(model.n_rows_seen_ - before.n_rows_seen_) >= COMPARED_ROWS:
+            return
 
-            def judge() -> None:
-                self._compared = model.copy()
-                with suppress(StreamPCAError):  # such as a window that has emptied
-                    result = compare(before, model)
-                    moved = result.features[0].name if result.drifted else None
-                    drift = max(result.mean_shift, result.shape_change)
-                    self.progress = replace(
-                        self.progress, drifted=result.drifted, drift=drift, moved=moved
-                    )
+        def judge() -> None:
+            self._compared = model.copy()
+            with suppress(StreamPCAError):  # such as a window that has emptied
+                result = compare(before, model)
+                moved = result.features[0].name if result.drifted else None
+                drift = max(result.mean_shift, result.shape_change)
+                self.note(drifted=result.drifted, drift=drift, moved=moved)
 
+        if abs(model.n_rows_seen_ - before.n_rows_seen_) >= COMPARED_ROWS:
             self._budget.spend(judge, behind=self.progress.behind)
-
-    def saved(self, when: float) -> None:
-        self.progress = replace(self.progress, snapshot_time=when)

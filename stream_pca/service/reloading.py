@@ -9,16 +9,15 @@ from typing import Any
 from stream_pca import snapshot
 from stream_pca.errors import SnapshotError, StreamPCAError
 from stream_pca.history import History
-from stream_pca.jobs.keyed import KeyedMonitoring
 from stream_pca.jobs.learning import Learning
-from stream_pca.jobs.monitoring import Monitoring
+from stream_pca.jobs.monitoring import KeyedMonitoring, Monitoring
+from stream_pca.jobs.protocol import saved_job
 from stream_pca.keyed.fleet import Keyed
-from stream_pca.keyed.members import changed
 from stream_pca.monitor.trace import Trace
 from stream_pca.monitor.watching import Monitor
 from stream_pca.rows.arrays import State
 from stream_pca.service.board import Board
-from stream_pca.stored import model_from
+from stream_pca.stored import model_from, with_monitor
 from stream_pca_connectors.files.io.location import Signature
 from stream_pca_connectors.protocol import Status
 
@@ -70,20 +69,18 @@ class Reloader:
             faults = sum(episode.number > 0 for episode in view.ongoing)
             counts |= {"keys_in_alarm": faults} if view.keyed else {"alarming": bool(faults)}
         board.view, self._fault = view, None  # first, so that /status is never ahead of the scores
-        board.tracker.saved(signature.modified / 1e9)
+        board.tracker.note(snapshot_time=signature.modified / 1e9)
         board.tracker.begin(Status(set_aside=history.set_aside, late=history.late), **counts)
         board.tracker.look(job.basis())
         board.tracker.compare(job.model())
         log.info("serving a snapshot of %s rows", f"{counts['rows']:,}")
 
     def _job_from(self, state: State) -> Learning:
-        model, extra = model_from(state), state["extra"] or {}
-        if isinstance(model, Keyed):
-            fleet = model.with_options(**self._changes) if self._changes else model
-            return KeyedMonitoring(fleet, []) if fleet.monitors else Learning(fleet)
-        member = changed(self._changes, Monitor.saved_with(model, extra) or model)
-        if not isinstance(member, Monitor):
-            return Learning(member)
-        job = Monitoring(member, [])
-        job.trace = Trace(**extra["job"].get("trace", {}))
+        model = with_monitor(model_from(state), state["extra"], **self._changes)
+        if isinstance(model, Keyed) and model.monitors:
+            return KeyedMonitoring(model, [])
+        if not isinstance(model, Monitor):
+            return Learning(model)
+        job = Monitoring(model, [])
+        job.trace = Trace(**saved_job(state).get("trace", {}))
         return job

@@ -264,7 +264,7 @@ class Run:
         if history.position is not None:
             seek(self.source, history.position)
         self._saved = 0, history.position, (state["extra"] or {}).get("outputs", [])
-        self.tracker.saved(path.stat().st_mtime)
+        self.tracker.note(snapshot_time=path.stat().st_mtime)
         self.tracker.look(self.job.basis())
         log.info("resuming from %s, after %s rows", path, f"{self.job.progress()['rows']:,}")
 
@@ -370,7 +370,7 @@ class Run:
             state["extra"] |= {"outputs": ends, "blank": blank}
             folder.save(state)
             self._saved, self._blank = None if blank else now, ends
-            self.tracker.saved(time.time())
+            self.tracker.note(snapshot_time=time.time())
 
     @property
     def _unpinned(self) -> bool:
@@ -409,4 +409,4 @@ class Run:
         self.board.beat(source=status.fault)
         self._next_report = time.monotonic() + REPORT_SECONDS
         for watcher in self.watchers:
-            watcher(self.tracker.progress, tick=tick)
+            watcher(self.tracker.progress, tick)

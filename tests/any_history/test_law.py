@@ -18,7 +18,7 @@ import polars as pl
 import pytest
 
 from stream_pca import Keyed, StreamingPCA, StreamPCAError
-from stream_pca.jobs.learning_scores import LearningScores
+from stream_pca.jobs.projecting import LearningScores
 from stream_pca.jobs.protocol import feed
 from stream_pca.service import ticks
 from stream_pca.service.options import RunOptions

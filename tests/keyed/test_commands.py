@@ -204,3 +204,12 @@ def test_a_file_as_a_key_is_picked_by_the_path_that_was_given(cli, table):
     table.drop("pump").write_csv("a.csv")
     cli("fit", "a.csv", "--by", "@file", "-o", "m.npz")
     assert cli("show", "m.npz", "--key", "a.csv", "--json").json["rows"] == len(table)
+    cli("plot", "m.npz", "a.csv", "--key", "a.csv", "-o", "rows.svg")
+    assert f"Scores of {len(table):,} rows" in Path("rows.svg").read_text()
+
+
+def test_an_episode_of_a_file_is_drawn_by_the_path_that_was_given(cli, table):
+    table.filter(pump=PUMPS[2]).drop("pump").write_csv("a.csv")
+    cli("monitor", "a.csv", "--by", "@file", "--save", "m.npz")
+    cli("plot", "m.npz", "a.csv", "--key", "a.csv", "--episode", 1, "-o", "fault.svg")
+    assert "head rose" in Path("fault.svg").read_text()

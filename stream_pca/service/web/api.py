@@ -14,9 +14,8 @@ import numpy as np
 from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
-from stream_pca.export import encoded
+from stream_pca.export import joined, objects
 from stream_pca.jobs.view import View
-from stream_pca.keyed.results import joined
 from stream_pca.monitor.episodes import Episode, name_of
 from stream_pca.service.board import PROBLEMS, Acceptance, Board
 from stream_pca.service.web import schemas, scoring
@@ -204,17 +203,10 @@ def _key(query: OfKey) -> str | None:
 
 
 def _result(view: View, key: str | None) -> bytes:
-    options = view.options.as_json()
-
-    def of(key: str | None) -> bytes | None:
-        own = view.keys[key]
-        more = {} if key is None else {"key": key, "age_rows": own.age}
-        return own.result and encoded(own.result, options, view.history, **more)
-
     if view.keyed and key is None:
-        return joined({str(key): of(key) for key in view.keys})
-    part_of(view, key)
-    return of(key) or b""
+        results = {key: own.result for key, own in view.keys.items()}
+        return joined(objects(results, view.options, view.history))
+    return objects({key: part_of(view, key).result}, view.options, view.history)[key] or b""
 
 
 def _standings(view: View, key: str | None, most: int) -> dict[str, schemas.KeyStatus]:

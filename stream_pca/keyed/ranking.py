@@ -1,37 +1,17 @@
-"""The results of all the keys: as JSON, and ranked by how unusual each key is."""
+"""The keys in order of how unusual each is."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
-from stream_pca.export import Result, encoded
-from stream_pca.history import History
-from stream_pca.keyed.fleet import Keyed
+from stream_pca.export import Result
 from stream_pca.monitor.episodes import Episode, foremost, told_apart
 from stream_pca.rows.features import Features
 
 _MAD_TO_DEVIATION = 1.4826
-
-
-def objects(fleet: Keyed, history: History) -> dict[str, bytes | None]:
-    """For each key's text, the usual object with its `key`. None if it has too few rows."""
-    options, heard = fleet.options.as_json(), fleet.heard()
-    return {
-        key: result and encoded(result, options, history, key=key, age_rows=heard[key][1])
-        for key, result in fleet.results()
-    }
-
-
-def joined(each: Mapping[str, bytes | None]) -> bytes:
-    """What `--json` prints and `latest.json` holds."""
-    whole: dict[str, object] = {"keys": {key: msgspec.Raw(o) for key, o in each.items() if o}}
-    if pending := [key for key, own in each.items() if not own]:
-        whole["too_few_rows"] = pending
-    return msgspec.json.encode(whole) + b"\n"
 
 
 class Standing(NamedTuple):
@@ -40,11 +20,6 @@ class Standing(NamedTuple):
     oddity: float
     """In robust standard deviations among the keys. NaN with too few rows."""
     remark: str
-
-
-def ranked(fleet: Keyed) -> list[Standing]:
-    episodes = fleet.episodes
-    return ranking(dict(fleet.results()), [episodes.get(key, []) for key in fleet], fleet.features)
 
 
 def ranking(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from uuid import uuid4
 
 from dask.delayed import Delayed, delayed
@@ -28,7 +28,7 @@ from stream_pca.jobs.learning import Learning
 from stream_pca.keyed.fleet import Keyed, Model
 from stream_pca.options import Options
 from stream_pca.service.iterable import paths_of
-from stream_pca.service.passes import obstacle_to_passes
+from stream_pca.service.passes import reads_again
 from stream_pca_connectors.opening import selection
 from stream_pca_connectors.options import options_of
 from stream_pca_connectors.selection import Kind, Selection
@@ -44,21 +44,13 @@ Plan = Callable[[Model, Sequence[int] | None], list[Delayed]]
 """The leaves of a pass, from an empty model and the `Learned.sizes` of the first pass, if any."""
 
 
-def fit(
-    data: Any,
-    pca: Any = None,
-    *,
-    sample_weight: Any = None,
-    times: Any = None,
-    scheduler: Any = None,
-    **reading: Any,
-) -> Any:
+def fit(data: Any, pca: Any = None, *, scheduler: Any = None, **keywords: Any) -> Any:
     """Make `pca` the model of `data` alone, and return it.
 
     It is as `partial_fit`, but reads wide rows until the result has converged.
     """
     pca = StreamingPCA() if pca is None else pca
-    plan = _plan(data, pca.fresh(), sample_weight, times, scheduler, reading)
+    plan = _plan(data, pca.fresh(), scheduler, **keywords)
     first = received(computed(plan(pca.fresh(), None), scheduler))
     return pca.replace_with(_noted(converged(first, plan, paths_of(data), scheduler), first))
 
@@ -82,7 +74,7 @@ def partial_fit(
         scheduler: A `distributed.Client`, or a scheduler's name. By default, Dask's current one.
         reading: Except for an array, the options of the source, such as `columns` or `na`.
     """
-    plan = _plan(data, pca, sample_weight, times, scheduler, reading)
+    plan = _plan(data, pca, scheduler, sample_weight, times, **reading)
     learned = received(computed(plan(pca.fresh(), None), scheduler))
     return pca.merge(_noted(learned.pca, learned))
 
@@ -97,10 +89,10 @@ def _noted(pca: Any, learned: tasks.Learned) -> Any:
 def _plan(
     data: Any,
     pca: Model,
-    sample_weight: Any,
-    times: Any,
     scheduler: Any,
-    reading: dict[str, Any],
+    sample_weight: Any = None,
+    times: Any = None,
+    **reading: Any,
 ) -> Plan:
     options, demand = pca.options, Learning(pca).demand()
     refuse_unmergeable(options)
@@ -124,15 +116,10 @@ def _plan(
 
 def converged(first: tasks.Learned, plan: Plan, paths: Sequence[str] | None, scheduler: Any) -> Any:
     """The model of a first pass, after any more that it needs. `paths` name the data, if any do."""
-    pca = first.pca
-    if isinstance(pca, Keyed) or not pca.may_converge:
-        return pca
-    if paths and (why := obstacle_to_passes(paths, pca.options.passes)):
-        log.info("making one pass only: %s", why)
-        return pca
-    return pca.converge(
-        lambda blank: cast(StreamingPCA, computed(plan(blank, first.sizes), scheduler).pca)
-    )
+    pca: Any = first.pca
+    if reads_again(pca, paths or ()):
+        pca.converge(lambda blank: computed(plan(blank, first.sizes), scheduler).pca)
+    return pca
 
 
 def computed(leaves: Sequence[Delayed], scheduler: Any) -> tasks.Learned:

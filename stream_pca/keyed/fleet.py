@@ -132,7 +132,7 @@ class Keyed(Mapping[Any, Any]):
         if self.options.outliers == "keep" or not isinstance(self._store, Members):
             return 0
         with self._lock:
-            return sum(model_of(member).n_outliers_ for member in self._store.all())
+            return sum(model_of(member).n_outliers_ for member in self._store.settled())
 
     @property
     def n_skipped_rows_(self) -> int:
@@ -357,7 +357,7 @@ class Keyed(Mapping[Any, Any]):
 
     def _as_members(self, convert: Callable[[Any], Member]) -> Members:
         members, store = members_of(convert(self.template)), self._store
-        for member in store.all() if isinstance(store, Members) else self.values():
+        for member in store.settled() if isinstance(store, Members) else self.values():
             members.add(convert(member))
         return members
 

@@ -75,8 +75,8 @@ class Members:
     def keep(self, slots: Indices) -> None:
         self.members = [self.members[slot] for slot in slots.tolist()]
 
-    def all(self) -> list[Any]:
-        """Themselves, to be read."""
+    def settled(self, slots: Indices | None = None) -> list[Any]:
+        """All the members, to be read. Those in these slots, or else all, are up to date."""
         return self.members
 
     def learn(self, slots: Indices, block: Block, features: Features, *, sound: bool) -> None:
@@ -91,10 +91,10 @@ class Members:
     def transform(self, slots: Indices, block: Block, features: Features) -> Floats:
         """A key with fewer components than others scores 0 on the rest."""
         groups, found = Groups(slots), []
-        rows = block[groups.order].rows
+        rows, members = block[groups.order].rows, self.settled(groups.slots)
         for slot, span in groups.spans():
             with suppress(NotFittedError):
-                pca = model_of(self.members[slot])
+                pca = model_of(members[slot])
                 scores = pca.transform(rows[span, :], columns=features.names)
                 found.append((groups.order[span], to_numpy(scores)))
         k = model_of(self.template).options.n_components
@@ -106,9 +106,10 @@ class Members:
 
     def results(self, slots: Indices) -> list[Result | None]:
         results: list[Result | None] = [None] * len(slots)
+        members = self.settled(slots)
         for place, slot in enumerate(slots.tolist()):
             with suppress(NotFittedError):
-                results[place] = Result.of(model_of(self.members[slot]))
+                results[place] = Result.of(model_of(members[slot]))
         return results
 
     def member(self, slot: int) -> Member:
@@ -129,7 +130,7 @@ class Members:
 
     def state(self) -> State:
         """Thousands of small arrays would be slow as members of a zip file."""
-        return {"members": snapshot.packed([*map(state_of, self.all())])}
+        return {"members": snapshot.packed([*map(state_of, self.settled())])}
 
     def restore(self, state: State) -> None:
         self.members = []

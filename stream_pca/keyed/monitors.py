@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_pca.export import Result
 from stream_pca.keyed.members import Member, Members
 from stream_pca.keyed.report import KeyedReport, Part
 from stream_pca.keyed.roster import Roster
@@ -15,7 +14,7 @@ from stream_pca.monitor.distance import Flags
 from stream_pca.monitor.lookahead import blank_lookahead, score_ahead
 from stream_pca.monitor.report import Report
 from stream_pca.monitor.watching import Monitor
-from stream_pca.rows.arrays import Floats, Indices
+from stream_pca.rows.arrays import Indices
 from stream_pca.rows.block import Block
 from stream_pca.rows.features import Features
 
@@ -53,7 +52,7 @@ class Monitors(Members):
 
     def _begin(self, kind: _RowType | None) -> None:
         if kind != self._type:
-            self._settle()
+            self.settled()
             self._empty(kind)
         self._lookaheads.grow(len(self.members))
         self._waiting.grow(len(self.members))
@@ -112,12 +111,13 @@ class Monitors(Members):
         own = self._type and monitor.lookahead(self._type.features)
         self._lookaheads.set(slot, own | {"seen": monitor.n_rows_seen} if own else {"rows_left": 0})
 
-    def _settle(self, slots: Indices | None = None) -> None:
-        """Hand on the rows that wait: of these keys, or of all."""
+    def settled(self, slots: Indices | None = None) -> list[Any]:
+        """Hands on the rows that wait."""
         sizes = self._waiting["size"]
         for slot in (np.flatnonzero(sizes) if slots is None else slots).tolist():
             if self._type and slot < len(sizes) and sizes[slot]:
                 self._hand_on(slot, None, self._type.features)
+        return self.members
 
     @property
     def n_warming_up(self) -> int:
@@ -134,21 +134,9 @@ class Monitors(Members):
         self._waiting.keep(slots)
 
     def member(self, slot: int) -> Member:
-        self._settle(np.array([slot]))
+        self.settled(np.array([slot]))
         self._lookaheads["rows_left"][slot : slot + 1] = 0  # the caller may change it
         return super().member(slot)
-
-    def transform(self, slots: Indices, block: Block, features: Features) -> Floats:
-        self._settle(np.unique(slots))
-        return super().transform(slots, block, features)
-
-    def results(self, slots: Indices) -> list[Result | None]:
-        self._settle(slots)
-        return super().results(slots)
-
-    def all(self) -> list[Any]:
-        self._settle()
-        return super().all()
 
 
 def members_of(template: Member) -> Members:

@@ -8,13 +8,14 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import convert
 from numpy.typing import NDArray
 
 from stream_pca.keyed.slots import Groups, Slots
 from stream_pca.monitor.distance import CERTAIN, Flags
 from stream_pca.monitor.episode_log import LATEST_KEPT
 from stream_pca.monitor.episodes import Episode, Finding, moment
-from stream_pca.monitor.saving import episode_from, episode_state
+from stream_pca.monitor.saving import plain
 from stream_pca.rows.arrays import Floats, Indices, State
 
 _MARGIN, _LEAST_RETURNS = 10, 16
@@ -150,12 +151,12 @@ class Silences:
         self._adopt([(moved[slot], episode) for slot, episode in self if slot in moved])
 
     def state(self, texts: Sequence[str]) -> State:
-        episodes = [[texts[slot], episode_state(episode)] for slot, episode in self]
+        episodes = [[texts[slot], plain(episode)] for slot, episode in self]
         return {"slots": self.slots.state(), "episodes": episodes}
 
     def restore(self, state: State, slot_of: Callable[[str], int]) -> None:
         self.slots.restore(state["slots"])
-        self._adopt([(slot_of(text), episode_from(saved)) for text, saved in state["episodes"]])
+        self._adopt([(slot_of(text), convert(saved, Episode)) for text, saved in state["episodes"]])
 
     def _adopt(self, episodes: list[tuple[int, Episode]]) -> None:
         self.over = [(slot, episode) for slot, episode in episodes if not episode.ongoing]

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import fields, replace
-from datetime import datetime
+from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from stream_pca.estimator import StreamingPCA
 from stream_pca.monitor.baseline import Baseline
 from stream_pca.monitor.diagnosis import Diagnosis
 from stream_pca.monitor.distance import Distance
-from stream_pca.monitor.drift import Drift, Drifts
+from stream_pca.monitor.drift import Drifts
 from stream_pca.monitor.episode_log import EpisodeLog
 from stream_pca.monitor.episodes import Episode, Finding
 from stream_pca.monitor.habits import Habits
@@ -30,35 +30,19 @@ _COUNTERS = ("seen", "rows_left", "learned", "ceiling")
 _SCORER_PARTS = {"limit": Limit, "levels": Levels, "habits": Habits}
 _NOT_SAVED = ("smoothing", "frozen", "model", "distance")
 """Of a scorer. They follow from the options and the baseline."""
-_TIMES = ("time", "start_time", "end_time")
+
+
+def plain(record: Any) -> Any:
+    """Dataclasses as dicts, and times as text. Arrays stay as they are."""
+    return msgspec.to_builtins(record, builtin_types=[np.ndarray], enc_hook=np.generic.item)
 
 
 def state_of(baseline: Baseline | None, log: EpisodeLog, drifts: Drifts) -> State:
-    over = [*map(episode_state, log.kept())]
-    cases = {"case": log.case and _plain(log.case), "run": log.run and _plain(log.run)}
     return {
         "baseline": baseline and _baseline_state(baseline),
-        "episodes": {"over": over, "count": log.count, **cases},
-        "drifts": vars(drifts) | {"reported": [*map(_plain, drifts.reported)]},
+        "episodes": plain(replace(log, over=log.kept())),
+        "drifts": plain(drifts),
     }
-
-
-def episode_state(episode: Episode) -> State:
-    return {**_plain(episode), "findings": [*map(_plain, episode.findings)]}
-
-
-def episode_from(state: State) -> Episode:
-    findings = tuple(Finding(**finding) for finding in state["findings"])
-    return replace(Episode(**_timed(state)), findings=findings)
-
-
-def _plain(record: Any) -> Any:
-    own = ((field.name, getattr(record, field.name)) for field in fields(record))
-    return {name: each.isoformat() if isinstance(each, datetime) else each for name, each in own}
-
-
-def _timed(state: State) -> State:
-    return state | {name: datetime.fromisoformat(state[name]) for name in _TIMES if state.get(name)}
 
 
 def _baseline_state(baseline: Baseline) -> State:
@@ -72,7 +56,7 @@ def _baseline_state(baseline: Baseline) -> State:
         state["warm_up"] = vars(warm_up) | {"held": held}
     if scorer:
         state["scorer"] = {name: v for name, v in vars(scorer).items() if name not in _NOT_SAVED}
-        state["scorer"] |= {name: _plain(getattr(scorer, name)) for name in _SCORER_PARTS}
+        state["scorer"] |= {name: plain(getattr(scorer, name)) for name in _SCORER_PARTS}
     return state
 
 
@@ -83,11 +67,10 @@ def restored(
     baseline = baseline and _baseline(pca, options, baseline)
     if "records" in episodes:
         return baseline, _older_log(episodes), Drifts()
-    over = [*map(episode_from, episodes["over"])]
+    over = msgspec.convert(episodes["over"], list[Episode])
     cases = (saved and Diagnosis(**saved) for saved in map(episodes.get, ("case", "run")))
     log = EpisodeLog(over, episodes["count"], *cases)
-    reported = [Drift(**_timed(saved)) for saved in state["drifts"]["reported"]]
-    return baseline, log, Drifts(**state["drifts"] | {"reported": reported})
+    return baseline, log, msgspec.convert(state["drifts"], Drifts)
 
 
 def _baseline(pca: StreamingPCA, options: MonitorOptions, state: State) -> Baseline:

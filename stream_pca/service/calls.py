@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import pickle
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -27,15 +26,13 @@ from stream_pca.rows.tables import Table, as_frame
 from stream_pca.service.items import is_bare, is_columns
 from stream_pca.service.iterable import mention_left_out, paths_or_batches
 from stream_pca.service.options import RunOptions
-from stream_pca.service.passes import obstacle_to_passes
+from stream_pca.service.passes import STREAM, obstacle_to_passes, reads_again
 from stream_pca.service.run import Run
 from stream_pca_connectors import opening
 from stream_pca_connectors.options import build
 from stream_pca_connectors.protocol import Batch
 from stream_pca_connectors.selection import Demand
 from stream_pca_connectors.shaping.options import Shaping
-
-log = logging.getLogger("stream_pca")
 
 _PER_ROW = {"sample_weight": "weights", "times": "times"}
 
@@ -72,15 +69,13 @@ class Call(Job):
         self._spool: IO[bytes] | None = None
         self._runs = self.rows = 0
 
-    def obstacle(self, passes: int | None = None) -> str | None:
-        """Why the rows are to be read only once, if they are."""
-        if self._paths:
-            return obstacle_to_passes(self._paths, passes)
-        return None if can_repeat(self._batches) else "a stream cannot be read again"
+    def _obstacle(self) -> str | None:
+        """To reading an iterable again."""
+        return None if self._paths or can_repeat(self._batches) else STREAM
 
     def keep_rows(self, exits: ExitStack) -> None:
         """Make sure of a second reading, through a temporary file if need be."""
-        if self.obstacle():
+        if obstacle_to_passes(self._paths, None) if self._paths else self._obstacle():
             self._spool = exits.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
 
     def fit(self, pca: StreamingPCA) -> None:
@@ -88,11 +83,8 @@ class Call(Job):
         self.learn(pca)
         if not self.rows:
             raise StreamPCAError("there are no rows; a generator or a cursor can be read only once")
-        if pca.may_converge:
-            if obstacle := self.obstacle(pca.options.passes):
-                log.info("making one pass only: %s", obstacle)
-            else:
-                pca.converge(self.learn)
+        if reads_again(pca, self._paths, self._obstacle()):
+            pca.converge(self.learn)
 
     def learn(self, pca: StreamingPCA) -> StreamingPCA:
         self._run(Learning(pca))

@@ -17,6 +17,9 @@ from stream_pca_connectors.protocol import Batch, Source, SourceError
 log = logging.getLogger(__name__)
 
 
+STREAM = "a stream cannot be read again"
+
+
 class _StoppedError(Exception):
     """A signal came during a pass."""
 
@@ -37,6 +40,17 @@ def obstacle_to_passes(sources: Sequence[str], passes: int | None) -> str | None
     return None
 
 
+def reads_again(pca: object, sources: Sequence[str], obstacle: str | None = None) -> bool:
+    """Whether the model needs more passes, and can have them. `sources` may name its rows."""
+    if not isinstance(pca, StreamingPCA) or not pca.may_converge:
+        return False
+    if sources and not obstacle:
+        obstacle = obstacle_to_passes(sources, pca.options.passes)
+    if obstacle:
+        log.info("making one pass only: %s", obstacle)
+    return not obstacle
+
+
 class RunWithPasses(Run):
     """The first pass is an ordinary run. A stop in a later one leaves the result of the first."""
 
@@ -49,17 +63,10 @@ class RunWithPasses(Run):
         super().finish()
 
     def improve(self) -> bool:
-        pca = self.job.pca
-        if not isinstance(pca, StreamingPCA) or not pca.may_converge:
+        if not isinstance(pca := self.job.pca, StreamingPCA):
             return False
-        if self.endless:
-            obstacle: str | None = "a stream cannot be read again"
-        elif self._start.lineage:
-            obstacle = "the model began with other rows"
-        else:
-            obstacle = obstacle_to_passes(self._sources, pca.options.passes)
-        if obstacle:
-            log.info("making one pass only: %s", obstacle)
+        began = "the model began with other rows" if self._start.lineage else None
+        if not reads_again(pca, self._sources, STREAM if self.endless else began):
             return False
         before = pca.stamp
         try:

@@ -7,6 +7,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -34,8 +35,6 @@ from stream_pca_connectors.sources import overlap, seek
 from stream_pca_connectors.wording import quoted
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
-
     from stream_pca.service.folder import SnapshotFolder
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from openapi_spec_validator import validate
 
 from stream_pca import Monitor, OptionError, StreamingPCA
 from stream_pca.service.web.guard import Access, Guard
-from stream_pca.service.web.refusal import RefusalError
+from stream_pca.service.web.schemas import RefusalError
 from tests.over_http.servers import BEARER, TOKEN, plant, records, served
 
 ROWS = plant(1200)

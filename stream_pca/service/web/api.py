@@ -7,11 +7,12 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
 from aiohttp import web
+from aiohttp.web import Request, Response
 from prometheus_client.exposition import choose_encoder
 
 from stream_pca.export import joined, objects
@@ -22,15 +23,11 @@ from stream_pca.service.web import schemas, scoring
 from stream_pca.service.web.guard import Access
 from stream_pca.service.web.metrics import registry_of
 from stream_pca.service.web.pictures import Pictures
-from stream_pca.service.web.refusal import RefusalError
-from stream_pca.service.web.routes import JSON, ROUTES, description, route
-from stream_pca.service.web.schemas import Drawing, Listing, Nothing, OfKey, Records
+from stream_pca.service.web.routes import JSON, ROUTES, Route, description
+from stream_pca.service.web.schemas import Drawing, Listing, Nothing, OfKey, Records, RefusalError
 from stream_pca.service.web.scoring import part_of
 from stream_pca_connectors.keys import key_text
 from stream_pca_connectors.wording import quoted
-
-if TYPE_CHECKING:
-    from aiohttp.web import Request, Response
 
 MOST_BYTES, MOST_CELLS = 16 << 20, 1 << 25
 """Of a body, and of its rows once each has a cell for every feature."""
@@ -57,7 +54,7 @@ class Api:
             raise RefusalError(503, objection)
         return view
 
-    @route("GET /health", schemas.Health, access=Access.ANYONE)
+    @Route("GET", "/health", schemas.Health, access=Access.ANYONE)
     async def health(self, request: Request, query: Nothing) -> Response:
         """Whether it is working.
 
@@ -66,13 +63,13 @@ class Api:
         problems = [PROBLEMS[name] for name in self._board.problems()]
         return as_json(schemas.Health(not problems, problems), 503 if problems else 200)
 
-    @route("GET /metrics", "text/plain")
+    @Route("GET", "/metrics", "text/plain")
     async def metrics(self, request: Request, query: Nothing) -> Response:
         """Prometheus metrics."""
         encode, kind = choose_encoder(request.headers.get("Accept", ""))
         return web.Response(body=encode(self._metrics), headers={"Content-Type": kind})
 
-    @route("GET /status", schemas.Status, Listing)
+    @Route("GET", "/status", schemas.Status, Listing)
     async def status(self, request: Request, query: Listing) -> schemas.Status:
         """Counts, rate, lag and problems; and the keys, the worst first."""
         board, view, keys = self._board, self._board.view, None
@@ -91,13 +88,13 @@ class Api:
             keys=keys,
         )
 
-    @route("GET /model", dict[str, Any], OfKey)
+    @Route("GET", "/model", dict[str, Any], OfKey)
     async def model(self, request: Request, query: OfKey) -> Response:
         """The current result, as `--json` prints it."""
         body = await asyncio.to_thread(_result, self._view(), _key(query))
         return web.Response(body=body, content_type=JSON)
 
-    @route("GET /episodes", schemas.Episodes, Listing)
+    @Route("GET", "/episodes", schemas.Episodes, Listing)
     async def episodes(self, request: Request, query: Listing) -> schemas.Episodes:
         """A monitor's episodes: those that are going on, and then the latest."""
         view = self._view(results=False)
@@ -105,12 +102,12 @@ class Api:
             part_of(view, key, solved=False)
         return await asyncio.to_thread(_episodes, view, key, query.limit)
 
-    @route("POST /transform", schemas.Transformed, OfKey, Records)
+    @Route("POST", "/transform", schemas.Transformed, OfKey, Records)
     async def transform(self, request: Request, query: OfKey) -> Response:
         """The scores of each record. Nothing is learned."""
         return await self._answer(request, _key(query), scoring.transformed)
 
-    @route("POST /score", schemas.Scored, OfKey, Records)
+    @Route("POST", "/score", schemas.Scored, OfKey, Records)
     async def score(self, request: Request, query: OfKey) -> Response:
         """How unusual each record is, were they the stream's next. Nothing is learned."""
         return await self._answer(request, _key(query), scoring.scored)
@@ -132,7 +129,7 @@ class Api:
         async with self._large:
             return await asyncio.to_thread(answer)
 
-    @route("POST /accept", schemas.Accepted, OfKey, OfKey, Access.NO_ONE)
+    @Route("POST", "/accept", schemas.Accepted, OfKey, OfKey, Access.NO_ONE)
     async def accept(self, request: Request, query: OfKey) -> schemas.Accepted:
         """Take the present as the new normal, for one key or else for all.
 
@@ -153,18 +150,17 @@ class Api:
         except KeyError:
             raise RefusalError(404, f"there is no key {quoted(key)}") from None
 
-    @route("GET /page.css", "text/css")
-    @route("GET /page.js", "text/javascript")
-    @route("GET /", "text/html")
+    @Route("GET", "/page.css", "text/css")
+    @Route("GET", "/page.js", "text/javascript")
+    @Route("GET", "/", "text/html")
     async def page(self, request: Request, query: Nothing) -> Response:
         """The live page, its script and its style."""
         text = (_PAGE / (request.path[1:] or "index.html")).read_text("utf-8")
-        kind = next(each.answer for each in ROUTES if each.path == request.path)
-        return web.Response(text=text, content_type=kind)
+        return web.Response(text=text, content_type=ROUTES[request.path].answer)
 
-    @route("GET /chart.svg", SVG, Drawing)
-    @route("GET /loadings.svg", SVG, Drawing)
-    @route("GET /scree.svg", SVG, Drawing)
+    @Route("GET", "/chart.svg", SVG, Drawing)
+    @Route("GET", "/loadings.svg", SVG, Drawing)
+    @Route("GET", "/scree.svg", SVG, Drawing)
     async def picture(self, request: Request, query: Drawing) -> Response:
         """A picture of the page. Only a monitor that has no keys has a control chart."""
         name = request.path[1:].removesuffix(".svg")
@@ -174,10 +170,10 @@ class Api:
             return web.Response(status=304, headers=headers)
         return web.Response(body=picture.svg, content_type=SVG, headers=headers)
 
-    @route("GET /openapi.json", dict[str, Any])
+    @Route("GET", "/openapi.json", dict[str, Any])
     async def openapi(self, request: Request, query: Nothing) -> dict[str, Any]:
         """This description."""
-        return description(ROUTES)
+        return description(ROUTES.values())
 
 
 def as_json(value: Any, status: int = 200) -> Response:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from aiohttp import BasicAuth
 
 from stream_pca.errors import OptionError
-from stream_pca.service.web.refusal import RefusalError
+from stream_pca.service.web.schemas import RefusalError
 from stream_pca_connectors.wording import quoted
 
 TOKEN = "STREAM_PCA_TOKEN"

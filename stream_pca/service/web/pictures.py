@@ -13,7 +13,7 @@ from stream_pca.errors import MissingExtraError, needs_extra
 from stream_pca.jobs.view import KeyView, View
 from stream_pca.service.progress import Tracker
 from stream_pca.service.ticks import Budget
-from stream_pca.service.web.refusal import RefusalError
+from stream_pca.service.web.schemas import RefusalError
 from stream_pca.service.web.scoring import part_of
 
 _KEPT = 64

@@ -2,54 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
 from importlib.metadata import version
 from inspect import getdoc
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from stream_pca.service.web.guard import TOKEN, Access
 from stream_pca.service.web.schemas import Nothing, Problem
 
-Handler = Callable[..., Awaitable[Any]]
-H = TypeVar("H", bound=Handler)
+H = TypeVar("H", bound=Callable[..., Awaitable[Any]])
 JSON = "application/json"
 
 
-class Route(NamedTuple):
-    """Its handler takes the API, the request and the `query`. Its docstring describes it."""
+@dataclass
+class Route:
+    """Decorates a handler, which takes the API, the request and the `query`.
+
+    The handler's docstring describes it.
+    """
 
     method: str
     path: str
     answer: Any
     """A type that is sent as JSON, or else a media type."""
-    query: type
-    body: Any
-    access: Access
-    handler: Handler
+    query: type = Nothing
+    body: Any = None
+    access: Access = Access.LOCAL
 
-
-ROUTES: list[Route] = []
-
-
-def route(
-    request: str,
-    answer: Any,
-    query: type = Nothing,
-    body: Any = None,
-    access: Access = Access.LOCAL,
-) -> Callable[[H], H]:
-    method, path = request.split()
-
-    def declare(handler: H) -> H:
-        ROUTES.append(Route(method, path, answer, query, body, access, handler))
+    def __call__(self, handler: H) -> H:
+        self.handler, ROUTES[self.path] = handler, self
         return handler
 
-    return declare
+
+ROUTES: dict[str, Route] = {}
 
 
-def description(routes: Sequence[Route]) -> dict[str, Any]:
+def description(routes: Collection[Route]) -> dict[str, Any]:
     parts = (part for each in routes for part in (each.answer, each.query, each.body))
     types = [Problem, *(part for part in parts if part and not isinstance(part, str))]
     found, components = msgspec.json.schema_components(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, NotRequired, TypedDict
@@ -36,6 +37,14 @@ class Drawing(OfKey):
 
 class Problem(Struct):
     error: str
+
+
+class RefusalError(Exception):
+    """Is answered with its status and a `Problem`."""
+
+    def __init__(self, status: int, cause: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(cause)
+        self.status, self.headers = status, headers
 
 
 class Health(Struct):

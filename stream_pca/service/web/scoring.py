@@ -15,7 +15,7 @@ from stream_pca.rows.features import columns_named
 from stream_pca.rows.screening import is_sound, refuse_faults
 from stream_pca.rows.tables import Names, Table
 from stream_pca.service.web.records import RecordReader
-from stream_pca.service.web.refusal import RefusalError
+from stream_pca.service.web.schemas import RefusalError
 from stream_pca_connectors.wording import quoted
 
 Columns = dict[str, Any]

@@ -7,7 +7,7 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -20,13 +20,12 @@ from stream_pca.service.board import Board
 from stream_pca.service.options import HttpOptions
 from stream_pca.service.web.api import MOST_BYTES, Api, as_json
 from stream_pca.service.web.guard import TOKEN, Guard
-from stream_pca.service.web.refusal import RefusalError
 from stream_pca.service.web.routes import ROUTES, Route
-from stream_pca.service.web.schemas import Nothing, Problem
+from stream_pca.service.web.schemas import Nothing, Problem, RefusalError
 
 log = logging.getLogger(__name__)
 
-_OF_METRICS_PORT = ("/metrics", "/health")
+_OF_METRICS_PORT = ("/health", "/metrics")
 """They tell nothing of the data, so they need no guard."""
 _FOR_BROWSERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -45,12 +44,9 @@ def serve_all(board: Board, options: HttpOptions, fields: Sequence[str] = ()) ->
     """On each port that the options name."""
     api = Api(board, fields)
     with ExitStack() as exits:
-        if options.metrics_port is not None:
-            listener = exits.enter_context(
-                _listen(options.metrics_host, options.metrics_port, "--metrics-port")
-            )
-            routes = [each for each in ROUTES if each.path in _OF_METRICS_PORT]
-            exits.enter_context(_serving(_application(api, routes, None), listener))
+        if (port := options.metrics_port) is not None:
+            listener = exits.enter_context(_listen(options.metrics_host, port, "--metrics-port"))
+            exits.enter_context(_serving(_application(api, _OF_METRICS_PORT, None), listener))
             log.info("metrics are at %smetrics", _url(listener))
         if options.http is not None:
             listener = exits.enter_context(_listen(options.http_host, options.http, "--http"))
@@ -104,14 +100,16 @@ def _serving(application: web.Application, listener: socket.socket) -> Iterator[
         thread.join()
 
 
-def _application(api: Api, routes: Sequence[Route], guard: Guard | None) -> web.Application:
+def _application(api: Api, paths: Collection[str], guard: Guard | None) -> web.Application:
     application = web.Application(client_max_size=MOST_BYTES)
-    application.add_routes(web.route(r.method, r.path, _handler(api, r, guard)) for r in routes)
+    for route in (ROUTES[path] for path in paths):
+        application.add_routes([web.route(route.method, route.path, _handler(api, route, guard))])
 
     async def astray(request: web.Request) -> web.Response:
-        if method := next((each.method for each in routes if each.path == request.path), None):
+        if request.path in paths:
+            method = ROUTES[request.path].method
             return _refusal(RefusalError(405, f"this path takes {method}", {"Allow": method}))
-        known = ", ".join(each.path for each in routes if "." not in each.path)
+        known = ", ".join(path for path in paths if "." not in path)
         return _refusal(RefusalError(404, f"there is no such path; there are {known}"))
 
     application.router.add_route("*", "/{rest:.*}", astray)

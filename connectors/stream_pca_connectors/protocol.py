@@ -83,8 +83,8 @@ class Batch:
     """Of the rows' messages, as bytes or None."""
     provisional: bool = False
     """The rows may be half written. They come last, and the source's position stays before them."""
-    content: str | None = None
-    """Tells the rows' file from others that have had its name. It is given along with `keys`."""
+    movable: bool = False
+    """Whether `locate` names a file, which may lose that name to another."""
     by: Keys | None = None
     """Under `Selection.by`, what each row is about, such as a device: `key_text`, never None."""
 

@@ -166,8 +166,26 @@ def test_a_compaction_that_sorts_the_rows_is_refused(tmp_path, pieces, follow):
             source(tmp_path, resumable=True, position=opened.position())
 
 
-def test_coarse_rows_that_agree_by_chance_are_no_compaction(tmp_path):
-    old, new = np.random.default_rng(0).integers(0, 9, (2, 20_000, 3)) + np.array([0.0, 10, 20])
+@pytest.mark.parametrize(("kept", "common"), [(0.5, 0), (1, 0.3)])
+def test_a_compaction_that_drops_rows_or_repeats_many_is_refused(tmp_path, kept, common):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(4000, 3))
+    rows[: int(4000 * common)] = rng.choice(rows[-200:], int(4000 * common))
+    for number, shard in enumerate(np.split(rng.permutation(rows), 4)):
+        pq.write_table(formats.table(shard), tmp_path / f"{number}.parquet")
+    position = read(tmp_path, resumable=True).position
+    for shard in [*tmp_path.iterdir()]:
+        shard.unlink()
+    pq.write_table(formats.table(rng.permutation(rows)[: int(4000 * kept)]), tmp_path / "a.parquet")
+    with pytest.raises(OtherDataError, match="compaction"):
+        read(tmp_path, resumable=True, position=position)
+
+
+@pytest.mark.parametrize("levels", [9, 27, 50])
+def test_coarse_rows_that_agree_by_chance_are_no_compaction(tmp_path, levels):
+    old, new = np.random.default_rng(0).integers(0, levels, (2, 20_000, 3)) + np.array(
+        [0.0, 50, 99]
+    )
     pq.write_table(formats.table(old), tmp_path / "1.parquet")
     position = read(tmp_path, resumable=True).position
     (tmp_path / "1.parquet").unlink()

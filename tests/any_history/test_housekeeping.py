@@ -446,21 +446,3 @@ def test_files_that_begin_alike_are_compared_with_few_others(tmp_path, monkeypat
     monkeypatch.setattr(Scan, "reach", lambda *both: (calls.append(1), reach(*both))[1])
     assert len(read(tmp_path).values) == sum(range(14, 314))
     assert len(calls) < 300 * 10
-
-
-def test_rows_of_two_files_under_one_name_are_told_apart_and_keep_their_file(tmp_path):
-    path, contents = write_csv(tmp_path / "a.csv", np.zeros((9, 4))), []
-    position = None
-    for step in range(3):
-        table = read(tmp_path, position=position, keys=True)
-        contents.append([batch.content for batch in table.batches])
-        assert [
-            b.content for b in read(tmp_path, position=position, keys=True).batches
-        ] == contents[-1]
-        append(path, lines(MANY[9 * step : 9 * step + 9]))
-        path.rename(tmp_path / f"a.csv.{9 - step}")
-        write_csv(path, np.vstack([np.zeros(4), MANY[100 + step]]))
-        position = table.position
-    [first], [moved_first, second], [moved_second, third] = contents
-    assert (moved_first, moved_second) == (first, second)
-    assert len({first, second, third}) == 3

@@ -1,6 +1,7 @@
 import itertools
 import json
 from contextlib import closing
+from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
@@ -20,6 +21,7 @@ from stream_pca_connectors.kafka.packing import partitions_of
 from stream_pca_connectors.kafka.properties import Properties
 from stream_pca_connectors.kafka.sink import Publisher, TopicSink
 from stream_pca_connectors.kafka.writer import TopicWriter
+from stream_pca_connectors.keys import Keys
 from stream_pca_connectors.protocol import Batch, SourceError
 from stream_pca_connectors.selection import Selection
 from tests.on_kafka.reading import batches, consumed, everything, opened, read_all, until
@@ -104,23 +106,25 @@ def test_a_sinks_name_is_that_of_one_topic_by_any_address(broker):
     until(lambda: name(url) != first)
 
 
-def test_rows_of_two_files_of_one_name_are_told_apart(broker):
+def test_a_files_row_is_told_by_all_that_it_held_and_not_by_the_name(broker):
     topic = broker.create_topic()
+    first = Batch(np.ones((1, 1)), None, "a.csv, line {}".format, movable=True)
+    first = replace(first, carried=pl.DataFrame({"id": ["x"]}), by=Keys.of(["pump"]))
+    changes = [{}, {"locate": "a.csv.1.gz, line {}".format}, {"values": np.zeros((1, 1))}]
+    changes += [{"carried": pl.DataFrame({"id": ["y"]})}, {"by": Keys.of(["fan"])}]
     with closing(TopicSink(broker.url(topic), KafkaOptions())) as sink:
-        for content in ("0a1b", "2c3d"):
-            origin = Batch(np.ones((2, 1)), None, "a.csv, line {}".format, content=content)
-            sink.write(pl.DataFrame({"a": [1]}), origin[1:])
-    assert [record.headers for record in consumed(broker, topic, 2)] == [
-        [("source", b"a.csv, line 1"), ("file", content)] for content in (b"0a1b", b"2c3d")
-    ]
+        for change in changes:
+            sink.write(pl.DataFrame({"a": [1]}), replace(first, **change))
+    digests = [dict(record.headers)["digest"] for record in consumed(broker, topic, 5)]
+    assert digests[0] == digests[1] and len({*digests}) == 4
 
 
-def write_lines(sink, lines, name="a.csv", content="0a1b"):
+def write_lines(sink, lines, name="a.csv", value=1.0):
     def locate(row):
         return f"{name}, line {lines[row]}"
 
     keys = np.array([b"%d" % line for line in lines], object)
-    origin = Batch(np.ones((len(lines), 1)), None, locate, keys=keys, content=content)
+    origin = Batch(np.full((len(lines), 1), value), None, locate, keys=keys, movable=True)
     sink.write(pl.DataFrame({"a": lines}), origin)
 
 
@@ -138,7 +142,7 @@ def test_a_resumed_sink_passes_over_its_own_later_rows_and_no_others(broker):
         write_lines(stranger, [6])
     with resumed(saved) as second:
         write_lines(second, [4, 2, 6], name="a.csv.1")
-        write_lines(second, [5], content="2c3d")
+        write_lines(second, [5], value=2.0)
         saved = second.position()
         write_lines(second, [7])
     with resumed(saved) as third:

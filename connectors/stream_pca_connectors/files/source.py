@@ -227,7 +227,7 @@ class FileSource(Source):
         if not self._leftovers or not (entry := self._leftovers.popleft()).leftover:
             return None
         batch = leftover.restored(entry.leftover)
-        batch = replace(batch, provisional=not entry.gone, content=entry.content)
+        batch = replace(batch, provisional=not entry.gone, movable=True)
         if entry.gone:  # should the file come back, this row is passed over
             entry.skip, entry.leftover = entry.skip + len(batch), None
         return batch
@@ -292,9 +292,6 @@ class FileSource(Source):
         compactable = block.state["format"] in COMPACTED and not file.location.in_table
         if block.rows and compactable and self._by_content and not (entry.mark or entry.state):
             note_rows(self._tracker.ledger, entry, block.rows)
-        if block.rows and self._columns.selection.keys:
-            entry.content = entry.content or self._tracker.name_content(entry, block.rows)
-            block = block._replace(rows=replace(block.rows, content=entry.content))
         if block.mark != entry.mark and block.mark:
             self._tracker.ledger.change(entry, mark=block.mark)
         if block.rows is None:
@@ -319,7 +316,8 @@ class FileSource(Source):
         columns = self._columns
         if columns.selection.carry:
             rows = self._partitions.carried_by(rows, reader.stream.location)
-        return self._keying.passed(self, columns.align(rows), columns.left_out, entry.log)
+        rows = replace(columns.align(rows), movable=True)
+        return self._keying.passed(self, rows, columns.left_out, entry.log)
 
     def _mark(self, reader: Reader, extent: int) -> Mark | None:
         if not extent or "stop" in reader.state:  # a file's last part marks all of it

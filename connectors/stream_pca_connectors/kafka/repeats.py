@@ -16,7 +16,7 @@ from stream_pca_connectors.kafka.fetching import Fetcher
 from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.records import Extras
 
-_HEADERS = "provisional", "file", "source"
+_HEADERS = "provisional", "digest", "source"
 
 
 class Written:
@@ -53,5 +53,5 @@ class Written:
 
 def _hashes(rows: Iterable[Sequence[bytes]]) -> NDArray[np.uint64]:
     """A file may have been renamed, so only the line or row at the end of its `source` counts."""
-    names = (draft + file + at.rpartition(b", ")[2] if file else at for draft, file, at in rows)
+    names = (draft + row + at.rpartition(b", ")[2] if row else at for draft, row, at in rows)
     return np.fromiter(map(xxh3_64_intdigest, names), "<u8")

@@ -6,7 +6,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Iterable, Sequence
-from itertools import compress, zip_longest
+from itertools import chain, compress, repeat, zip_longest
 from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh3_64_hexdigest
@@ -16,6 +16,7 @@ from stream_pca_connectors.kafka.options import KafkaOptions
 from stream_pca_connectors.kafka.repeats import Written
 from stream_pca_connectors.kafka.writer import TooLargeError, TopicWriter
 from stream_pca_connectors.protocol import Batch, Sink, SourceError
+from stream_pca_connectors.tables.digests import row_digests
 
 if TYPE_CHECKING:
     import polars as pl
@@ -78,8 +79,8 @@ class TopicSink(Sink):
             return self._writer.send(values, _own_keys(rows))
         places = map(origin.locate, range(len(origin)))
         headers = {"source": [*map(_encoded, places)]}
-        if origin.content is not None:
-            headers["file"] = [origin.content.encode()] * len(origin)
+        if origin.movable:
+            headers["digest"] = _digests(origin)
         if origin.provisional:  # the same line may come again with other values
             headers["provisional"] = [xxh3_64_hexdigest(value).encode() for value in values]
         keys = [] if origin.keys is None else origin.keys.tolist()
@@ -94,6 +95,16 @@ class TopicSink(Sink):
 
     def close(self, *, failed: bool = False) -> None:
         self._writer.close()
+
+
+def _digests(origin: Batch) -> list[bytes]:
+    """Of all that each row held, which is the same wherever its file has gone."""
+    from stream_pca_connectors.tables.json_lines import json_lines
+
+    carried = [] if origin.carried is None else json_lines(origin.carried).splitlines()
+    texts = chain(zip_longest(carried, map(_encoded, origin.by or ()), fillvalue=b""), repeat(()))
+    pairs = zip(texts, row_digests(origin.values).tolist(), strict=False)
+    return [xxh3_64_hexdigest(b"".join(text), seed).encode() for text, seed in pairs]
 
 
 def _encoded(text: str) -> bytes:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from stream_pca_connectors.files.formats.detection import binary_format, open_reader
@@ -20,13 +19,15 @@ from stream_pca_connectors.files.io.location import Location
 from stream_pca_connectors.files.io.stream import Stream
 from stream_pca_connectors.files.reader import Context
 from stream_pca_connectors.protocol import Batch, OtherDataError, SourceError
+from stream_pca_connectors.tables.digests import row_digests
 
 log = logging.getLogger(__name__)
 
 COMPACTED = ("parquet", "arrow")
 _ROWS = 8
 _SAMPLE = 1 << 14
-_ODD = 0x9E3779B97F4A7C15
+_LEAST_CHANCE, _ENOUGH = 1e-3, math.log(1e6)
+"""That an old row is in a new file anyway; and the surprise that it takes to rule out chance."""
 _REMEDY = "as after a compaction. Put the old files back in its place, or fit all the files anew"
 
 
@@ -41,33 +42,43 @@ def note_rows(ledger: Ledger, entry: Entry, rows: Batch) -> None:
         if other.gone:
             raise OtherDataError(f"{same}, which was read and is gone, {_REMEDY}")
         log.warning("%s; if it was made from that file, those rows count twice", same)
-    spread = {*_digests(rows.values[:: len(rows) // _ROWS][:_ROWS]).tolist()}
+    spread = {*row_digests(rows.values[:: len(rows) // _ROWS][:_ROWS]).tolist()}
     ledger.change(entry, first_rows=digest, some_rows=(*spread,) if len(spread) == _ROWS else ())
 
 
 def refuse_compacted(ledger: Ledger, newcomers: Mapping[str, Location], context: Context) -> None:
     """Before any row is taken from new files, search them for each earlier one's `some_rows`.
 
-    A compaction replaces a file or joins several. One that was replaced under its own name is
-    refused as edited.
+    A compaction replaces a file or joins several, and may drop rows. One that was replaced under
+    its own name is refused as edited. A row that the new files repeat is no evidence. Another is
+    among them by chance about as often as one of their own rows has just one twin (Good and
+    Turing's estimate).
     """
     earlier = newcomers and [e for e in ledger.entries if e.some_rows and e.name not in newcomers]
     if not earlier:
         return
     sought = np.sort(np.array([entry.some_rows for entry in earlier], np.uint64), axis=None)
-    holders: dict[int, str] = {}
+    holders: dict[int, str | None] = {}  # None for a row that is there more than once
     lowest = np.empty(0, np.uint64)  # a sample that has all the repeats of each of its rows
     for location in newcomers.values():
         for rows in _new_rows(ledger, location, context):
-            digests = np.sort(_digests(rows.values))
-            found = digests[sought[sought[:-1].searchsorted(digests)] == digests]
-            holders |= dict.fromkeys(found.tolist(), location.label)
+            digests = np.sort(row_digests(rows.values))
+            for found in digests[sought[sought[:-1].searchsorted(digests)] == digests].tolist():
+                holders[found] = None if found in holders else location.label
             lowest = np.sort(np.append(lowest, digests[:_SAMPLE]))[:_SAMPLE]
-    repeats = np.unique_counts(lowest).counts > 1
-    if 10 * repeats.sum() > len(repeats):
-        return  # the values are so coarse that rows agree by chance
-    for entry in (again := [each for each in earlier if holders.keys() >= {*each.some_rows}]):
-        same = f"{holders[entry.some_rows[0]]} holds rows that were read from {entry.name}"
+    if not holders:
+        return
+    chance = max(_LEAST_CHANCE, 2 * (np.unique_counts(lowest).counts == 2).sum() / len(lowest))
+    again: dict[Entry, tuple[float, str]] = {}
+    for entry in earlier:
+        held = [holder for row in entry.some_rows if (holder := holders.get(row))]
+        expected = len(earlier) * math.comb(_ROWS, len(held)) * chance ** len(held)
+        if expected < 1:
+            again[entry] = -math.log(expected), held[0]
+    if sum(surprise for surprise, _ in again.values()) < _ENOUGH:
+        return
+    for entry, (_, holder) in again.items():
+        same = f"{holder} holds rows that were read from {entry.name}"
         if entry.gone or len(again) > 1:
             raise OtherDataError(f"{same}, {_REMEDY}")
         log.warning("%s; they count twice", same)
@@ -84,13 +95,3 @@ def _new_rows(ledger: Ledger, location: Location, context: Context) -> Iterator[
             reader = open_reader(stream, own, {})
             while reader and (rows := reader.read(final=True)):
                 yield own.columns.align(rows)
-
-
-def _digests(values: Any) -> NDArray[np.uint64]:
-    """Of each row, dense or sparse. A gap counts as 0, so a column that joins changes none."""
-    dense = isinstance(values, np.ndarray)
-    cells = values if dense else values.data
-    bits = np.where(cells == cells, cells, 0).astype(float, copy=False).view(np.uint64)
-    bits ^= bits >> 32  # a round number has only high bits, which a product would push out
-    matrix = bits if dense else type(values)((bits, values.indices, values.indptr), values.shape)
-    return np.asarray(matrix @ np.full(values.shape[1], _ODD, np.uint64).cumprod())

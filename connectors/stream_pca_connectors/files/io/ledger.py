@@ -39,8 +39,8 @@ class Entry(msgspec.Struct, array_like=True, eq=False):
     """Whether its name no longer leads to it."""
     copy: bool = False
     """Whether all its rows are another entry's, so that it has no state to go on from."""
-    content: str | None = None
-    """As in a `Batch`."""
+    reserved: Any = None
+    """Keeps the later fields in the places that they have in snapshots."""
     leftover: dict[str, Any] | None = None
     """The row of a last line that has no end, which counts if the file goes away like that."""
     log: str | None = None

@@ -8,9 +8,6 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
-import numpy as np
-from xxhash import xxh3_64_hexdigest
-
 from stream_pca_connectors.files.formats import FORMATS
 from stream_pca_connectors.files.io.compaction import refuse_compacted
 from stream_pca_connectors.files.io.fingerprint import HEAD, Digest
@@ -20,7 +17,7 @@ from stream_pca_connectors.files.io.location import Location, Signature
 from stream_pca_connectors.files.io.rotation import Folders, log_of, possible_log_of, unpacked
 from stream_pca_connectors.files.io.stream import RewrittenError, Stream
 from stream_pca_connectors.files.reader import Context, Reader
-from stream_pca_connectors.protocol import Batch, OtherDataError, SourceError
+from stream_pca_connectors.protocol import OtherDataError, SourceError
 
 log = logging.getLogger(__name__)
 
@@ -322,7 +319,7 @@ class Tracker:
             self.ledger.change(entry, name=name, gone=False)
         elif found.more:
             original = entry
-            entry = Entry(name, entry.mark, dict(entry.state), entry.skip, content=entry.content)
+            entry = Entry(name, entry.mark, dict(entry.state), entry.skip)
             if original.leftover:  # it is read from here
                 original.skip, original.leftover = len(original.leftover["where"]), None
         else:
@@ -336,13 +333,6 @@ class Tracker:
         del self.files[file.entry]
         file.entry, file.digest = entry, None
         self.files[entry] = file
-
-    def name_content(self, entry: Entry, first_rows: Batch) -> str:
-        """It comes out the same if a kill makes these the first rows again."""
-        before, row = self.ledger.latest_at(entry.name), first_rows[:1].values
-        cells = row if isinstance(row, np.ndarray) else row.data
-        parts = entry.name, before and before.content, cells.tolist()
-        return xxh3_64_hexdigest(ascii(parts).encode())[:12]
 
     def _tell(self, label: str, earlier: str, found: Identity) -> None:
         self._told += 1

@@ -108,10 +108,25 @@ def test_another_file_in_the_outputs_place_is_left_alone(cli, scores):
     assert Path("o.csv").read_text() == precious
 
 
-def test_an_output_that_was_rotated_after_a_kill_is_cut_back_too(cli, killed, scores):
+@pytest.mark.parametrize("name", ["o.1.csv", "old/o.1.csv", "20270102-o.csv"])
+def test_an_output_that_was_rotated_after_a_kill_is_cut_back_too(cli, killed, scores, name):
     killed(4, *transform())
-    Path("o.csv").rename("o.1.csv")
+    Path("old").mkdir()
+    Path("o.csv").rename(name)
     Path("o.csv").touch()
+    assert name in cli(*transform()).err
+    assert_allclose(np.vstack([written(name), written("o.csv")]), scores)
+
+
+@pytest.mark.slow
+def test_an_output_that_was_rotated_after_a_kill_before_any_tick_is_cut_back(cli, rows, scores):
+    source, out = write_csv(Path("a.csv"), rows[:200]), Path("o.csv")
+    with running(*transform(), "--follow", "--every", "1h") as process:
+        wait_for(lambda: height(out) == 200, process)
+        append(source, lines(rows[200:]))
+        wait_for(lambda: height(out) == 600, process)
+    out.rename("o.1.csv")
+    out.touch()
     cli(*transform())
     assert_allclose(np.vstack([written("o.1.csv"), written("o.csv")]), scores)
 
@@ -314,10 +329,10 @@ def test_leaving_out_the_scores_once_is_pointed_out(cli, scores):
 def test_a_kill_soon_after_the_output_is_rotated_repeats_nothing(cli, rows, scores, copied):
     source, out = write_csv(Path("a.csv"), rows[:200]), Path("o.csv")
     with running(*transform(), "--follow", "--every", "1h") as process:
-        wait_for(lambda: height(out) == 200, process)
+        wait_for(Path("s/snapshot-000000000002.npz").exists, process)  # of its first rows
         shutil.copy(out, "o.1.csv")
         out.write_text("") if copied else out.unlink()
-        wait_for(lambda: len([*Path("s").glob("*.npz")]) == 2, process)
+        wait_for(Path("s/snapshot-000000000003.npz").exists, process)
         append(source, lines(rows[200:400]))
         wait_for(lambda: height(out) == 200, process)
     append(source, lines(rows[400:]))

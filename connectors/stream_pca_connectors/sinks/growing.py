@@ -99,15 +99,18 @@ def _holds(path: Path, position: Any) -> bool:
         return bool(_tail(file, position["length"]) == position["tail"])
 
 
-def _cut_rotated(name: str, position: Any) -> None:
-    """Cut back what a text file has been renamed, copied or compressed to."""
-    folders, length = Folders(), position["length"]
-    rotated = {*folders.rotated(name), *(n for n in folders.alike(name) if unpacked(n) == name)}
+def _cut_rotated(path: Path, position: Any) -> None:
+    """Cut back what a text file has been renamed, copied or compressed to, there or just below."""
+    folders, name, length = Folders(), str(path), position["length"]
+    places = [str(path.parent), *folders.within(str(path.parent))]
+    rotated = {n for n in folders.alike(name) if unpacked(n) == name}
+    rotated |= {other for place in places for other in folders.rotated(name, place)}
     for other in map(Location, filter(None, {*rotated, folders.renamed(name, position["inode"])})):
         with other.explained(), Stream(other) as stream, suppress(EOFError):
             stream.advance(start := max(0, length - _TAIL))
             if zlib.crc32(stream.read(length - start)) != position["tail"] or not stream.peek(1):
                 continue
+            log.info("taking the rows that came after the snapshot out of %s", other.label)
             if not stream.packed:
                 os.truncate(other.address, length)
                 continue
@@ -152,7 +155,7 @@ class AppendingSink(_GrowingSink):
                 self._columns, self._checked = position["columns"], True
         else:
             if position["length"] and not self._beginnings()[position["appended"] :]:
-                _cut_rotated(str(path.absolute()), position)
+                _cut_rotated(path.absolute(), position)
             self._note_lost_rows(bool(position["length"]))
 
     def position(self) -> Any:
@@ -198,6 +201,7 @@ class AppendingSink(_GrowingSink):
             csv.headed, csv.names = self._length > 0, self._columns
         self._writer.write(rows)
         file.flush()
+        self._rotated |= not self._length  # only by its rows is it known under another name
         self._columns, self._checked = csv.names if csv else None, True
         self._length = os.fstat(file.fileno()).st_size
 

@@ -29,6 +29,8 @@ def read_keys(keys: Any, n_rows: int) -> list[Any]:
         raise StreamPCAError("each row needs a key: pass keys= (by=, --by)")
     if hasattr(type(keys), "columns"):
         keys = as_frame(keys).rows()
+    elif isinstance(keys, np.ndarray | np.generic) and keys.dtype.kind == "M":
+        keys = keys.astype("datetime64[us]").tolist()  # nanoseconds would come as integers
     elif hasattr(keys, "to_pylist"):
         keys = keys.to_pylist()
     elif hasattr(keys, "to_list") or hasattr(keys, "tolist"):
@@ -44,6 +46,7 @@ def _plain(key: Any) -> Any:
     """As a snapshot can hold it."""
     if isinstance(key, tuple):
         return tuple(map(_plain, key))
+    key = key.astype("datetime64[us]") if isinstance(key, np.datetime64) else key
     key = key.item() if isinstance(key, np.generic) else key
     if is_gap(key) or key != key:  # NaT too
         return None

@@ -155,13 +155,17 @@ class IterableSource(Source):
         """Choose columns by so many first rows. Returns a copy, as the item may be filled anew."""
         item, deadline = copy.deepcopy(item), time.monotonic() + PATIENCE
         rows = _named_rows(item) + sum(_named_rows(later) for _, later in self._gathered)
-        with suppress(WaitEndedError):
+        try:
             while rows < (enough if time.monotonic() < deadline else FEWEST_ROWS):
                 if (numbered := next(self._items, None)) is None:
                     break
                 if (later := numbered[1]) is not None:
                     rows += _named_rows(later) or (enough if len(later) else 0)
                     self._gathered.append(copy.deepcopy(numbered))
+        except WaitEndedError:
+            pass
+        except Exception as error:  # the rows before it come first
+            self._items = _failing(error)
         with suppress(SourceError):  # its own item will name the fault
             self._converter.choose([item, *(later for _, later in self._gathered)], label)
         return item
@@ -174,6 +178,11 @@ def _numbered(items: Iterable[Any]) -> Iterator[tuple[int, Any]]:
     for number, item in enumerate(items):
         for piece in [item] if isinstance(item, Batch) else pieces(item):
             yield number, piece
+
+
+def _failing(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error
 
 
 def mention_left_out(choice: Selection, left_out: Mapping[str, str]) -> None:

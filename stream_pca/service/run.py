@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -144,7 +144,13 @@ class Run:
 
     def advance(self) -> Basis | None:
         """Read up to the next tick, and carry it out. Returns its basis, if one was solved."""
-        self._read_until_due()
+        try:
+            self._read_until_due()
+        except Exception:
+            if self._fleeting and self._folder:
+                with suppress(StreamPCAError, OSError):
+                    self._tick()
+            raise
         accepted = self._accept()
         basis = self._tick()
         for saved in accepted:
@@ -269,9 +275,7 @@ class Run:
 
     def _read_until_due(self) -> None:
         self._ticks.restart()
-        # What a live iterable has given cannot be read again. Its next wait ends the run instead.
-        drains = self._batches is not None and self.options.follow
-        while drains or not self.stop.signal:
+        while self._fleeting or not self.stop.signal:  # its next wait ends the run instead
             limit = min(filter(None, (self._ticks.room(), self.job.most_rows)), default=None)
             try:
                 batch = self.source.read(limit)
@@ -370,6 +374,11 @@ class Run:
             folder.save(state)
             self._saved, self._blank = None if blank else now, ends
             self.tracker.note(snapshot_time=time.time())
+
+    @property
+    def _fleeting(self) -> bool:
+        """What a live iterable has given cannot be read again."""
+        return self._batches is not None and self.options.follow
 
     @property
     def _unpinned(self) -> bool:

@@ -353,3 +353,12 @@ def test_loadings_that_tie_have_the_same_signs():
     fleet = Keyed(StreamingPCA(standardize=True)).partial_fit(ROWS[:, :2], keys=keys)
     for key, pca in fleet.items():
         assert_same(pca, StreamingPCA(standardize=True).fit(ROWS[keys == key, :2]))
+
+
+@pytest.mark.parametrize("unit", ["D", "s", "ns"])
+def test_a_day_is_one_key_in_any_unit(unit):
+    days = np.array(["2026-03-01", "2026-03-02"] * 3, f"datetime64[{unit}]")
+    fleet = Keyed(StreamingPCA(1)).partial_fit(np.eye(6), keys=days)
+    fleet.partial_fit(np.eye(6), keys=[*days])
+    assert [*fleet] == ["2026-03-01", "2026-03-02"]
+    assert fleet[days[0]].n_rows_seen_ == 6

@@ -136,3 +136,25 @@ def test_errors_reach_the_caller():
         asyncio.run(counts(subscribe(batches(ROWS + np.inf), StreamingPCA())))
     with pytest.raises(OptionError, match="async for"):
         next(subscribe(batches(), StreamingPCA()))
+
+
+@pytest.mark.parametrize("kind", ["async", "plain", "bad row"])
+@pytest.mark.parametrize("n", [5, 700])
+def test_a_live_source_that_fails_loses_no_row(tmp_path, kind, n):
+    def records():
+        yield from ({"a": a, "b": b, "id": int(i)} for i, (a, b) in enumerate(ROWS[:n, :2]))
+        if kind == "bad row":
+            yield {"a": "broken", "b": 1.0, "id": n}
+        raise SourceError("broken link")
+
+    async def fetched():
+        for record in records():
+            yield record
+
+    async def run():
+        source = fetched() if kind == "async" else records()
+        await counts(subscribe(source, StreamingPCA(1), snapshots=tmp_path, follow=True))
+
+    with pytest.raises(SourceError, match="broken"):
+        asyncio.run(run())
+    assert load(tmp_path).n_rows_seen_ == n

@@ -119,6 +119,17 @@ def test_a_files_row_is_told_by_all_that_it_held_and_not_by_the_name(broker):
     assert digests[0] == digests[1] and len({*digests}) == 4
 
 
+def test_a_files_row_is_told_alike_whichever_rows_share_its_batch(broker):
+    topic = broker.create_topic()
+    first = Batch(np.ones((1, 1)), None, "a.csv, line {}".format, movable=True)
+    frames = [{"id": [7], "on": [True]}, {"on": ["true"], "new": [None], "id": [7.0]}]
+    frames += [{"id": ["7.00"], "on": [True], "a": pl.Series([None], dtype=pl.List(float))}]
+    with closing(TopicSink(broker.url(topic), KafkaOptions())) as sink:
+        for frame in frames:
+            sink.write(pl.DataFrame({"a": [1]}), replace(first, carried=pl.DataFrame(frame)))
+    assert len({dict(record.headers)["digest"] for record in consumed(broker, topic, 3)}) == 1
+
+
 def write_lines(sink, lines, name="a.csv", value=1.0):
     def locate(row):
         return f"{name}, line {lines[row]}"

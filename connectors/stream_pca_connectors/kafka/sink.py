@@ -99,12 +99,12 @@ class TopicSink(Sink):
 
 def _digests(origin: Batch) -> list[bytes]:
     """Of all that each row held, which is the same wherever its file has gone."""
-    from stream_pca_connectors.tables.json_lines import json_lines
+    from stream_pca_connectors.tables.series import row_texts
 
-    carried = [] if origin.carried is None else json_lines(origin.carried).splitlines()
-    texts = chain(zip_longest(carried, map(_encoded, origin.by or ()), fillvalue=b""), repeat(()))
+    carried = [] if origin.carried is None else row_texts(origin.carried).to_list()
+    texts = chain(zip_longest(carried, origin.by or (), fillvalue=""), repeat(()))
     pairs = zip(texts, row_digests(origin.values).tolist(), strict=False)
-    return [xxh3_64_hexdigest(b"".join(text), seed).encode() for text, seed in pairs]
+    return [xxh3_64_hexdigest(_encoded("".join(text)), seed).encode() for text, seed in pairs]
 
 
 def _encoded(text: str) -> bytes:

@@ -151,3 +151,13 @@ def as_text(cells: pl.Series) -> pl.Series:
         texts = [str(value) if value == value else None for value in distinct]
         return pl.Series(cells.name, texts, pl.String).gather(places)
     return pl.Series(cells.name, [*map(key_text, cells.to_list())], pl.String)
+
+
+def row_texts(rows: pl.DataFrame) -> pl.Series:
+    """Each row's cells, whatever types and further columns the other rows gave their frame."""
+    texts = pl.DataFrame([each if each.dtype.is_numeric() else as_text(each) for each in rows])
+    cells = [pl.nth(place) for place in np.argsort(rows.columns).tolist()]
+    cells = [pl.coalesce(c.cast(float, strict=False).cast(str), c.cast(str)) for c in cells]
+    if not cells:
+        return pl.Series(dtype=pl.String)
+    return texts.select(pl.concat_str(cells, separator="\0", ignore_nulls=True)).to_series()

@@ -166,12 +166,15 @@ def test_a_compaction_that_sorts_the_rows_is_refused(tmp_path, pieces, follow):
             source(tmp_path, resumable=True, position=opened.position())
 
 
-@pytest.mark.parametrize(("kept", "common"), [(0.5, 0), (1, 0.3)])
-def test_a_compaction_that_drops_rows_or_repeats_many_is_refused(tmp_path, kept, common):
+@pytest.mark.parametrize(
+    ("files", "kept", "repeats", "among"),
+    [(8, 0.6, 0, 1), (4, 1, 2000, 200), (4, 1, 1600, 2400), (1, 1, 800, 3200), (1, 1, 1200, 1)],
+)
+def test_a_compaction_that_drops_or_repeats_rows_is_refused(tmp_path, files, kept, repeats, among):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(4000, 3))
-    rows[: int(4000 * common)] = rng.choice(rows[-200:], int(4000 * common))
-    for number, shard in enumerate(np.split(rng.permutation(rows), 4)):
+    rows[:repeats] = rng.choice(rows[-among:], repeats)
+    for number, shard in enumerate(np.split(rng.permutation(rows), files)):
         pq.write_table(formats.table(shard), tmp_path / f"{number}.parquet")
     position = read(tmp_path, resumable=True).position
     for shard in [*tmp_path.iterdir()]:
@@ -179,6 +182,18 @@ def test_a_compaction_that_drops_rows_or_repeats_many_is_refused(tmp_path, kept,
     pq.write_table(formats.table(rng.permutation(rows)[: int(4000 * kept)]), tmp_path / "a.parquet")
     with pytest.raises(OtherDataError, match="compaction"):
         read(tmp_path, resumable=True, position=position)
+
+
+@pytest.mark.parametrize("shared", [1, 50])
+def test_reference_rows_in_every_file_are_no_compaction(tmp_path, shared):
+    shards = np.random.default_rng(0).normal(size=(21, 1000, 3))
+    shards[:, :: 1000 // shared] = shards[0, :: 1000 // shared]
+    position = None
+    for number, shard in enumerate(shards):
+        pq.write_table(formats.table(shard), tmp_path / f"{number}.parquet")
+        table = read(tmp_path, resumable=True, position=position)
+        assert_array_equal(table.values, shard)
+        position = table.position
 
 
 @pytest.mark.parametrize("levels", [9, 27, 50])

@@ -24,9 +24,9 @@ from stream_pca_connectors.tables.digests import row_digests
 log = logging.getLogger(__name__)
 
 COMPACTED = ("parquet", "arrow")
-_ROWS = 8
+_ROWS, _SOUGHT = 8, 16
 _SAMPLE = 1 << 14
-_LEAST_CHANCE, _ENOUGH = 1e-3, math.log(1e6)
+_LEAST_CHANCE, _ENOUGH = 0.1, math.log(1e6)
 """That an old row is in a new file anyway; and the surprise that it takes to rule out chance."""
 _REMEDY = "as after a compaction. Put the old files back in its place, or fit all the files anew"
 
@@ -42,37 +42,38 @@ def note_rows(ledger: Ledger, entry: Entry, rows: Batch) -> None:
         if other.gone:
             raise OtherDataError(f"{same}, which was read and is gone, {_REMEDY}")
         log.warning("%s; if it was made from that file, those rows count twice", same)
-    spread = {*row_digests(rows.values[:: len(rows) // _ROWS][:_ROWS]).tolist()}
-    ledger.change(entry, first_rows=digest, some_rows=(*spread,) if len(spread) == _ROWS else ())
+    places = np.random.default_rng(digest).integers(len(rows), size=4 * _SOUGHT)
+    distinct = (*dict.fromkeys(row_digests(rows.values[places]).tolist()),)
+    ledger.change(entry, first_rows=digest, some_rows=distinct[:_SOUGHT])
 
 
 def refuse_compacted(ledger: Ledger, newcomers: Mapping[str, Location], context: Context) -> None:
     """Before any row is taken from new files, search them for each earlier one's `some_rows`.
 
     A compaction replaces a file or joins several, and may drop rows. One that was replaced under
-    its own name is refused as edited. A row that the new files repeat is no evidence. Another is
-    among them by chance about as often as one of their own rows has just one twin (Good and
-    Turing's estimate).
+    its own name is refused as edited. An old row is among the new ones by chance about as often
+    as one of those has a twin (Good and Turing's estimate). Files may also share a few rows by
+    design, such as a reference sample.
     """
     earlier = newcomers and [e for e in ledger.entries if e.some_rows and e.name not in newcomers]
     if not earlier:
         return
-    sought = np.sort(np.array([entry.some_rows for entry in earlier], np.uint64), axis=None)
-    holders: dict[int, str | None] = {}  # None for a row that is there more than once
+    sought = np.sort(np.array([row for entry in earlier for row in entry.some_rows], np.uint64))
+    holders: dict[int, str] = {}
     lowest = np.empty(0, np.uint64)  # a sample that has all the repeats of each of its rows
     for location in newcomers.values():
         for rows in _new_rows(ledger, location, context):
             digests = np.sort(row_digests(rows.values))
-            for found in digests[sought[sought[:-1].searchsorted(digests)] == digests].tolist():
-                holders[found] = None if found in holders else location.label
+            found = digests[sought[sought[:-1].searchsorted(digests)] == digests]
+            holders |= dict.fromkeys(found.tolist(), location.label)
             lowest = np.sort(np.append(lowest, digests[:_SAMPLE]))[:_SAMPLE]
     if not holders:
         return
-    chance = max(_LEAST_CHANCE, 2 * (np.unique_counts(lowest).counts == 2).sum() / len(lowest))
+    chance = max(_LEAST_CHANCE, 1 - (np.unique_counts(lowest).counts == 1).sum() / len(lowest))
     again: dict[Entry, tuple[float, str]] = {}
     for entry in earlier:
-        held = [holder for row in entry.some_rows if (holder := holders.get(row))]
-        expected = len(earlier) * math.comb(_ROWS, len(held)) * chance ** len(held)
+        held = [holders[row] for row in entry.some_rows if row in holders]
+        expected = len(earlier) * math.comb(len(entry.some_rows), len(held)) * chance ** len(held)
         if expected < 1:
             again[entry] = -math.log(expected), held[0]
     if sum(surprise for surprise, _ in again.values()) < _ENOUGH:

@@ -108,7 +108,7 @@ def test_another_file_in_the_outputs_place_is_left_alone(cli, scores):
     assert Path("o.csv").read_text() == precious
 
 
-@pytest.mark.parametrize("name", ["o.1.csv", "old/o.1.csv", "20270102-o.csv"])
+@pytest.mark.parametrize("name", ["o.1.csv", "old/o.1.csv", "old/o.csv", "20270102-o.csv"])
 def test_an_output_that_was_rotated_after_a_kill_is_cut_back_too(cli, killed, scores, name):
     killed(4, *transform())
     Path("old").mkdir()
@@ -116,6 +116,21 @@ def test_an_output_that_was_rotated_after_a_kill_is_cut_back_too(cli, killed, sc
     Path("o.csv").touch()
     assert name in cli(*transform()).err
     assert_allclose(np.vstack([written(name), written("o.csv")]), scores)
+
+
+def test_a_restart_cuts_nothing_when_refused_and_never_another_runs_output(cli, killed, scores):
+    killed(4, *transform())
+    Path("other").mkdir()
+    whole = Path("o.csv").read_text()
+    for name in ("other/o.csv", "other/o.1.csv"):
+        Path(name).write_text(whole)
+    Path("o.csv").rename("o.1.csv")
+    cli(*transform(), status=1)
+    assert Path("o.1.csv").read_text() == whole
+    Path("o.csv").touch()
+    cli(*transform())
+    assert Path("o.1.csv").read_text() != whole
+    assert Path("other/o.csv").read_text() == Path("other/o.1.csv").read_text() == whole
 
 
 @pytest.mark.slow

@@ -102,10 +102,12 @@ def _holds(path: Path, position: Any) -> bool:
 def _cut_rotated(path: Path, position: Any) -> None:
     """Cut back what a text file has been renamed, copied or compressed to, there or just below."""
     folders, name, length = Folders(), str(path), position["length"]
-    places = [str(path.parent), *folders.within(str(path.parent))]
     rotated = {n for n in folders.alike(name) if unpacked(n) == name}
-    rotated |= {other for place in places for other in folders.rotated(name, place)}
-    for other in map(Location, filter(None, {*rotated, folders.renamed(name, position["inode"])})):
+    for place in [path.parent, *map(Path, folders.within(str(path.parent)))]:
+        rotated |= {*filter(None, [folders.renamed(str(place / path.name), position["inode"])])}
+        if place == path.parent or not (place / path.name).exists():  # or it is another run's
+            rotated |= {*folders.rotated(name, str(place))}
+    for other in map(Location, rotated):
         with other.explained(), Stream(other) as stream, suppress(EOFError):
             stream.advance(start := max(0, length - _TAIL))
             if zlib.crc32(stream.read(length - start)) != position["tail"] or not stream.peek(1):
@@ -154,9 +156,9 @@ class AppendingSink(_GrowingSink):
                 os.truncate(path, position["length"])
                 self._columns, self._checked = position["columns"], True
         else:
+            self._note_lost_rows(bool(position["length"]))
             if position["length"] and not self._beginnings()[position["appended"] :]:
                 _cut_rotated(path.absolute(), position)
-            self._note_lost_rows(bool(position["length"]))
 
     def position(self) -> Any:
         file = self._opened()

@@ -48,7 +48,7 @@ def write(path, readings, pumps):
 
 
 def filled(means, by):
-    return (means.groupby(by) if by else means).ffill(limit=90)
+    return (means.groupby(by, observed=True) if by else means).ffill(limit=90)
 
 
 def with_usual_pandas(path, by):
@@ -63,7 +63,8 @@ def with_pandas(path, by):
         long = pd.read_csv(path, engine="pyarrow", dtype=dict.fromkeys(texts, "category"))
     else:
         long = pd.read_parquet(path, read_dictionary=texts)
-    return filled(long.groupby([*by, long.time.dt.floor("10s"), "tag"]).value.mean().unstack(), by)
+    groups = long.groupby([*by, long.time.dt.floor("10s"), "tag"], observed=True)
+    return filled(groups.value.mean().unstack(), by)
 
 
 def with_ours(path, by):
